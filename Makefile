@@ -1,0 +1,32 @@
+# Servers and linters that the system lacks go here. The postgres account must be able to read it.
+export PGTEMPEST_TOOLS ?= $(if $(filter 0,$(shell id -u)),/opt/pgtempest-test,$(HOME)/.cache/pgtempest-test)
+
+NEWEST := 18
+MAJORS := 13 14 15 16 17 $(NEWEST)
+TEST_PACKAGES := gcc libc6-dev pgbouncer e2fsprogs
+GO_TEST := go test -count=1 -timeout 14m
+
+.PHONY: build demo lint test test-deps test-versions
+
+build:
+	CGO_ENABLED=0 go build -trimpath -o bin/pgtempest ./cmd/pgtempest
+
+demo: build
+	@bindir=$$(scripts/postgres-bindir) && PGTEMPEST_BINDIR=$$bindir bin/pgtempest demo
+
+lint:
+	go vet ./...
+	scripts/golangci-lint run
+
+test-deps:
+	@scripts/apt-install $(TEST_PACKAGES)
+	@for major in "" 13 $(NEWEST); do scripts/postgres-bindir $$major >/dev/null || [ -z "$$CI" ] || exit; done
+
+test: test-deps lint
+	$(GO_TEST) -race ./...
+
+test-versions: test-deps
+	@for major in $(MAJORS); do \
+		bindir=$$(scripts/postgres-bindir $$major) && echo "PostgreSQL $$major" && \
+		PGTEMPEST_BINDIR=$$bindir $(GO_TEST) ./... || exit; \
+	done
