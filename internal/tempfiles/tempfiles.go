@@ -1,0 +1,114 @@
+// Package tempfiles reads PostgreSQL's database directories, which may hold
+// millions of names, in constant memory and at the speed of the system calls.
+package tempfiles
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"errors"
+	"io/fs"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// A Kind is what a file's name says about it.
+type Kind int
+
+// The kinds of name in a database directory.
+const (
+	Other   Kind = iota // PG_VERSION and the like
+	Temp                // t<slot>_<node>[_fork][.segment]
+	Lasting             // <node>[_fork][.segment]: a permanent or unlogged relation
+)
+
+// A Name is a parsed file name.
+type Name struct {
+	Kind Kind
+	Slot int32  // of the backend that made a Temp file
+	Node uint32 // the relfilenode
+}
+
+// Parse reads a file name.
+func Parse(name []byte) Name {
+	parsed := Name{Kind: Lasting}
+	if len(name) > 0 && name[0] == 't' {
+		slot, rest, ok := leadingNumber(name[1:])
+		if !ok || len(rest) == 0 || rest[0] != '_' {
+			return Name{}
+		}
+		parsed, name = Name{Kind: Temp, Slot: int32(slot)}, rest[1:]
+	}
+	node, rest, ok := leadingNumber(name)
+	if !ok || len(rest) > 0 && rest[0] != '_' && rest[0] != '.' {
+		return Name{}
+	}
+	parsed.Node = node
+	return parsed
+}
+
+func leadingNumber(text []byte) (n uint32, rest []byte, ok bool) {
+	i := 0
+	for ; i < len(text) && text[i]-'0' <= 9; i++ {
+		n = n*10 + uint32(text[i]-'0')
+	}
+	return n, text[i:], i > 0
+}
+
+// An Entry is one file. It is valid only during the call that it is passed to.
+type Entry struct {
+	Name
+	dir  int
+	name []byte // followed by a NUL in the directory buffer
+}
+
+// FileName returns the entry's name in its directory.
+func (e Entry) FileName() string { return string(e.name) }
+
+// Stat measures the file. It reports false if the file has vanished since it was listed.
+func (e Entry) Stat() (size int64, modified time.Time, ok bool) {
+	var stat unix.Stat_t
+	name := unsafe.String(&e.name[0], len(e.name)) // not kept beyond the call
+	if unix.Fstatat(e.dir, name, &stat, unix.AT_SYMLINK_NOFOLLOW) != nil {
+		return 0, time.Time{}, false
+	}
+	return stat.Size, time.Unix(stat.Mtim.Unix()), true
+}
+
+// Each calls visit for every temp and lasting file in dir. A directory that
+// does not exist has none.
+func Each(ctx context.Context, dir string, visit func(Entry)) error {
+	fd, err := unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return &fs.PathError{Op: "open", Path: dir, Err: err}
+	}
+	defer unix.Close(fd)
+
+	const lengthAt, nameAt = 16, 19 // offsets in struct linux_dirent64
+	buffer := make([]byte, 32<<10)
+	for ctx.Err() == nil {
+		n, err := unix.Getdents(fd, buffer)
+		switch {
+		case errors.Is(err, unix.EINTR):
+			continue
+		case errors.Is(err, fs.ErrNotExist), err == nil && n == 0:
+			return nil
+		case err != nil:
+			return &fs.PathError{Op: "read", Path: dir, Err: err}
+		}
+		for records := buffer[:n]; len(records) > 0; {
+			length := binary.NativeEndian.Uint16(records[lengthAt:])
+			name := records[nameAt:length]
+			name, records = name[:bytes.IndexByte(name, 0)], records[length:]
+			if parsed := Parse(name); parsed.Kind != Other {
+				visit(Entry{parsed, fd, name})
+			}
+		}
+	}
+	return ctx.Err()
+}
