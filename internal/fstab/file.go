@@ -1,0 +1,164 @@
+package fstab
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+)
+
+const largestFile = 16 << 20
+
+// ErrEdited means that somebody changed the file after it was read.
+var ErrEdited = errors.New("somebody edited it meanwhile, and that edit was kept")
+
+// A File is an fstab as it was read.
+type File struct {
+	Path    string // with symlinks resolved
+	Content string
+}
+
+// Read reads the fstab at path. It refuses one over 16 MiB.
+func Read(path string) (File, error) {
+	resolved, err := filepath.Abs(path)
+	if err == nil {
+		resolved, err = filepath.EvalSymlinks(resolved)
+	}
+	if err != nil {
+		return File{}, err
+	}
+	file, err := os.OpenFile(resolved, os.O_RDONLY|unix.O_NONBLOCK, 0) // a FIFO must not hang the open
+	if err != nil {
+		return File{}, err
+	}
+	defer file.Close()
+	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
+		return File{}, fmt.Errorf("%s is not a regular file", path)
+	}
+	content, err := io.ReadAll(io.LimitReader(file, largestFile+1))
+	if len(content) > largestFile {
+		return File{}, fmt.Errorf("%s is over the limit of 16 MiB", path)
+	}
+	return File{resolved, string(content)}, err
+}
+
+// Entries parses the file.
+func (f File) Entries() []Entry { return Parse(f.Content) }
+
+// Replaceable returns why [File.Replace] would fail, with the next step.
+func (f File) Replaceable() error {
+	dir := filepath.Dir(f.Path)
+	for _, path := range []string{f.Path, dir} {
+		var stat unix.Statx_t
+		if unix.Statx(unix.AT_FDCWD, path, 0, 0, &stat) == nil && stat.Attributes&(unix.STATX_ATTR_IMMUTABLE|unix.STATX_ATTR_APPEND) != 0 {
+			return fmt.Errorf("%s is immutable or append-only: lift that with chattr -ia, and put it back afterwards", path)
+		}
+	}
+	switch err := unix.Access(dir, unix.W_OK); {
+	case errors.Is(err, unix.EROFS):
+		return fmt.Errorf("%s is on a read-only file system: remount that read-write, or name another file with --fstab", f.Path)
+	case err != nil:
+		return fmt.Errorf("this account may not replace %s: run with sudo", f.Path)
+	}
+	if mounted, _ := mountinfo.Mounted(f.Path); mounted { // if unsure, the rename will tell
+		return fmt.Errorf("%s is a mount point, so it cannot be replaced atomically: name the file behind it with --fstab", f.Path)
+	}
+	return nil
+}
+
+// Replace gives the file new content, atomically and durably, and keeps its
+// owner, mode and extended attributes. It fails with ErrEdited if the file no
+// longer holds what was read.
+func (f File) Replace(content string) error {
+	dir, err := os.Open(filepath.Dir(f.Path))
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	// Under this lock the draft can have a fixed name, so a killed run's is cleared by the next.
+	if err := unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		return fmt.Errorf("another program has locked %s: %w", dir.Name(), err)
+	}
+	draft := filepath.Join(dir.Name(), "."+filepath.Base(f.Path)+".pgtempest")
+	discard := func() { _ = os.Remove(draft) } // usually there is none
+	discard()
+	defer discard()
+	if err := writeLike(f.Path, draft, content); err != nil {
+		return err
+	}
+	if !f.isAt(f.Path) {
+		return ErrEdited
+	}
+	if err := f.swapIn(draft); err != nil {
+		return err
+	}
+	discard()
+	return dir.Sync()
+}
+
+// swapIn looks at what it displaced, and so catches even an edit of the last instant.
+func (f File) swapIn(draft string) error {
+	exchange := func() error {
+		return unix.Renameat2(unix.AT_FDCWD, draft, unix.AT_FDCWD, f.Path, unix.RENAME_EXCHANGE)
+	}
+	switch err := exchange(); {
+	case errors.Is(err, unix.EINVAL), errors.Is(err, unix.ENOSYS): // not every file system can
+		return os.Rename(draft, f.Path)
+	case err != nil:
+		return err
+	case !f.isAt(draft):
+		return errors.Join(ErrEdited, exchange())
+	}
+	return nil
+}
+
+func (f File) isAt(path string) bool {
+	now, err := Read(path)
+	return err == nil && now.Content == f.Content
+}
+
+func writeLike(model, path, content string) error {
+	info, err := os.Stat(model)
+	if err != nil {
+		return err
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if _, err := file.WriteString(content); err != nil {
+		return err
+	}
+	owner := info.Sys().(*syscall.Stat_t)
+	return errors.Join(file.Chown(int(owner.Uid), int(owner.Gid)), copyAttributes(model, file), file.Chmod(info.Mode()), file.Sync())
+}
+
+func copyAttributes(from string, to *os.File) error {
+	buffer := make([]byte, 64<<10) // the kernel's limit for the list and for a value
+	n, err := unix.Listxattr(from, buffer)
+	if errors.Is(err, unix.ENOTSUP) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	for name := range strings.SplitSeq(string(buffer[:n]), "\x00") {
+		if name == "" || name == "security.ima" || name == "security.evm" { // those vouch for the old content
+			continue
+		}
+		if n, err = unix.Getxattr(from, name, buffer); err == nil {
+			err = unix.Fsetxattr(int(to.Fd()), name, buffer[:n], 0)
+		}
+		if err != nil {
+			return fmt.Errorf("copy the attribute %s: %w", name, err)
+		}
+	}
+	return nil
+}
