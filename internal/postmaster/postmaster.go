@@ -114,6 +114,12 @@ func (p Process) Mounts() ([]*mountinfo.Info, error) {
 	return mountinfo.GetMountsFromReader(bytes.NewReader(table), nil)
 }
 
+// Major returns the server's major version, as it stands in the names of tablespace directories.
+func (p Process) Major() (string, error) {
+	version, err := readSmallFile(p.Proc("cwd/PG_VERSION"))
+	return strings.TrimSpace(version), err
+}
+
 // Running reports whether the process is still this server.
 func (p Process) Running() bool {
 	now, err := inspect(p.PID)
@@ -145,7 +151,7 @@ func inspect(pid int) (Process, error) {
 	if p.DataDir, err = os.Readlink(p.Proc("cwd")); err != nil {
 		return p, err
 	}
-	pidFile, err := readPIDFile(p.Proc("cwd/postmaster.pid"))
+	pidFile, err := readSmallFile(p.Proc("cwd/postmaster.pid"))
 	if err != nil {
 		return p, err
 	}
@@ -159,15 +165,15 @@ func inspect(pid int) (Process, error) {
 	return p, errors.Join(startedErr, portErr)
 }
 
-// readPIDFile is wary because any account can run a process called postgres.
-func readPIDFile(path string) (string, error) {
+// readSmallFile is wary because any account can run a process called postgres.
+func readSmallFile(path string) (string, error) {
 	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return "", err
 	}
 	defer file.Close()
 	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
-		return "", errors.New("postmaster.pid is not a file")
+		return "", fmt.Errorf("%s is not a file", path)
 	}
 	content, err := io.ReadAll(io.LimitReader(file, 16<<10))
 	return string(content), err

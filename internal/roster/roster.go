@@ -27,6 +27,11 @@ type Member struct {
 // Slot returns the member's slot, if that is certain.
 func (m Member) Slot() (int32, bool) { return m.MinSlot, m.MinSlot == m.MaxSlot }
 
+// CouldHaveWritten reports whether the member is old enough for a file last written then.
+func (m Member) CouldHaveWritten(modified time.Time) bool {
+	return !m.Started.After(modified.Add(clockSlack))
+}
+
 // A Roster is the server's processes at one moment, by the server's clock.
 type Roster struct {
 	At      time.Time
@@ -87,7 +92,7 @@ func (r Roster) Owner(database uint32, slot int32, modified time.Time) (Member, 
 func (r Roster) find(database uint32, slot int32, startedBy time.Time) (Member, Verdict) {
 	verdict := Leftover
 	for _, m := range r.Members {
-		if m.Database != database || slot < m.MinSlot || slot > m.MaxSlot || m.Started.After(startedBy.Add(clockSlack)) {
+		if m.Database != database || slot < m.MinSlot || slot > m.MaxSlot || !m.CouldHaveWritten(startedBy) {
 			continue
 		}
 		if _, certain := m.Slot(); certain {

@@ -1,0 +1,123 @@
+package pgstat
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/pgtempest/pgtempest/internal/connect"
+	"github.com/pgtempest/pgtempest/internal/roster"
+	"github.com/pgtempest/pgtempest/internal/tempfiles"
+	"github.com/pgtempest/pgtempest/pgstat/internal/pace"
+)
+
+const (
+	// locksEvery spaces the readings of pg_locks, each of which stops the whole lock manager for a moment.
+	locksEvery = 15 * time.Second
+	// openFilesBatch is how many sessions' open files are looked at in one reading.
+	openFilesBatch = 8
+)
+
+// A slotFinder works out the sessions' slots before PostgreSQL 16. The
+// evidence is fleeting, so it remembers each slot for the life of its session.
+type slotFinder struct {
+	remembered map[process]int32
+	locksRead  time.Time
+	turn       int
+}
+
+type process struct {
+	pid     int32
+	started int64
+}
+
+func processOf(m roster.Member) process { return process{m.PID, m.Started.UnixMicro()} }
+
+func (f *slotFinder) bound(ctx context.Context, conn *connect.Conn, meter *pace.Meter, list sessionList, facts serverFacts) error {
+	members := list.roster.Members
+	known := map[int32]int32{}
+	for _, member := range members {
+		if slot, ok := f.remembered[processOf(member)]; ok {
+			known[member.PID] = slot
+		}
+	}
+	roster.Bound(members, known)
+
+	if len(list.unplaced()) > 0 && f.mayReadLocks(list.sessions) {
+		f.locksRead = time.Now()
+		seen, err := roster.InTransactions(ctx, conn)
+		if err != nil {
+			return err
+		}
+		maps.Copy(known, seen)
+		roster.Bound(members, known)
+	}
+	if unplaced := list.unplaced(); len(unplaced) > 0 && facts.process.PID != 0 {
+		meter.OnThread(func() { f.lookAtOpenFiles(unplaced, known) })
+		roster.Bound(members, known)
+	}
+
+	f.remembered = make(map[process]int32, len(members))
+	for _, member := range members {
+		// Without its start time, a session cannot be told from a later one with the same pid.
+		if slot, certain := member.Slot(); certain && !member.Started.IsZero() {
+			f.remembered[processOf(member)] = slot
+		}
+	}
+	return nil
+}
+
+func (f *slotFinder) mayReadLocks(sessions []Session) bool {
+	wait := locksEvery
+	if slices.ContainsFunc(sessions, func(s Session) bool { return s.WaitEvent == "LockManager" }) {
+		wait *= 4
+	}
+	return time.Since(f.locksRead) > wait
+}
+
+// unplaced returns the pids of the sessions whose slots are not certain, in slot
+// order. It leaves out autovacuum, which opens files that are not its own.
+func (l sessionList) unplaced() []int32 {
+	var pids []int32
+	for i, place := range l.places {
+		if _, certain := l.roster.Members[place].Slot(); !certain && l.roles[i] != 0 {
+			pids = append(pids, l.roster.Members[place].PID)
+		}
+	}
+	return pids
+}
+
+// lookAtOpenFiles takes the sessions in turn, from the last: one slot at the
+// end of a run without gaps settles the whole run.
+func (f *slotFinder) lookAtOpenFiles(pids []int32, known map[int32]int32) {
+	for range min(openFilesBatch, len(pids)) {
+		pid := pids[len(pids)-1-f.turn%len(pids)]
+		f.turn++
+		if slot, ok := slotInOpenFiles(pid); ok {
+			known[pid] = slot
+		}
+	}
+}
+
+// slotInOpenFiles gives up on a process with the files of several slots open: it is dropping orphans.
+func slotInOpenFiles(pid int32) (int32, bool) {
+	dir, err := os.Open(fmt.Sprintf("/proc/%d/fd", pid))
+	if err != nil {
+		return 0, false
+	}
+	defer dir.Close()
+	names, _ := dir.Readdirnames(-1) // the session may end meanwhile
+	slots := map[int32]bool{}
+	var slot int32
+	for _, name := range names {
+		target, _ := os.Readlink(dir.Name() + "/" + name)
+		if file := tempfiles.Parse([]byte(filepath.Base(target))); file.Kind == tempfiles.Temp {
+			slot, slots[file.Slot] = file.Slot, true
+		}
+	}
+	return slot, len(slots) == 1
+}

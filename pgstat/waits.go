@@ -1,0 +1,94 @@
+package pgstat
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/pgtempest/pgtempest/internal/connect"
+	"github.com/pgtempest/pgtempest/pgstat/internal/pace"
+)
+
+// waitsSQL avoids pg_stat_activity, which handles every statement's text
+// whichever columns are read. A session that waits for its client is idle.
+const waitsSQL = `
+	select coalesce(pg_stat_get_backend_wait_event_type(id), ''), coalesce(event, ''), count(*)::float8
+	from (select id, pg_stat_get_backend_wait_event(id) event
+	      from pg_stat_get_backend_idset() id
+	      where pg_stat_get_backend_dbid(id) <> 0 and pg_stat_get_backend_pid(id) <> all($1::int4[] || pg_backend_pid())
+	      offset 0) backend
+	where event is distinct from 'ClientRead'
+	group by 1, 2`
+
+// hidden is what the server gives in place of another role's activity.
+const hidden = "<insufficient privilege>"
+
+type waitEvent struct{ Type, Event string }
+
+// eventOf names a wait the same way on every version. It reports false for
+// idling, and for a process that ended while it was being read.
+func eventOf(versionNum int, waitType, event string) (waitEvent, bool) {
+	switch {
+	case waitType == "Activity", event == "ClientRead", event == "WalSenderWaitForWAL", event == "WalSenderWaitForWal",
+		strings.HasPrefix(waitType, "<"), strings.HasPrefix(event, "<"):
+		return waitEvent{}, false
+	case waitType == "" || event == "":
+		return waitEvent{OnCPU, OnCPU}, true
+	case waitType == "LWLock" && versionNum >= 170000 && versionNum <= 170002:
+		event = strings.TrimSuffix(event, "Lock")
+	}
+	return waitEvent{waitType, event}, true
+}
+
+type waitReader struct {
+	links   *links
+	samples tally[waitEvent]
+	waiting bool
+}
+
+// eager samples faster while sessions wait, since most waits are over in milliseconds.
+func (r *waitReader) eager() time.Duration {
+	if r.waiting {
+		return 250 * time.Millisecond
+	}
+	return 0
+}
+
+func (r *waitReader) read(ctx context.Context, meter *pace.Meter) (Waits, error) {
+	sample := map[waitEvent]float64{}
+	r.waiting = false
+	err := r.links.inCluster(ctx, meter, func(ctx context.Context, conn *connect.Conn) error {
+		rows, err := connect.Rows[Wait](ctx, conn, waitsSQL, r.links.pids())
+		for _, row := range rows {
+			if row.Type == hidden {
+				return missingGrant(conn, "pg_monitor")
+			}
+			if event, ok := eventOf(conn.VersionNum, row.Type, row.Event); ok {
+				sample[event] += row.Sessions
+				r.waiting = r.waiting || event.Type == "LWLock" || event.Type == "IO"
+			}
+		}
+		return err
+	})
+	if err != nil {
+		return Waits{}, err
+	}
+	now := time.Now()
+	r.samples.add(now, sample)
+	return Waits{Average: ranked(r.samples.mean(now, time.Minute)), Latest: ranked(r.samples.mean(now, time.Second))}, nil
+}
+
+func ranked(means map[waitEvent]float64) []Wait {
+	waits := make([]Wait, 0, len(means))
+	for event, sessions := range means {
+		waits = append(waits, Wait{event.Type, event.Event, sessions})
+	}
+	slices.SortFunc(waits, compareWaits)
+	return waits
+}
+
+func compareWaits(a, b Wait) int {
+	return cmp.Or(cmp.Compare(b.Sessions, a.Sessions), cmp.Compare(a.Type, b.Type), cmp.Compare(a.Event, b.Event))
+}
