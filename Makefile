@@ -3,10 +3,10 @@ export PGTEMPEST_TOOLS ?= $(if $(filter 0,$(shell id -u)),/opt/pgtempest-test,$(
 
 NEWEST := 18
 MAJORS := 13 14 15 16 17 $(NEWEST)
-TEST_PACKAGES := gcc libc6-dev pgbouncer e2fsprogs
+TEST_PACKAGES := gcc libc6-dev pgbouncer e2fsprogs prometheus
 GO_TEST := go test -count=1 -timeout 14m
 
-.PHONY: build demo lint test test-deps test-versions
+.PHONY: build demo lint test test-boot test-deps test-versions
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/pgtempest ./cmd/pgtempest
@@ -30,3 +30,7 @@ test-versions: test-deps
 		bindir=$$(scripts/postgres-bindir $$major) && echo "PostgreSQL $$major" && \
 		PGTEMPEST_BINDIR=$$bindir $(GO_TEST) ./... || exit; \
 	done
+
+test-boot: build
+	@scripts/apt-install $$(cat test/boot/packages)
+	go test -count=1 -timeout 40m -v -tags boot ./test/boot

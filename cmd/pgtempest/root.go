@@ -16,6 +16,9 @@ func newRootCommand() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	o.register(root)
+	root.AddCommand(
+		newStatusCommand(&o), newDoctorCommand(&o), newFixCommand(&o), newBenchCommand(&o), newWatchCommand(&o), newCheckCommand(&o),
+	)
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return usageError(fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath()))
 	})
