@@ -5,6 +5,7 @@ package diagnose
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/pgtempest/pgtempest/pgstat"
 )
@@ -37,22 +38,74 @@ type Finding struct {
 	Fixable bool
 }
 
+// A stake is what a rule guards. It orders findings of the same severity.
+type stake int
+
+const (
+	data stake = iota
+	availability
+	cause // of slowness, behind other findings
+	speed
+	advice
+)
+
 type rule struct {
 	id    string
+	stake stake
 	check func(pgstat.Snapshot) (Finding, bool)
+	// sampled marks a rule on rates or samples, which wobble round a threshold.
+	sampled bool
 }
 
 var rules []rule
 
+func register(r rule) {
+	rules = append(rules, r)
+	slices.SortFunc(rules, func(a, b rule) int { return cmp.Or(cmp.Compare(a.stake, b.stake), cmp.Compare(a.id, b.id)) })
+}
+
+// IDs lists the ids that findings can have.
+func IDs() []string {
+	ids := make([]string, len(rules))
+	for i, r := range rules {
+		ids[i] = r.id
+	}
+	return ids
+}
+
 // Findings applies every rule, and returns what they find, worst first.
-func Findings(s pgstat.Snapshot) []Finding {
+func Findings(s pgstat.Snapshot) []Finding { return new(Steady).Findings(s) }
+
+// Steady gives the findings of one snapshot after another without flicker: what
+// rests on a rate or a sample stays for a few seconds after it was last seen.
+type Steady struct{ held map[string]sighting }
+
+type sighting struct {
+	Finding
+	at time.Time
+}
+
+const linger = 10 * time.Second
+
+// Findings is the package's [Findings], with the snapshots before this one in mind.
+func (t *Steady) Findings(s pgstat.Snapshot) []Finding {
 	var findings []Finding
+	held := map[string]sighting{}
 	for _, r := range rules {
-		if finding, found := r.check(s); found {
-			finding.ID = r.id
-			findings = append(findings, finding)
+		finding, found := r.check(s)
+		finding.ID = r.id
+		seen := sighting{finding, s.TakenAt}
+		if last, ok := t.held[r.id]; ok && s.TakenAt.Sub(last.at).Abs() < linger && (!found || finding.Severity < last.Severity) {
+			seen, found = last, true
+		}
+		if found {
+			findings = append(findings, seen.Finding)
+		}
+		if found && r.sampled {
+			held[r.id] = seen
 		}
 	}
+	t.held = held
 	slices.SortStableFunc(findings, func(a, b Finding) int { return cmp.Compare(b.Severity, a.Severity) })
 	return findings
 }

@@ -1,0 +1,85 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/pgtempest/pgtempest/internal/units"
+	"github.com/pgtempest/pgtempest/pgstat"
+)
+
+// mostNamed keeps a list short enough to read.
+const mostNamed = 5
+
+// known returns a section's value, or the zero value if it is stale: no rule may fire on what is not known.
+func known[T any](s pgstat.Section[T]) (value T) {
+	if s.Known() {
+		return s.Value
+	}
+	return value
+}
+
+func (f *Finding) note(format string, args ...any) {
+	f.Evidence = append(f.Evidence, fmt.Sprintf(format, args...))
+}
+
+// noteEach adds the first few lines, and says how many it left out.
+func (f *Finding) noteEach(lines []string) {
+	f.Evidence = append(f.Evidence, lines[:min(len(lines), mostNamed)]...)
+	if more := len(lines) - mostNamed; more > 0 {
+		f.note("and %s more", units.Count(int64(more)))
+	}
+}
+
+func (f *Finding) quote(statement string) {
+	if statement != "" && len(f.Statements) < mostNamed && !slices.Contains(f.Statements, statement) {
+		f.Statements = append(f.Statements, statement)
+	}
+}
+
+func (f *Finding) advise(format string, args ...any) {
+	if sentence := fmt.Sprintf(format, args...); !strings.Contains(f.Remedy, sentence) {
+		f.Remedy = strings.TrimSpace(f.Remedy + " " + sentence)
+	}
+}
+
+func filter[T any](values []T, keep func(T) bool) []T {
+	var kept []T
+	for _, value := range values {
+		if keep(value) {
+			kept = append(kept, value)
+		}
+	}
+	return kept
+}
+
+func share(part, whole int64) float64 {
+	if whole <= 0 {
+		return 0
+	}
+	return float64(part) / float64(whole)
+}
+
+func percent(share float64) string { return fmt.Sprintf("%.0f%%", 100*share) }
+
+func perSecond(rate float64) string { return units.Count(int64(rate + 0.5)) }
+
+// who names a session: "pid 4121 (idle, erp_app)".
+func who(s pgstat.Session) string {
+	about := filter([]string{s.State, s.User}, func(word string) bool { return word != "" })
+	if len(about) == 0 {
+		return fmt.Sprintf("pid %d", s.PID)
+	}
+	return fmt.Sprintf("pid %d (%s)", s.PID, strings.Join(about, ", "))
+}
+
+// ramDiskOf returns the RAM disk that serves a database.
+func ramDiskOf(s pgstat.Snapshot, database string) (pgstat.RAMDisk, bool) {
+	for _, disk := range known(s.RAMDisks) {
+		if disk.Database == database || disk.Database == "" {
+			return disk, true
+		}
+	}
+	return pgstat.RAMDisk{}, false
+}

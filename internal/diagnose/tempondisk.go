@@ -1,0 +1,62 @@
+package diagnose
+
+import (
+	"fmt"
+
+	"github.com/pgtempest/pgtempest/internal/units"
+	"github.com/pgtempest/pgtempest/pgstat"
+)
+
+// TempOnDisk is the id of heavy churn in a database that has no RAM disk.
+const TempOnDisk = "temp-on-disk"
+
+func init() { register(rule{id: TempOnDisk, stake: speed, check: tempOnDisk, sampled: true}) }
+
+const (
+	// heavyChurn is relations a second: some 25 tables with a primary key and TOAST.
+	heavyChurn = 100
+	manyFiles  = 50_000
+)
+
+func churnRate(s pgstat.Snapshot) float64 {
+	churn := known(s.Churn)
+	return churn.Created + churn.Truncated
+}
+
+func tempOnDisk(s pgstat.Snapshot) (Finding, bool) {
+	files := known(s.TempFiles)
+	if _, has := ramDiskOf(s, s.Database); has || files.InRAM > files.OnDisk {
+		return Finding{}, false
+	}
+	f := Finding{
+		Severity: Warning,
+		Cost:     "Each new or truncated relation makes and removes files, and the file system spends kernel CPU and journal writes on them.",
+		Remedy: "Move them to a RAM disk with pgtempest setup; pgtempest bench measures the gain on this host first. " +
+			"That cures neither catalog bloat nor LockManager waits.",
+		Risk:    "The RAM disk takes memory, and temp writes fail when it is full. Every standby needs the tablespace's directory.",
+		Fixable: true,
+	}
+	switch {
+	case churnRate(s) >= heavyChurn:
+		f.Summary = fmt.Sprintf("Temp tables churn on disk: %s relations a second", perSecond(churnRate(s)))
+	case files.OnDisk >= manyFiles:
+		f.Summary = fmt.Sprintf("Temp tables keep %s on disk", units.Plural(files.OnDisk, "file"))
+	default:
+		return Finding{}, false
+	}
+	noteChurn(&f, s)
+	if s.TempFiles.Known() && s.TempBytes.Known() {
+		f.note("%s of temp tables on disk take %s", units.Plural(files.OnDisk, "file"), units.Bytes(s.TempBytes.Value.OnDisk))
+	}
+	if host := known(s.Host); host.DiskWrites.Known && host.IOWait.Known {
+		f.note("the host writes %s a second, and waits for I/O %s of the time", units.Bytes(int64(host.DiskWrites.PerSecond)), percent(host.IOWait.PerSecond))
+	}
+	return f, true
+}
+
+func noteChurn(f *Finding, s pgstat.Snapshot) {
+	if churn := s.Churn.Value; s.Churn.Known() {
+		f.note("each second %s relations are created, %s truncated and %s dropped in %s",
+			perSecond(churn.Created), perSecond(churn.Truncated), perSecond(churn.Dropped), s.Database)
+	}
+}
