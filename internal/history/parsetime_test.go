@@ -1,0 +1,43 @@
+package history
+
+import (
+	"strings"
+	"testing"
+	"time"
+)
+
+func TestParseTime(t *testing.T) {
+	zone := time.FixedZone("CET", 3600)
+	now := time.Date(2026, 3, 2, 9, 0, 0, 0, zone)
+	first, last := time.Date(2026, 2, 28, 22, 0, 20, 0, zone), now.Add(-10*time.Minute)
+	for want, texts := range map[string][]string{
+		"03-02 03:10:00": {
+			"03:10", " 3:10 ", "03.10", "3:10am", "3:10 AM", "today 03:10", "02:10Z", "02:10 UTC", "2026-03-02 03:10", "2026-03-02T03:10",
+			"2026-03-02T02:10:00Z", "2026-03-02t04:10:00+02:00", "2026-03-02 03:10:00.123 CET", "2026-03-02 02:10:00+00", "5h50m ago",
+		},
+		"03-01 03:10:00": {"yesterday 03:10", "Yesterday at 3:10", "03:10 yesterday"},
+		"03-01 23:00:00": {"23:00", "11pm", "10 hours ago"},
+		"03-02 07:00:00": {"2h ago", "2 h ago", "-2h", "2h", "120 minutes ago", "1,5h 30min ago", "7200s ago"},
+		"03-02 08:00:00": {"an hour ago"},
+		"03-01 00:00:00": {"yesterday", "2026-03-01"},
+		"02-28 22:00:20": {"start", "2026-02-28 22:00"},
+		"03-02 08:50:00": {"now", "end", "08:51"},
+	} {
+		for _, text := range texts {
+			if got, err := ParseTime(text, now, first, last); err != nil || got.In(zone).Format("01-02 15:04:05") != want {
+				t.Errorf("%q is %s, %v; want %s", text, got, err, want)
+			}
+		}
+	}
+	for want, texts := range map[string][]string{
+		"is not a time": {"", "soon", "25:00", "3", "ago", "2 fortnights ago", "5ms ago", "2026-03-02 03:10 PST", "2026-13-01", "99999999999d ago"},
+		"choose a time from 2026-02-28 22:00:20 to 2026-03-02 08:50:00 CET": {"3d ago", "today 10:00", "1m ago"},
+		"longer than": {strings.Repeat("1", 100)},
+	} {
+		for _, text := range texts {
+			if got, err := ParseTime(text, now, first, last); err == nil || !strings.Contains(err.Error(), want) {
+				t.Errorf("%q is %s, %v; want %q", text, got, err, want)
+			}
+		}
+	}
+}

@@ -1,0 +1,108 @@
+package history
+
+import (
+	"errors"
+	"fmt"
+	"iter"
+	"sync"
+	"time"
+
+	"github.com/pgtempest/pgtempest/internal/state"
+)
+
+// DefaultRetention is how long samples are kept in a recording that was never told otherwise.
+const DefaultRetention = 7 * 24 * time.Hour
+
+const (
+	// backlog is how many samples wait for a disk that stalls.
+	backlog = 300
+	// closePatience is how long Close waits for such a disk.
+	closePatience = 5 * time.Second
+)
+
+var errStalled = errors.New("the disk does not keep up")
+
+// A Recorder writes samples in the background. Of all the recorders on one
+// directory only one writes, and another takes over when it ends.
+type Recorder struct {
+	queue chan *Sample
+	done  chan struct{}
+
+	mu     sync.Mutex
+	closed bool
+	err    error
+}
+
+// Record starts a recorder, which keeps a sample a second at most. A retention
+// of zero leaves the recording's own as it is.
+func Record(dir string, retention time.Duration) *Recorder {
+	r := &Recorder{queue: make(chan *Sample, backlog), done: make(chan struct{})}
+	go r.run(&writer{path: dir, retention: retention, alarms: onsetFinder{}})
+	return r
+}
+
+func (r *Recorder) run(w *writer) {
+	defer close(r.done)
+	defer w.close()
+	for sample := range r.queue {
+		err := w.write(sample)
+		if errors.Is(err, state.ErrLocked) {
+			err = nil
+		}
+		r.mu.Lock()
+		r.err = err
+		r.mu.Unlock()
+	}
+}
+
+// Add queues a sample. It never waits for the disk.
+func (r *Recorder) Add(sample Sample) {
+	reduced := reduce(sample)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.closed {
+		return
+	}
+	select {
+	case r.queue <- reduced:
+	default:
+		r.err = errStalled
+	}
+}
+
+// Err tells why the latest sample was lost. The recorder tries again with each one.
+func (r *Recorder) Err() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.err == nil {
+		return nil
+	}
+	return fmt.Errorf("history is not being recorded: %w", r.err)
+}
+
+// Close writes what is queued, and lets another recorder take over.
+func (r *Recorder) Close() {
+	r.mu.Lock()
+	if !r.closed {
+		r.closed = true
+		close(r.queue)
+	}
+	r.mu.Unlock()
+	select {
+	case <-r.done:
+	case <-time.After(closePatience):
+	}
+}
+
+// Write adds samples to a recording as a [Recorder] does, but waits for the disk
+// and stops at the first failure.
+func Write(dir string, retention time.Duration, samples iter.Seq[Sample]) error {
+	w := &writer{path: dir, retention: retention, alarms: onsetFinder{}}
+	defer w.close()
+	for sample := range samples {
+		if err := w.write(reduce(sample)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
