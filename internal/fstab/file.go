@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
@@ -81,13 +82,10 @@ func (f File) Replace(content string) error {
 		return err
 	}
 	defer dir.Close()
-	// Under this lock the draft can have a fixed name, so a killed run's is cleared by the next.
-	if err := unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
-		return fmt.Errorf("another program has locked %s: %w", dir.Name(), err)
-	}
-	draft := filepath.Join(dir.Name(), "."+filepath.Base(f.Path)+".pgtempest")
-	discard := func() { _ = os.Remove(draft) } // usually there is none
-	discard()
+	prefix := "." + filepath.Base(f.Path) + ".pgtempest-"
+	removeDeadDrafts(dir, prefix)
+	draft := filepath.Join(dir.Name(), fmt.Sprintf("%s%d-%d", prefix, os.Getpid(), time.Now().UnixNano()))
+	discard := func() { _ = os.Remove(draft) } // a later run removes it otherwise
 	defer discard()
 	if err := writeLike(f.Path, draft, content); err != nil {
 		return err
@@ -100,6 +98,19 @@ func (f File) Replace(content string) error {
 	}
 	discard()
 	return dir.Sync()
+}
+
+// removeDeadDrafts clears what a killed run left.
+func removeDeadDrafts(dir *os.File, prefix string) {
+	names, _ := dir.Readdirnames(-1) // they do no harm if they stay
+	for _, name := range names {
+		rest, isDraft := strings.CutPrefix(name, prefix)
+		if pid, _, _ := strings.Cut(rest, "-"); isDraft {
+			if _, err := os.Stat("/proc/" + pid); err != nil {
+				_ = os.Remove(filepath.Join(dir.Name(), name))
+			}
+		}
+	}
 }
 
 // swapIn looks at what it displaced, and so catches even an edit of the last instant.
