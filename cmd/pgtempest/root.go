@@ -16,6 +16,7 @@ func newRootCommand() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	o.register(root)
+	root.AddCommand(newSetupCommand(&o), newUndoCommand(&o))
 	root.AddCommand(
 		newStatusCommand(&o), newDoctorCommand(&o), newFixCommand(&o), newBenchCommand(&o), newWatchCommand(&o), newCheckCommand(&o),
 	)

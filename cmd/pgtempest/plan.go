@@ -1,0 +1,134 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/pgtempest/pgtempest/internal/connect"
+	"github.com/pgtempest/pgtempest/provision"
+)
+
+// planFlags are those of every command that carries out a plan.
+type planFlags struct {
+	command           string
+	dryRun, yes, json bool
+	wait              time.Duration
+}
+
+func (f *planFlags) register(cmd *cobra.Command) {
+	f.command, f.wait = cmd.Name(), time.Minute
+	flags := cmd.Flags()
+	flags.BoolVar(&f.dryRun, "dry-run", false, "show the plan and change nothing")
+	flags.BoolVarP(&f.yes, "yes", "y", false, "carry out the plan without asking")
+	flags.BoolVar(&f.json, "json", false, "print the plan and its outcome as JSON")
+	flags.Var((*seconds)(&f.wait), "wait", "how long to wait for sessions, or for a change that you must make")
+}
+
+// target checks the flags and finds the server to change.
+func (f *planFlags) target(ctx context.Context, o *options, args []string) (provision.Target, connect.Choices, error) {
+	err := o.accept(args)
+	switch {
+	case err != nil:
+	case f.dryRun && f.yes:
+		err = usageError(errors.New("--dry-run and --yes contradict each other: give one of them"))
+	case !f.dryRun:
+		err = o.refuseIfReadOnly(f.command)
+	}
+	if err != nil {
+		return provision.Target{}, connect.Choices{}, err
+	}
+	choices, err := o.resolve(ctx, 30*time.Second)
+	if err != nil {
+		return provision.Target{}, choices, err
+	}
+	if f.yes && choices.GuessedServer {
+		return provision.Target{}, choices, usageError(errors.New("several servers run on this host, and --yes does not guess: name one with -p"))
+	}
+	// A Wait of zero would mean the default.
+	target := provision.Target{ConnString: choices.All[0].ConnString, Fstab: o.fstab, StateDir: o.stateDir, Wait: max(f.wait, time.Millisecond)}
+	return target, choices, choices.All[0].Trouble
+}
+
+// carryOut takes the result of planning: it shows the plan, gets consent and applies it.
+func (f *planFlags) carryOut(ctx context.Context, plan *provision.Plan, err error) error {
+	var outcome planOutcome
+	if err == nil {
+		outcome = newPlanOutcome(plan)
+		err = f.reviewAndApply(ctx, plan, &outcome)
+	}
+	if f.json {
+		if printErr := outcome.print(err); err == nil {
+			err = printErr
+		}
+	}
+	if refusal, ok := errors.AsType[*provision.RefusalError](err); ok {
+		lines := append([]string{refusal.Error()}, refusal.Commands...)
+		return &exitError{exitRefused, errors.New(strings.Join(lines, "\n    ") + "\nNothing was changed.")}
+	}
+	return err
+}
+
+func (f *planFlags) reviewAndApply(ctx context.Context, plan *provision.Plan, outcome *planOutcome) error {
+	results, asks := os.Stdout, !f.yes && !f.dryRun && len(plan.Steps) > 0
+	if f.json {
+		results = os.Stderr
+	}
+	if !f.dryRun {
+		// A dropped ssh connection or a closed pipe must not stop a plan halfway.
+		signal.Ignore(syscall.SIGPIPE)
+	}
+	if !f.json || asks {
+		printReview(results, plan)
+	}
+	if f.dryRun || len(plan.Steps) == 0 {
+		return nil
+	}
+	if asks {
+		if err := confirm(ctx); err != nil {
+			return err
+		}
+	}
+	signal.Ignore(syscall.SIGHUP)
+	err := plan.Apply(ctx, func(progress provision.Progress) {
+		outcome.record(progress)
+		printProgress(os.Stderr, plan, progress)
+	})
+	if _, refused := errors.AsType[*provision.RefusalError](err); err != nil && !refused {
+		return fmt.Errorf("%w\nThe steps before it are done. Run pgtempest %s again to go on from there", err, f.command)
+	}
+	if err == nil {
+		printAfterwards(results, plan)
+	}
+	return err
+}
+
+func confirm(ctx context.Context) error {
+	if !isTerminal(os.Stdin) {
+		return usageError(errors.New("nothing was changed, since there is no terminal to ask on: add --yes to carry out this plan"))
+	}
+	fmt.Fprint(os.Stderr, "Carry out this plan? [y/N] ")
+	answered := make(chan string, 1)
+	go func() {
+		answer, _ := bufio.NewReader(os.Stdin).ReadString('\n') // no answer is no
+		answered <- strings.ToLower(strings.TrimSpace(answer))
+	}()
+	select {
+	case <-ctx.Done():
+		fmt.Fprintln(os.Stderr)
+	case answer := <-answered:
+		if slices.Contains([]string{"y", "yes"}, answer) {
+			return nil
+		}
+	}
+	return errors.New("nothing was changed")
+}

@@ -1,0 +1,52 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/pgtempest/pgtempest/internal/plain"
+	"github.com/pgtempest/pgtempest/provision"
+)
+
+func printReview(w io.Writer, plan *provision.Plan) {
+	if len(plan.Steps) == 0 {
+		fmt.Fprintln(w, "Nothing to change.")
+	} else {
+		fmt.Fprintf(w, "%s\n\n", plain.Line(plan.Title))
+	}
+	for i, step := range plan.Steps {
+		fmt.Fprintf(w, "%2d. %s\n", i+1, plain.Line(step.Title))
+		for _, text := range append([]string{step.Diff}, step.Commands...) {
+			printIndented(w, "      ", text)
+		}
+		fmt.Fprintln(w)
+	}
+	for _, warning := range plan.Warnings {
+		fmt.Fprintf(w, "Note: %s\n", plain.Line(warning))
+	}
+}
+
+func printIndented(w io.Writer, indent, text string) {
+	for line := range strings.Lines(plain.Text(text)) {
+		fmt.Fprintln(w, indent+strings.TrimSuffix(line, "\n"))
+	}
+}
+
+func printProgress(w io.Writer, plan *provision.Plan, progress provision.Progress) {
+	switch progress.State {
+	case provision.Started:
+		fmt.Fprintf(w, "[%d/%d] %s\n", progress.Step+1, len(plan.Steps), plain.Line(plan.Steps[progress.Step].Title))
+	case provision.Waiting:
+		printIndented(w, "      ", "waiting for "+progress.Detail)
+	case provision.Done:
+		printIndented(w, "      ", progress.Detail)
+	}
+}
+
+func printAfterwards(w io.Writer, plan *provision.Plan) {
+	fmt.Fprintln(w, "Done.")
+	for _, note := range plan.Afterwards {
+		fmt.Fprintf(w, "- %s\n", plain.Line(note))
+	}
+}

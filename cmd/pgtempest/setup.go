@@ -1,0 +1,81 @@
+package main
+
+import (
+	"context"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/pgtempest/pgtempest/internal/units"
+	"github.com/pgtempest/pgtempest/provision"
+)
+
+func newSetupCommand(o *options) *cobra.Command {
+	var (
+		plan planFlags
+		spec provision.Spec
+		size string
+	)
+	cmd := &cobra.Command{
+		Use:   "setup [URI]",
+		Short: "Move temp tables to RAM, or bring a setup back to what was asked for",
+		Long: `Setup moves a database's temp tables to a RAM disk, with no restart. It shows its plan first.
+
+Run it again to resize, to add a database or a role, to finish an interrupted run, to mend
+whatever has drifted, or to take over a setup made by hand. Flags that are left out keep their
+stored values. On a standby, it prepares the host.`,
+		Example: "  sudo pgtempest setup --dry-run\n  sudo pgtempest setup -d erp --size 2G --role erp_app --yes",
+	}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		ctx := cmd.Context()
+		// A mistyped size is reported before any server is asked.
+		if _, err := units.ParseSize(size, units.TiB); err != nil && cmd.Flags().Changed("size") {
+			return usageError(err)
+		}
+		target, choices, err := plan.target(ctx, o, args)
+		if err != nil {
+			return err
+		}
+		if !choices.GuessedDatabase {
+			spec.Database = choices.All[0].Database
+		}
+		spec.Guard = cmd.Flags().Changed("no-guard") && !spec.NoGuard
+		if spec.Location != "" && !strings.HasPrefix(spec.Location, "~") {
+			spec.Location, err = filepath.Abs(spec.Location)
+		}
+		if err == nil && size != "" {
+			spec.Size, err = sizeOn(ctx, target, size)
+		}
+		if err != nil {
+			return err
+		}
+		planned, err := target.PlanSetup(ctx, spec)
+		return plan.carryOut(ctx, planned, err)
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&spec.Location, "location", "", "the `directory` of the tablespace, on disk (default: beside the data directory)")
+	flags.StringVar(&size, "size", "", "the most that the RAM disk may hold, as a `size` like 1G or 25% (default: from use and free memory)")
+	flags.StringVar(&spec.Name, "name", "", "the `name` of the tablespace (default temp_ram)")
+	flags.StringArrayVar(&spec.Roles, "role", nil, "a `role` of the application, or public; repeat for more (default: those that use temp tables)")
+	flags.BoolVar(&spec.StandbysReady, "standbys-ready", false, "vouch that the location exists on every standby")
+	flags.BoolVar(&spec.NoGuard, "no-guard", false, "leave out the triggers that refuse lasting tables in RAM; =false brings them back")
+	plan.register(cmd)
+	return cmd
+}
+
+// sizeOn reads a size. A percentage is of the memory that the server can use.
+func sizeOn(ctx context.Context, target provision.Target, size string) (int64, error) {
+	if !strings.Contains(size, "%") {
+		return units.ParseSize(size, 0)
+	}
+	survey, err := target.Survey(ctx, "")
+	if err != nil || survey.Memory == 0 {
+		return 0, err // a check failed, and planning refuses for the same cause
+	}
+	bytes, err := units.ParseSize(size, survey.Memory)
+	if bytes > units.MiB {
+		bytes -= bytes % units.MiB
+	}
+	return bytes, err
+}

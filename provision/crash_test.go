@@ -1,0 +1,238 @@
+package provision_test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/pgtempest/pgtempest/internal/pgtest"
+	"github.com/pgtempest/pgtempest/internal/sandbox"
+	"github.com/pgtempest/pgtempest/internal/state"
+	"github.com/pgtempest/pgtempest/provision"
+)
+
+const victimVariable = "PGTEMPEST_TEST_VICTIM"
+
+// An order tells a child process what to apply, and after which step to kill itself.
+type order struct {
+	Target provision.Target
+	Undo   bool
+	Spec   provision.Spec
+	// After is an index into the steps, -1 for just before the first, or past the last to survive.
+	After int
+}
+
+func victim(encoded string) int {
+	var o order
+	err := json.Unmarshal([]byte(encoded), &o)
+	var plan *provision.Plan
+	switch {
+	case err != nil:
+	case o.Undo:
+		plan, err = o.Target.PlanUndo(context.Background())
+	default:
+		plan, err = o.Target.PlanSetup(context.Background(), o.Spec)
+	}
+	if err == nil {
+		err = plan.Apply(context.Background(), func(p provision.Progress) {
+			if o.After < 0 || p.Step == o.After && p.State == provision.Done {
+				_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
+				select {}
+			}
+		})
+	}
+	if err != nil {
+		fmt.Println(err)
+		return 1
+	}
+	return 0
+}
+
+// child prepares this test binary to carry out an order, inside a wrapper if one is given.
+func child(t testing.TB, o order, wrapper ...string) *exec.Cmd {
+	encoded, err := json.Marshal(o)
+	pgtest.Must(t, err)
+	self, err := os.Executable()
+	pgtest.Must(t, err)
+	wrapper = append(wrapper, self)
+	cmd := exec.Command(wrapper[0], wrapper[1:]...)
+	cmd.Env = append(os.Environ(), victimVariable+"="+string(encoded), "GORACE=atexit_sleep_ms=0")
+	return cmd
+}
+
+func (r *rig) killAfter(step int, undo bool) {
+	r.t.Helper()
+	cmd := child(r.t, order{Target: r.target, Undo: undo, After: step})
+	output, _ := cmd.CombinedOutput()
+	if status := cmd.ProcessState.Sys().(syscall.WaitStatus); status.Signal() != syscall.SIGKILL {
+		r.t.Fatalf("the run was not killed after step %d: %s", step, output)
+	}
+	setups, err := state.Dir(r.StateDir).Setups()
+	if err != nil || len(setups) != 1 || setups[0].Unfinished == nil {
+		r.t.Fatalf("the interruption is not on record: %v, %v", setups, err)
+	}
+}
+
+func TestKilledSetupIsFinishedOrUndone(t *testing.T) {
+	r := start(t)
+	for step := -1; step < len(r.plan(provision.Spec{}).Steps) && !t.Failed(); step++ {
+		t.Log("killed after step", step)
+		r.killAfter(step, false)
+		r.undo()
+		r.wantPristine()
+
+		r.killAfter(step, false)
+		r.setup(provision.Spec{})
+		r.wantSetUp()
+		r.undo()
+		r.wantPristine()
+	}
+}
+
+func TestKilledUndoIsFinishedOrReversed(t *testing.T) {
+	r := start(t)
+	r.setup(provision.Spec{})
+	for step, steps := -1, len(r.planUndo().Steps); step < steps && !t.Failed(); step++ {
+		t.Log("killed after step", step)
+		r.killAfter(step, true)
+		r.setup(provision.Spec{})
+		r.wantSetUp()
+
+		r.killAfter(step, true)
+		r.undo()
+		r.wantPristine()
+		r.apply(r.plan(provision.Spec{}))
+	}
+}
+
+// crashAt applies a plan while the server crashes as a step begins, then recovers the server.
+func (r *rig) crashAt(plan *provision.Plan, step int) {
+	r.t.Helper()
+	err := plan.Apply(r.t.Context(), func(p provision.Progress) {
+		if p.Step == step && p.State == provision.Started {
+			r.Stop(sandbox.Immediate)
+		}
+	})
+	wantFailure(r.t, err, "stopped")
+	r.Up()
+}
+
+func TestServerCrashAtEveryStep(t *testing.T) {
+	r := start(t)
+	for step := 0; step < len(r.plan(provision.Spec{}).Steps) && !t.Failed(); step++ {
+		t.Log("crashed at step", step)
+		r.crashAt(r.plan(provision.Spec{}), step)
+		r.setup(provision.Spec{})
+		r.wantSetUp()
+		if undo := r.planUndo(); step < len(undo.Steps) {
+			r.crashAt(undo, step)
+		}
+		r.undo()
+		r.wantPristine()
+	}
+	// Recovery must not need the location that undo removed.
+	r.Stop(sandbox.Immediate)
+	r.Up()
+}
+
+func TestFullDiskStopsBeforeAnUnjournaledStep(t *testing.T) {
+	r := start(t)
+	small := pgtest.Folder(t).Path
+	pgtest.Must(t, unix.Mount("tmpfs", small, "tmpfs", 0, "size=256k,mode=755"))
+	t.Cleanup(func() { pgtest.Must(t, unix.Unmount(small, unix.MNT_DETACH)) })
+	r.target.StateDir, r.StateDir = small, small
+	ballast := filepath.Join(small, "ballast")
+	fillBefore := func(plan *provision.Plan, id string) {
+		err := plan.Apply(t.Context(), func(p provision.Progress) {
+			if p.State == provision.Done && plan.Steps[p.Step+1].ID == id {
+				if err := os.WriteFile(ballast, make([]byte, mib), 0o600); !errors.Is(err, unix.ENOSPC) {
+					t.Fatalf("the disk did not fill: %v", err)
+				}
+			}
+		})
+		wantFailure(t, err, "not begun", "no space left")
+		pgtest.Must(t, os.Remove(ballast))
+	}
+
+	fillBefore(r.plan(provision.Spec{}), "mount")
+	if len(r.mounts()) > 0 {
+		t.Fatal("the step ran although it could not be journaled")
+	}
+	r.setup(provision.Spec{})
+	r.wantSetUp()
+	fillBefore(r.planUndo(), "fstab")
+	r.undo()
+	r.wantPristine()
+}
+
+func TestJournalIsWrittenBeforeEachStep(t *testing.T) {
+	r := start(t)
+	plan := r.plan(provision.Spec{})
+	pgtest.Must(t, plan.Apply(t.Context(), func(p provision.Progress) {
+		want, ok := map[provision.StepState]state.Outcome{provision.Started: state.Begun, provision.Done: state.Done}[p.State]
+		last, err := state.Dir(r.StateDir).Tail(1)
+		pgtest.Must(t, err)
+		if step := plan.Steps[p.Step]; ok && (last[0].Step != step.ID || last[0].Outcome != want) {
+			t.Errorf("at %s of %s the journal ends with %+v", want, step.ID, last[0])
+		}
+	}))
+}
+
+func TestTwoRunsExcludeEachOther(t *testing.T) {
+	r := start(t)
+	elsewhere := *r
+	elsewhere.target.StateDir += "2"
+	neighbour := rigOn(t, pgtest.Start(t))
+	neighbour.target.StateDir = r.StateDir
+	first, rivals := r.plan(provision.Spec{}), []*provision.Plan{r.plan(provision.Spec{}), elsewhere.plan(provision.Spec{}), neighbour.plan(provision.Spec{})}
+	pgtest.Must(t, first.Apply(t.Context(), func(p provision.Progress) {
+		if p.Step == 0 && p.State == provision.Started {
+			for _, rival := range rivals {
+				wantRefusal(t, rival.Apply(t.Context(), nil), "another pgtempest")
+			}
+		}
+	}))
+	wantRefusal(t, rivals[0].Apply(t.Context(), nil), "has changed since")
+	r.wantSetUp()
+}
+
+func TestPlanIsNotAppliedOnceItsFactsChange(t *testing.T) {
+	r := start(t)
+	for _, change := range []func(){
+		func() { r.writeFstab(strings.Replace(pgtest.Fstab, "static", "STATIC", 1)) },
+		func() { r.Configure("work_mem = '77MB'") },
+		func() { r.sql("ALTER ROLE erp_app SET temp_tablespaces = ''") },
+		func() { r.sql("select pg_create_physical_replication_slot('late')") },
+	} {
+		plan := r.plan(provision.Spec{})
+		change()
+		wantRefusal(t, plan.Apply(t.Context(), nil))
+	}
+	r.writeFstab(pgtest.Fstab)
+	r.wantPristine()
+}
+
+func TestFstabEditInMidPlanIsKept(t *testing.T) {
+	r := start(t)
+	const theirs = pgtest.Fstab + "/dev/sdb1 /srv xfs defaults 0 2\n"
+	plan := r.plan(provision.Spec{})
+	wantFailure(t, plan.Apply(t.Context(), func(p provision.Progress) {
+		if p.State == provision.Started && plan.Steps[p.Step].ID == "fstab" {
+			r.writeFstab(theirs)
+		}
+	}), "edited it meanwhile")
+	r.setup(provision.Spec{})
+	r.undo()
+	if got := r.fstab(); got != theirs {
+		t.Errorf("fstab is now:\n%s", got)
+	}
+}

@@ -1,0 +1,255 @@
+package provision
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os/user"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/pgtempest/pgtempest/internal/safedir"
+	"github.com/pgtempest/pgtempest/internal/state"
+)
+
+var versionDirPattern = regexp.MustCompile(`^PG_[\d.]+_\d+$`)
+
+func (s *site) ownership() safedir.Ownership {
+	return safedir.Ownership{UID: s.process.UID, GID: s.process.GID, Mode: 0o700}
+}
+
+// ownershipOf returns nil for a directory that does not exist.
+func ownershipOf(path string) (*safedir.Ownership, error) {
+	dir, err := safedir.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, refuse("put a plain directory in its place", "%s cannot be used (%v)", path, err)
+	}
+	defer dir.Close()
+	found, err := dir.Ownership()
+	return &found, err
+}
+
+// servers reports whether a directory is as the server would have made it,
+// with or without group access.
+func (s *site) servers(found *safedir.Ownership) bool {
+	return found != nil && found.UID == s.process.UID && found.Mode&0o777&^0o050 == 0o700
+}
+
+// namesIn lists a directory. One that does not exist is empty.
+func namesIn(path string) ([]string, error) {
+	dir, err := safedir.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	names, err := dir.Names()
+	slices.Sort(names)
+	return names, err
+}
+
+func foreignTo(location []string) []string {
+	return slices.DeleteFunc(location, func(name string) bool { return name == "lost+found" || versionDirPattern.MatchString(name) })
+}
+
+// planLocation makes the location the server's, and records what undo may do
+// with it. A superuser can make any path look like a tablespace, so the location
+// never rests on the server's word alone: it comes from the operator, the
+// record, fstab or the mount table, or has our own name.
+func (s *site) planLocation(p *Plan, record *state.Setup) error {
+	found, err := ownershipOf(s.location)
+	if err != nil {
+		return err
+	}
+	if s.stored == nil {
+		s.recordClaim(record, found)
+	}
+	if s.servers(found) && s.tablespace != nil {
+		return nil
+	}
+	names, err := namesIn(s.location)
+	if err != nil {
+		return err
+	}
+	if foreign := foreignTo(names); len(foreign) > 0 {
+		return refuse("choose a new or empty directory as --location", "%s holds other files: %s", s.location, listed(foreign))
+	}
+	if !s.servers(found) {
+		p.add(Step{ID: "location", Title: "Give the server a directory for the tablespace", Commands: s.installLines(s.location)},
+			func(context.Context, waiter) (string, error) { return "", s.install(s.location) })
+	}
+	return nil
+}
+
+func (s *site) recordClaim(record *state.Setup, found *safedir.Ownership) {
+	switch {
+	case found == nil:
+		_, existing, _ := safedir.Resolve(s.location) // it resolved a moment ago
+		record.OwnedFrom = s.location
+		for parent := filepath.Dir(s.location); parent != existing && parent != "/"; parent = filepath.Dir(parent) {
+			record.OwnedFrom = parent
+		}
+	case s.tablespace != nil && covering(s.mounts, s.location).Mountpoint != s.location:
+		record.OwnedFrom = s.location
+	default:
+		record.Borrowed = found
+	}
+}
+
+// planDirectories makes the version directory and those of the databases. The
+// server would make the latter on first use, but that is too late to mount on.
+func (s *site) planDirectories(p *Plan, disks []disk) error {
+	var paths []string
+	version, err := ownershipOf(s.versionDir())
+	if err != nil {
+		return err
+	}
+	if !s.servers(version) && !p.has("tablespace") {
+		paths = append(paths, s.versionDir())
+	}
+	for _, d := range disks {
+		found, err := ownershipOf(d.path)
+		if err != nil {
+			return err
+		}
+		if d.mounted == nil || !s.servers(found) {
+			paths = append(paths, d.path)
+		}
+	}
+	s.planInstall(p, "Give the server its directories in the tablespace", paths)
+	return nil
+}
+
+func (s *site) planInstall(p *Plan, title string, paths []string) {
+	if len(paths) > 0 {
+		p.add(Step{ID: "directories", Title: title, Commands: s.installLines(paths...)},
+			func(context.Context, waiter) (string, error) { return "", errors.Join(mapped(paths, s.install)...) })
+	}
+}
+
+func (s *site) installLines(paths ...string) []string {
+	owner, group := fmt.Sprint(s.process.UID), fmt.Sprint(s.process.GID)
+	if account, err := user.LookupId(owner); err == nil {
+		owner = account.Username
+	}
+	if named, err := user.LookupGroupId(group); err == nil {
+		group = named.Name
+	}
+	return mapped(paths, func(path string) string { return shell("install", "-d", "-o", owner, "-g", group, "-m", "700", path) })
+}
+
+func (s *site) install(path string) error {
+	dir, err := safedir.MakeAll(path)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	if found, err := dir.Ownership(); err != nil || s.servers(&found) {
+		return err
+	}
+	if path == s.location { // it may have been swapped for another since it was looked at
+		if names, err := dir.Names(); err != nil || len(foreignTo(names)) > 0 {
+			return errors.Join(err, fmt.Errorf("%s holds other files", path))
+		}
+	}
+	return dir.Own(s.ownership())
+}
+
+// removeIfEmpty removes a directory that holds only empty directories, down to
+// depth levels, and reports whether it is gone.
+func removeIfEmpty(path string, depth int) (bool, error) {
+	if depth > 0 {
+		names, err := namesIn(path)
+		if err != nil && !notOurs(err) {
+			return false, err
+		}
+		for _, name := range names {
+			if _, err := removeIfEmpty(filepath.Join(path, name), depth-1); err != nil {
+				return false, err
+			}
+		}
+	}
+	err := safedir.RemoveEmpty(path)
+	if notOurs(err) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+func notOurs(err error) bool {
+	return slices.ContainsFunc([]error{syscall.ENOTEMPTY, syscall.ENOTDIR, syscall.EBUSY, safedir.ErrSymlink},
+		func(kind error) bool { return errors.Is(err, kind) })
+}
+
+// planRelease gives up the location: removes what was made, and hands back what was borrowed.
+func (s *site) planRelease(p *Plan, record state.Setup) {
+	const checkpoint = "CHECKPOINT;" // or crash recovery would replay CREATE TABLESPACE, miss the directory and stop
+	var owned []string
+	for path := s.location; record.OwnedFrom != "" && within(path, record.OwnedFrom) && path != "/"; path = filepath.Dir(path) {
+		owned = append(owned, path)
+	}
+	step := Step{ID: "release", Title: "Remove the directory", Commands: []string{checkpoint}}
+	if was := record.Borrowed; was != nil {
+		step.Title = "Hand the directory back as it was"
+		step.Commands = append(step.Commands,
+			shell("chown", fmt.Sprintf("%d:%d", was.UID, was.GID), s.location), shell("chmod", fmt.Sprintf("%o", was.Mode), s.location))
+	} else {
+		step.Commands = append(step.Commands, shell(append([]string{"rmdir"}, owned...)...))
+	}
+	p.add(step, func(ctx context.Context, _ waiter) (string, error) {
+		if err := s.link.exec(ctx, anyDatabase, checkpoint); err != nil {
+			return "", err
+		}
+		left, err := s.removeVersionDirs()
+		if err != nil || len(left) > 0 {
+			return fmt.Sprintf("%s stays, since it holds %s", s.location, strings.Join(left, ", ")), err
+		}
+		return release(s.location, owned, record.Borrowed)
+	})
+}
+
+// removeVersionDirs removes the empty ones, such as pg_upgrade leaves, and returns what stays.
+func (s *site) removeVersionDirs() (left []string, err error) {
+	names, err := namesIn(s.location)
+	for _, name := range names {
+		gone := name == "lost+found"
+		if path := filepath.Join(s.location, name); versionDirPattern.MatchString(name) && !s.usedByNeighbour(path) {
+			if gone, err = removeIfEmpty(path, 1); err != nil {
+				return nil, err
+			}
+		}
+		if !gone {
+			left = append(left, name)
+		}
+	}
+	return left, err
+}
+
+func release(location string, owned []string, borrowed *safedir.Ownership) (string, error) {
+	for _, path := range owned {
+		if gone, err := removeIfEmpty(path, 0); err != nil || !gone {
+			return path + " stays, since it is not empty", err
+		}
+	}
+	if borrowed == nil {
+		return "", nil
+	}
+	dir, err := safedir.Open(location)
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	}
+	if err != nil {
+		return "", err
+	}
+	defer dir.Close()
+	return "", dir.Own(*borrowed)
+}

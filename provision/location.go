@@ -1,0 +1,196 @@
+package provision
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/moby/sys/mountinfo"
+
+	"github.com/pgtempest/pgtempest/internal/connect"
+	"github.com/pgtempest/pgtempest/internal/safedir"
+)
+
+const defaultName = "temp_ram"
+
+// settleLocation decides the tablespace's name and location, and says why there.
+func (s *site) settleLocation(spec Spec) (reason string, err error) {
+	switch handMade := s.handMade(spec.Name); {
+	case spec.Location != "":
+		s.location, reason = spec.Location, "as asked"
+	case s.stored != nil:
+		s.location, reason = s.stored.Location, "where it is set up"
+	case len(handMade) == 1:
+		s.location, reason = handMade[0].Location, "a setup made by hand is there, and is taken over"
+	case len(handMade) > 1:
+		return "", refuse("name the one to take over with --location", "several tablespaces have a RAM disk: %s",
+			listed(mapped(handMade, func(t tablespace) string { return t.Location })))
+	default:
+		s.location = s.process.DataDir + "_" + defaultName
+		reason = "beside the data directory, since sort and hash spills move to the disk beneath it"
+	}
+	if s.location, err = resolveLocation(s.location); err != nil {
+		return "", err
+	}
+	if s.stored != nil && s.stored.Location != s.location {
+		return "", refuse("leave out --location, or run pgtempest undo first", "this server is already set up in %s", s.stored.Location)
+	}
+	s.tablespace = s.tablespaceAt(s.location)
+	return reason, s.settleName(spec.Name)
+}
+
+func (s *site) settleName(wanted string) error {
+	if s.tablespace != nil {
+		if s.name = s.tablespace.Name; wanted != "" && wanted != s.name {
+			return refuse("leave out --name", "the tablespace in %s is called %q", s.location, s.name)
+		}
+		return nil
+	}
+	if s.name = cmp.Or(wanted, defaultName); wanted == "" && s.stored != nil {
+		s.name = s.stored.Name
+	}
+	const longestName = 63
+	if len(s.name) > longestName || strings.HasPrefix(s.name, "pg_") || !printable(s.name) {
+		return refuse("choose up to 63 printable bytes that do not start with pg_", "%.80q cannot name a tablespace", s.name)
+	}
+	if other := find(s.tablespaces, func(t tablespace) bool { return t.Name == s.name }); other != nil {
+		return refuse("choose another --name, or take it over by giving that directory as --location",
+			"tablespace %q already exists in %s", s.name, other.Location)
+	}
+	return nil
+}
+
+func printable(text string) bool {
+	return utf8.ValidString(text) && !strings.ContainsFunc(text, unicode.IsControl)
+}
+
+// handMade returns the tablespaces with a RAM disk in the mount table or fstab.
+// Those that are in use hide the rest.
+func (s *site) handMade(name string) []tablespace {
+	var all, inUse []tablespace
+	for _, t := range s.tablespaces {
+		if len(s.ramDisksIn(t.Location)) > 0 && (name == "" || name == t.Name) {
+			if all = append(all, t); s.setting.names(t.Name) {
+				inUse = append(inUse, t)
+			}
+		}
+	}
+	if len(inUse) > 0 {
+		return inUse
+	}
+	return all
+}
+
+func resolveLocation(location string) (string, error) {
+	const longest = 900 // PostgreSQL's limit of 1024, less the names that it adds
+	const another = "choose another --location"
+	switch {
+	case len(location) > longest:
+		return "", refuse(another, "the location is longer than %d bytes", longest)
+	case !printable(location):
+		return "", refuse(another, "location %q holds a line break, a control character or bytes that are not UTF-8", location)
+	case !filepath.IsAbs(location):
+		return "", refuse("write it in full, starting with /", "location %q is not an absolute path", location)
+	}
+	resolved, _, err := safedir.Resolve(location)
+	switch {
+	case errors.Is(err, safedir.ErrSymlink):
+		return "", refuse("give the real path as --location", "root does not follow this path (%v)", err)
+	case err != nil:
+		return "", refuse(another, "location %s cannot be used (%v)", location, err)
+	}
+	return resolved, nil
+}
+
+func within(path, dir string) bool {
+	return path == dir || strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")
+}
+
+// checkLocation refuses a place that would lose files, or that the server cannot use.
+func (s *site) checkLocation(ctx context.Context) error {
+	next := "choose another --location"
+	if s.tablespace != nil {
+		next = fmt.Sprintf("drop tablespace %q by hand, then run setup with another --location", s.name)
+	}
+	dataDir := s.process.DataDir
+	if within(s.location, dataDir) || within(dataDir, s.location) {
+		return refuse(next, "%s overlaps the data directory, which breaks base backups and pg_upgrade", s.location)
+	}
+	for _, t := range s.tablespaces {
+		if t.Location != s.location && (within(s.location, t.Location) || within(t.Location, s.location)) {
+			return refuse(next, "%s overlaps tablespace %q in %s", s.location, t.Name, t.Location)
+		}
+	}
+	// A cluster that itself lives in such a place is a throwaway one.
+	for _, volatile := range []string{"/tmp", "/var/tmp", "/run", "/dev", "/proc", "/sys"} {
+		if within(s.location, volatile) && !within(dataDir, volatile) {
+			return refuse(next, "%s is beneath %s, where files do not last", s.location, volatile)
+		}
+	}
+	beneath := covering(s.mounts, s.versionDir())
+	if slices.Contains([]string{"tmpfs", "ramfs"}, beneath.FSType) && !within(dataDir, beneath.Mountpoint) {
+		return refuse(next, "%s is itself in RAM, so spills would fill it and a reboot would remove the tablespace", beneath.Mountpoint)
+	}
+	return s.checkServersView(ctx)
+}
+
+// checkServersView makes sure that the server sees the location, and a mount
+// in it, as this process does.
+func (s *site) checkServersView(ctx context.Context) error {
+	_, existing, err := safedir.Resolve(s.location)
+	if err != nil {
+		return err
+	}
+	theirMounts, err := s.process.Mounts()
+	if err != nil {
+		return err
+	}
+	ours, theirs := covering(s.mounts, s.location), covering(theirMounts, s.location)
+	sameNamespace := sameFile("/proc/self/ns/mnt", s.process.Proc("ns/mnt"))
+	if !sameFile(existing, s.process.Path(existing)) || !sameNamespace && !propagates(ours, theirs) {
+		return refuse("run pgtempest inside that namespace",
+			"the server has a mount namespace of its own, and would not see a RAM disk mounted in %s from here", s.location).
+			with(fmt.Sprintf("nsenter --target %d --mount pgtempest %s", s.process.PID, s.link.command))
+	}
+	if slices.Contains(strings.Split(theirs.Options, ","), "ro") {
+		return refuse("choose another --location, or add this one to ReadWritePaths= of the server's unit",
+			"the server sees %s read-only", existing)
+	}
+	// Who owns the location itself is mended; its parents are not ours to change.
+	if existing == s.location {
+		existing = filepath.Dir(existing)
+	}
+	_, err = value[bool](ctx, s.link, anyDatabase, `select (pg_stat_file($1)).isdir`, existing+"/.")
+	if connect.HasCode(err, connect.InsufficientPrivilege) {
+		return refuse("let it through with chmod o+x on each parent, or choose another --location",
+			"the server's account cannot enter %s", existing)
+	}
+	return err
+}
+
+// covering returns the mount that path lies on.
+func covering(mounts []*mountinfo.Info, path string) *mountinfo.Info {
+	best := &mountinfo.Info{}
+	for _, mount := range mounts {
+		if within(path, mount.Mountpoint) && len(mount.Mountpoint) >= len(best.Mountpoint) {
+			best = mount
+		}
+	}
+	return best
+}
+
+// propagates reports whether what is mounted on from also appears on to.
+func propagates(from, to *mountinfo.Info) bool {
+	for field := range strings.FieldsSeq(from.Optional) {
+		if group, ok := strings.CutPrefix(field, "shared:"); ok {
+			return slices.ContainsFunc(strings.Fields(to.Optional), func(f string) bool { return strings.HasSuffix(f, ":"+group) })
+		}
+	}
+	return false
+}

@@ -1,0 +1,67 @@
+// Package provision plans and applies every change that pgtempest makes to a
+// PostgreSQL server or its host.
+//
+// A [Target] names the server. Its Plan methods look at what is there, change
+// nothing, and return either a [*RefusalError] or a [Plan] of the steps that
+// are missing:
+//
+//	plan, err := target.PlanSetup(ctx, provision.Spec{Size: 1 << 30})
+//	// Show plan.Steps and plan.Warnings, and ask.
+//	err = plan.Apply(ctx, showProgress)
+//
+// A plan is always the difference between what is wanted and what is there, so
+// a first run, a resumed run, a repair, a resize and taking over a setup made
+// by hand are the same call.
+//
+// Text in plans and errors may come from the server, and is not made safe for a terminal.
+package provision
+
+import (
+	"fmt"
+	"time"
+)
+
+// A Target is a server, and the files of its host that a plan may change.
+type Target struct {
+	ConnString string
+	Fstab      string
+	StateDir   string
+	// Wait bounds each wait for sessions to let go, or for somebody else's
+	// change. Zero means a minute.
+	Wait time.Duration
+}
+
+// A Spec is the wanted setup. A zero field keeps the stored value, or takes the
+// proposal if there is none.
+type Spec struct {
+	// Database is added to the stored ones. With none stored, the default is the connection's.
+	Database string
+	// Location and Name are the tablespace's. They cannot change without an undo.
+	Location, Name string
+	// Size is that of Database's RAM disk, or of each one if Database is empty.
+	Size int64
+	// Roles are added to the stored ones. "public" means every role.
+	Roles []string
+	// NoGuard leaves out the event triggers that refuse lasting objects. Guard brings them back.
+	NoGuard, Guard bool
+	// StandbysReady vouches that the location exists wherever this server's WAL is replayed.
+	StandbysReady bool
+}
+
+// A RefusalError is a safety check's no. Nothing has been changed.
+type RefusalError struct {
+	Cause, Next string
+	Commands    []string // that carry out Next
+	Standbys    bool     // Spec.StandbysReady lifts it
+}
+
+func (e *RefusalError) Error() string { return e.Cause + ": " + e.Next }
+
+func refuse(next, cause string, args ...any) *RefusalError {
+	return &RefusalError{Cause: fmt.Sprintf(cause, args...), Next: next}
+}
+
+func (e *RefusalError) with(commands ...string) *RefusalError {
+	e.Commands = commands
+	return e
+}

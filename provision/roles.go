@@ -1,0 +1,115 @@
+package provision
+
+import (
+	"context"
+	"slices"
+	"strings"
+)
+
+// everybody is the role name that stands for PUBLIC.
+const everybody = "public"
+
+func grantee(role string) string {
+	if role == everybody {
+		return "PUBLIC"
+	}
+	return identifier(role)
+}
+
+// proposeRoles takes the best evidence there is of who the application is.
+// Superusers need no grant.
+func (s *site) proposeRoles(ctx context.Context, database string) (roles []string, reason string, err error) {
+	for _, evidence := range []struct{ reason, roles string }{
+		{"they have temp tables now", `select relowner from pg_class where relpersistence = 't'`},
+		{"no temp table shows who makes them, but these are connected", `select usesysid from pg_stat_activity where datname = current_database()`},
+		{"nobody is connected, so this is the database's owner", `select datdba from pg_database where datname = current_database()`},
+	} {
+		roles, err = values[string](ctx, s.link, database, `
+			select rolname from pg_roles
+			where not rolsuper and has_database_privilege(oid, current_database(), 'temp') and oid in (`+evidence.roles+`) order by 1`)
+		if err != nil || len(roles) > 0 {
+			return roles, evidence.reason, err
+		}
+	}
+	return nil, "only superusers use this database now, and they need no grant", nil
+}
+
+// grantees lists the roles that were granted the tablespace.
+func (s *site) grantees(ctx context.Context) ([]string, error) {
+	if s.tablespace == nil {
+		return nil, nil
+	}
+	return values[string](ctx, s.link, anyDatabase, `
+		select distinct coalesce(rolname, 'public') from pg_tablespace t cross join aclexplode(spcacl) left join pg_roles r on r.oid = grantee
+		where t.oid = $1 and grantee <> spcowner order by 1`, s.tablespace.OID)
+}
+
+// settleRoles adds the asked roles, or else those proposed for new databases, to the stored ones.
+func (s *site) settleRoles(ctx context.Context, p *Plan, asked []string, disks []disk) ([]string, error) {
+	existing, err := values[string](ctx, s.link, anyDatabase, `select rolname from pg_roles union all select 'public'`)
+	if err != nil {
+		return nil, err
+	}
+	var roles []string
+	for _, role := range asked {
+		if !slices.Contains(existing, role) { // as SQL reads an unquoted name
+			if folded := strings.ToLower(role); slices.Contains(existing, folded) {
+				role = folded
+			} else {
+				return nil, refuse(`check --role against psql's \du`, "role %.80q does not exist", role)
+			}
+		}
+		roles = append(roles, role)
+	}
+	var kept []string
+	if s.stored != nil {
+		kept = s.stored.Roles
+	} else if kept, err = s.grantees(ctx); err != nil {
+		return nil, err
+	}
+	for _, role := range kept {
+		if slices.Contains(existing, role) {
+			roles = append(roles, role)
+		} else {
+			p.warn("Role %q no longer exists, and is forgotten.", role)
+		}
+	}
+	for _, d := range disks {
+		if asked == nil && s.storedDatabase(d.database) == nil {
+			proposed, _, err := s.proposeRoles(ctx, d.Name)
+			if err != nil {
+				return nil, err
+			}
+			roles = append(roles, proposed...)
+		}
+	}
+	if len(roles) == 0 {
+		p.warn("No application role was found, so only superusers get temp tables in RAM: all others silently stay on disk. Name the application's role with --role.")
+	}
+	slices.Sort(roles)
+	return slices.Compact(roles), nil
+}
+
+func (s *site) missingGrants(ctx context.Context, roles []string) ([]string, error) {
+	if s.tablespace == nil {
+		return roles, nil
+	}
+	return values[string](ctx, s.link, anyDatabase,
+		`select role from unnest($1::text[]) role where not has_tablespace_privilege(role::name, $2::oid, 'create')`, roles, s.tablespace.OID)
+}
+
+func (s *site) planGrant(p *Plan, roles []string) {
+	if len(roles) > 0 {
+		grant := "GRANT CREATE ON TABLESPACE " + identifier(s.name) + " TO " + strings.Join(mapped(roles, grantee), ", ") + ";"
+		p.add(Step{ID: "grant", Title: "Let the application use the tablespace", Commands: []string{grant}}, s.link.sql(anyDatabase, grant))
+	}
+}
+
+func (s *site) planRevoke(ctx context.Context, p *Plan) error {
+	roles, err := s.grantees(ctx)
+	if len(roles) > 0 {
+		revoke := "REVOKE CREATE ON TABLESPACE " + identifier(s.name) + " FROM " + strings.Join(mapped(roles, grantee), ", ") + " CASCADE;"
+		p.add(Step{ID: "revoke", Title: "Close the tablespace to the application", Commands: []string{revoke}}, s.link.sql(anyDatabase, revoke))
+	}
+	return err
+}

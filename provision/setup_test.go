@@ -1,0 +1,228 @@
+package provision_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/pgtempest/pgtempest/internal/pgtest"
+	"github.com/pgtempest/pgtempest/internal/sandbox"
+	"github.com/pgtempest/pgtempest/internal/storm"
+	"github.com/pgtempest/pgtempest/provision"
+)
+
+func TestSetupAndUndo(t *testing.T) {
+	r := start(t)
+	early := r.App()
+	r.inRAM(early, "before")
+	plan := r.plan(provision.Spec{Size: 32 * mib})
+	wantSteps(t, plan, "location tablespace directories guard fstab mount probe grant set prove")
+	wantText(t, strings.Join(plan.Afterwards, "\n"), "base backup", "pg_upgrade", "reconnect")
+	r.wantPristine()
+
+	r.setup(provision.Spec{Size: 32 * mib})
+	r.wantSetUp()
+	wantText(t, r.mount().Options+","+r.mount().VFSOptions, "nosuid,nodev,noexec,noatime", "size=32768k", "nr_inodes=16384", "mode=700")
+	wantText(t, r.fstab(), pgtest.Fstab, ",nofail")
+	backups, _ := filepath.Glob(r.StateDir + "/fstab.*")
+	if backup, err := os.ReadFile(backups[0]); err != nil || string(backup) != pgtest.Fstab {
+		t.Errorf("the backup is %q, %v", backup, err)
+	}
+
+	// Spills go to the tablespace, but to its disk.
+	app := r.App()
+	app.Exec("SET work_mem = '64kB'", "BEGIN", "DECLARE c CURSOR FOR SELECT g FROM generate_series(1, 50000) g ORDER BY -g", "FETCH c")
+	spills, _ := filepath.Glob(r.location() + "/PG_*/pgsql_tmp/*")
+	var fs unix.Statfs_t
+	if len(spills) == 0 || unix.Statfs(spills[0], &fs) != nil || fs.Type == unix.TMPFS_MAGIC {
+		t.Errorf("spills: %v, on file system %#x", spills, fs.Type)
+	}
+	app.Close()
+
+	wantSteps(t, r.undo(), "unset drain revoke unmount fstab drop unguard release")
+	r.wantPristine()
+	wantSteps(t, r.planUndo(), "")
+	early.Exec("SELECT * FROM before")
+}
+
+func TestFstabLineMountsAsSetupDid(t *testing.T) {
+	r := start(t)
+	r.setup(provision.Spec{})
+	before := r.mount()
+	r.Stop(sandbox.Immediate)
+	pgtest.Must(t, unix.Unmount(before.Mountpoint, 0))
+	r.mountFromFstab(before.Mountpoint)
+	r.Up()
+	if after := r.mount(); after.Options != before.Options || after.VFSOptions != before.VFSOptions {
+		t.Errorf("mounted from fstab: %+v, by setup: %+v", after, before)
+	}
+	wantSteps(t, r.plan(provision.Spec{}), "")
+	r.wantSetUp()
+}
+
+func TestNoStatementFailsUnderAStorm(t *testing.T) {
+	r := start(t)
+	const life = 400 * time.Millisecond
+	load := storm.Start(t.Context(), r.AppString(),
+		storm.Client{Name: "function", Habit: storm.InFunction},
+		storm.Client{Name: "create", Habit: storm.CreateAndDrop, Pause: time.Millisecond},
+		storm.Client{Name: "pooled", Habit: storm.Pooled(3, 50), Pause: 5 * time.Millisecond, Lifetime: life},
+		storm.Client{Name: "commit", Habit: storm.OnCommitDelete, Pause: 5 * time.Millisecond, Lifetime: life})
+	busy := func() {
+		pgtest.Until(t, "the storm is on the RAM disk", func() bool {
+			files, _ := os.ReadDir(r.mount().Mountpoint)
+			return len(files) > 0
+		})
+	}
+	for range 3 {
+		r.setup(provision.Spec{Size: 64 * mib})
+		busy()
+		r.setup(provision.Spec{Size: 32 * mib})
+		r.setup(provision.Spec{NoGuard: true})
+		r.setup(provision.Spec{Guard: true})
+		busy()
+		r.undo()
+		r.wantPristine()
+	}
+	if failures := load.Stop(); len(failures) > 0 {
+		t.Errorf("the application saw failures: %v", failures)
+	}
+}
+
+func TestResize(t *testing.T) {
+	r := start(t)
+	r.setup(provision.Spec{Size: 16 * mib})
+	app := r.App()
+	app.Exec("CREATE TEMP TABLE big AS SELECT g, repeat('x', 1000) FROM generate_series(1, 6000) g")
+	wantSteps(t, r.setup(provision.Spec{Size: 48 * mib}), "fstab remount prove")
+	wantText(t, r.mount().VFSOptions, "size=49152k", "nr_inodes=24576")
+	wantText(t, r.fstab(), "size=48M")
+	r.refusesSetup(provision.Spec{Size: 4 * mib}, "holds 6", "too much")
+	r.refusesSetup(provision.Spec{Size: 1 << 50}, "more than")
+	r.refusesSetup(provision.Spec{Size: 1000}, "too small")
+
+	// Grown in an emergency, it goes back only when it can.
+	r.setup(provision.Spec{Size: 8 * mib})
+	pgtest.Must(t, unix.Mount("", r.mount().Mountpoint, "", unix.MS_REMOUNT|unix.MS_NODEV|unix.MS_NOSUID|unix.MS_NOEXEC|unix.MS_NOATIME, "size=64m"))
+	app.Exec("CREATE TEMP TABLE bigger AS TABLE big")
+	plan := r.plan(provision.Spec{})
+	wantSteps(t, plan, "")
+	wantText(t, strings.Join(plan.Warnings, "\n"), "has grown to 64 MiB")
+	app.Exec("DROP TABLE bigger")
+	wantSteps(t, r.setup(provision.Spec{}), "remount prove")
+	if rows := pgtest.Value[int](app, "select count(*) from big"); rows != 6000 {
+		t.Errorf("the live table has %d rows", rows)
+	}
+}
+
+func TestMoreDatabasesAndRoles(t *testing.T) {
+	r := start(t)
+	r.sql("CREATE ROLE crm_app LOGIN", "CREATE ROLE report LOGIN", "CREATE DATABASE crm OWNER crm_app")
+	r.setup(provision.Spec{Size: 16 * mib})
+	r.wantInRAM("erp", "report", false)
+	wantSteps(t, r.setup(provision.Spec{Roles: []string{"REPORT"}}), "probe grant prove")
+	r.wantInRAM("erp", "report", true)
+	r.refusesSetup(provision.Spec{Roles: []string{"nobody"}}, `role "nobody" does not exist`)
+	r.refusesSetup(provision.Spec{Database: "nowhere"}, `"nowhere" does not exist`)
+
+	holder := r.App()
+	r.inRAM(holder, "kept")
+	r.setup(provision.Spec{Database: "crm", Size: 8 * mib})
+	r.wantInRAM("crm", "crm_app", true)
+	r.wantInRAM("erp", "erp_app", true)
+	wantText(t, r.fstab(), "size=16M", "size=8M")
+	holder.Exec("SELECT * FROM kept")
+	holder.Close()
+
+	r.sql("ALTER DATABASE crm RENAME TO sales", "REVOKE ALL ON TABLESPACE temp_ram FROM report", "DROP ROLE report")
+	wantSteps(t, r.setup(provision.Spec{}), "prove prove")
+	r.undo()
+	r.wantPristine()
+	if triggers := pgtest.Value[int](r.Connect("sales", pgtest.Superuser), "select count(*) from pg_event_trigger"); triggers != 0 {
+		t.Errorf("%d triggers are left in the second database", triggers)
+	}
+}
+
+func TestEverybodyAndNobody(t *testing.T) {
+	r := start(t)
+	wantText(t, strings.Join(r.setup(provision.Spec{Database: "postgres"}).Warnings, "\n"), "No application role")
+	r.wantInRAM("postgres", pgtest.App, false)
+	r.setup(provision.Spec{Roles: []string{"PUBLIC"}})
+	r.wantInRAM("postgres", pgtest.App, true)
+	r.undo()
+	r.wantPristine()
+}
+
+func TestTwoClustersShareAnFstabAndAStateDirectory(t *testing.T) {
+	a := start(t)
+	b := rigOn(t, pgtest.Start(t))
+	b.Fstab, b.StateDir, b.target.Fstab, b.target.StateDir = a.Fstab, a.StateDir, a.Fstab, a.StateDir
+	a.setup(provision.Spec{})
+	b.refusesSetup(provision.Spec{Location: a.location()}, "another server's tablespace")
+	b.setup(provision.Spec{})
+	a.undo()
+	b.wantSetUp()
+	b.undo()
+	a.wantPristine()
+	b.wantPristine()
+}
+
+func TestNamesAndPathsStayText(t *testing.T) {
+	r := start(t)
+	const role, name = `Ann "'; DROP ROLE x; --`, `RAM's, "disk" \ $guard$ {name} (1)`
+	r.sql(`CREATE ROLE "Ann ""'; DROP ROLE x; --" LOGIN`)
+	location := r.Home + `/a b/it's "тут" \040 $(x) #1`
+	r.setup(provision.Spec{Location: location, Name: name, Roles: []string{role}})
+	r.wantInRAM(pgtest.Database, role, true)
+	for _, statement := range []string{"CREATE TABLE t (id int)", "CREATE TABLE u (id int); CREATE INDEX ON u (id)"} {
+		wantText(t, fmt.Sprint(r.Admin().Try(statement+` TABLESPACE "RAM's, ""disk"" \ $guard$ {name} (1)"`)), "is a RAM disk")
+	}
+	path := r.mount().Mountpoint
+	pgtest.Must(t, unix.Unmount(path, 0))
+	r.mountFromFstab(path)
+	wantSteps(t, r.plan(provision.Spec{}), "")
+	r.undo()
+	r.wantPristine()
+	if _, err := os.Lstat(r.Home + "/a b"); err == nil {
+		t.Error("the parent that setup made is still there")
+	}
+}
+
+func TestSurvey(t *testing.T) {
+	r := start(t)
+	r.sql("CREATE ROLE clerk LOGIN", "CREATE ROLE idler LOGIN")
+	r.inRAM(r.Connect("erp", "clerk"), "t")
+	r.Connect("erp", "idler")
+	survey, err := r.target.Survey(t.Context(), "")
+	pgtest.Must(t, err)
+	for _, check := range survey.Checks {
+		if check.Status != provision.Passed {
+			t.Errorf("%+v", check)
+		}
+	}
+	proposal := survey.Proposal
+	if proposal.Database != "erp" || proposal.Location != r.location() || !slices.Equal(proposal.Roles, []string{"clerk"}) ||
+		proposal.Size <= 0 || proposal.Size > survey.Memory/4 || survey.Existing || !slices.Equal(survey.Databases, []string{"erp", "postgres"}) {
+		t.Errorf("%+v", survey)
+	}
+	wantText(t, survey.SizeReason, "temp tables take 40 KiB")
+	r.wantPristine()
+
+	r.setup(proposal)
+	if again, err := r.target.Survey(t.Context(), "erp"); err != nil || !again.Existing || len(r.plan(again.Proposal).Steps) > 0 {
+		t.Errorf("after setup: %+v, %v", again, err)
+	}
+
+	r.target.ConnString = r.AppString()
+	survey, err = r.target.Survey(t.Context(), "")
+	if err != nil || survey.Checks[0].Status != provision.Failed {
+		t.Fatalf("as the application: %+v, %v", survey, err)
+	}
+	wantText(t, survey.Checks[0].Detail, "not a superuser", "-U")
+}
