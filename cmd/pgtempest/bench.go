@@ -1,5 +1,141 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
 
-func newBenchCommand(*options) *cobra.Command { return &cobra.Command{Use: "bench", Hidden: true} }
+	"github.com/charmbracelet/x/ansi"
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/pgtempest/pgtempest/internal/bench"
+	"github.com/pgtempest/pgtempest/internal/plain"
+)
+
+type benchFlags struct {
+	bench.Options
+	yes, json bool
+}
+
+func newBenchCommand(o *options) *cobra.Command {
+	var f benchFlags
+	cmd := &cobra.Command{
+		Use:   "bench [URI]",
+		Short: "Measure temp tables on disk against RAM, on this host",
+		Long: "Bench runs the same work on disk and on a RAM disk, in a throwaway cluster that has the\n" +
+			"server's programs, settings and file system. It needs no setup and changes nothing.\n\n" +
+			"Workloads:\n  " + strings.Join(bench.WorkloadIDs(), "\n  "),
+		Example: "  sudo pgtempest bench\n  sudo pgtempest bench --levers --only pooled --rounds 9 --turn 1s --yes",
+		RunE:    func(cmd *cobra.Command, args []string) error { return f.run(cmd.Context(), o, args) },
+	}
+	flags := cmd.Flags()
+	flags.BoolVar(&f.Levers, "levers", false, "also rank other changes to the pooled workload")
+	flags.StringSliceVar(&f.Only, "only", nil, "run only these `workloads`")
+	flags.IntVar(&f.Rounds, "rounds", 0, "how often to measure each side, from 3 to 20 (default 5, fewer on a slow host)")
+	flags.Var((*seconds)(&f.TurnTime), "turn", "length of one measurement, up to 3s")
+	flags.Lookup("turn").DefValue = "300ms"
+	flags.BoolVarP(&f.yes, "yes", "y", false, "load the host without asking")
+	flags.BoolVar(&f.json, "json", false, "print JSON")
+	return cmd
+}
+
+func (f *benchFlags) run(ctx context.Context, o *options, args []string) error {
+	connString, err := f.agreeOnServer(ctx, o, args)
+	if err != nil {
+		return err
+	}
+	ascii := !strings.Contains(strings.ToLower(cmp.Or(os.Getenv("LC_ALL"), os.Getenv("LC_CTYPE"), os.Getenv("LANG"))), "utf")
+	progress := benchProgress{ascii: ascii}
+	report, err := f.Launch(ctx, connString, progress.show)
+	progress.clear()
+	if _, refused := errors.AsType[*bench.RefusedError](err); refused {
+		return &exitError{exitRefused, err}
+	}
+	switch {
+	case errors.Is(err, context.Canceled):
+		return errors.New("the benchmark was interrupted, and has cleaned up")
+	case err != nil:
+		return err
+	case f.json:
+		return writeJSON(os.Stdout, report)
+	}
+	_, err = fmt.Println(strings.Join(report.Lines(76, ascii), "\n"))
+	return err
+}
+
+// agreeOnServer checks the flags, finds the server and gets consent to load its host.
+func (f *benchFlags) agreeOnServer(ctx context.Context, o *options, args []string) (connString string, err error) {
+	if err := f.Check(); err != nil {
+		return "", usageError(err)
+	}
+	if err := cmp.Or(o.accept(args), o.refuseIfReadOnly("bench")); err != nil {
+		return "", err
+	}
+	choices, err := o.resolve(ctx, 30*time.Second)
+	if err != nil {
+		return "", err
+	}
+	choice := choices.All[0]
+	if choice.Trouble != nil {
+		return "", choice.Trouble
+	}
+	fmt.Fprintf(os.Stderr, "Server: %s port %d\n%s\n", plain.Line(choice.Host), choice.Port, ansi.Wrap(bench.Notice, 76, ""))
+	if f.Rounds != 0 || f.TurnTime != 0 {
+		fmt.Fprintln(os.Stderr, "--rounds and --turn change how long it takes.")
+	}
+	if !f.yes {
+		err = confirmLoad(ctx)
+	}
+	return choice.ConnString, err
+}
+
+func confirmLoad(ctx context.Context) error {
+	if !isTerminal(os.Stdin) {
+		return usageError(errors.New("there is no terminal to ask on: add --yes to run the benchmark"))
+	}
+	fmt.Fprint(os.Stderr, "Run it? [y/N] ")
+	answered := make(chan string, 1)
+	go func() {
+		answer, _ := bufio.NewReader(os.Stdin).ReadString('\n') // no answer is no
+		answered <- strings.ToLower(strings.TrimSpace(answer))
+	}()
+	select {
+	case <-ctx.Done():
+		fmt.Fprintln(os.Stderr)
+	case answer := <-answered:
+		if answer == "y" || answer == "yes" {
+			return nil
+		}
+	}
+	return errors.New("the benchmark was not run")
+}
+
+// benchProgress draws a bar on a terminal, and elsewhere prints a line for each round.
+type benchProgress struct {
+	ascii bool
+	stage string
+}
+
+func (b *benchProgress) show(p bench.Progress) {
+	step := plain.Line(p.Step)
+	if width, _, err := term.GetSize(int(os.Stderr.Fd())); err == nil {
+		const cells = 24
+		line := fmt.Sprintf("[%-*s] %3.0f%% %s", cells, bench.Bar(p.Done, cells, b.ascii), 100*p.Done, step)
+		fmt.Fprint(os.Stderr, "\r", ansi.Truncate(line, cmp.Or(width, 80)-1, ""), ansi.EraseLineRight)
+	} else if stage, _, _ := strings.Cut(step, ":"); stage != b.stage {
+		b.stage = stage
+		fmt.Fprintln(os.Stderr, stage)
+	}
+}
+
+func (*benchProgress) clear() {
+	if isTerminal(os.Stderr) {
+		fmt.Fprintln(os.Stderr, "\r"+ansi.EraseLineRight)
+	}
+}

@@ -1,0 +1,177 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/shirou/gopsutil/v3/mem"
+
+	"github.com/pgtempest/pgtempest/internal/connect"
+	"github.com/pgtempest/pgtempest/internal/postmaster"
+	"github.com/pgtempest/pgtempest/internal/units"
+)
+
+// A server is what the throwaway cluster takes from the real one.
+type server struct {
+	VersionNum      int
+	UID, GID        int
+	BinDir, DataDir string
+	Device          uint64 // of DataDir
+	FileSystem      string
+	WALElsewhere    bool
+	Checksums       bool
+	TempBuffers     int64 // bytes
+	Settings        []Setting
+}
+
+// A Setting is one that was copied from the server, as pg_settings has it.
+type Setting struct {
+	Name  string `json:"name"`
+	Value string `json:"value"`
+}
+
+// copiedSettings decide what temp-table work and its commits cost. Those that a version lacks are left out.
+var copiedSettings = []string{
+	"fsync", "synchronous_commit", "wal_sync_method", "wal_level", "wal_compression", "full_page_writes", "wal_log_hints",
+	"wal_init_zero", "wal_recycle", "wal_writer_delay", "wal_writer_flush_after", "commit_delay", "commit_siblings",
+	"backend_flush_after", "io_method", "file_extend_method", "default_statistics_target", "track_io_timing",
+}
+
+// A run takes at most half of each, so that the real server keeps a margin.
+const neededMemory, neededDisk = 2 * units.GiB, 2 * units.GiB
+
+// survey reads the real server, and refuses a host on which a run would mislead or do harm.
+func survey(ctx context.Context, connString string) (server, error) {
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	conn, err := connect.DialUnlocked(ctx, connString, connect.Purpose{Name: "bench", LockTimeout: 5 * time.Second})
+	if err != nil {
+		return server{}, err
+	}
+	defer conn.Close()
+	row, err := connect.Row[struct {
+		Backend     int
+		Started     time.Time
+		Checksums   bool
+		TempBuffers int64
+	}](ctx, conn, `select pg_backend_pid(), pg_postmaster_start_time(), current_setting('data_checksums')::bool,
+		pg_size_bytes(current_setting('temp_buffers'))`)
+	if err != nil {
+		return server{}, err
+	}
+	s := server{VersionNum: conn.VersionNum, Checksums: row.Checksums, TempBuffers: row.TempBuffers}
+	s.Settings, err = connect.Rows[Setting](ctx, conn, `select name, setting from pg_settings where name = any($1) order by name`, copiedSettings)
+	if err != nil {
+		return server{}, err
+	}
+
+	process, err := postmaster.OfBackend(row.Backend, row.Started)
+	if err == nil {
+		err = s.locate(process)
+	}
+	switch {
+	case errors.Is(err, fs.ErrPermission):
+		return server{}, refuse("this account may not look at the server's files: run the benchmark as root or as the server's account")
+	case errors.Is(err, postmaster.ErrElsewhere):
+		return server{}, refuse("%v, and the benchmark measures the server's own disk: run it there", err)
+	case err != nil:
+		return server{}, err
+	}
+	return s, checkMemory(ctx)
+}
+
+func (s *server) locate(process postmaster.Process) error {
+	program, err := os.Readlink(process.Proc("exe"))
+	if err != nil {
+		return err
+	}
+	s.UID, s.GID, s.BinDir, s.DataDir = process.UID, process.GID, filepath.Dir(program), process.DataDir
+	// A container's paths may have look-alikes on the host.
+	if s.UID == 0 || !sameDirectory(s.BinDir, process.Path(s.BinDir)) || !sameDirectory(s.DataDir, process.Proc("cwd")) {
+		return postmaster.ErrElsewhere
+	}
+	if s.Device, err = deviceOf(process.Proc("cwd")); err != nil {
+		return err
+	}
+	walDevice, err := deviceOf(process.Proc("cwd/pg_wal"))
+	s.WALElsewhere = err == nil && walDevice != s.Device
+
+	mounts, err := process.Mounts()
+	longest := 0
+	for _, mount := range mounts {
+		if len(mount.Mountpoint) >= longest && strings.HasPrefix(s.DataDir+"/", strings.TrimSuffix(mount.Mountpoint, "/")+"/") {
+			s.FileSystem, longest = mount.FSType, len(mount.Mountpoint)
+		}
+	}
+	if s.FileSystem == "tmpfs" || s.FileSystem == "ramfs" {
+		return refuse("the data directory is in RAM already (%s), so there is no disk to compare with", s.FileSystem)
+	}
+	return err
+}
+
+func checkMemory(ctx context.Context) error {
+	memory, err := mem.VirtualMemoryWithContext(ctx)
+	if err != nil {
+		return err
+	}
+	available := int64(memory.Available)
+	// The worker runs in this process's cgroup, not the server's.
+	if limit, ok := (postmaster.Process{PID: os.Getpid()}).MemoryLimit(); ok {
+		available = min(available, limit.Available)
+	}
+	if available < neededMemory {
+		return refuse("only %s of memory is available, and the benchmark needs %s to leave the server a margin: run it when more is free",
+			units.Bytes(available), units.Bytes(neededMemory))
+	}
+	return nil
+}
+
+// mostTempBuffers bounds what a session sets aside before it has used a page.
+const mostTempBuffers = units.GiB
+
+// settings are the throwaway server's, as name=value.
+func (s server) settings() []string {
+	settings := []string{
+		"shared_buffers=128MB", "huge_pages=off", // the huge pages are the real server's
+		"max_connections=40", "max_locks_per_transaction=512", "min_wal_size=256MB", "max_wal_size=512MB", "max_wal_senders=0",
+		"autovacuum=off", "jit=off", "temp_buffers=" + kilobytes(min(s.TempBuffers, mostTempBuffers)),
+	}
+	for _, setting := range s.Settings {
+		settings = append(settings, setting.Name+"="+setting.Value)
+	}
+	return settings
+}
+
+func (s server) initdbOptions() []string {
+	const checksumsByDefault = 180000
+	switch {
+	case s.Checksums:
+		return []string{"--data-checksums"}
+	case s.VersionNum >= checksumsByDefault:
+		return []string{"--no-data-checksums"}
+	}
+	return nil
+}
+
+func kilobytes(bytes int64) string { return fmt.Sprintf("%dkB", bytes/units.KiB) }
+
+func sameDirectory(a, b string) bool {
+	infoA, errA := os.Stat(a)
+	infoB, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
+}
+
+func deviceOf(path string) (uint64, error) {
+	var stat syscall.Stat_t
+	if err := syscall.Stat(path, &stat); err != nil {
+		return 0, &fs.PathError{Op: "stat", Path: path, Err: err}
+	}
+	return stat.Dev, nil
+}
