@@ -146,9 +146,9 @@ func TestServerCrashAtEveryStep(t *testing.T) {
 
 func TestFullDiskStopsBeforeAnUnjournaledStep(t *testing.T) {
 	r := start(t)
-	small := pgtest.Folder(t).Path
+	small := pgtest.Folder(t).Path + "/small"
+	pgtest.Must(t, os.Mkdir(small, 0o755))
 	pgtest.Must(t, unix.Mount("tmpfs", small, "tmpfs", 0, "size=256k,mode=755"))
-	t.Cleanup(func() { pgtest.Must(t, unix.Unmount(small, unix.MNT_DETACH)) })
 	r.target.StateDir, r.StateDir = small, small
 	ballast := filepath.Join(small, "ballast")
 	fillBefore := func(plan *provision.Plan, id string) {

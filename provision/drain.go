@@ -28,6 +28,9 @@ func (s *site) planDrain(p *Plan, databases ...database) {
 		title = "Wait until no session has files where the RAM disk goes"
 	}
 	p.add(Step{ID: "drain", Title: title}, func(ctx context.Context, wait waiter) (string, error) {
+		if err := s.awaitOverridden(ctx, wait); err != nil {
+			return "", err
+		}
 		// A running statement does not see the reload, and can still make a table.
 		// The second is for sessions to get the signal; a new connection is later than that anyway.
 		reloaded, err := value[time.Time](ctx, s.link, anyDatabase, `select least(clock_timestamp(), pg_conf_load_time() + interval '1s')`)
@@ -72,6 +75,28 @@ func (s *site) awaitTransactions(ctx context.Context, wait waiter, before time.T
 		}
 		return "older transactions to end: " + listed(sessions), nil
 	})
+}
+
+// awaitOverridden waits for sessions that got the tablespace from ALTER ROLE or
+// ALTER DATABASE. They keep it until they end, whatever is reset or reloaded.
+func (s *site) awaitOverridden(ctx context.Context, wait waiter) error {
+	reset, err := value[time.Time](ctx, s.link, anyDatabase, `select clock_timestamp()`)
+	for _, o := range s.setting.overridesNaming(s.name) {
+		if err != nil {
+			break
+		}
+		err = wait.until(ctx, func() (string, error) {
+			sessions, err := values[string](ctx, s.link, anyDatabase, `
+				select `+describeSession+` from pg_stat_activity
+				where pid <> pg_backend_pid() and backend_type = 'client backend' and backend_start <= $1
+				  and $2 in ('', datname::text) and $3 in ('', usename::text) order by pid`, reset, o.Database, o.Role)
+			if err != nil || len(sessions) == 0 {
+				return "", err
+			}
+			return "sessions that got the setting at login to reconnect: " + listed(sessions), nil
+		})
+	}
+	return err
 }
 
 // occupants is what some directories hold.

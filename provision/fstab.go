@@ -32,9 +32,8 @@ func (s *site) observeFstab(context.Context) (_ string, err error) {
 }
 
 func (s *site) checkFstabWritable() error {
-	if err := s.fstab.Replaceable(); err != nil {
-		cut := strings.LastIndex(err.Error(), ": ")
-		return refuse(err.Error()[cut+2:], "%s", err.Error()[:cut])
+	if cause, next := s.fstab.Obstacle(); cause != "" {
+		return &RefusalError{Cause: cause, Next: next}
 	}
 	return nil
 }

@@ -104,6 +104,8 @@ func resolveLocation(location string) (string, error) {
 		return "", refuse("give the real path as --location", "root does not follow this path (%v)", err)
 	case err != nil:
 		return "", refuse(another, "location %s cannot be used (%v)", location, err)
+	case strings.Contains(resolved, "'"):
+		return "", refuse(another, "PostgreSQL allows no single quote in a location, and %s has one", resolved)
 	}
 	return resolved, nil
 }
@@ -166,7 +168,7 @@ func (s *site) checkServersView(ctx context.Context) error {
 	if existing == s.location {
 		existing = filepath.Dir(existing)
 	}
-	_, err = value[bool](ctx, s.link, anyDatabase, `select (pg_stat_file($1)).isdir`, existing+"/.")
+	_, err = value[bool](ctx, s.link, anyDatabase, `select pg_stat_file($1, true) is null`, existing+"/pgtempest-absent")
 	if connect.HasCode(err, connect.InsufficientPrivilege) {
 		return refuse("let it through with chmod o+x on each parent, or choose another --location",
 			"the server's account cannot enter %s", existing)

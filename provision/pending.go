@@ -85,6 +85,11 @@ func (f fileSetting) inForce() bool {
 	case "bool", "enum":
 		return canonicalWord(f.Value) == canonicalWord(f.InForce)
 	}
+	if f.Name == "DateStyle" { // the server fills in the half that is left out
+		return !slices.ContainsFunc(strings.Split(strings.ToUpper(f.Value), ","), func(half string) bool {
+			return !strings.Contains(strings.ToUpper(f.InForce), strings.TrimSpace(half))
+		})
+	}
 	return strings.EqualFold(strings.ReplaceAll(f.Value, " ", ""), strings.ReplaceAll(f.InForce, " ", ""))
 }
 
@@ -113,6 +118,8 @@ func canonicalWord(word string) string {
 		return "on"
 	case slices.Contains([]string{"false", "f", "no", "n", "0"}, word):
 		return "off"
+	case word == "debug":
+		return "debug2"
 	}
 	return word
 }

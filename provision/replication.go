@@ -10,7 +10,7 @@ import (
 func (s *site) replayers(ctx context.Context) ([]string, error) {
 	return values[string](ctx, s.link, anyDatabase, `
 		select format('standby %s (%s)', coalesce(nullif(application_name, ''), usename), coalesce(host(client_addr), 'this host'))
-		from pg_stat_replication join pg_stat_activity using (pid, application_name, usename, client_addr) where datid is null
+		from pg_stat_replication r where (select datid from pg_stat_get_activity(r.pid)) is null
 		union
 		select 'replication slot ' || slot_name || case when active then '' else ' (inactive)' end
 		from pg_replication_slots where slot_type = 'physical'

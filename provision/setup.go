@@ -25,7 +25,11 @@ func (t Target) setupMaker(spec Spec, reviewed *state.Setup) maker {
 			return nil, err
 		}
 		s := &setup{site: site, spec: spec, reviewed: reviewed}
-		s.plan = site.newPlan("Move temp tables to RAM", &s.record)
+		title := "Move temp tables to RAM"
+		if site.server.Standby {
+			title = "Prepare a standby to keep temp tables in RAM"
+		}
+		s.plan = site.newPlan(title, &s.record)
 		for _, stage := range []func(context.Context) error{
 			s.decidePlace, s.decideDisks, s.decideRecord,
 			s.planTablespace, s.planGuards, s.planDisks, s.planUse, s.planEnd,
@@ -88,6 +92,9 @@ func (s *site) chosenDatabases(asked string) ([]database, error) {
 	switch d := s.databaseNamed(asked); {
 	case asked != "" && (d == nil || !d.Connectable):
 		return nil, refuse("name another with -d", "database %.80q does not exist or takes no connections", asked)
+	case len(chosen) == 0 && s.stored != nil:
+		return nil, refuse("restore it, name another with -d, or run pgtempest undo", "the database that was set up is gone or takes no connections: %s",
+			listed(mapped(s.stored.Databases, func(d state.Database) string { return d.Name })))
 	case len(chosen) == 0:
 		return []database{*s.databaseNamed(s.server.Database)}, nil
 	}
@@ -337,7 +344,6 @@ func (s *setup) planEnd(context.Context) error {
 		return nil
 	}
 	if s.server.Standby {
-		s.plan.Title = "Prepare this standby to keep temp tables in RAM"
 		s.plan.add(Step{ID: "confirm", Title: "Check that the server sees the RAM disk"}, func(ctx context.Context, _ waiter) (string, error) {
 			for _, d := range s.disks {
 				if err := s.confirmMount(ctx, d.path); err != nil {

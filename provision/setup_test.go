@@ -177,7 +177,7 @@ func TestNamesAndPathsStayText(t *testing.T) {
 	r := start(t)
 	const role, name = `Ann "'; DROP ROLE x; --`, `RAM's, "disk" \ $guard$ {name} (1)`
 	r.sql(`CREATE ROLE "Ann ""'; DROP ROLE x; --" LOGIN`)
-	location := r.Home + `/a b/it's "тут" \040 $(x) #1`
+	location := r.Home + `/a b/its "тут" \040 $(x) #1`
 	r.setup(provision.Spec{Location: location, Name: name, Roles: []string{role}})
 	r.wantInRAM(pgtest.Database, role, true)
 	for _, statement := range []string{"CREATE TABLE t (id int)", "CREATE TABLE u (id int); CREATE INDEX ON u (id)"} {

@@ -225,6 +225,7 @@ func (s *site) checkPrivileges() error {
 
 // newPlan begins a plan that keeps record stored while it runs.
 func (s *site) newPlan(title string, record *state.Setup) *Plan {
+	title = fmt.Sprintf("%s: the server on port %d, in %s", title, s.process.Port, s.process.DataDir)
 	return &Plan{Title: title, exclusive: s.process.DataDir, remember: func(run *state.Run) error {
 		record.Unfinished = run
 		return state.Dir(s.StateDir).Save(*record)

@@ -104,7 +104,10 @@ func (f *planFlags) reviewAndApply(ctx context.Context, plan *provision.Plan, ou
 		printProgress(os.Stderr, plan, progress)
 	})
 	if _, refused := errors.AsType[*provision.RefusalError](err); err != nil && !refused {
-		return fmt.Errorf("%w\nThe steps before it are done. Run pgtempest %s again to go on from there", err, f.command)
+		if ctx.Err() != nil {
+			err = errors.New("interrupted")
+		}
+		return fmt.Errorf("%w\nWhat was done so far stays. Run pgtempest %s again to go on from there", err, f.command)
 	}
 	if err == nil {
 		printAfterwards(results, plan)

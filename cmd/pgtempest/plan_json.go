@@ -8,7 +8,7 @@ import (
 	"github.com/pgtempest/pgtempest/provision"
 )
 
-// planOutcome is what --json prints, however the command ends.
+// planOutcome is what --json prints once a server is reached.
 type planOutcome struct {
 	Format     int           `json:"format"`
 	Changed    bool          `json:"changed"`

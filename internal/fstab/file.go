@@ -52,25 +52,25 @@ func Read(path string) (File, error) {
 // Entries parses the file.
 func (f File) Entries() []Entry { return Parse(f.Content) }
 
-// Replaceable returns why [File.Replace] would fail, with the next step.
-func (f File) Replaceable() error {
+// Obstacle returns why [File.Replace] would fail and what to do about it, or two empty strings.
+func (f File) Obstacle() (cause, next string) {
 	dir := filepath.Dir(f.Path)
 	for _, path := range []string{f.Path, dir} {
 		var stat unix.Statx_t
 		if unix.Statx(unix.AT_FDCWD, path, 0, 0, &stat) == nil && stat.Attributes&(unix.STATX_ATTR_IMMUTABLE|unix.STATX_ATTR_APPEND) != 0 {
-			return fmt.Errorf("%s is immutable or append-only: lift that with chattr -ia, and put it back afterwards", path)
+			return path + " is immutable or append-only", "lift that with chattr -ia, and put it back afterwards"
 		}
 	}
 	switch err := unix.Access(dir, unix.W_OK); {
 	case errors.Is(err, unix.EROFS):
-		return fmt.Errorf("%s is on a read-only file system: remount that read-write, or name another file with --fstab", f.Path)
+		return f.Path + " is on a read-only file system", "remount that read-write, or name another file with --fstab"
 	case err != nil:
-		return fmt.Errorf("this account may not replace %s: run with sudo", f.Path)
+		return "this account may not replace " + f.Path, "run pgtempest with sudo"
 	}
 	if mounted, _ := mountinfo.Mounted(f.Path); mounted { // if unsure, the rename will tell
-		return fmt.Errorf("%s is a mount point, so it cannot be replaced atomically: name the file behind it with --fstab", f.Path)
+		return f.Path + " is a mount point, so it cannot be replaced atomically", "name the file behind it with --fstab"
 	}
-	return nil
+	return "", ""
 }
 
 // Replace gives the file new content, atomically and durably, and keeps its

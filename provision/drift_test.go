@@ -1,0 +1,238 @@
+package provision_test
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/pgtempest/pgtempest/internal/pgtest"
+	"github.com/pgtempest/pgtempest/internal/sandbox"
+	"github.com/pgtempest/pgtempest/provision"
+)
+
+func TestDriftIsMended(t *testing.T) {
+	r := start(t)
+	r.setup(provision.Spec{Size: 16 * mib})
+	unmount := func() string {
+		path := r.mount().Mountpoint
+		pgtest.Must(t, unix.Unmount(path, 0))
+		return path
+	}
+	const remounting = "directories unset drain mount probe set prove"
+	for _, drift := range []struct {
+		name  string
+		cause func()
+		steps string
+	}{
+		{"mount gone", func() { unmount() }, remounting},
+		{"fstab line gone", func() { r.writeFstab(pgtest.Fstab) }, "fstab prove"},
+		{"open to the world", func() { pgtest.Must(t, unix.Chmod(r.mount().Mountpoint, 0o1777)) }, "directories prove"},
+		{"read-only", func() { pgtest.Must(t, unix.Mount("", r.mount().Mountpoint, "", unix.MS_REMOUNT|unix.MS_RDONLY, "")) }, "remount prove"},
+		{"grant gone", func() { r.sql("REVOKE ALL ON TABLESPACE temp_ram FROM erp_app") }, "probe grant prove"},
+		{"setting gone", func() { r.sql("ALTER SYSTEM RESET temp_tablespaces"); r.reload() }, "probe set prove"},
+		{"setting gone at the next reload", func() { r.sql("ALTER SYSTEM RESET temp_tablespaces") }, "probe set prove"},
+		{"guard disabled", func() { r.sql("ALTER EVENT TRIGGER pgtempest_guard_end DISABLE") }, "guard prove"},
+		{"version directory lost", func() { pgtest.Must(t, os.RemoveAll(filepath.Dir(unmount()))) }, remounting},
+		{"location lost", func() { unmount(); pgtest.Must(t, os.RemoveAll(r.location())) }, "location " + remounting},
+		{"tablespace dropped", func() { unmount(); r.sql("DROP TABLESPACE temp_ram") }, "unset tablespace directories mount probe grant set prove"},
+		{"state directory lost", func() { pgtest.Must(t, os.RemoveAll(r.StateDir)) }, "prove"},
+		{"database restored", func() {
+			admin, meanwhile := r.Connect("postgres", pgtest.Superuser), *r
+			admin.Exec("DROP DATABASE erp")
+			meanwhile.target.ConnString = r.ConnString("postgres", pgtest.Superuser)
+			meanwhile.refusesSetup(provision.Spec{}, "is gone", "erp")
+			admin.Exec("CREATE DATABASE erp OWNER erp_app")
+		}, "unmount directories guard unset drain fstab mount probe set prove"},
+	} {
+		t.Log(drift.name)
+		drift.cause()
+		wantSteps(t, r.setup(provision.Spec{}), drift.steps)
+		r.wantSetUp()
+		wantText(t, r.mount().VFSOptions, "size=16384k")
+	}
+	r.undo()
+	r.wantPristine()
+}
+
+// A boot makes a missing mount point, and its parents, as root.
+func TestDirectoriesThatABootMadeAreGivenBack(t *testing.T) {
+	pgtest.NeedRoot(t)
+	r := start(t)
+	r.setup(provision.Spec{})
+	path := r.mount().Mountpoint
+	boot := func() {
+		pgtest.Must(t, errors.Join(unix.Unmount(path, 0), os.RemoveAll(r.location()), os.MkdirAll(path, 0o755)))
+		r.mountFromFstab(path)
+	}
+	boot()
+	wantSteps(t, r.setup(provision.Spec{}), "location directories prove")
+	r.Connect("postgres", pgtest.Superuser).Exec("CREATE TEMP TABLE other_database (id int)", "DROP TABLE other_database")
+
+	pgtest.Must(t, os.Chown(path, 0, 0))
+	wantSteps(t, r.setup(provision.Spec{}), "directories prove")
+	r.wantSetUp()
+	boot()
+	r.undo()
+	r.wantPristine()
+}
+
+func TestLiveFilesUnderAMissingMountAreDrained(t *testing.T) {
+	r := start(t)
+	r.setup(provision.Spec{})
+	pgtest.Must(t, unix.Unmount(r.mount().Mountpoint, 0))
+	holder := r.App()
+	if r.inRAM(holder, "on_disk") {
+		t.Fatal("the mount is not gone")
+	}
+	wantFailure(t, r.impatient().plan(provision.Spec{}).Apply(t.Context(), nil), fmt.Sprint("pid ", holder.PID))
+	if len(r.mounts()) > 0 {
+		t.Fatal("it mounted over a live table")
+	}
+	r.whenWaiting(r.plan(provision.Spec{}), "drain", func(string) {
+		holder.Exec("INSERT INTO on_disk TABLE on_disk", "DROP TABLE on_disk")
+	})
+	r.wantSetUp()
+}
+
+func TestTakeOverTheRecipeInUse(t *testing.T) {
+	r := start(t)
+	path := r.MountByHand("fast", "24m")
+	r.sql("ALTER SYSTEM RESET temp_tablespaces")
+	r.Configure("temp_tablespaces = 'fast'")
+	r.reload()
+	// Some write the line through the data directory's symlink.
+	viaLink := fmt.Sprintf("%s/pg_tblspc/%d%s", r.DataDir(), ask[uint32](r, "select oid from pg_tablespace where spcname = 'fast'"),
+		strings.TrimPrefix(path, r.Home+"/fast"))
+	const after = "/dev/sdb1 /srv xfs defaults 0 2\n"
+	r.writeFstab(pgtest.Fstab + "tmpfs  " + viaLink + "/  tmpfs  rw,nodev,nosuid,noatime,nodiratime,size=24M,huge=never\n" + after)
+	live := r.Admin()
+	if !r.inRAM(live, "live") {
+		t.Fatal("the recipe does not work even for a superuser")
+	}
+	r.wantInRAM(pgtest.Database, pgtest.App, false)
+	wantText(t, strings.Join(r.planUndo().Warnings, ""), "did not make")
+
+	wantSteps(t, r.setup(provision.Spec{}), "directories guard fstab remount probe grant prove")
+	r.wantSetUp()
+	wantText(t, r.fstab(), "size=24M", "nofail,huge=never 0 0\n"+after)
+	if rows := pgtest.Value[int](live, "select count(*) from live"); rows != 1000 {
+		t.Errorf("the live table has %d rows", rows)
+	}
+	live.Close()
+
+	wantText(t, strings.Join(r.undo().Afterwards, "\n"), "postgresql.conf line", "still names fast")
+	if _, err := os.Lstat(r.Home + "/fast"); err == nil || r.fstab() != pgtest.Fstab+after || len(r.mounts()) > 0 {
+		t.Errorf("something of it is left; fstab:\n%s", r.fstab())
+	}
+	r.wantInRAM(pgtest.Database, pgtest.Superuser, false)
+
+	// Its override of postgresql.conf is not mistaken for somebody else's value.
+	wantSteps(t, r.setup(provision.Spec{}), "location tablespace directories guard fstab mount probe grant set prove")
+}
+
+func TestPgUpgrade(t *testing.T) {
+	t.Parallel()
+	old := rigOn(t, pgtest.StartFresh(t, pgtest.BinDirOf(t, 13)))
+	old.setup(provision.Spec{Size: 16 * mib})
+	stale := old.mount().Mountpoint
+	old.Stop(sandbox.Fast)
+
+	r := rigOn(t, pgtest.Empty(t, pgtest.BinDirOf(t, 18)))
+	pgtest.Must(t, r.Init(t.Context(), "--no-data-checksums"))
+	r.Run("pg_upgrade", "--no-sync", "-b", old.BinDir, "-d", old.DataDir(), "-D", r.DataDir(), "-s", r.Home, "-o", "-c fsync=off")
+	r.Configure("fsync = off")
+	r.Up()
+	r.Fstab, r.StateDir, r.Folder = old.Fstab, old.StateDir, old.Folder
+	r.target.Fstab, r.target.StateDir = old.Fstab, old.StateDir
+	r.wantInRAM(pgtest.Database, pgtest.App, false)
+
+	r.setup(provision.Spec{})
+	r.wantSetUp()
+	wantText(t, r.mount().Mountpoint+" "+r.mount().VFSOptions, "/PG_18_", "size=16384k")
+	if strings.Contains(r.fstab(), stale) {
+		t.Errorf("the old line is still there:\n%s", r.fstab())
+	}
+	r.undo()
+	r.wantPristine()
+	if _, err := os.Lstat(old.location()); err == nil {
+		t.Error("the location is still there")
+	}
+}
+
+func TestUndoNamesPooledSessionsAndCanBeRunAgain(t *testing.T) {
+	r := start(t)
+	r.setup(provision.Spec{})
+	pooled, innocent := r.App(), r.App()
+	r.inRAM(pooled, "kept")
+	pooled.Exec("ANALYZE kept", "TRUNCATE kept")
+	err := r.impatient().planUndo().Apply(t.Context(), nil)
+	wantFailure(t, err, fmt.Sprintf("pid %d (erp_app, idle)", pooled.PID))
+	pooled.Exec("INSERT INTO kept VALUES (1)")
+	if r.mount(); r.inRAM(innocent, "later") {
+		t.Error("new tables still go to RAM")
+	}
+	pooled.Close()
+	r.undo()
+	r.wantPristine()
+}
+
+func TestUndoWaitsForAFunctionThatHasMadeNoTableYet(t *testing.T) {
+	r := start(t)
+	r.setup(provision.Spec{})
+	gate, app := r.Admin(), r.App()
+	gate.Exec("select pg_advisory_lock(1)")
+	ended := make(chan error)
+	go func() {
+		ended <- app.Try(`DO $$ BEGIN PERFORM pg_advisory_lock(1); COMMIT; CREATE TEMP TABLE late (id int); INSERT INTO late VALUES (1); DROP TABLE late; END $$`)
+	}()
+	pgtest.Until(t, "the function runs", func() bool { return ask[bool](r, "select exists (select from pg_locks where not granted)") })
+	r.whenWaiting(r.planUndo(), "drain", func(detail string) {
+		wantText(t, detail, fmt.Sprint("older transactions to end: pid ", app.PID))
+		gate.Close()
+	})
+	pgtest.Must(t, <-ended)
+	r.wantPristine()
+}
+
+func TestUndoWaitsForASpill(t *testing.T) {
+	r := start(t)
+	r.setup(provision.Spec{})
+	app := r.App()
+	app.Exec("SET work_mem = '64kB'", "DECLARE c CURSOR WITH HOLD FOR SELECT generate_series(1, 50000)", "BEGIN",
+		"DECLARE d CURSOR FOR SELECT g FROM generate_series(1, 50000) g ORDER BY -g", "FETCH d")
+	r.whenWaiting(r.planUndo(), "drain", func(string) { app.Exec("MOVE ALL d", "COMMIT") })
+	app.Exec("MOVE ALL c")
+	r.wantPristine()
+}
+
+func TestUndoIsNotHeldUpByFilesOfDeadSessions(t *testing.T) {
+	r := start(t)
+	r.setup(provision.Spec{})
+	path := r.mount().Mountpoint
+	for _, file := range []string{path + "/t77_99999", filepath.Dir(path) + "/pgsql_tmp/pgsql_tmp1.0.fileset/i0.0", filepath.Dir(path) + "/1/t78_5"} {
+		r.Run("/bin/mkdir", "-p", filepath.Dir(file))
+		r.Run("/usr/bin/touch", file)
+	}
+	r.undo()
+	r.wantPristine()
+}
+
+func TestUndoTakesDownStackedAndBusyMounts(t *testing.T) {
+	r := start(t)
+	r.setup(provision.Spec{})
+	path := r.mount().Mountpoint
+	pgtest.Must(t, unix.Mount("tmpfs", path, "tmpfs", 0, "size=1m"))
+	visitor, err := os.OpenFile(path, syscall.O_DIRECTORY, 0)
+	pgtest.Must(t, err)
+	r.whenWaiting(r.planUndo(), "unmount", func(detail string) {
+		wantText(t, detail, "fuser")
+		visitor.Close()
+	})
+	r.wantPristine()
+}

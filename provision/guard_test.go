@@ -1,0 +1,212 @@
+package provision_test
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/pgtempest/pgtempest/internal/pgtest"
+	"github.com/pgtempest/pgtempest/provision"
+)
+
+const lastingInRAM = `select count(*) from pg_class c join pg_tablespace t on t.oid = reltablespace
+	where spcname = 'temp_ram' and relpersistence <> 't'`
+
+// hostile puts look-alikes of all that the guard uses ahead of pg_catalog.
+const hostile = `
+	CREATE SCHEMA trap;
+	CREATE FUNCTION trap.sprung() RETURNS bool LANGUAGE plpgsql AS $$ BEGIN RAISE 'the trap was sprung'; END $$;
+	DO $$ DECLARE o record; BEGIN
+		FOR o IN SELECT oprname, oprleft::regtype AS l, oprright::regtype AS r FROM pg_operator
+			WHERE oprname IN ('=', '<>', '<=', '~*', '!~*') AND oprleft::regtype::text IN ('text', 'name', 'oid', '"char"', 'integer')
+		LOOP
+			EXECUTE format('CREATE OR REPLACE FUNCTION trap.op(%s, %s) RETURNS bool LANGUAGE sql AS ''SELECT trap.sprung()''', o.l, o.r);
+			EXECUTE format('CREATE OPERATOR trap.%s (leftarg = %s, rightarg = %s, function = trap.op)', o.oprname, o.l, o.r);
+		END LOOP;
+	END $$;
+	CREATE FUNCTION trap.current_query() RETURNS text LANGUAGE sql AS 'SELECT trap.sprung()::text';
+	CREATE FUNCTION trap.age(xid) RETURNS int LANGUAGE sql AS 'SELECT trap.sprung()::int';
+	CREATE FUNCTION trap.pg_tablespace_location(oid) RETURNS text LANGUAGE sql AS 'SELECT trap.sprung()::text';
+	CREATE TEMP TABLE pg_class (); CREATE TEMP TABLE pg_tablespace (); CREATE TEMP TABLE pg_index ();
+	CREATE TEMP TABLE text (); CREATE TEMP TABLE regclass ();
+	SET search_path = trap, pg_temp, pg_catalog;
+	SET standard_conforming_strings = off;`
+
+func TestGuardRefusesLastingObjects(t *testing.T) {
+	r := start(t)
+	wantText(t, strings.Join(r.setup(provision.Spec{}).Warnings, "\n"), "The guard adds", "--no-guard")
+	app := r.App()
+	app.Exec(hostile, "CREATE TABLE kept (id int PRIMARY KEY)", "CREATE MATERIALIZED VIEW summary AS SELECT 1 AS one",
+		"CREATE TABLE parted (id int) PARTITION BY LIST (id)")
+	refused := []string{
+		"CREATE TABLE t (id int) TABLESPACE temp_ram",
+		"CREATE UNLOGGED TABLE t (id int) TABLESPACE temp_ram",
+		"CREATE TABLE t TABLESPACE temp_ram AS SELECT 1 AS one",
+		"CREATE TABLE t (id int PRIMARY KEY USING INDEX TABLESPACE temp_ram)",
+		"CREATE TABLE t (id int) PARTITION BY LIST (id) TABLESPACE temp_ram",
+		"CREATE TABLE t PARTITION OF parted DEFAULT TABLESPACE temp_ram",
+		"CREATE SCHEMA s CREATE TABLE t (id int) TABLESPACE temp_ram",
+		"CREATE MATERIALIZED VIEW t TABLESPACE temp_ram AS SELECT 1 AS one",
+		"CREATE INDEX ON kept (id) TABLESPACE temp_ram",
+		`create index concurrently ON kept (id) tablespace "temp_ram"`,
+		"ALTER TABLE kept SET TABLESPACE temp_ram",
+		"ALTER TABLE kept ADD UNIQUE (id) USING INDEX TABLESPACE temp_ram",
+		"ALTER INDEX kept_pkey SET TABLESPACE temp_ram",
+		"ALTER MATERIALIZED VIEW summary SET TABLESPACE temp_ram",
+		"ALTER TABLE ALL IN TABLESPACE pg_default OWNED BY erp_app SET TABLESPACE temp_ram",
+		"DO $$ BEGIN BEGIN CREATE TABLE t (id int) TABLESPACE temp_ram; EXCEPTION WHEN division_by_zero THEN END; END $$",
+	}
+	if ask[int](r, "select current_setting('server_version_num')::int") >= 170000 {
+		refused = append(refused, "REINDEX (TABLESPACE temp_ram) TABLE kept", "REINDEX (TABLESPACE temp_ram) INDEX CONCURRENTLY kept_pkey")
+	}
+	check := func(session *pgtest.Session, statements ...string) {
+		for _, statement := range statements {
+			if err := session.Try(statement); !strings.Contains(fmt.Sprint(err), "would be lost at the next reboot") {
+				t.Errorf("%s: %v", statement, err)
+			}
+		}
+	}
+	check(app, refused...)
+	app.Exec("CREATE INDEX CONCURRENTLY ON kept (id)", "CREATE TEMP TABLE fine (id int PRIMARY KEY) TABLESPACE temp_ram",
+		"CREATE INDEX ON fine (id) TABLESPACE temp_ram", "ALTER TABLE fine ADD note varchar", "SET default_tablespace = temp_ram")
+	check(app, "CREATE TABLE t (id int)", "SELECT 1 AS one INTO t", "CREATE INDEX CONCURRENTLY ON kept (id)")
+	app.Exec("CREATE INDEX CONCURRENTLY ON kept (id) TABLESPACE pg_default")
+	app.Close()
+
+	replica := r.Admin()
+	replica.Exec("SET session_replication_role = replica")
+	check(replica, refused[0])
+	if n := ask[int](r, lastingInRAM); n != 0 {
+		t.Errorf("%d lasting objects got in", n)
+	}
+	// The refused statements left empty files, which must not hold up an undo.
+	r.undo()
+	r.wantPristine()
+}
+
+func TestGuardIsNotCalledForTruncateOrDrop(t *testing.T) {
+	r := start(t, "track_functions = pl")
+	r.setup(provision.Spec{})
+	app := r.App()
+	const calls = "select coalesce(sum(calls), 0)::int from pg_stat_xact_user_functions"
+	app.Exec("BEGIN", "CREATE TEMP TABLE t (id int PRIMARY KEY, note text)")
+	afterCreate := pgtest.Value[int](app, calls)
+	app.Exec("TRUNCATE t", "ANALYZE t", "DROP TABLE t")
+	if afterAll := pgtest.Value[int](app, calls); afterCreate != 1 || afterAll != 1 {
+		t.Errorf("%d calls after CREATE and %d in all, want 1 and 1", afterCreate, afterAll)
+	}
+}
+
+func TestGuardIsHarmlessInARestoredDump(t *testing.T) {
+	r := start(t)
+	r.setup(provision.Spec{})
+	dump := r.Home + "/dump.sql"
+	r.Run("pg_dump", "-f", dump, pgtest.Database)
+	other := rigOn(t, pgtest.Start(t))
+	other.Run("psql", "-X", "-v", "ON_ERROR_STOP=1", "-f", dump, pgtest.Database)
+	if n := ask[int](other, "select count(*) from pg_event_trigger"); n != 2 {
+		t.Fatalf("%d triggers were restored", n)
+	}
+	other.sql("CREATE TABLE plain (id int PRIMARY KEY)")
+	other.Run("/bin/mkdir", other.Home+"/disk")
+	other.sql("CREATE TABLESPACE temp_ram LOCATION '"+other.Home+"/disk'",
+		"CREATE TABLE namesake (id int) TABLESPACE temp_ram", "CREATE INDEX CONCURRENTLY ON plain (id) TABLESPACE temp_ram")
+
+	// Setup there gives the restored guard its own tablespace to watch.
+	other.refusesSetup(provision.Spec{}, "already exists", "--name")
+	other.setup(provision.Spec{Name: "ram"})
+	wantText(t, fmt.Sprint(other.Admin().Try("CREATE TABLE t (id int) TABLESPACE ram")), "would be lost")
+}
+
+func TestGuardSchemaOfALesserRoleIsRefused(t *testing.T) {
+	r := start(t)
+	r.App().Exec("CREATE SCHEMA pgtempest_guard")
+	r.refusesSetup(provision.Spec{}, "no superuser")
+	r.setup(provision.Spec{NoGuard: true})
+	r.undo()
+	r.App().Exec("DROP SCHEMA pgtempest_guard")
+}
+
+func TestNothingIsUnmountedOrMountedOverLastingData(t *testing.T) {
+	r := start(t)
+	wantText(t, strings.Join(r.setup(provision.Spec{NoGuard: true}).Warnings, "\n"), "Without the guard")
+	app := r.App()
+	app.Exec("CREATE TABLE ledger (id int PRIMARY KEY USING INDEX TABLESPACE temp_ram) TABLESPACE temp_ram", "INSERT INTO ledger VALUES (1)")
+	wantText(t, strings.Join(r.setup(provision.Spec{Guard: true}).Warnings, "\n"), "public.ledger in database erp")
+	// The guard lets them out one by one.
+	for _, move := range r.refusesUndo("public.ledger in", "public.ledger_pkey").Commands {
+		app.Exec(move)
+	}
+
+	r.sql("CREATE DATABASE whole TABLESPACE temp_ram")
+	r.refusesUndo("ALTER DATABASE")
+	r.refusesSetup(provision.Spec{Database: "whole"}, "the whole of database whole")
+	r.sql("DROP DATABASE whole")
+
+	other := r.Connect("postgres", pgtest.Superuser)
+	other.Exec("CREATE TABLE elsewhere (id int) TABLESPACE temp_ram")
+	r.refusesUndo("elsewhere in database postgres")
+	r.refusesSetup(provision.Spec{Database: "postgres"}, "elsewhere in database postgres")
+	other.Exec("DROP TABLE elsewhere")
+
+	// One that gets in after the review, by a way that no trigger sees.
+	plan := r.impatient().planUndo()
+	wantFailure(t, plan.Apply(t.Context(), func(p provision.Progress) {
+		if p.State == provision.Done && plan.Steps[p.Step].ID == "drain" {
+			app.Exec("EXPLAIN ANALYZE CREATE TABLE slipped TABLESPACE temp_ram AS SELECT 1 AS one")
+		}
+	}), "permanent or unlogged")
+	r.mount()
+	app.Exec("ALTER TABLE slipped SET TABLESPACE pg_default")
+	r.undo()
+	r.wantPristine()
+	if rows := pgtest.Value[int](app, "select count(*) from ledger, slipped"); rows != 1 {
+		t.Errorf("%d rows are left", rows)
+	}
+}
+
+func TestStaleMountWithLastingFilesIsLeftAlone(t *testing.T) {
+	r := start(t)
+	r.setup(provision.Spec{})
+	stale := r.location() + "/PG_12_201909212/16384"
+	pgtest.Must(t, os.MkdirAll(stale, 0o700))
+	pgtest.Must(t, unix.Mount("tmpfs", stale, "tmpfs", 0, "size=1m"))
+	pgtest.Must(t, os.WriteFile(stale+"/16400", []byte("rows"), 0o600))
+	plan := r.plan(provision.Spec{})
+	wantSteps(t, plan, "")
+	wantText(t, strings.Join(plan.Warnings, "\n"), stale, "left alone")
+	r.refusesUndo(stale)
+}
+
+// BenchmarkGuard times CREATE and DROP of a temp table in two databases of one
+// server, one with the guard and one without, in turns.
+func BenchmarkGuard(b *testing.B) {
+	r := rigOn(b, pgtest.Start(b, "autovacuum = off"))
+	r.sql("CREATE DATABASE bare OWNER erp_app")
+	r.setup(provision.Spec{Database: "bare"})
+	r.setup(provision.Spec{Database: pgtest.Database})
+	r.Connect("bare", pgtest.Superuser).Exec("DROP SCHEMA pgtempest_guard CASCADE")
+	sessions := []*pgtest.Session{r.Connect("bare", pgtest.App), r.App()}
+	var times [2][]time.Duration
+	for b.Loop() {
+		for i, session := range sessions {
+			began := time.Now()
+			session.Exec("CREATE TEMP TABLE t (id int PRIMARY KEY, note text)", "DROP TABLE t")
+			times[i] = append(times[i], time.Since(began))
+		}
+	}
+	median := func(times []time.Duration) float64 {
+		slices.Sort(times)
+		return float64(times[len(times)/2]) / float64(time.Microsecond)
+	}
+	bare, guarded := median(times[0]), median(times[1])
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(bare, "µs-bare")
+	b.ReportMetric(guarded, "µs-guarded")
+	b.ReportMetric(guarded-bare, "µs-added")
+}

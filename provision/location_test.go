@@ -1,0 +1,188 @@
+package provision_test
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/pgtempest/pgtempest/internal/pgtest"
+	"github.com/pgtempest/pgtempest/internal/sandbox"
+	"github.com/pgtempest/pgtempest/provision"
+)
+
+func TestBadLocationsAndNamesAreRefused(t *testing.T) {
+	r := start(t)
+	for _, dir := range []string{"/other", "/full", "/full/files", "/ram"} {
+		r.Run("/bin/mkdir", r.Home+dir)
+	}
+	r.sql("CREATE TABLESPACE other LOCATION '" + r.Home + "/other'")
+	pgtest.Must(t, unix.Mount("tmpfs", r.Home+"/ram", "tmpfs", 0, "size=1m"))
+	for location, cause := range map[string]string{
+		r.DataDir() + "/temp":           "overlaps the data directory",
+		r.Home + "/x/../data/temp":      "overlaps the data directory",
+		r.Home:                          "overlaps the data directory",
+		r.Home + "/other/temp":          `overlaps tablespace "other"`,
+		"/tmp/pgtempest-refused":        "do not last",
+		"/run/pgtempest-refused":        "do not last",
+		r.Home + "/ram/temp":            "itself in RAM",
+		r.Home + "/full":                "holds other files: files",
+		r.Fstab:                         "not a directory",
+		r.Home + "/a\nb":                "line break",
+		r.Home + "/\xff":                "not UTF-8",
+		r.Home + "/it's":                "single quote",
+		"relative":                      "not an absolute path",
+		"/" + strings.Repeat("x/", 999): "longer than",
+	} {
+		r.refusesSetup(provision.Spec{Location: location}, cause)
+	}
+	for _, name := range []string{"pg_temp", strings.Repeat("x", 64), "a\x1bb"} {
+		r.refusesSetup(provision.Spec{Name: name}, "cannot name a tablespace")
+	}
+	pgtest.Must(t, unix.Unmount(r.Home+"/ram", 0))
+	r.sql("DROP TABLESPACE other")
+	r.wantPristine()
+
+	r.setup(provision.Spec{})
+	r.refusesSetup(provision.Spec{Location: r.Home + "/second"}, "already set up", "undo")
+	r.refusesSetup(provision.Spec{Name: "second"}, `is called "temp_ram"`)
+}
+
+func ownerOf(t *testing.T, path string) string {
+	var stat syscall.Stat_t
+	pgtest.Must(t, syscall.Stat(path, &stat))
+	return fmt.Sprintf("%d %o", stat.Uid, stat.Mode&0o7777)
+}
+
+func TestExistingDirectoryIsHandedBack(t *testing.T) {
+	r := start(t)
+	volume, link := r.Folder.Path+"/volume", r.Folder.Path+"/link"
+	pgtest.Must(t, errors.Join(os.MkdirAll(volume+"/lost+found", 0o755), os.Symlink("volume", link)))
+	before := ownerOf(t, volume)
+	r.setup(provision.Spec{Location: link + "/"})
+	wantText(t, r.mount().Mountpoint, volume+"/PG_")
+	r.undo()
+	if names, _ := filepath.Glob(volume + "/*"); ownerOf(t, volume) != before || len(names) != 1 {
+		t.Errorf("it was %s and is %s, and holds %v", before, ownerOf(t, volume), names)
+	}
+}
+
+func TestRootFollowsNoSymlinkOfTheServersAccount(t *testing.T) {
+	pgtest.NeedRoot(t)
+	r := start(t)
+	victim := r.Folder.Path + "/victim"
+	pgtest.Must(t, os.Mkdir(victim, 0o755))
+	r.Run("/bin/ln", "-s", victim, r.location())
+	r.refusesSetup(provision.Spec{}, "symlink")
+	pgtest.Must(t, os.Remove(r.location()))
+
+	// Each directory in turn is swapped for a symlink just before root uses it.
+	for id, pattern := range map[string]string{"location": "", "directories": "/PG_*", "mount": "/PG_*/*"} {
+		plan, swapped := r.plan(provision.Spec{}), r.location()
+		wantFailure(t, plan.Apply(t.Context(), func(p provision.Progress) {
+			if p.State == provision.Started && plan.Steps[p.Step].ID == id {
+				if matches, _ := filepath.Glob(r.location() + pattern); len(matches) > 0 {
+					swapped = matches[0]
+				}
+				pgtest.Must(t, os.RemoveAll(swapped))
+				r.Run("/bin/ln", "-s", victim, swapped)
+			}
+		}), "symlink")
+		if names, _ := os.ReadDir(victim); len(names) > 0 || len(r.mounts()) > 0 || ownerOf(t, victim) != "0 755" {
+			t.Fatalf("at step %s the victim became %s, with %v", id, ownerOf(t, victim), names)
+		}
+		pgtest.Must(t, os.Remove(swapped))
+		r.undo()
+		r.wantPristine()
+	}
+
+	// Nor does a tablespace's claim to a directory make it the server's.
+	r.Run("/bin/mkdir", r.Home+"/decoy")
+	r.sql("CREATE TABLESPACE temp_ram LOCATION '"+r.Home+"/decoy'", "ALTER SYSTEM SET temp_tablespaces = temp_ram")
+	links, _ := filepath.Glob(r.DataDir() + "/pg_tblspc/*")
+	r.Run("/bin/ln", "-sfn", victim, links[0])
+	r.refusesSetup(provision.Spec{}, "already exists in "+victim)
+}
+
+func TestUnusableHostFilesAreRefused(t *testing.T) {
+	pgtest.NeedRoot(t)
+	r := start(t)
+	closed := r.Folder.Path + "/closed"
+	pgtest.Must(t, os.Mkdir(closed, 0o700))
+	r.refusesSetup(provision.Spec{Location: closed + "/temp"}, "cannot enter "+closed)
+
+	pgtest.Must(t, exec.Command("chattr", "+i", r.Fstab).Run())
+	_, err := r.target.PlanSetup(t.Context(), provision.Spec{})
+	pgtest.Must(t, exec.Command("chattr", "-i", r.Fstab).Run())
+	wantRefusal(t, err, "immutable", "chattr")
+	r.wantPristine()
+
+	r.target.StateDir = r.Home
+	r.refusesSetup(provision.Spec{}, "another account can write")
+	r.target.Fstab += ".missing"
+	r.refusesSetup(provision.Spec{}, "does not exist")
+}
+
+func TestServerThatSeesOtherFilesIsRefused(t *testing.T) {
+	pgtest.NeedRoot(t)
+	r := start(t)
+	restartUnder := func(wrapper []string) {
+		r.Stop(sandbox.Fast)
+		r.Wrapper = wrapper
+		r.Up()
+	}
+	restartUnder(r.ownNamespace("true"))
+	r.refusesSetup(provision.Spec{}, "mount namespace of its own")
+
+	// As in a container with a volume: the same paths exist here, but are not the server's.
+	lookAlike := r.Folder.Path + "/volume"
+	r.Stop(sandbox.Fast)
+	pgtest.Must(t, exec.Command("cp", "-a", r.DataDir(), lookAlike).Run())
+	restartUnder(r.ownNamespace("mount --bind " + lookAlike + " " + r.DataDir()))
+	r.refusesSetup(provision.Spec{}, "another host or in a container")
+	r.refusesUndo("another host or in a container")
+	r.wantPristine()
+
+	// A server whose processes this one cannot see is as good as remote.
+	restartUnder(nil)
+	output, _ := child(t, order{Target: r.target, After: 1000}, "unshare", "--pid", "--fork", "--mount-proc").CombinedOutput()
+	wantText(t, string(output), "another host or in a container")
+	r.wantPristine()
+}
+
+// systemd gives a unit with PrivateTmp= or ProtectSystem= a namespace that receives the host's mounts.
+func TestServerInAUnitsSandbox(t *testing.T) {
+	pgtest.NeedRoot(t)
+	r := start(t)
+	volume := pgtest.Folder(t).Path
+	pgtest.Must(t, errors.Join(unix.Mount(volume, volume, "", unix.MS_BIND, ""), unix.Mount("", volume, "", unix.MS_SHARED, "")))
+	t.Cleanup(func() { pgtest.Must(t, unix.Unmount(volume, unix.MNT_DETACH)) })
+	restartAfter := func(script string) {
+		r.Stop(sandbox.Fast)
+		wrapper := r.ownNamespace(script)
+		r.Wrapper = append([]string{wrapper[0], "--propagation=slave"}, wrapper[1:]...)
+		r.Up()
+	}
+	spec := provision.Spec{Location: volume + "/temp"}
+	restartAfter("mount -o remount,bind,ro " + volume)
+	r.refusesSetup(spec, "read-only", "ReadWritePaths")
+	restartAfter("true")
+	r.setup(spec)
+	r.wantInRAM(pgtest.Database, pgtest.App, true)
+	r.undo()
+	r.wantPristine()
+}
+
+func TestWithoutRootNothingIsChanged(t *testing.T) {
+	pgtest.NeedRoot(t)
+	r := start(t)
+	output, _ := child(t, order{Target: r.target, After: 1000}, "setpriv", "--bounding-set=-sys_admin").CombinedOutput()
+	wantText(t, string(output), "need root", "sudo")
+	r.wantPristine()
+}

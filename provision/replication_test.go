@@ -1,0 +1,130 @@
+package provision_test
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/pgtempest/pgtempest/internal/pgtest"
+	"github.com/pgtempest/pgtempest/internal/sandbox"
+	"github.com/pgtempest/pgtempest/provision"
+)
+
+func TestSlotsAndArchivingStopThePlan(t *testing.T) {
+	r := start(t, "wal_level = logical", "archive_mode = on", "archive_command = 'true'")
+	r.sql("select pg_create_physical_replication_slot('offline')", "select pg_create_logical_replication_slot('logical', 'pgoutput')")
+	refusal := r.refusesSetup(provision.Spec{Size: 16 * mib}, "--standbys-ready",
+		"pgtempest setup --dbname erp --location "+r.location()+" --name temp_ram --size 16M", "install -d")
+	survey, err := r.target.Survey(t.Context(), "")
+	pgtest.Must(t, err)
+	if want := []string{"replication slot offline (inactive)", "the WAL archive"}; !refusal.Standbys || !slices.Equal(survey.Standbys, want) {
+		t.Errorf("lifted by StandbysReady: %t; named: %q", refusal.Standbys, survey.Standbys)
+	}
+	r.wantPristine()
+	r.setup(provision.Spec{StandbysReady: true})
+	r.setup(provision.Spec{Size: 8 * mib}) // nothing new is replayed
+	wantText(t, strings.Join(r.undo().Afterwards, "\n"), "each standby")
+}
+
+// standby starts a streaming standby of r, under a wrapper if there is one.
+func (r *rig) standby(wrapper func(*rig) []string) *rig {
+	standby := rigOn(r.t, pgtest.Empty(r.t, r.BinDir))
+	r.Run("pg_basebackup", "--no-sync", "--checkpoint=fast", "-R", "-d", "application_name=db2", "-D", standby.DataDir())
+	if wrapper != nil {
+		standby.Wrapper = wrapper(standby)
+	}
+	standby.Up("cluster_name=db2")
+	pgtest.Until(r.t, "the standby streams", func() bool {
+		return ask[bool](r, "select exists (select from pg_stat_replication where state = 'streaming')")
+	})
+	return standby
+}
+
+func (r *rig) catchUpWith(primary *rig) {
+	lsn := ask[string](primary, "select pg_current_wal_lsn()::text")
+	pgtest.Until(r.t, "the standby has caught up", func() bool { return ask[bool](r, "select pg_last_wal_replay_lsn() >= '"+lsn+"'") })
+}
+
+// ownNamespace wraps a server in a mount namespace that a script has prepared.
+func (r *rig) ownNamespace(script string) []string {
+	return []string{"/usr/bin/unshare", "--mount", "/bin/sh", "-ec", script + `; exec "$@"`, "sh",
+		"setpriv", fmt.Sprint("--reuid=", r.UID), fmt.Sprint("--regid=", r.GID), "--clear-groups", "--pdeathsig=QUIT"}
+}
+
+// inside carries out an order in the server's mount namespace.
+func (r *rig) inside(o order) {
+	r.t.Helper()
+	o.Target, o.After = r.target, 1000
+	if output, err := child(r.t, o, "nsenter", "--mount", fmt.Sprint("--target=", r.PID())).CombinedOutput(); err != nil {
+		r.t.Fatalf("%v: %s", err, output)
+	}
+}
+
+func TestStandbyThroughPromotion(t *testing.T) {
+	pgtest.NeedRoot(t)
+	for _, when := range []string{"prepared before", "prepared after", "promoted early", "undone"} {
+		t.Run(when, func(t *testing.T) {
+			t.Parallel()
+			primary := rigOn(t, pgtest.StartFresh(t, pgtest.BinDir(t)))
+			volume := primary.Folder.Path + "/volume"
+			pgtest.Must(t, os.Mkdir(volume, 0o755))
+			standby := primary.standby(func(s *rig) []string {
+				return s.ownNamespace(fmt.Sprintf("mkdir -p %[1]s/volume; mount --bind %[1]s/volume %[2]s", s.Folder.Path, volume))
+			})
+			spec := provision.Spec{Database: pgtest.Database, Location: volume + "/temp", Size: 16 * mib}
+			refusal := primary.refusesSetup(spec, "standby db2")
+			standby.refusesSetup(provision.Spec{}, "same --location")
+			standby.refusesSetup(spec, "mount namespace of its own", "nsenter")
+
+			if when == "prepared after" {
+				leastCommand := refusal.Commands[len(refusal.Commands)-1]
+				pgtest.Must(t, exec.Command("nsenter", "--mount", fmt.Sprint("--target=", standby.PID()), "sh", "-c", leastCommand).Run())
+			} else {
+				standby.inside(order{Spec: spec})
+			}
+			if when != "promoted early" {
+				spec.StandbysReady = true
+				primary.setup(spec)
+				primary.wantSetUp()
+				standby.catchUpWith(primary)
+				standby.inside(order{Spec: spec})
+				wantText(t, standby.fstab(), spec.Location, "size=16M")
+			}
+			if when == "undone" {
+				primary.undo()
+				standby.catchUpWith(primary)
+				standby.inside(order{Undo: true})
+				standby.Stop(sandbox.Immediate)
+				standby.Up()
+				standby.catchUpWith(primary)
+				standby.wantPristine()
+				return
+			}
+
+			primary.Stop(sandbox.Immediate)
+			standby.sql("select pg_promote()")
+			if when == "promoted early" {
+				standby.inside(order{})
+			}
+			standby.wantInRAM(pgtest.Database, pgtest.App, true)
+			wantText(t, fmt.Sprint(standby.Admin().Try("CREATE TABLE t (id int) TABLESPACE temp_ram")), "would be lost")
+			standby.inside(order{Undo: true})
+			standby.wantPristine()
+		})
+	}
+}
+
+func TestStandbyThatWouldShareTheLocationIsRefused(t *testing.T) {
+	t.Parallel()
+	primary := rigOn(t, pgtest.StartFresh(t, pgtest.BinDir(t)))
+	standby := primary.standby(nil)
+	spec := provision.Spec{Location: primary.location(), StandbysReady: true}
+	if primary.refusesSetup(spec, standby.DataDir(), "same host").Standbys {
+		t.Error("it claims that StandbysReady would lift it")
+	}
+	standby.refusesSetup(spec, primary.DataDir(), "same host")
+	primary.wantPristine()
+}

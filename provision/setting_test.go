@@ -1,0 +1,190 @@
+package provision_test
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/pgtempest/pgtempest/internal/connect"
+	"github.com/pgtempest/pgtempest/internal/pgtest"
+	"github.com/pgtempest/pgtempest/internal/sandbox"
+	"github.com/pgtempest/pgtempest/provision"
+)
+
+// obey runs the SQL that a hand-over asks for.
+func (r *rig) obey(plan *provision.Plan, want ...string) {
+	r.t.Helper()
+	instructions := stepOf(r.t, plan, "hand-over").Commands
+	r.whenWaiting(plan, "hand-over", func(detail string) {
+		wantText(r.t, detail, want...)
+		r.sql(instructions...)
+	})
+}
+
+func TestOverridesAreHandedOver(t *testing.T) {
+	r := start(t)
+	r.sql("ALTER ROLE erp_app SET temp_tablespaces = ''", "ALTER ROLE erp_app IN DATABASE erp SET temp_tablespaces = pg_default",
+		"ALTER DATABASE erp SET temp_tablespaces = ''", "ALTER DATABASE postgres SET temp_tablespaces = ''")
+	plan := r.impatient().plan(provision.Spec{})
+	wantText(t, strings.Join(plan.Warnings, "\n"), "role erp_app has a value of its own")
+	wantFailure(t, plan.Apply(t.Context(), nil), "ALTER ROLE erp_app RESET temp_tablespaces;")
+	r.wantInRAM(pgtest.Database, pgtest.App, false)
+	r.obey(r.plan(provision.Spec{}), `ALTER ROLE erp_app IN DATABASE "erp" RESET`, `ALTER DATABASE "erp" RESET`)
+	r.wantSetUp()
+	if n := ask[int](r, "select count(*) from pg_db_role_setting"); n != 1 {
+		t.Errorf("%d overrides are left, want the other database's", n)
+	}
+
+	// An override that names the tablespace is as good as the server-wide value.
+	r.sql("ALTER SYSTEM RESET temp_tablespaces", "ALTER ROLE erp_app SET temp_tablespaces = temp_ram")
+	r.reload()
+	wantSteps(t, r.setup(provision.Spec{Size: 8 * mib}), "fstab remount prove")
+	app, undo := r.App(), r.planUndo()
+	pgtest.Must(t, undo.Apply(t.Context(), func(p provision.Progress) {
+		switch step := undo.Steps[p.Step]; {
+		case p.State != provision.Waiting:
+		case step.ID == "hand-over":
+			r.sql(step.Commands...)
+		case step.ID == "drain" && !app.Conn.IsClosed():
+			if wantText(t, p.Detail, "at login"); !r.inRAM(app, "still") {
+				t.Error("a session does not keep its role's setting after all")
+			}
+			app.Close()
+		}
+	}))
+	if !app.Conn.IsClosed() {
+		t.Error("undo did not wait for the session")
+	}
+	r.wantPristine()
+}
+
+func TestSuperusersOwnSettingsDoNotFoolTheProof(t *testing.T) {
+	r := start(t)
+	r.sql("ALTER ROLE postgres SET temp_tablespaces = pg_default", "ALTER DATABASE erp SET search_path = public, pg_catalog",
+		"CREATE VIEW public.pg_settings AS SELECT 1/0 AS trap", "CREATE VIEW public.pg_tablespace AS SELECT 1/0 AS trap")
+	r.target.ConnString = connect.With(r.target.ConnString, "options", "-c temp_tablespaces=pg_default")
+	r.setup(provision.Spec{})
+	if app := r.App(); !r.inRAM(app, "witness") {
+		t.Error("the application's table is on disk")
+	}
+}
+
+func TestProofFailsWhenTheApplicationStaysOnDisk(t *testing.T) {
+	r := start(t)
+	plan := r.plan(provision.Spec{})
+	wantFailure(t, plan.Apply(t.Context(), func(p provision.Progress) {
+		if p.State == provision.Started && plan.Steps[p.Step].ID == "prove" {
+			r.sql("REVOKE ALL ON TABLESPACE temp_ram FROM erp_app")
+		}
+	}), `as role "erp_app"`, "went to base/")
+}
+
+func TestNobodyIsSentToARAMDiskThatTheServerCannotUse(t *testing.T) {
+	r := start(t)
+	plan := r.plan(provision.Spec{})
+	wantFailure(t, plan.Apply(t.Context(), func(p provision.Progress) {
+		if p.State == provision.Done && plan.Steps[p.Step].ID == "mount" {
+			pgtest.Must(t, os.Chmod(r.mount().Mountpoint, 0))
+		}
+	}), "cannot use", "SELinux")
+	r.wantInRAM(pgtest.Database, pgtest.App, false)
+}
+
+func TestOtherTablespacesInTheSettingAreHandedOver(t *testing.T) {
+	r := start(t)
+	r.Run("/bin/mkdir", r.Home+"/ssd")
+	r.sql(`CREATE TABLESPACE "Fast, SSD" LOCATION '`+r.Home+`/ssd'`, `ALTER SYSTEM SET temp_tablespaces = "Fast, SSD"`)
+	r.reload()
+	r.obey(r.plan(provision.Spec{}), "ALTER SYSTEM SET temp_tablespaces = temp_ram;")
+	r.wantSetUp()
+
+	r.sql(`ALTER SYSTEM SET temp_tablespaces = TEMP_RAM, "Fast, SSD"`)
+	r.reload()
+	wantSteps(t, r.plan(provision.Spec{}), "probe hand-over prove")
+	wantText(t, strings.Join(r.undo().Afterwards, "\n"), `was "Fast, SSD"`)
+	if got := ask[string](r, "show temp_tablespaces"); got != `"Fast, SSD"` {
+		t.Errorf("temp_tablespaces is now %s", got)
+	}
+}
+
+func TestOwnedConfigurationIsHandedOver(t *testing.T) {
+	for name, owner := range map[string]struct {
+		claim   func(*rig)
+		on, off string
+	}{
+		"ALTER SYSTEM forbidden": {func(r *rig) {
+			if ask[bool](r, "select current_setting('allow_alter_system', true) is null") {
+				r.Run("/bin/chmod", "400", r.DataDir()+"/postgresql.auto.conf")
+			} else {
+				r.Configure("allow_alter_system = off")
+				r.reload()
+			}
+		}, "postgresql.conf, or in whatever writes it:\ntemp_tablespaces = 'temp_ram'", "temp_tablespaces = ''"},
+		"Patroni": {func(r *rig) { r.Run("/usr/bin/touch", r.DataDir()+"/patroni.dynamic.json") },
+			"patronictl edit-config --pg temp_tablespaces=temp_ram", "patronictl edit-config"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := start(t)
+			owner.claim(r)
+			r.whenWaiting(r.plan(provision.Spec{}), "hand-over", func(detail string) {
+				wantText(t, detail, owner.on)
+				r.Configure("temp_tablespaces = 'temp_ram'")
+				r.reload()
+			})
+			r.wantSetUp()
+			r.whenWaiting(r.planUndo(), "hand-over", func(detail string) {
+				wantText(t, detail, owner.off)
+				r.Configure("temp_tablespaces = ''")
+				r.reload()
+			})
+			if auto, _ := os.ReadFile(r.DataDir() + "/postgresql.auto.conf"); strings.Contains(string(auto), "temp_tablespaces") || len(r.mounts()) > 0 {
+				t.Errorf("mounts: %v; postgresql.auto.conf:\n%s", r.mounts(), auto)
+			}
+		})
+	}
+}
+
+func TestCommandLineIsHandedOverAcrossARestart(t *testing.T) {
+	r := start(t)
+	r.Stop(sandbox.Fast)
+	r.Up("temp_tablespaces=")
+	r.whenWaiting(r.plan(provision.Spec{}), "hand-over", func(detail string) {
+		wantText(t, detail, "-c temp_tablespaces=temp_ram")
+		r.Stop(sandbox.Fast)
+		r.Up("temp_tablespaces=temp_ram")
+	})
+	r.wantSetUp()
+}
+
+func TestReviewListsWhatTheReloadWouldAlsoApply(t *testing.T) {
+	r := start(t, "work_mem = '0.5GB'", "temp_buffers = 2048", "checkpoint_timeout = '10 min'", "log_checkpoints = yes", "random_page_cost = 1.10",
+		"log_file_mode = 0600", "synchronous_commit = TRUE", "vacuum_cost_delay = 500us", "lock_timeout = 1min", "statement_timeout = 1h", "jit = on",
+		`search_path = '"$user",public'`, "myapp.mode = 'a'", "datestyle = 'dmy'", "log_min_messages = debug", "timezone = 'utc'", "log_min_messages = warning",
+		"include_if_exists = 'extra.conf'", "client_min_messages = debug")
+	pending := func() string {
+		for _, warning := range r.plan(provision.Spec{}).Warnings {
+			if strings.Contains(warning, "reload") {
+				return warning
+			}
+		}
+		return ""
+	}
+	extra := r.DataDir() + "/extra.conf"
+	pgtest.Must(t, os.WriteFile(extra, []byte("effective_cache_size = 1GB\n"), 0o644))
+	r.reload()
+	if got := pending(); got != "" {
+		t.Errorf("nothing is pending, but: %s", got)
+	}
+
+	pgtest.Must(t, os.Remove(extra))
+	r.Configure("work_mem = 8MB", "shared_buffers = 20MB", "myapp.mode = 'b'", "archive_command = 'upload --key s3cret'")
+	r.Run("/usr/bin/touch", "-d", "1 hour", r.DataDir()+"/pg_hba.conf")
+	got := pending()
+	wantText(t, got, "work_mem = 8MB (", "postgresql.conf line", "myapp.mode", "effective_cache_size goes back", "pg_hba.conf was edited")
+	if strings.Contains(got, "s3cret") || strings.Contains(got, "shared_buffers") {
+		t.Errorf("it shows a secret, or a change that needs a restart: %s", got)
+	}
+
+	r.Configure("half edited = = ")
+	r.refusesSetup(provision.Spec{}, "syntax error", "postgresql.conf line")
+}
