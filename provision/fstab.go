@@ -15,7 +15,6 @@ import (
 	"github.com/aymanbagabas/go-udiff"
 
 	"github.com/pgtempest/pgtempest/internal/fstab"
-	"github.com/pgtempest/pgtempest/internal/plain"
 	"github.com/pgtempest/pgtempest/internal/safedir"
 	"github.com/pgtempest/pgtempest/internal/state"
 )
@@ -119,10 +118,13 @@ func (s *site) stoppedAt(step string) bool {
 	return s.stored != nil && s.stored.Unfinished != nil && s.stored.Unfinished.Step == step
 }
 
-// diff shows no context, since other lines may hold passwords.
+// diff shows our lines alone, since others may hold passwords. A missing final
+// line break would bring in the last of those.
 func diff(path, before, after string) (string, error) {
-	unified, err := udiff.ToUnified(path, path, before, udiff.Lines(before, after), 0)
-	return strings.Join(mapped(strings.Split(unified, "\n"), plain.Redact), "\n"), err
+	if before != "" && !strings.HasSuffix(before, "\n") {
+		before, after = before+"\n", after+"\n"
+	}
+	return udiff.ToUnified(path, path, before, udiff.Lines(before, after), 0)
 }
 
 func (s *site) systemdReadsFstab() bool {
