@@ -56,6 +56,7 @@ func (m *Monitor) assemble() Snapshot {
 	relations := m.lasting.get()
 	dirs := slices.AppendSeq(slices.Collect(maps.Values(inRAM.Value.dirs)), maps.Values(onDisk.Value.dirs))
 	s.Lasting = both(disks, inRAM, lastingObjects(server.Value, s.Database, disks.Value, relations.Value, dirs))
+	m.clues.addTo(&s)
 	return s
 }
 

@@ -21,6 +21,9 @@ type Config struct {
 	Interval time.Duration
 	// Fstab and StateDir, if set, let a snapshot tell how the RAM disks were meant to be.
 	Fstab, StateDir string
+	// Thorough has the costly sections read at once and in full. It is for one
+	// snapshot, not for a monitor that stays.
+	Thorough bool
 }
 
 // A Monitor reads a server in the background, and reconnects for as long as it takes.
@@ -49,6 +52,8 @@ type Monitor struct {
 	diskFiles  source[census]
 	diskCounts source[census]
 	spills     source[spills]
+
+	clues clues
 }
 
 // Watch starts a monitor. It fails only on a bad ConnString: a server that is
@@ -95,6 +100,7 @@ func (m *Monitor) plan() {
 	m.diskFiles.add(s, cadence{share: 0.3 * percent}, (&censusReader{monitor: m, sizes: true}).read)
 	m.diskCounts.add(s, cadence{share: 0.15 * percent}, (&censusReader{monitor: m}).read)
 	m.spills.add(s, cadence{share: 0.1 * percent}, m.readSpills)
+	m.planClues()
 }
 
 func label(address connect.Address) string {

@@ -33,6 +33,17 @@ type Snapshot struct {
 	// These are for Database alone.
 	Churn    Section[Churn]
 	Catalogs Section[[]Catalog]
+
+	// These serve diagnosis. Most are read seldom, and only when there is a
+	// reason to: see [Config.Thorough]. Drift and Locks are for the whole cluster.
+	Settings Section[Settings]
+	Workload Section[Workload]
+	Drift    Section[[]Drift]
+	Locks    Section[Locks]
+	Holders  Section[[]Holder]
+	Bloat    Section[[]Bloat]
+	Orphans  Section[Orphans]
+	Shapes   Section[[]Shape]
 }
 
 // A Section is a value with its age, or the reason that there is none.

@@ -53,6 +53,8 @@ type rule struct {
 	id    string
 	stake stake
 	check func(pgstat.Snapshot) (Finding, bool)
+	// blind returns why what the rule looks at cannot be read, if it cannot.
+	blind func(pgstat.Snapshot) string
 	// sampled marks a rule on rates or samples, which wobble round a threshold.
 	sampled bool
 }
@@ -71,6 +73,17 @@ func IDs() []string {
 		ids[i] = r.id
 	}
 	return ids
+}
+
+// Unchecked gives, by id, why a finding could be there without showing.
+func Unchecked(s pgstat.Snapshot) map[string]string {
+	reasons := map[string]string{}
+	for _, r := range rules {
+		if why := r.blind(s); why != "" {
+			reasons[r.id] = why
+		}
+	}
+	return reasons
 }
 
 // Findings applies every rule, and returns what they find, worst first.

@@ -65,6 +65,9 @@ func percent(share float64) string { return fmt.Sprintf("%.0f%%", 100*share) }
 
 func perSecond(rate float64) string { return units.Count(int64(rate + 0.5)) }
 
+// quoted writes an SQL name or, with a single quote as its mark, a string.
+func quoted(text, mark string) string { return mark + strings.ReplaceAll(text, mark, mark+mark) + mark }
+
 // who names a session: "pid 4121 (idle, erp_app)".
 func who(s pgstat.Session) string {
 	about := filter([]string{s.State, s.User}, func(word string) bool { return word != "" })

@@ -9,7 +9,12 @@ import (
 // PermanentInRAM is the id of lasting data in a tablespace that has a RAM disk.
 const PermanentInRAM = "permanent-in-ram"
 
-func init() { register(rule{id: PermanentInRAM, stake: data, check: permanentInRAM}) }
+func init() {
+	register(rule{
+		id: PermanentInRAM, stake: data, check: permanentInRAM,
+		blind: func(s pgstat.Snapshot) string { return s.Lasting.Problem },
+	})
+}
 
 func permanentInRAM(s pgstat.Snapshot) (Finding, bool) {
 	objects := known(s.Lasting)

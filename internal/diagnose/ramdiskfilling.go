@@ -14,7 +14,10 @@ import (
 const RAMDiskFilling = "ram-disk-filling"
 
 func init() {
-	register(rule{id: RAMDiskFilling, stake: availability, check: ramDiskFilling, sampled: true})
+	register(rule{
+		id: RAMDiskFilling, stake: availability, check: ramDiskFilling, sampled: true,
+		blind: func(s pgstat.Snapshot) string { return s.RAMDisks.Problem },
+	})
 }
 
 const (

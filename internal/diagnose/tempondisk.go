@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/pgtempest/pgtempest/internal/units"
@@ -10,7 +11,12 @@ import (
 // TempOnDisk is the id of heavy churn in a database that has no RAM disk.
 const TempOnDisk = "temp-on-disk"
 
-func init() { register(rule{id: TempOnDisk, stake: speed, check: tempOnDisk, sampled: true}) }
+func init() {
+	register(rule{
+		id: TempOnDisk, stake: speed, check: tempOnDisk, sampled: true,
+		blind: func(s pgstat.Snapshot) string { return cmp.Or(s.Churn.Problem, s.TempFiles.Problem) },
+	})
+}
 
 const (
 	// heavyChurn is relations a second: some 25 tables with a primary key and TOAST.
@@ -25,7 +31,7 @@ func churnRate(s pgstat.Snapshot) float64 {
 
 func tempOnDisk(s pgstat.Snapshot) (Finding, bool) {
 	files := known(s.TempFiles)
-	if _, has := ramDiskOf(s, s.Database); has || files.InRAM > files.OnDisk {
+	if _, has := ramDiskOf(s, s.Database); has || files.InRAM > files.OnDisk || !s.TempFiles.Known() {
 		return Finding{}, false
 	}
 	f := Finding{
@@ -39,6 +45,9 @@ func tempOnDisk(s pgstat.Snapshot) (Finding, bool) {
 	switch {
 	case churnRate(s) >= heavyChurn:
 		f.Summary = fmt.Sprintf("Temp tables churn on disk: %s relations a second", perSecond(churnRate(s)))
+	case emptiedAtCommit(s) && files.OnDisk > 0:
+		f.Summary = "Temp tables on disk are emptied at every commit"
+		noteEmptying(&f, s)
 	case files.OnDisk >= manyFiles:
 		f.Summary = fmt.Sprintf("Temp tables keep %s on disk", units.Plural(files.OnDisk, "file"))
 	default:

@@ -1,0 +1,125 @@
+package diagnose
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/pgtempest/pgtempest/internal/units"
+	"github.com/pgtempest/pgtempest/pgstat"
+)
+
+// CatalogBloat is the id of system catalogs that are far larger than their rows need.
+const CatalogBloat = "catalog-bloat"
+
+func init() {
+	register(rule{
+		id: CatalogBloat, stake: speed, check: catalogBloat,
+		blind: func(s pgstat.Snapshot) string { return s.Bloat.Problem },
+	})
+}
+
+const (
+	// A table or index is bloated when it is this many times its true size, and wastes this much.
+	bloatFactor, leastWaste     = 2, units.MiB
+	wasteWarning, wasteCritical = 16 * units.MiB, units.GiB
+)
+
+func waste(b pgstat.Bloat) int64 { return b.Bytes - b.Compact }
+
+// bloated lists the bloated tables and indexes, the most wasteful first.
+func bloated(s pgstat.Snapshot) []pgstat.Bloat {
+	relations := filter(known(s.Bloat), func(b pgstat.Bloat) bool { return b.Bytes >= bloatFactor*b.Compact && waste(b) >= leastWaste })
+	slices.SortStableFunc(relations, func(a, b pgstat.Bloat) int { return cmp.Compare(waste(b), waste(a)) })
+	return relations
+}
+
+// BloatedCatalogs names the catalogs that are bloated or have a bloated index, the worst first.
+func BloatedCatalogs(s pgstat.Snapshot) []string {
+	var names []string
+	for _, b := range bloated(s) {
+		if !slices.Contains(names, b.Catalog) {
+			names = append(names, b.Catalog)
+		}
+	}
+	return names
+}
+
+func bloatedCatalogStatistics(s pgstat.Snapshot) []pgstat.Catalog {
+	names := BloatedCatalogs(s)
+	return filter(known(s.Catalogs), func(c pgstat.Catalog) bool { return slices.Contains(names, c.Name) })
+}
+
+func deadRows(catalogs []pgstat.Catalog) (total int64) {
+	for _, c := range catalogs {
+		total += c.DeadRows
+	}
+	return total
+}
+
+func catalogBloat(s pgstat.Snapshot) (Finding, bool) {
+	relations := bloated(s)
+	if len(relations) == 0 {
+		return Finding{}, false
+	}
+	f := Finding{
+		Cost: "Planning, DDL and new connections read the catalogs, so all of them slow down, and dead rows crowd shared_buffers. A RAM disk does not help.",
+		Remedy: "Run pgtempest fix catalog-bloat to vacuum them, which makes the space reusable. " +
+			"With --rewrite it runs VACUUM FULL, which gives the space back.",
+		Risk:    "Vacuuming blocks nobody. A rewrite blocks new connections and most statements in the database while it runs.",
+		Fixable: !known(s.Server).InRecovery,
+	}
+	var wasted int64
+	for _, b := range relations {
+		wasted += waste(b)
+		about := "about"
+		if b.Sampled {
+			about = "roughly"
+		}
+		f.note("%s is %s, and would be %s %s", b.Name, units.Bytes(b.Bytes), about, units.Bytes(b.Compact))
+	}
+	f.Summary = fmt.Sprintf("The catalogs waste %s, most of all in %s", units.Bytes(wasted), relations[0].Name)
+	switch {
+	case wasted >= wasteCritical:
+		f.Severity = Critical
+	case wasted >= wasteWarning:
+		f.Severity = Warning
+	}
+	noteAutovacuum(&f, s)
+	return f, true
+}
+
+func noteAutovacuum(f *Finding, s pgstat.Snapshot) {
+	const tune = "To keep it down, consider a shorter autovacuum_naptime and a higher autovacuum_vacuum_cost_limit."
+	catalogs := bloatedCatalogStatistics(s)
+	if len(catalogs) == 0 || known(s.Server).InRecovery {
+		return // a standby has no statistics of its primary's vacuuming
+	}
+	var growth float64
+	for _, c := range catalogs {
+		growth += c.Growth.PerSecond
+	}
+	worst := slices.MaxFunc(catalogs, func(a, b pgstat.Catalog) int { return cmp.Compare(a.DeadRows, b.DeadRows) })
+	last := "has not been vacuumed"
+	if !worst.Vacuumed.IsZero() {
+		last = "was vacuumed " + units.Duration(s.TakenAt.Sub(worst.Vacuumed)) + " ago"
+	}
+	f.note("%s has about %s, and %s", worst.Name, units.Plural(worst.DeadRows, "dead row"), last)
+	switch {
+	case len(Pinning(s)) > 0:
+		f.note("autovacuum cannot keep up: see vacuum-held-back")
+		f.Remedy = "First clear vacuum-held-back: until then no vacuum helps. " + f.Remedy
+	case s.Settings.Known() && !s.Settings.Value.Autovacuum:
+		f.note("autovacuum is off")
+		f.advise("Turn autovacuum on.")
+	case growth > 0:
+		f.note("autovacuum does not keep up: they grow by %s a minute", units.Bytes(int64(60*growth)))
+		f.advise(tune)
+	case worst.DeadRows >= manyDeadRows && s.TakenAt.Sub(worst.Vacuumed) > 5*time.Minute:
+		f.note("autovacuum is behind")
+		f.advise(tune)
+	default:
+		f.note("autovacuum keeps up: they are not growing now")
+	}
+}

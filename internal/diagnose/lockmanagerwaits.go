@@ -1,0 +1,65 @@
+package diagnose
+
+import (
+	"fmt"
+
+	"github.com/pgtempest/pgtempest/internal/units"
+	"github.com/pgtempest/pgtempest/pgstat"
+)
+
+// LockManagerWaits is the id of sessions queueing for the shared lock table.
+const LockManagerWaits = "lock-manager-waits"
+
+func init() {
+	register(rule{
+		id: LockManagerWaits, stake: speed, check: lockManagerWaits, sampled: true,
+		blind: func(s pgstat.Snapshot) string { return s.Waits.Problem },
+	})
+}
+
+const (
+	lockWaitSessions, lockWaitShare       = 1, 0.05
+	lockStallSessions, lockStallShare     = 20, 0.5
+	fastPathGroup, firstWithWiderFastPath = 16, 180000
+)
+
+func onLockManager(w pgstat.Wait) bool { return w.Type == "LWLock" && w.Event == "LockManager" }
+
+func lockManagerWaits(s pgstat.Snapshot) (Finding, bool) {
+	sessions, part := waiting(s, onLockManager)
+	if sessions < lockWaitSessions || part < lockWaitShare {
+		return Finding{}, false
+	}
+	f := Finding{
+		Severity: Warning,
+		Summary:  fmt.Sprintf("%s of active sessions queue for the lock manager", percent(part)),
+		Cost:     "The whole server shares 16 partitions of one lock table, so these waits slow every database. A RAM disk does not help.",
+		Remedy: "Take fewer locks: give temp tables fewer indexes and no TOAST, read fewer of them in one statement, " +
+			"and reuse them with DELETE in place of CREATE, DROP and TRUNCATE. A smaller connection pool also shortens the queue.",
+		Risk: "These are changes to the application.",
+	}
+	if sessions >= lockStallSessions && part >= lockStallShare {
+		f.Severity = Critical
+	}
+	f.note("%s sessions wait on LWLock LockManager on average", units.Figure(sessions))
+	noteFastPath(&f, s)
+	f.noteDoers(s, doers(s, func(a pgstat.Activity) bool { return onLockManager(a.Wait) }))
+	return f, true
+}
+
+func noteFastPath(f *Finding, s pgstat.Snapshot) {
+	version, slots := known(s.Server).VersionNum, int64(fastPathGroup)
+	switch {
+	case version >= firstWithWiderFastPath && s.Settings.Known():
+		const most = 1024 * fastPathGroup
+		for slots < min(s.Settings.Value.LocksPerTransaction, most) {
+			slots *= 2
+		}
+		f.advise("Raising max_locks_per_transaction widens the fast path, and needs a restart.")
+	case version > 0 && version < firstWithWiderFastPath:
+		f.advise("PostgreSQL 18 has a wider fast path.")
+	default:
+		return
+	}
+	f.note("here a transaction gets %d fast-path locks; each further table or index, and all DDL, goes to the shared table", slots)
+}

@@ -1,0 +1,50 @@
+package pgstat
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/pgtempest/pgtempest/internal/connect"
+	"github.com/pgtempest/pgtempest/pgstat/internal/pace"
+)
+
+// Locks is the fill of the shared lock table.
+type Locks struct {
+	// Capacity is what the server sets aside. Spare shared memory lets Used pass it a little.
+	Used, Capacity int64
+	// TopPID holds the most locks, TopLocks of them. It is zero for prepared transactions.
+	TopPID   int32
+	TopLocks int64
+}
+
+// Fast-path and predicate locks are kept elsewhere.
+const locksSQL = `
+	with held as (select * from pg_locks where not fastpath and mode <> 'SIReadLock'),
+	     objects as (select distinct pid, locktype, database, relation, page, tuple, virtualxid, transactionid::text, classid, objid, objsubid from held)
+	select (select count(*) from (select distinct locktype, database, relation, page, tuple, virtualxid, transactionid, classid, objid, objsubid from objects) o),
+	       current_setting('max_locks_per_transaction')::int8 * (
+	           1 + current_setting('max_connections')::int8 + current_setting('max_prepared_transactions')::int8
+	           + current_setting('max_worker_processes')::int8 + current_setting('max_wal_senders')::int8
+	           + coalesce(current_setting('autovacuum_worker_slots', true), current_setting('autovacuum_max_workers'))::int8),
+	       coalesce(top.pid, 0), coalesce(top.locks, 0)
+	from (select) one left join (select pid, count(*) locks from objects group by pid order by 2 desc limit 1) top on true`
+
+func (m *Monitor) readLocks(ctx context.Context, meter *pace.Meter) (locks Locks, err error) {
+	if m.lockManagerIsContended() {
+		return Locks{}, errors.New("pg_locks is not read while sessions wait on LockManager")
+	}
+	// It takes a transaction seconds to gather thousands of locks.
+	list := m.sessions.get().Value
+	if !m.config.Thorough && !slices.ContainsFunc(list.sessions, func(s Session) bool {
+		return !s.Transaction.IsZero() && s.Kind != "autovacuum" && list.roster.At.Sub(s.Transaction) > time.Second
+	}) {
+		return Locks{}, errors.New("pg_locks is not read while every transaction is short")
+	}
+	err = m.links.inCluster(ctx, meter, func(ctx context.Context, conn *connect.Conn) (err error) {
+		locks, err = connect.Row[Locks](ctx, conn, locksSQL)
+		return err
+	})
+	return locks, err
+}
