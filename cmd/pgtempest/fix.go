@@ -1,5 +1,61 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
 
-func newFixCommand(*options) *cobra.Command { return &cobra.Command{Use: "fix", Hidden: true} }
+	"github.com/spf13/cobra"
+
+	"github.com/pgtempest/pgtempest/internal/diagnose"
+	"github.com/pgtempest/pgtempest/internal/plain"
+	"github.com/pgtempest/pgtempest/internal/remedy"
+)
+
+func newFixCommand(o *options) *cobra.Command {
+	var (
+		plan   planFlags
+		choice remedy.Options
+	)
+	cmd := &cobra.Command{
+		Use:   "fix ID [URI]",
+		Short: "Carry out the remedy for one of doctor's findings",
+		Long: `Fix looks at the server as doctor does, and plans the remedy for one finding. It shows its plan first.
+
+It can vacuum or rewrite the catalogs, drop orphaned temp tables, end a session, and make, mend,
+grant or grow a RAM disk. Changes to the application or to cluster-wide settings are left to you.`,
+		Example:   "  sudo pgtempest fix catalog-bloat --rewrite --dry-run\n  sudo pgtempest fix ram-disk-filling --pid 4121",
+		ValidArgs: diagnose.IDs(),
+	}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		ctx := cmd.Context()
+		switch {
+		case len(args) == 0:
+			return usageError(errors.New("fix needs the id of a finding: pgtempest doctor shows them"))
+		case cmd.Flags().Changed("pid") && choice.PID <= 0:
+			return usageError(fmt.Errorf("--pid %d names no session: take one from pgtempest doctor", choice.PID))
+		}
+		id := strings.ReplaceAll(strings.ToLower(strings.TrimSpace(args[0])), "_", "-")
+		if err := remedy.Check(id, choice); err != nil {
+			return usageError(err)
+		}
+		target, choices, err := plan.target(ctx, o, args[1:])
+		if err != nil {
+			return err
+		}
+		snapshot, err := o.examine(ctx, choices.All[0])
+		if err != nil {
+			return err
+		}
+		planned, err := remedy.Plan(ctx, target, snapshot, id, choice)
+		if err == nil && len(planned.Steps) == 0 {
+			fmt.Fprintf(os.Stderr, "%s.\n", plain.Line(planned.Title))
+		}
+		return plan.carryOut(ctx, planned, err)
+	}
+	cmd.Flags().BoolVar(&choice.Rewrite, "rewrite", false, "for catalog-bloat: give the space back with VACUUM FULL, which blocks the database meanwhile")
+	cmd.Flags().Int32Var(&choice.PID, "pid", 0, "end the session with this `pid`, in place of the usual remedy")
+	plan.register(cmd)
+	return cmd
+}

@@ -1,0 +1,126 @@
+package provision
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/pgtempest/pgtempest/internal/connect"
+	"github.com/pgtempest/pgtempest/internal/orphans"
+	"github.com/pgtempest/pgtempest/internal/units"
+)
+
+// PlanDropOrphans plans to drop the temp tables that sessions which have ended
+// left in the target's database. It never drops one that a live session might own.
+func (t Target) PlanDropOrphans(ctx context.Context) (*Plan, error) {
+	return t.plan(ctx, "fix", func(ctx context.Context, link *link) (*Plan, error) {
+		conn, err := t.catalogConn(ctx, link)
+		if err != nil {
+			return nil, err
+		}
+		schemas, err := orphans.Find(ctx, conn)
+		if err != nil {
+			return nil, err
+		}
+		plan := &Plan{Title: "Drop the orphaned temp tables of database " + link.database}
+		for _, schema := range schemas {
+			// Newest first, since tables mostly depend on older ones. The witness must stand to the last.
+			tables, err := connect.Rows[orphan](ctx, conn, `
+				select c.oid, format('%I.%I', nspname, relname) from pg_class c join pg_namespace n on n.oid = relnamespace
+				where nspname = $1 and relkind in ('r', 'p') order by c.oid = $2, c.oid desc`, schema.Name, schema.Witness)
+			if err != nil {
+				return nil, err
+			}
+			step := Step{ID: "drop-orphans", Title: fmt.Sprintf("Drop %s of %s", units.Plural(int64(len(tables)), "table"), schema.Name)}
+			for batch := range slices.Chunk(tables, orphansAtOnce) {
+				step.Commands = append(step.Commands, "DROP TABLE "+orphanNames(batch, "")+";")
+			}
+			plan.premises = append(plan.premises, fmt.Sprint(tables))
+			plan.add(step, func(ctx context.Context, _ waiter) (string, error) { return dropOrphans(ctx, link, schema, tables) })
+		}
+		return plan, nil
+	})
+}
+
+// orphansAtOnce keeps well within the lock table, whose overflow is a common cause of orphans.
+const orphansAtOnce = 20
+
+type orphan struct {
+	OID  uint32
+	Name string // quoted
+}
+
+func orphanNames(tables []orphan, prefix string) string {
+	return strings.Join(mapped(tables, func(o orphan) string { return prefix + o.Name }), ", ")
+}
+
+func dropOrphans(ctx context.Context, link *link, schema orphans.Schema, tables []orphan) (string, error) {
+	if err := link.exec(ctx, anyDatabase, impatience...); err != nil {
+		return "", err
+	}
+	conn, err := link.to(ctx, anyDatabase)
+	if err != nil {
+		return "", err
+	}
+	dropped := 0
+	for batches := slices.Collect(slices.Chunk(tables, orphansAtOnce)); len(batches) > 0; {
+		batch := batches[0]
+		batches = batches[1:]
+		switch done, err := dropIfOrphaned(ctx, conn, schema, batch); {
+		case err != nil:
+			return "", err
+		case done:
+			dropped += len(batch)
+		case len(batch) > 1: // one of them may be to blame
+			batches = append(slices.Collect(slices.Chunk(batch, 1)), batches...)
+		}
+	}
+	result := fmt.Sprintf("dropped %s of %s", units.Count(int64(dropped)), units.Count(int64(len(tables))))
+	if dropped < len(tables) {
+		result += "; the rest are gone already, may be in use, or have views or other objects that depend on them"
+	}
+	return result, nil
+}
+
+// dropIfOrphaned judges the tables again once it has locked them: slots and
+// names are reused. It never cascades, since a permanent object can depend on a temp table.
+func dropIfOrphaned(ctx context.Context, conn *connect.Conn, schema orphans.Schema, tables []orphan) (dropped bool, err error) {
+	const undefinedTable, dependentsExist, wrongKind = "42P01", "2BP01", "42809"
+	// Each check must see what was committed before it, whatever the database's default.
+	tx, err := conn.BeginTx(ctx, pgx.TxOptions{IsoLevel: pgx.ReadCommitted})
+	if err != nil {
+		return false, err
+	}
+	defer func() {
+		_ = tx.Rollback(ctx) // it has no effect after a commit
+		if gaveWay(err) || connect.HasCode(err, undefinedTable, dependentsExist, wrongKind) {
+			dropped, err = false, nil
+		}
+	}()
+	// Asked before the lock too, so that a live session's table is not even locked.
+	if same, err := stillNamed(ctx, conn, tables); err != nil || !same {
+		return false, err
+	}
+	if _, err := tx.Exec(ctx, "LOCK TABLE "+orphanNames(tables, "ONLY ")+" IN ACCESS EXCLUSIVE MODE NOWAIT"); err != nil {
+		return false, err
+	}
+	if same, err := stillNamed(ctx, conn, tables); err != nil || !same {
+		return false, err
+	}
+	if still, err := orphans.Among(ctx, conn, []orphans.Schema{schema}); err != nil || len(still) == 0 {
+		return false, err
+	}
+	if _, err := tx.Exec(ctx, "DROP TABLE "+orphanNames(tables, "")); err != nil {
+		return false, err
+	}
+	return true, tx.Commit(ctx)
+}
+
+func stillNamed(ctx context.Context, conn *connect.Conn, tables []orphan) (bool, error) {
+	return connect.Value[bool](ctx, conn,
+		`select bool_and(to_regclass(name)::oid is not distinct from id) from unnest($1::text[], $2::oid[]) t(name, id)`,
+		mapped(tables, func(o orphan) string { return o.Name }), mapped(tables, func(o orphan) uint32 { return o.OID }))
+}

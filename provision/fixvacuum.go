@@ -1,0 +1,152 @@
+package provision
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/pgtempest/pgtempest/internal/bloat"
+	"github.com/pgtempest/pgtempest/internal/connect"
+	"github.com/pgtempest/pgtempest/internal/postmaster"
+	"github.com/pgtempest/pgtempest/internal/units"
+)
+
+// PlanVacuum plans to vacuum system catalogs of the target's database, which
+// blocks nobody. It makes their dead rows' space reusable, but gives little back.
+func (t Target) PlanVacuum(ctx context.Context, catalogs []string) (*Plan, error) {
+	return t.plan(ctx, "fix", func(ctx context.Context, link *link) (*Plan, error) {
+		if _, err := t.catalogsConn(ctx, link, catalogs); err != nil {
+			return nil, err
+		}
+		plan := &Plan{Title: "Vacuum the catalogs of database " + link.database}
+		for _, catalog := range catalogs {
+			planVacuumOf(plan, link, Step{ID: "vacuum", Title: "Vacuum " + catalog}, "VACUUM", catalog)
+		}
+		plan.note("New rows now reuse the space of the dead ones. To give the rest of it back, run pgtempest fix catalog-bloat --rewrite.")
+		return plan, nil
+	})
+}
+
+// PlanRewrite plans to rewrite system catalogs and their indexes at their true
+// size. Each rewrite blocks the database while it runs.
+//
+// It never plans REINDEX, which waits for open transactions that have written
+// to the catalog while it keeps them from going on.
+func (t Target) PlanRewrite(ctx context.Context, catalogs []string) (*Plan, error) {
+	return t.plan(ctx, "fix", func(ctx context.Context, link *link) (*Plan, error) {
+		conn, err := t.catalogsConn(ctx, link, catalogs)
+		if err != nil {
+			return nil, err
+		}
+		plan := &Plan{Title: "Rewrite the catalogs of database " + link.database}
+		var read, written int64
+		for _, catalog := range catalogs {
+			estimate, err := bloat.Measure(ctx, conn, catalog, 64*units.MiB)
+			if err != nil {
+				return nil, err
+			}
+			var compact int64
+			for _, relation := range estimate.Relations {
+				compact += relation.Compact
+			}
+			if err := checkRoom(ctx, conn, catalog, compact); err != nil {
+				return nil, err
+			}
+			read, written = read+estimate.Relations[0].Bytes, written+compact
+			planVacuumOf(plan, link, Step{ID: "rewrite", Title: "Rewrite " + catalog + " and its indexes"}, "VACUUM FULL", catalog)
+		}
+		plan.warn("While a catalog is rewritten, new connections to %s and most statements in it wait, on standbys too. In all, this reads %s and writes about %s.",
+			link.database, units.Bytes(read), units.Bytes(written))
+		if slices.Contains(catalogs, "pg_shdepend") {
+			plan.warn("pg_shdepend is shared, so CREATE and DROP wait for its rewrite in every database.")
+		}
+		return plan, nil
+	})
+}
+
+func (t Target) catalogsConn(ctx context.Context, link *link, catalogs []string) (*connect.Conn, error) {
+	conn, err := t.catalogConn(ctx, link)
+	if err != nil {
+		return nil, err
+	}
+	strangers, err := connect.Values[string](ctx, conn, `
+		select name from unnest($1::text[]) name
+		where not exists (select from pg_class where relname = name::name and relnamespace = 'pg_catalog'::regnamespace and relkind = 'r')`, catalogs)
+	if len(strangers) > 0 {
+		return nil, refuse("name a table of pg_catalog", "%.80q is not a system catalog", strangers[0])
+	}
+	return conn, err
+}
+
+func planVacuumOf(p *Plan, link *link, step Step, verb, catalog string) {
+	name := "pg_catalog." + identifier(catalog)
+	step.Commands = append(slices.Clone(impatience), verb+" "+name+";")
+	p.add(step, func(ctx context.Context, wait waiter) (string, error) {
+		conn, err := link.to(ctx, anyDatabase)
+		if err != nil {
+			return "", err
+		}
+		var sizes []int64
+		measure := func() error {
+			size, err := connect.Value[int64](ctx, conn, `select pg_total_relation_size($1::text::regclass)`, name)
+			sizes = append(sizes, size)
+			return err
+		}
+		if err := link.exec(ctx, anyDatabase, impatience...); err != nil {
+			return "", err
+		}
+		vacuum := func() error { _, err := conn.Exec(ctx, verb+" "+name); return err }
+		for _, attempt := range []func() error{measure, vacuum, measure} {
+			if err := retry(ctx, wait, "a moment when nobody has a lock on "+catalog, attempt); err != nil {
+				return "", err
+			}
+		}
+		return fmt.Sprintf("%s before, %s after", units.Bytes(sizes[0]), units.Bytes(sizes[len(sizes)-1])), nil
+	})
+}
+
+// retry rests after each refused lock, so that those who queued behind it catch up.
+func retry(ctx context.Context, wait waiter, awaited string, attempt func() error) error {
+	const rest = 700 * time.Millisecond
+	return wait.until(ctx, func() (string, error) {
+		if err := attempt(); !gaveWay(err) {
+			return "", err
+		}
+		time.Sleep(rest)
+		return awaited, nil
+	})
+}
+
+// checkRoom wants room for the new copy and its WAL, and some to
+// spare, on the file systems of both: a full pg_wal stops the server.
+func checkRoom(ctx context.Context, conn *connect.Conn, catalog string, compact int64) error {
+	place, err := connect.Row[struct {
+		Backend int
+		Started time.Time
+		File    string
+	}](ctx, conn, `select pg_backend_pid(), pg_postmaster_start_time(), pg_relation_filepath($1::text::regclass)`, catalog)
+	if err != nil {
+		return err
+	}
+	process, err := postmaster.OfBackend(place.Backend, place.Started)
+	if err != nil {
+		return refuse("run pgtempest with sudo on the database host", "the server's free disk space cannot be checked from here")
+	}
+	const walSegments = 32 * units.MiB
+	needed := 3*compact + walSegments
+	for _, dir := range []string{filepath.Dir(place.File), "pg_wal"} {
+		var stat unix.Statfs_t
+		if err := unix.Statfs(process.Proc("cwd/"+dir), &stat); err != nil {
+			return fmt.Errorf("the free space in %s cannot be read: %w", filepath.Join(process.DataDir, dir), err)
+		}
+		if free := int64(stat.Bavail) * stat.Bsize; free < needed {
+			return refuse("make room there first", "rewriting %s needs %s free in %s, which has %s",
+				catalog, units.Bytes(needed), filepath.Join(process.DataDir, dir), units.Bytes(free))
+		}
+	}
+	return nil
+}
