@@ -3,6 +3,7 @@ package pgstat
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
@@ -74,7 +75,7 @@ func (s *source[T]) run(ctx context.Context) {
 func (s *source[T]) readOnce(ctx context.Context) error {
 	s.meter.Begin()
 	defer s.meter.End()
-	value, err := s.read(ctx, &s.meter)
+	value, err := s.readSafely(ctx)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
@@ -84,6 +85,16 @@ func (s *source[T]) readOnce(ctx context.Context) error {
 		s.section.Problem = err.Error()
 	}
 	return err
+}
+
+// readSafely keeps a fault in one reader from ending a console or a plan that is under way.
+func (s *source[T]) readSafely(ctx context.Context) (value T, err error) {
+	defer func() {
+		if fault := recover(); fault != nil {
+			err = fmt.Errorf("a fault in pgtempest: %v", fault)
+		}
+	}()
+	return s.read(ctx, &s.meter)
 }
 
 func (s *source[T]) get() Section[T] {

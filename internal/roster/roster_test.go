@@ -1,19 +1,18 @@
 package roster
 
 import (
-	"flag"
 	"os"
 	"slices"
 	"testing"
 	"time"
 
 	"pgregory.net/rapid"
+
+	"github.com/pgtempest/pgtempest/internal/pgtest"
 )
 
 func TestMain(m *testing.M) {
-	if err := flag.Set("rapid.seed", "1"); err != nil {
-		panic(err)
-	}
+	pgtest.SeedProperties()
 	os.Exit(m.Run())
 }
 

@@ -1,0 +1,195 @@
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/pgtempest/pgtempest/internal/pgtest"
+)
+
+// statusContract is written out apart from the product's own types, so that a renamed key fails.
+type statusContract struct {
+	Format  int       `json:"format"`
+	TakenAt time.Time `json:"taken_at"`
+	Server  struct {
+		VersionNum int    `json:"version_num"`
+		Database   string `json:"database"`
+		InRecovery *bool  `json:"in_recovery"`
+	} `json:"server"`
+	TempTables *struct {
+		Files  int64 `json:"files"`
+		InRAM  int64 `json:"files_in_ram"`
+		OnDisk int64 `json:"files_on_disk"`
+		Bytes  int64 `json:"bytes"`
+	} `json:"temp_tables"`
+	Churn *struct {
+		Created   *float64 `json:"created_per_s"`
+		Truncated *float64 `json:"truncated_per_s"`
+	} `json:"churn"`
+	Spills   *struct{ Files, Bytes *int64 } `json:"spills"`
+	RAMDisks []struct {
+		Path, Database string
+		Size           int64 `json:"size_bytes"`
+		Used           int64 `json:"used_bytes"`
+		Inodes         int64 `json:"inodes"`
+		InodesUsed     int64 `json:"inodes_used"`
+	} `json:"ram_disks"`
+	Sessions []struct {
+		PID         int32
+		User, State string
+		Files       int64 `json:"temp_files"`
+		Bytes       int64 `json:"temp_bytes"`
+	} `json:"sessions"`
+	Catalogs []struct {
+		Name  string
+		Heap  int64 `json:"heap_bytes"`
+		Bytes int64
+	} `json:"catalogs"`
+	Waits []struct {
+		Type, Event string
+		Sessions    float64
+	} `json:"waits"`
+	Unknown map[string]string `json:"unknown"`
+}
+
+func statusOf(t *testing.T, cmd *exec.Cmd) statusContract {
+	t.Helper()
+	result := pgtest.Finish(t, cmd)
+	var status statusContract
+	if err := json.Unmarshal([]byte(result.Stdout), &status); err != nil || result.Code != 0 {
+		t.Fatalf("%v: %+v", err, result)
+	}
+	return status
+}
+
+func TestStatusKeepsItsContract(t *testing.T) {
+	t.Parallel()
+	c := pgtest.Start(t, "autovacuum = off")
+	c.App().Exec("CREATE TEMP TABLE on_disk AS SELECT 1 id", "SELECT * FROM on_disk")
+	path := c.MountByHand("fast", "8m")
+	admin := c.Admin()
+	admin.Exec("CREATE TEMP TABLE a AS SELECT 1 id", "CREATE TEMP TABLE b AS SELECT 1 id", "SELECT * FROM a")
+	c.App().Background("SELECT pg_sleep(600)")
+	pgtest.Until(t, "it sleeps", func() bool {
+		return pgtest.Value[bool](admin, "select exists (select from pg_stat_activity where wait_event = 'PgSleep')")
+	})
+
+	s := statusOf(t, c.Pgtempest("status", "--json"))
+	if len(s.Unknown) > 0 || s.Unknown == nil {
+		t.Fatalf("unknown: %v", s.Unknown)
+	}
+	got := fmt.Sprint(s.Format, s.Server.VersionNum, s.Server.Database, *s.Server.InRecovery, *s.TempTables, *s.Spills.Files, *s.Spills.Bytes,
+		*s.Churn.Created >= 0, *s.Churn.Truncated >= 0, s.RAMDisks[0].Path, s.RAMDisks[0].Database, s.RAMDisks[0].Size, s.RAMDisks[0].Used,
+		s.RAMDisks[0].Inodes > 0, s.RAMDisks[0].InodesUsed, s.Sessions[0], s.Catalogs[0], s.Waits[0], time.Since(s.TakenAt) < time.Hour)
+	want := fmt.Sprint(1, pgtest.Value[int](admin, "select current_setting('server_version_num')::int"), "erp", false, struct{ a, b, c, d int }{3, 2, 1, 3 * 8192}, 0, 0,
+		true, true, path, "erp", 8<<20, 2*8192,
+		true, 3, struct{ a, b, c, d, e any }{admin.PID, "postgres", "idle", 2, 2 * 8192},
+		struct{ a, b, c any }{"pg_class", pgtest.Value[int](admin, "select pg_relation_size('pg_class')"), pgtest.Value[int](admin, "select pg_total_relation_size('pg_class')")},
+		struct{ a, b, c any }{"Timeout", "PgSleep", 1}, true)
+	if got != want {
+		t.Errorf("got  %s\nwant %s", got, want)
+	}
+	if text := pgtest.Finish(t, c.Pgtempest("status")).Stdout; !strings.Contains(text, "2 in RAM (16 KiB), 1 on disk (8 KiB)") {
+		t.Errorf("status printed\n%s", text)
+	}
+}
+
+func TestStatusAgainAndAgainUnderALockedCatalogQueuesNobody(t *testing.T) {
+	t.Parallel()
+	c := pgtest.Start(t, "autovacuum = off")
+	c.MountByHand("fast", "8m")
+	locker := c.Admin()
+	locker.Exec("CREATE TEMP TABLE a AS SELECT 1 id", "BEGIN", "LOCK pg_class")
+	for range 5 {
+		s := statusOf(t, c.Pgtempest("status", "--json"))
+		if s.TempTables.InRAM != 1 || s.RAMDisks[0].Used != 8192 || s.Waits == nil || s.Catalogs != nil ||
+			!strings.Contains(s.Unknown["catalogs"], fmt.Sprintf("pid %d holds", locker.PID)) {
+			t.Fatalf("%+v", s)
+		}
+	}
+	if waiting := pgtest.Value[int](c.Connect("postgres", pgtest.Superuser), "select count(*) from pg_locks where not granted"); waiting > 0 {
+		t.Errorf("%d backends wait", waiting)
+	}
+}
+
+// withPasswords makes the application's role need a password.
+func withPasswords(t *testing.T, c *pgtest.Cluster, password string) {
+	admin := c.Admin()
+	admin.Exec("SET password_encryption = 'scram-sha-256'", "ALTER ROLE "+pgtest.App+" PASSWORD '"+strings.ReplaceAll(password, "'", "''")+"'")
+	pgtest.Must(t, os.WriteFile(c.DataDir()+"/pg_hba.conf", []byte("local all postgres trust\nlocal all all scram-sha-256\n"), 0o600))
+	c.Stop(syscall.SIGINT)
+	c.Up()
+}
+
+func TestConnectingIsAsWithPsql(t *testing.T) {
+	t.Parallel()
+	const password = `hunter2 '&\`
+	c := pgtest.Start(t)
+	withPasswords(t, c, password)
+	home := c.Folder.Path
+	pgtest.Must(t, os.WriteFile(home+"/pass", []byte(`localhost:5432:erp:erp_app:hunter2 '&\\`+"\r\n"), 0o600))
+	pgtest.Must(t, os.WriteFile(home+"/.pg_service.conf", []byte("[erp]\nhost="+c.Home+"\ndbname=erp\nuser=erp_app\n"), 0o600))
+	command := func(variable string, args ...string) *exec.Cmd {
+		cmd := exec.Command(pgtest.Program(t), append([]string{"status", "--json"}, args...)...)
+		cmd.Env = []string{"HOME=" + home, cmp.Or(variable, "LANG=C")}
+		return cmd
+	}
+	uri := "postgresql://erp_app:hunter2%20'%26%5C@/erp?host=" + c.Home
+	flags := []string{"-h", c.Home, "-p", "5432", "-U", pgtest.App}
+
+	for name, cmd := range map[string]*exec.Cmd{
+		"URI":        command("", uri),
+		"PGPASSWORD": command("PGPASSWORD="+password, append(flags, "erp")...),
+		"pgpass":     command("PGPASSFILE="+home+"/pass", append(flags, "-w", "-d", "erp")...),
+		"service":    command("PGPASSWORD="+password, "-d", "service=erp"),
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			if s := statusOf(t, cmd); s.Server.Database != "erp" || s.Catalogs == nil {
+				t.Errorf("%+v", s)
+			}
+		})
+	}
+
+	for want, cmd := range map[string]*exec.Cmd{
+		"no PostgreSQL server at":                 command("", "-h", c.Home, "-p", "1"),
+		"wrong password":                          command("PGPASSWORD=hunter3", append(flags, "erp")...),
+		"needs a password":                        command("", append(flags, "erp")...),
+		`"nope" does not exist`:                   command("", "-h", c.Home, "-U", "postgres", "nope"),
+		"cannot use the connection string: it is": command("", "postgresql://a:hunter2@[oops/erp"),
+		"invalid port":                            command("", "-h", c.Home, "-p", "abc", "password=hunter2"),
+	} {
+		result := pgtest.Finish(t, cmd)
+		if result.Code != exitFailed || result.Stdout != "" || strings.Count(result.Stderr, "\n") != 1 ||
+			!strings.Contains(result.Stderr, want) || strings.Contains(result.Stderr, "hunter") {
+			t.Errorf("want %q, got %+v", want, result)
+		}
+	}
+
+	term := pgtest.NewTerminal(t, command("", append(flags, "erp")...), 100, 200)
+	term.Await("Password for user erp_app:")
+	pgtest.Until(t, "echo is off", func() bool { return !term.Restored() })
+	term.Press(password, pgtest.Enter)
+	if term.Await(`"database": "erp"`); term.Wait() != 0 || strings.Contains(term.Output(), "hunter") {
+		t.Errorf("it printed %q", term.Output())
+	}
+}
+
+func TestWrongUsageExitsWithTwo(t *testing.T) {
+	t.Parallel()
+	for want, args := range map[string][]string{
+		"unknown flag": {"status", "--nope"}, "did you mean status": {"stauts"}, "out of range": {"--refresh", "1ms"},
+		"like 500ms": {"--refresh", "soon"}, "more than one": {"status", "a", "b"}, "contradict": {"-w", "-W"}, "needs a terminal": {"demo"},
+	} {
+		if result := pgtest.Finish(t, exec.Command(pgtest.Program(t), args...)); result.Code != exitUsage || !strings.Contains(result.Stderr, want) {
+			t.Errorf("%v: %+v", args, result)
+		}
+	}
+}

@@ -1,0 +1,127 @@
+package ui
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/pgtempest/pgtempest/internal/actions"
+	"github.com/pgtempest/pgtempest/internal/history"
+	"github.com/pgtempest/pgtempest/views"
+)
+
+// ReplayConfig says which history to show.
+type ReplayConfig struct {
+	// Recordings are directories of history. The console opens on the first.
+	Recordings []string
+	// At is the moment to open on, as people type it. Empty means the end.
+	At    string
+	ASCII bool
+}
+
+// Replay shows the console on recorded history. It needs no server.
+func Replay(ctx context.Context, config ReplayConfig) error {
+	p := &player{shell: newShell()}
+	options := abilities(config.ASCII)
+	options.Actions = actions.Set{
+		Quit: p.quit, Copy: p.terminal.copy, Choices: config.Recordings,
+		Switch: func(choice int) { _ = p.open(config.Recordings[choice]) }, // one that cannot be opened leaves this one showing
+		Replay: &actions.Replay{Play: func(playing bool) { p.playing = playing }, Step: p.step, Jump: p.jump, Finding: p.finding},
+	}
+	p.console = views.NewConsole(options)
+	err := p.open(config.Recordings[0])
+	if err == nil && config.At != "" {
+		err = p.jump(config.At)
+	}
+	if err = cmp.Or(err, CheckTerminal()); err != nil {
+		return err
+	}
+
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	go p.keepTime(ctx)
+	return p.run(ctx)
+}
+
+// A player feeds the console from a recording.
+type player struct {
+	*shell
+	recording *history.Recording
+	at        time.Time
+	playing   bool
+}
+
+func (p *player) open(dir string) error {
+	recording, err := history.Open(dir)
+	if err != nil {
+		return err
+	}
+	p.recording, p.at = recording, time.Time{}
+	p.console.Reset()
+	_, last := recording.Span()
+	p.show(recording.At(last))
+	return nil
+}
+
+func (p *player) keepTime(ctx context.Context) {
+	for tick := time.Tick(time.Second); ctx.Err() == nil; <-tick {
+		p.offer(func() {
+			if p.playing {
+				p.step(1)
+			}
+		})
+	}
+}
+
+// show moves to a sample, and charts whatever of its past is not charted yet.
+func (p *player) show(sample history.Sample, ok bool) {
+	if !ok {
+		return
+	}
+	to := sample.Snapshot.TakenAt
+	from, until := to.Add(-chartedPast), to
+	if to.After(p.at) && p.at.After(from) {
+		from = p.at
+	} else if charted := p.at.Add(-chartedPast); to.Before(p.at) && charted.Before(to) {
+		until = charted
+	}
+	for past := range p.recording.Range(from, until) {
+		p.console.Chart(past.Snapshot)
+	}
+	p.at = to
+	p.console.Show(views.Frame{Snapshot: sample.Snapshot, Findings: sample.Findings, Omitted: sample.SessionsLeftOut})
+}
+
+func (p *player) step(by time.Duration) {
+	first, _ := p.recording.Span()
+	to := p.at.Add(by)
+	if to.Before(first) {
+		to = first
+	}
+	sample, ok := p.recording.At(to)
+	if by > 0 && !sample.Snapshot.TakenAt.After(p.at) {
+		sample, ok = p.recording.After(p.at)
+	}
+	p.show(sample, ok)
+}
+
+func (p *player) jump(when string) error {
+	first, last := p.recording.Span()
+	at, err := history.ParseTime(when, time.Now(), first, last)
+	if err == nil {
+		p.show(p.recording.At(at))
+	}
+	return err
+}
+
+func (p *player) finding(forward bool) bool {
+	find := p.recording.PreviousFinding
+	if forward {
+		find = p.recording.NextFinding
+	}
+	at, found := find(p.at)
+	if found {
+		p.show(p.recording.At(at))
+	}
+	return found
+}

@@ -1,0 +1,189 @@
+package views
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/mattn/go-runewidth"
+	"pgregory.net/rapid"
+
+	"github.com/pgtempest/pgtempest/pgstat"
+	"github.com/pgtempest/pgtempest/provision"
+)
+
+func open(shell *fakeShell) *Console {
+	c := NewConsole(Options{Actions: shell.actions()})
+	c.Show(stormy(noon, shell.text))
+	return c
+}
+
+func TestTheFirstScreenHasEveryFigureAt80x24(t *testing.T) {
+	expect(t, press(open(&fakeShell{text: "erp"})),
+		"erp@db1:5432 PostgreSQL 17.10 primary 12:04:31 every 1s", "in RAM 212,408 798 MiB", "on disk 3,120 41 MiB", "spills 2 1.2 GiB",
+		"310 new", "1,530 trunc", "78%", "798 MiB of 1 GiB +1M/s", "41%", "full in about 4m", "pg_class 583 MiB +6M/min",
+		"pid 977 has held vacuum back 42m", "LWLock LockManager", "11.4", "on CPU", "<0.1", "CPU 62%", "I/O wait 4%", "writes 5 MiB/s",
+		"31 GiB free of 512 GiB", "swap none", "4121 erp idle 96 487 MiB", "3702 mystery ? ? ?", "left by dead sessions", "? help q quit")
+}
+
+func TestUnknownIsNeverZero(t *testing.T) {
+	c := NewConsole(Options{})
+	c.Show(Frame{Snapshot: pgstat.Snapshot{TakenAt: noon, Waits: pgstat.Section[pgstat.Waits]{Problem: "needs GRANT"}}})
+	for _, tab := range []string{"1", "2", "3", "4", "5", "6"} {
+		expect(t, press(c, tab), "no: 0 ", "no: 0%", "no:None")
+	}
+	expect(t, press(c, "1"), "unknown: needs GRANT", "reading…")
+}
+
+func TestOldFiguresShowTheirAge(t *testing.T) {
+	c, frame := NewConsole(Options{}), stormy(noon, "erp")
+	frame.Snapshot.TempBytes.At = noon.Add(-5 * time.Minute)
+	frame.Snapshot.Catalogs.At, frame.Snapshot.Catalogs.Problem = noon.Add(-12*time.Second), "pid 5 holds a lock"
+	c.Show(frame)
+	expect(t, press(c), "sizes 5m ago", "stale 12s", "583 MiB", "pid 5 holds a lock")
+}
+
+func TestSessionsSortFilterAndKeepTheirChoice(t *testing.T) {
+	shell := &fakeShell{text: "erp"}
+	c := open(shell)
+	expect(t, press(c, "2"), "▸ 4121")
+	expect(t, press(c, "s"), "by files", "▸ 977")
+	expect(t, press(c, "/", "a", "n", "a", "l", "enter"), "977 report", "no:4121")
+	expect(t, press(c, "esc", "s", "s", "s", "s", "s", "down"), "▸ 977")
+
+	// The order changes between choosing and pressing; the choice must not.
+	frame := stormy(noon.Add(time.Second), "erp")
+	frame.Snapshot.Sessions.Value[1].TempBytes.OnDisk = 1 << 40
+	c.Show(frame)
+	expect(t, press(c, "enter"), "Session 977", "ANALYZE t_3", "its role has no grant")
+	if press(c, "y"); shell.copied != "ANALYZE t_3" {
+		t.Errorf("copied %q", shell.copied)
+	}
+}
+
+func TestPauseHoldsTheScreen(t *testing.T) {
+	c := open(&fakeShell{text: "erp"})
+	before := press(c, " ")
+	c.Show(stormy(noon.Add(9*time.Second), "erp"))
+	if after := press(c); after != before {
+		t.Errorf("it changed to\n%s", after)
+	}
+	expect(t, press(c, " "), "12:04:40")
+}
+
+func TestNothingChangesWithoutAYes(t *testing.T) {
+	shell := &fakeShell{text: "erp"}
+	c := open(shell)
+	press(c, "K", "enter", "K", "enter", "n", "enter", "C", "esc")
+	c.Paste("Kyes\n")
+	if press(c, "enter", "esc"); shell.applied != 0 {
+		t.Fatal("a change was applied")
+	}
+	if press(c, "K", "y", "e", "s", "enter"); shell.applied != 1 {
+		t.Fatal("the change was not applied")
+	}
+
+	readOnly := shell.actions()
+	readOnly.Plan, readOnly.Apply = nil, nil
+	c = NewConsole(Options{Actions: readOnly})
+	c.Show(stormy(noon, "erp"))
+	for _, keys := range [][]string{{"K"}, {"C"}, {"5", "f"}, {"6", "u"}, {"w"}, {"e", "enter"}} {
+		expect(t, press(c, keys...), "The console is read-only")
+	}
+}
+
+func TestTheWizardGoesBackAndKeepsWhatWasTyped(t *testing.T) {
+	shell := &fakeShell{text: "erp"}
+	c := open(shell)
+	expect(t, press(c, "6", "e", "enter", "up", "up", "ctrl+u", "5", "1", "2", "enter"), "● Choose", "write 512M or 512G")
+	expect(t, press(c, "m", "enter"), "● Review", "Type yes")
+	expect(t, press(c, "esc"), "● Choose", "512m")
+
+	shell.refusal = &provision.RefusalError{Cause: "standby s1 replays this", Commands: []string{"mkdir it"}, Standbys: true}
+	expect(t, press(c, "enter"), "Prepare the standbys", "standby s1", "mkdir it", "no:Type yes")
+	shell.refusal = nil
+	expect(t, press(c, "S"), "Type yes")
+	expect(t, press(c, "esc", "esc"), "● Check")
+}
+
+func TestRolesSurviveTheirField(t *testing.T) {
+	want := []string{"ErpApp", `odd, "one"`, "two words"}
+	if got, err := splitRoles(" " + joinRoles(want) + ", "); err != nil || !slices.Equal(got, want) {
+		t.Errorf("got %q, %v", got, err)
+	}
+}
+
+var colourCode = regexp.MustCompile("\x1b\\[[0-9;]*m")
+
+func TestNoPaneOverflowsOrLetsTextThroughAtAnySize(t *testing.T) {
+	nasty := rapid.SampledFrom([]string{
+		"\x1b[2J", "\x1b]52;c;x\a", "\u202e", "\u009b", "\x00", "\xff", "\r\n", "\t", "表", "e\u0301", "❤\ufe0f", "👍🏻", " ", "word", strings.Repeat("long ", 400),
+	})
+	keys := rapid.SampledFrom(strings.Fields("1 2 3 4 5 6 enter enter enter esc down up end pgdown tab / s K f e y x ? d w u right 表 backspace +"))
+	narrow := runewidth.Condition{StrictEmojiNeutral: true}
+	rapid.Check(t, func(t *rapid.T) {
+		shell := &fakeShell{text: strings.Join(rapid.SliceOfN(nasty, 0, 6).Draw(t, "text"), "")}
+		ascii := rapid.Bool().Draw(t, "ascii")
+		c := NewConsole(Options{Actions: shell.actions(), ASCII: ascii, Colors: rapid.SampledFrom([]int{0, 16, 256}).Draw(t, "colors")})
+		for second := range rapid.IntRange(0, 4).Draw(t, "frames") {
+			c.Show(stormy(noon.Add(time.Duration(second*second)*time.Second), shell.text))
+		}
+		for _, key := range rapid.SliceOfN(keys, 12, 25).Draw(t, "keys") {
+			c.Press(key)
+			width, height := rapid.IntRange(1, 200).Draw(t, "width"), rapid.IntRange(1, 60).Draw(t, "height")
+			lines := strings.Split(colourCode.ReplaceAllString(c.Render(width, height), ""), "\n")
+			for _, line := range lines {
+				columns := 0
+				for _, r := range line {
+					if columns += narrow.RuneWidth(r); !unicode.IsGraphic(r) || ascii && r >= utf8.RuneSelf {
+						t.Fatalf("%U in %q", r, line)
+					}
+				}
+				if columns != width || len(lines) != height || !utf8.ValidString(line) {
+					t.Fatalf("%d lines of %d columns: %q", len(lines), columns, line)
+				}
+			}
+		}
+	})
+}
+
+func TestEveryPaneAtEverySmallSize(t *testing.T) {
+	for _, keys := range [][]string{{"1"}, {"2"}, {"2", "enter"}, {"3"}, {"4"}, {"5"}, {"6"}, {"6", "enter"}, {"6", "e"}, {"6", "e", "enter"}, {"K"}, {"?"}, {"d"}} {
+		c := open(&fakeShell{text: "erp"})
+		press(c, keys...)
+		for width := 1; width <= 16; width++ {
+			for height := 1; height <= 14; height++ {
+				if lines := strings.Split(c.Render(width, height), "\n"); len(lines) != height {
+					t.Fatalf("%v at %dx%d has %d lines", keys, width, height, len(lines))
+				}
+			}
+		}
+	}
+}
+
+func TestWithoutColourNoneIsSentAndLayersStillDiffer(t *testing.T) {
+	c := NewConsole(Options{})
+	for second := range time.Duration(20) {
+		c.Show(stormy(noon.Add(second*time.Second), "erp"))
+	}
+	c.Press("4")
+	screen := c.Render(80, 24)
+	if colour := regexp.MustCompile(`\x1b\[[0-9;]*\b(3\d|9\d)[0-9;]*m`).FindString(screen); colour != "" {
+		t.Errorf("it sends %q", colour)
+	}
+	expect(t, screen, "▓ LWLock", "▓▓▓", "███")
+}
+
+func BenchmarkRender(b *testing.B) {
+	c := NewConsole(Options{Colors: 256})
+	for second := range time.Duration(1200) {
+		c.Show(stormy(noon.Add(second*time.Second), "erp"))
+	}
+	for b.Loop() {
+		c.Render(160, 48)
+	}
+}

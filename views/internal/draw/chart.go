@@ -1,0 +1,115 @@
+package draw
+
+import (
+	"math"
+	"strings"
+)
+
+var (
+	risingEighths   = []rune(" ▁▂▃▄▅▆▇█")
+	wideningEighths = []rune(" ▏▎▍▌▋▊▉")
+)
+
+// Gauge shows a share, from 0 to 1, on a track.
+func Gauge(share float64, width int, ink Ink) Line {
+	filled := int(math.Round(clamp(share) * float64(max(width, 0))))
+	return Line{ink.Repeat("█", filled), Faint.Repeat("░", width-filled)}
+}
+
+// Bar shows a share, from 0 to 1, to an eighth of a column. Only nothing shows as nothing.
+func Bar(share float64, width int, ink Ink) Span {
+	eighths := int(math.Ceil(clamp(share) * float64(max(width, 0)) * 8))
+	bar := strings.Repeat("█", eighths/8) + strings.TrimSpace(string(wideningEighths[eighths%8]))
+	return ink.Text(bar).Left(width)
+}
+
+// A Layer is one figure over time, a value to a column. NaN is unknown, and is left blank.
+type Layer struct {
+	Values []float64
+	Ink    Ink
+}
+
+// Spark draws layers on one line. It stops an eighth short of the line above, to stand apart from it.
+func Spark(ceiling float64, width int, layers ...Layer) Line {
+	return Chart(layers, ceiling*8.001/7, width, 1)[0]
+}
+
+// Ceiling is a round number that the stacked layers stay under. Being round, it
+// seldom changes, so the chart neither jumps nor has to be sent again.
+func Ceiling(layers ...Layer) float64 {
+	highest := 0.0
+	for column := range layers[0].Values {
+		if sum := total(layers, column); sum > highest {
+			highest = sum
+		}
+	}
+	if highest <= 0 {
+		return 1
+	}
+	magnitude := math.Pow(10, math.Floor(math.Log10(highest)))
+	for _, step := range []float64{1, 1.5, 2, 3, 5, 7.5} {
+		if highest <= step*magnitude {
+			return step * magnitude
+		}
+	}
+	return 10 * magnitude
+}
+
+// Chart stacks layers of equal length, the first at the bottom.
+func Chart(layers []Layer, ceiling float64, width, height int) Block {
+	block := make(Block, max(height, 0))
+	columns := max(min(len(layers[0].Values), width), 0)
+	for row := range block {
+		floor := float64(height-1-row) * 8
+		var run strings.Builder
+		var current Span
+		for column := range columns {
+			glyph, ink := chartCell(layers, column, 8*float64(height)/ceiling, floor)
+			if glyph != ' ' && ink != current.ink {
+				block[row] = append(block[row], Span{run.String(), current.ink, current.width})
+				run, current = strings.Builder{}, Span{ink: ink}
+			}
+			run.WriteRune(glyph)
+			current.width++
+		}
+		block[row] = append(block[row], Span{run.String(), current.ink, current.width}, Gap(width-columns))
+	}
+	return block
+}
+
+// chartCell draws the cell that starts floor eighths above the baseline.
+func chartCell(layers []Layer, column int, eighthsPerUnit, floor float64) (rune, Ink) {
+	top := total(layers, column) * eighthsPerUnit
+	switch {
+	case math.IsNaN(top):
+		return ' ', Plain
+	case top <= 0 && floor == 0:
+		return risingEighths[1], Frame // a known zero
+	case top <= floor:
+		return ' ', Plain
+	}
+	filled := min(top-floor, 8)
+	middle, reached := floor+filled/2, 0.0
+	ink := layers[0].Ink
+	for _, layer := range layers {
+		if ink, reached = layer.Ink, reached+layer.Values[column]*eighthsPerUnit; reached >= middle {
+			break
+		}
+	}
+	return risingEighths[int(math.Ceil(filled))], ink
+}
+
+func total(layers []Layer, column int) float64 {
+	sum := 0.0
+	for _, layer := range layers {
+		sum += layer.Values[column]
+	}
+	return sum
+}
+
+func clamp(share float64) float64 {
+	if !(share > 0) { // also NaN
+		return 0
+	}
+	return min(share, 1)
+}

@@ -1,0 +1,159 @@
+// Package draw lays out styled text on a grid of terminal cells. Text stays
+// data until [Theme.Render], the one place where it is made safe to print.
+package draw
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/pgtempest/pgtempest/internal/plain"
+)
+
+// A Span is text in one ink.
+type Span struct {
+	text  string
+	ink   Ink
+	width int
+}
+
+// A Line is one row of spans.
+type Line []Span
+
+// A Block is lines from top to bottom.
+type Block []Line
+
+// Text writes text in this ink.
+func (i Ink) Text(text string) Span {
+	width := 0
+	for _, r := range text {
+		_, w := plain.Cell(r)
+		width += w
+	}
+	return Span{text, i, width}
+}
+
+// Textf writes formatted text in this ink.
+func (i Ink) Textf(format string, args ...any) Span { return i.Text(fmt.Sprintf(format, args...)) }
+
+// Repeat writes a glyph that is one column wide n times.
+func (i Ink) Repeat(glyph string, n int) Span {
+	n = max(n, 0)
+	return Span{strings.Repeat(glyph, n), i, n}
+}
+
+// Gap is n blank columns.
+func Gap(n int) Span { return Plain.Repeat(" ", n) }
+
+// Left pads or cuts the span to width, on the right.
+func (s Span) Left(width int) Span {
+	s = s.cut(width)
+	return Span{s.text + Gap(width-s.width).text, s.ink, max(width, 0)}
+}
+
+// Right pads the span to width on the left, or cuts it.
+func (s Span) Right(width int) Span {
+	s = s.cut(width)
+	return Span{Gap(width-s.width).text + s.text, s.ink, max(width, 0)}
+}
+
+// cut shortens the span to at most width, and marks the cut.
+func (s Span) cut(width int) Span {
+	if s.width <= width {
+		return s
+	}
+	if width < 1 {
+		return Span{}
+	}
+	head, _ := split(s.text, width-1)
+	return s.ink.Text(head + "…")
+}
+
+// split divides text after the last character that fits in width.
+func split(text string, width int) (head, tail string) {
+	for at, r := range text {
+		_, w := plain.Cell(r)
+		if width -= w; width < 0 {
+			return text[:at], text[at:]
+		}
+	}
+	return text, ""
+}
+
+// Width is the number of columns that the line takes.
+func (l Line) Width() int {
+	width := 0
+	for _, span := range l {
+		width += span.width
+	}
+	return width
+}
+
+// Fit pads or cuts the line to exactly width.
+func (l Line) Fit(width int) Line {
+	fitted := make(Line, 0, len(l)+1)
+	for _, span := range l {
+		if span.width > width {
+			return append(fitted, span.Left(width))
+		}
+		fitted, width = append(fitted, span), width-span.width
+	}
+	return append(fitted, Gap(width))
+}
+
+// Spread puts right at the far end of a line of width, and cuts left to make room.
+func Spread(left, right Line, width int) Line {
+	if right.Width() >= width {
+		return left.Fit(width)
+	}
+	return append(left.Fit(width-right.Width()), right...)
+}
+
+// Tint returns the line in one ink.
+func (l Line) Tint(ink Ink) Line {
+	tinted := make(Line, len(l))
+	for i, span := range l {
+		tinted[i] = Span{span.text, ink, span.width}
+	}
+	return tinted
+}
+
+// Wrap breaks text into lines of width, at spaces where it can. The first line
+// starts with lead, and the others are indented to match.
+func (i Ink) Wrap(text string, width int, lead ...Span) Block {
+	indent := Line(lead).Width()
+	room := max(width-indent, 2)
+	var block Block
+	for paragraph := range strings.SplitSeq(strings.ReplaceAll(text, "\r\n", "\n"), "\n") {
+		for first := true; first || paragraph != ""; first = false {
+			head, tail := split(paragraph, room)
+			if at := strings.LastIndexByte(head, ' '); tail != "" && tail[0] != ' ' && at > 0 {
+				head, tail = head[:at], paragraph[at:]
+			}
+			block = append(block, append(append(Line{}, lead...), i.Text(head)))
+			paragraph, lead = strings.TrimLeft(tail, " "), Line{Gap(indent)}
+		}
+	}
+	return block
+}
+
+// Fit pads or cuts the block to exactly this size.
+func (b Block) Fit(width, height int) Block {
+	fitted := make(Block, max(height, 0))
+	for row := range fitted {
+		var line Line
+		if row < len(b) {
+			line = b[row]
+		}
+		fitted[row] = line.Fit(width)
+	}
+	return fitted
+}
+
+// Beside joins two fitted blocks of one height.
+func Beside(left, right Block) Block {
+	joined := make(Block, len(left))
+	for row := range joined {
+		joined[row] = append(left[row], right[row]...)
+	}
+	return joined
+}

@@ -1,0 +1,118 @@
+package views
+
+import (
+	"context"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/charmbracelet/x/ansi"
+
+	"github.com/pgtempest/pgtempest/internal/actions"
+	"github.com/pgtempest/pgtempest/internal/diagnose"
+	"github.com/pgtempest/pgtempest/internal/pgtest"
+	"github.com/pgtempest/pgtempest/internal/units"
+	"github.com/pgtempest/pgtempest/pgstat"
+	"github.com/pgtempest/pgtempest/provision"
+)
+
+func TestMain(m *testing.M) {
+	pgtest.SeedProperties()
+	os.Exit(m.Run())
+}
+
+var noon = time.Date(2026, 3, 2, 12, 4, 31, 0, time.UTC)
+
+func at[T any](now time.Time, value T) pgstat.Section[T] {
+	return pgstat.Section[T]{Value: value, At: now}
+}
+
+// stormy is a server in trouble, with text wherever the server supplies some.
+func stormy(now time.Time, text string) Frame {
+	rate := func(x float64) pgstat.Rate { return pgstat.Rate{PerSecond: x, Known: true} }
+	lockManager := pgstat.Wait{Type: "LWLock", Event: "LockManager", Sessions: 11.4}
+	waits := []pgstat.Wait{lockManager, {Type: pgstat.OnCPU, Event: pgstat.OnCPU, Sessions: 7.9}, {Type: "IO", Event: text, Sessions: 0.01}}
+	return Frame{
+		Events:   []string{text},
+		Findings: []diagnose.Finding{{ID: "catalog-bloat", Severity: diagnose.Warning, Summary: text, Evidence: []string{text}, Remedy: text, Fixable: true}},
+		Snapshot: pgstat.Snapshot{
+			TakenAt: now, Address: "db1:5432", Database: text,
+			Server:    at(now, pgstat.Server{VersionNum: 170010}),
+			Host:      at(now, pgstat.Host{MemoryBytes: 512 * units.GiB, AvailableBytes: 31 * units.GiB, Busy: rate(0.62), IOWait: rate(0.04), DiskWrites: rate(5 << 20)}),
+			TempFiles: at(now, pgstat.Split{InRAM: 212408, OnDisk: 3120}),
+			TempBytes: at(now, pgstat.Split{InRAM: 798 * units.MiB, OnDisk: 41 * units.MiB}),
+			Ownership: at(now, pgstat.Ownership{Leftover: pgstat.Usage{Files: 7, Bytes: units.MiB}}),
+			Spills:    at(now, pgstat.Usage{Files: 2, Bytes: 1288490188}),
+			Churn:     at(now, pgstat.Churn{Created: 310, Truncated: 1530}),
+			RAMDisks: at(now, []pgstat.RAMDisk{{
+				Path: text, Database: text, SizeBytes: units.GiB, UsedBytes: 798 * units.MiB, Inodes: 524288, InodesUsed: 212409,
+				Growth: rate(1 << 20), FullIn: 4 * time.Minute,
+			}}),
+			Catalogs: at(now, []pgstat.Catalog{{Name: "pg_class", Bytes: 583 * units.MiB, Growth: rate(6 << 20 / 60.0)}}),
+			Waits:    at(now, pgstat.Waits{Average: waits, Latest: waits}),
+			Activity: at(now, []pgstat.Activity{{Application: text, Kind: "TRUNCATE", Wait: lockManager}}),
+			Routes:   at(now, []pgstat.Route{{Role: "report", Database: text, Obstacle: pgstat.NotGranted}}),
+			Sessions: at(now, []pgstat.Session{
+				{PID: 4121, User: text, Application: text, State: "idle", Statement: text, TempKnown: true,
+					TempFiles: pgstat.Split{InRAM: 96}, TempBytes: pgstat.Split{InRAM: 487 * units.MiB}},
+				{PID: 977, User: "report", Database: text, State: "idle in transaction", Transaction: now.Add(-42 * time.Minute), XminAge: 9,
+					Statement: "ANALYZE t_3", TempKnown: true, TempFiles: pgstat.Split{OnDisk: 1204}, TempBytes: pgstat.Split{OnDisk: units.MiB}},
+				{PID: 3702, User: "mystery"},
+			}),
+		},
+	}
+}
+
+// A fakeShell answers at once. The real one is tested through a terminal, against a server.
+type fakeShell struct {
+	text    string
+	refusal error
+	applied int
+	copied  string
+}
+
+func (f *fakeShell) actions() actions.Set {
+	return actions.Set{
+		Quit: func() {}, Refresh: func() {}, SetInterval: func(time.Duration) {}, Switch: func(int) {},
+		Choices: []string{f.text, f.text},
+		Copy:    func(text string) { f.copied = text },
+		Survey: func(_ string, done func(provision.Survey, error)) {
+			done(provision.Survey{
+				Checks: []provision.Check{{Name: f.text, Detail: f.text}}, Databases: []string{f.text, "other"}, Memory: 8 * units.GiB,
+				Proposal: provision.Spec{Database: f.text, Location: f.text, Roles: []string{f.text}, Size: units.GiB}, SizeReason: f.text,
+			}, nil)
+		},
+		Plan: func(_ actions.Planner, done func(*provision.Plan, error)) {
+			if f.refusal != nil {
+				done(nil, f.refusal)
+				return
+			}
+			step := provision.Step{Title: f.text, Commands: []string{f.text}, Diff: "+" + f.text}
+			done(&provision.Plan{Title: f.text, Steps: []provision.Step{step, step}, Warnings: []string{f.text}}, nil)
+		},
+		Apply: func(_ *provision.Plan, progress func(provision.Progress), done func(error)) func() {
+			f.applied++
+			progress(provision.Progress{State: provision.Waiting, Detail: f.text})
+			return func() { done(context.Canceled) }
+		},
+	}
+}
+
+func press(c *Console, keys ...string) string {
+	for _, key := range keys {
+		c.Press(key)
+		c.Render(80, 24) // the shell draws after every key
+	}
+	return ansi.Strip(c.Render(80, 24))
+}
+
+func expect(t *testing.T, screen string, texts ...string) {
+	t.Helper()
+	squeezed := strings.Join(strings.Fields(screen), " ")
+	for _, text := range texts {
+		if absent, ok := strings.CutPrefix(text, "no:"); ok == strings.Contains(squeezed, absent) {
+			t.Errorf("expected %q in\n%s", text, screen)
+		}
+	}
+}

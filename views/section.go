@@ -1,0 +1,101 @@
+package views
+
+import (
+	"math"
+	"strings"
+	"time"
+
+	"github.com/pgtempest/pgtempest/internal/units"
+	"github.com/pgtempest/pgtempest/pgstat"
+	"github.com/pgtempest/pgtempest/views/internal/draw"
+)
+
+// This file is the one way that panes show what is old or not known.
+
+// panel draws a section in a box. A value that is old shows its age, one that is
+// stale is greyed, and where there never was one the reason stands in its place.
+func panel[T any](s *scene, title string, section pgstat.Section[T], width, height int,
+	content func(value T, width, height int) draw.Block, freshNote ...draw.Span,
+) draw.Block {
+	innerWidth, innerHeight := draw.Inside(width, height)
+	if section.At.IsZero() {
+		return draw.Box(title, nil, absence(section, innerWidth), width, height)
+	}
+	block := content(section.Value, innerWidth, innerHeight)
+	if section.Problem != "" {
+		for i, line := range block {
+			block[i] = line.Tint(draw.Faint)
+		}
+		if innerHeight > 1 {
+			block = append(block.Fit(innerWidth, innerHeight-1), draw.Line{draw.Warn.Text(section.Problem)})
+		}
+	}
+	if note := age(s, section); note != nil {
+		return draw.Box(title, note, block, width, height)
+	}
+	return draw.Box(title, freshNote, block, width, height)
+}
+
+func absence[T any](section pgstat.Section[T], width int) draw.Block {
+	if section.Problem == "" {
+		return draw.Block{{draw.Faint.Text("reading…")}}
+	}
+	return draw.Faint.Wrap("unknown: "+section.Problem, width)
+}
+
+func age[T any](s *scene, section pgstat.Section[T]) draw.Line {
+	switch old := s.now().Sub(section.At); {
+	case section.At.IsZero():
+	case section.Problem != "":
+		return draw.Line{draw.Warn.Text("stale " + units.Duration(old))}
+	case old > max(3*s.interval, 6*time.Second):
+		return draw.Line{draw.Faint.Text(units.Duration(old) + " ago")}
+	}
+	return nil
+}
+
+// figure writes a value of a section that may not be known.
+func figure[T any](section pgstat.Section[T], text string) draw.Span {
+	switch {
+	case section.Known():
+		return draw.Plain.Text(text)
+	case section.Problem == "":
+		return draw.Faint.Text("…")
+	}
+	return draw.Faint.Text("?")
+}
+
+func rateFigure(rate pgstat.Rate, format func(float64) string) draw.Span {
+	if !rate.Known {
+		return draw.Faint.Text("…")
+	}
+	return draw.Plain.Text(format(rate.PerSecond))
+}
+
+func percent(share float64) string   { return units.Count(int64(math.Round(100*share))) + "%" }
+func whole(x float64) string         { return units.Count(int64(math.Round(x))) }
+func size(x float64) string          { return units.Bytes(int64(x)) }
+func sizePerSecond(x float64) string { return size(x) + "/s" }
+
+var shortUnits = strings.NewReplacer(" ", "", "iB", "")
+
+// growth writes a change in size for each per, and calls a tiny one steady.
+func growth(rate pgstat.Rate, per time.Duration, unit string) draw.Span {
+	change := rate.PerSecond * per.Seconds()
+	switch {
+	case !rate.Known:
+		return draw.Faint.Text("…")
+	case math.Abs(change) < float64(units.KiB):
+		return draw.Faint.Text("steady")
+	case change < 0:
+		return draw.Good.Text(shortUnits.Replace(size(change)) + unit)
+	}
+	return draw.Amber.Text("+" + shortUnits.Replace(size(change)) + unit)
+}
+
+func share(part, all int64) float64 {
+	if all <= 0 {
+		return 0
+	}
+	return float64(part) / float64(all)
+}

@@ -1,0 +1,72 @@
+package views
+
+import (
+	"slices"
+
+	"github.com/pgtempest/pgtempest/provision"
+	"github.com/pgtempest/pgtempest/views/internal/draw"
+)
+
+type checkStage struct {
+	*setupPane
+	survey *provision.Survey
+	err    error
+	text   scroller
+}
+
+func newCheckStage(w *setupPane) *checkStage {
+	c := &checkStage{setupPane: w}
+	w.do.Survey(w.Snapshot.Database, func(survey provision.Survey, err error) { c.survey, c.err = &survey, err })
+	return c
+}
+
+func (*checkStage) title() string { return "Check" }
+func (*checkStage) field() *field { return nil }
+
+func (c *checkStage) passed() bool {
+	return c.survey != nil && c.err == nil &&
+		!slices.ContainsFunc(c.survey.Checks, func(check provision.Check) bool { return check.Status == provision.Failed })
+}
+
+func (c *checkStage) bindings() []binding {
+	keys := []binding{c.text.binding()}
+	switch {
+	case c.passed():
+		keys = append(keys, bind("enter", "go on", func() {
+			if c.mayChange() {
+				c.stage = newChooseStage(c.setupPane, *c.survey)
+			}
+		}))
+	case c.survey != nil:
+		keys = append(keys, bind("enter", "check again", c.check))
+	}
+	if c.survey != nil && c.survey.Existing {
+		keys = append(keys, bind("esc", "back", c.migration), c.undoBinding())
+	}
+	return append(keys, c.benchBindings("is it worth it?")...)
+}
+
+func (c *checkStage) render(width, height int) draw.Block {
+	innerWidth, innerHeight := draw.Inside(width, height)
+	var content draw.Block
+	switch {
+	case c.survey == nil:
+		content = draw.Block{{draw.Faint.Text("Checking the server and the host…")}}
+	case c.err != nil:
+		content = failure(c.err, innerWidth)
+	default:
+		verdict := draw.Bad.Text("Mend what is marked ✗, then press Enter. Nothing has been changed.")
+		if c.passed() {
+			verdict = draw.Good.Text("Ready. Press Enter to go on: nothing changes until you say yes.")
+		}
+		content = draw.Block{{verdict}, nil}
+		marks := [...]draw.Span{provision.Passed: draw.Good.Text("✓ "), provision.Warned: draw.Warn.Text("▲ "), provision.Failed: draw.Bad.Text("✗ ")}
+		checks := slices.Clone(c.survey.Checks)
+		slices.SortStableFunc(checks, func(a, b provision.Check) int { return int(b.Status - a.Status) })
+		for _, check := range checks {
+			content = append(content, draw.Plain.Wrap(check.Detail, innerWidth, marks[check.Status], draw.Strong.Text(check.Name).Left(18))...)
+		}
+	}
+	content = c.text.window(content, innerHeight)
+	return draw.Box("Can temp tables move to RAM here?", c.text.note(), content, width, height)
+}
