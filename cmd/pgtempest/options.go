@@ -23,6 +23,7 @@ type options struct {
 	stateDir   string
 	refresh    time.Duration
 	readOnly   bool
+	ascii      bool
 }
 
 func (o *options) register(root *cobra.Command) {
@@ -39,6 +40,7 @@ func (o *options) register(root *cobra.Command) {
 	o.refresh = time.Second
 	flags.Var((*seconds)(&o.refresh), "refresh", "time between readings")
 	flags.BoolVar(&o.readOnly, "read-only", false, "refuse every change to the server and the host")
+	flags.BoolVar(&o.ascii, "ascii", false, "draw with ASCII only (default: when the locale is not UTF-8)")
 }
 
 func defaultStateDir() string {

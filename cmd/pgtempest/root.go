@@ -2,26 +2,69 @@ package main
 
 import (
 	"fmt"
+	"runtime/debug"
 
+	"github.com/charmbracelet/x/ansi"
 	"github.com/spf13/cobra"
 )
 
 func newRootCommand() *cobra.Command {
 	var o options
 	root := &cobra.Command{
-		Use:           "pgtempest [URI]",
-		Short:         "See what temp tables cost a PostgreSQL server, and move them to RAM",
-		Args:          cobra.ArbitraryArgs,
+		Use:   "pgtempest [URI]",
+		Short: "See what temp tables cost a PostgreSQL server, and move them to RAM",
+		Long: "Pgtempest shows, live, what temporary tables are doing to a PostgreSQL server, and moves them to a RAM disk " +
+			"with no restart. With no command it opens the console. It connects as psql does; with sudo and no flags, " +
+			"it finds the busiest database on this host.",
+		Example:       "  sudo pgtempest\n  pgtempest demo\n  sudo pgtempest setup --size 4G --dry-run",
+		Version:       version(),
+		Args:          mistypedCommand,
 		SilenceErrors: true,
 		SilenceUsage:  true,
+		RunE:          func(cmd *cobra.Command, args []string) error { return runConsole(cmd.Context(), &o, args) },
 	}
 	o.register(root)
-	root.AddCommand(newSetupCommand(&o), newUndoCommand(&o))
+	cobra.EnableCommandSorting = false
 	root.AddCommand(
-		newStatusCommand(&o), newDoctorCommand(&o), newFixCommand(&o), newBenchCommand(&o), newWatchCommand(&o), newCheckCommand(&o),
+		newDemoCommand(&o), newStatusCommand(&o), newDoctorCommand(&o), newFixCommand(&o), newSetupCommand(&o), newUndoCommand(&o),
+		newBenchCommand(&o), newWatchCommand(&o), newReplayCommand(&o), newCheckCommand(&o), newManCommand(),
 	)
+	for _, cmd := range append(root.Commands(), root) {
+		cmd.Long = ansi.Wordwrap(cmd.Long, 79, "")
+	}
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return usageError(fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath()))
 	})
 	return root
+}
+
+// mistypedCommand keeps "pgtempest stauts" from being taken for a database.
+func mistypedCommand(root *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	root.SuggestionsMinimumDistance = 2
+	for _, command := range root.SuggestionsFor(args[0]) {
+		if len(args[0]) >= len(command)-1 && len(args[0]) > 3 {
+			return usageError(fmt.Errorf("there is no command %q: did you mean %s? For a database of that name, use -d", args[0], command))
+		}
+	}
+	return nil
+}
+
+// release is set by the Makefile. A plain go build leaves it to the build information.
+var release string
+
+func version() string {
+	info, ok := debug.ReadBuildInfo()
+	if release != "" || !ok {
+		return release
+	}
+	text := info.Main.Version
+	for _, setting := range info.Settings {
+		if setting.Key == "vcs.revision" {
+			text += ", commit " + setting.Value
+		}
+	}
+	return text
 }
