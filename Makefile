@@ -6,7 +6,7 @@ MAJORS := 13 14 15 16 17 $(NEWEST)
 TEST_PACKAGES := gcc libc6-dev pgbouncer e2fsprogs prometheus
 GO_TEST := go test -count=1 -timeout 14m
 
-.PHONY: build demo lint test test-boot test-deps test-versions
+.PHONY: bench bench-soak build demo lint test test-boot test-deps test-versions
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/pgtempest ./cmd/pgtempest
@@ -34,3 +34,13 @@ test-versions: test-deps
 test-boot: build
 	@scripts/apt-install $$(cat test/boot/packages)
 	go test -count=1 -timeout 40m -v -tags boot ./test/boot
+
+BENCH := PGTEMPEST_PROGRAM=$(CURDIR)/bin/pgtempest go test -tags scene -run '^$$' -benchtime 1x -timeout 2h -v ./test/scene
+
+bench: build
+	@scripts/apt-install pgtop pg-activity
+	go test -run '^$$' -bench Census -benchtime 5x ./pgstat
+	$(BENCH) -bench 'Peers|LongStatements|FiveMillion|Throughput'
+
+bench-soak: build
+	$(BENCH) -bench Soak -window 1h

@@ -95,9 +95,12 @@ func (l *live) relay(ctx context.Context, monitor *pgstat.Monitor, historyDir st
 	recall := time.AfterFunc(150*time.Millisecond, func() { l.recall(ctx, historyDir) })
 	defer recall.Stop()
 
+	filledIn := time.Now().Add(time.Second) // the first snapshots are mostly empty
 	for snapshot := range monitor.Snapshots() {
 		frame := views.Frame{Snapshot: snapshot, Findings: diagnose.Findings(snapshot), Events: journal.latest()}
-		recorder.Add(history.Sample{Snapshot: snapshot, Findings: frame.Findings})
+		if snapshot.TakenAt.After(filledIn) {
+			recorder.Add(history.Sample{Snapshot: snapshot, Findings: frame.Findings})
+		}
 		if l.config.Notice != "" {
 			frame.Findings = append([]diagnose.Finding{{ID: "notice", Summary: l.config.Notice}}, frame.Findings...)
 		}

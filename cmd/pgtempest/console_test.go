@@ -5,14 +5,18 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 	"unicode/utf8"
 
 	"github.com/moby/sys/mountinfo"
 
+	"github.com/pgtempest/pgtempest/internal/history"
 	"github.com/pgtempest/pgtempest/internal/pgtest"
+	"github.com/pgtempest/pgtempest/pgstat"
 )
 
 func console(t *testing.T, c *pgtest.Cluster, args ...string) *pgtest.Terminal {
@@ -118,7 +122,7 @@ func TestSessionsAreEndedOnlyAfterAYes(t *testing.T) {
 	t.Parallel()
 	c := pgtest.Start(t)
 	victim, bystander := c.App(), c.App()
-	statement := "SELECT pg_sleep(600) /* \x1b[2J " + strings.Repeat("padding ", 60) + "the very end */"
+	statement := "SELECT pg_sleep(600) /* \x1b[2J " + strings.Repeat("padding ", 60) + "lastword */"
 	cancelled := make(chan error)
 	go func() { cancelled <- victim.Try(statement) }()
 
@@ -126,7 +130,7 @@ func TestSessionsAreEndedOnlyAfterAYes(t *testing.T) {
 	term.Press("2/sleep", pgtest.Enter)
 	term.Await("pg_sleep")
 	term.Press(pgtest.Enter)
-	term.Await("the very end", "\ufffd[2J")
+	term.Await("lastword", "\ufffd[2J")
 	term.Press("y")
 	copied := base64.StdEncoding.EncodeToString([]byte(strings.ReplaceAll(statement, "\x1b", "\ufffd")))
 	pgtest.Until(t, "it is copied", func() bool { return strings.Contains(term.Output(), "\x1b]52;c;"+copied+"\a") })
@@ -218,20 +222,25 @@ func TestReplayShowsWhatTheConsoleSawWithNoServer(t *testing.T) {
 	c.MountByHand("fast", "8m")
 	term := console(t, c)
 	term.Await("in RAM          0", "pg_class")
-	clock := regexp.MustCompile(`\d\d:\d\d:\d\d`)
-	nextSecond := func() string {
-		now := clock.FindString(term.Screen())
-		term.AwaitGone(now)
-		return now
+	// recorded waits for a sample that passes the check, and returns its time of day.
+	recorded := func(check func(history.Sample) bool) (clock string) {
+		pgtest.Until(t, "it is recorded", func() bool {
+			dirs, _ := history.List(c.StateDir)
+			if recording, err := history.Open(append(dirs, "")[0]); err == nil {
+				_, last := recording.Span()
+				sample, ok := recording.At(last)
+				clock = last.Local().Format(time.TimeOnly)
+				return ok && check(sample)
+			}
+			return false
+		})
+		return clock
 	}
-	nextSecond()
-	calm := nextSecond()
-	nextSecond()
-	admin := c.Admin()
-	admin.Exec("CREATE TABLE ledger TABLESPACE fast AS SELECT 1 id", "CREATE TEMP TABLE secret_name AS SELECT 1 id")
-	term.Await("in RAM          1", " ! ")
-	nextSecond()
-	nextSecond()
+	calm := recorded(func(s history.Sample) bool { return s.Snapshot.TempFiles.Known() })
+	c.Admin().Exec("CREATE TABLE ledger TABLESPACE fast AS SELECT 1 id", "CREATE TEMP TABLE secret_name AS SELECT 1 id")
+	recorded(func(s history.Sample) bool {
+		return len(s.Snapshot.Lasting.Value) > 0 && slices.ContainsFunc(s.Snapshot.Sessions.Value, func(s pgstat.Session) bool { return s.Kind == "CREATE TEMP" })
+	})
 	term.Press("q")
 	term.Wait()
 	c.Stop(syscall.SIGINT)
@@ -242,7 +251,11 @@ func TestReplayShowsWhatTheConsoleSawWithNoServer(t *testing.T) {
 	term.AwaitGone(calm)
 	term.Press("\x1b[D")
 	term.Await(calm)
-	term.Press("n")
+	term.Press("]")
+	term.Await(" ! ")
+	term.Press("[")
+	term.AwaitGone(" ! ")
+	term.Press("nnn") // the setup by hand has findings of its own
 	term.Await(" ! ")
 	term.Press("t", "never", pgtest.Enter)
 	term.Await(`"never"`)

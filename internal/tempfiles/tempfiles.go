@@ -70,8 +70,10 @@ func (e Entry) FileName() string { return string(e.name) }
 // Stat measures the file. It reports false if the file has vanished since it was listed.
 func (e Entry) Stat() (size int64, modified time.Time, ok bool) {
 	var stat unix.Stat_t
-	name := unsafe.String(&e.name[0], len(e.name)) // not kept beyond the call
-	if unix.Fstatat(e.dir, name, &stat, unix.AT_SYMLINK_NOFOLLOW) != nil {
+	// unix.Fstatat would allocate a copy of every name, to add the NUL that is already there.
+	_, _, errno := unix.Syscall6(unix.SYS_NEWFSTATAT, uintptr(e.dir), uintptr(unsafe.Pointer(&e.name[0])),
+		uintptr(unsafe.Pointer(&stat)), unix.AT_SYMLINK_NOFOLLOW, 0, 0)
+	if errno != 0 {
 		return 0, time.Time{}, false
 	}
 	return stat.Size, time.Unix(stat.Mtim.Unix()), true

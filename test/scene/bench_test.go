@@ -1,0 +1,160 @@
+//go:build scene
+
+package scene
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/pgtempest/pgtempest/internal/pgtest"
+)
+
+const stormPause = 50 * time.Millisecond
+
+func BenchmarkPeers(b *testing.B) {
+	for _, size := range []struct {
+		name    string
+		divisor int
+	}{{"full", 1}, {"tenth", 10}} {
+		b.Run(size.name, func(b *testing.B) {
+			s := newScene(b, size.divisor)
+			fmt.Println("\n| Scene | Tool | Client + server CPU, % of a core | CPU at the start, s | First frame, ms | Peak MB | Sent, B/s |")
+			for _, place := range []string{"disk", "tmpfs"} {
+				if place == "tmpfs" {
+					s.moveToRAM()
+				}
+				empty := s.fill(fullFiles / size.divisor)
+				s.compare(size.name + ", " + place + ", idle")
+				load := s.storm(stormPause)
+				s.compare(size.name + ", " + place + ", storm")
+				load.Stop()
+				empty()
+			}
+		})
+	}
+}
+
+func BenchmarkLongStatements(b *testing.B) {
+	s := newScene(b, 1)
+	for i, session := range s.sessions {
+		if padding := strings.Repeat("padding ", 1900); i < 100 {
+			session.Background("SELECT pg_sleep(3600) /* " + padding + "*/")
+		} else {
+			session.Exec("SELECT /* " + padding + "*/")
+		}
+	}
+	s.compare("15 KB statements, 100 busy")
+}
+
+// compare starts the tools one by one, and then has all watch the same scene at the same time.
+func (s *scene) compare(name string) {
+	const starts, settle = 3, 12 * time.Second
+	var runs []*run
+	firstFrames := map[string][]time.Duration{}
+	for range starts {
+		for _, t := range installed() {
+			r := s.start(t)
+			firstFrames[t.name] = append(firstFrames[t.name], r.firstFrame)
+			r.stop(s)
+		}
+	}
+	reaped := reapedBy(s.PID())
+	for _, t := range installed() {
+		runs = append(runs, s.start(t))
+	}
+	time.Sleep(settle)
+
+	type usage struct {
+		client, server time.Duration
+		sent           int
+	}
+	read := func(r *run) usage {
+		client, server := s.cpu(r)
+		return usage{client, server, len(r.Output())}
+	}
+	var before, after []usage
+	for _, r := range runs {
+		before = append(before, read(r))
+	}
+	time.Sleep(*window)
+	for _, r := range runs {
+		after = append(after, read(r))
+	}
+	before[0].server, after[0].server = before[0].server-reaped, after[0].server-reaped
+	for i, r := range runs {
+		client, server := 100*float64(after[i].client-before[i].client)/float64(*window), 100*float64(after[i].server-before[i].server)/float64(*window)
+		slices.Sort(firstFrames[r.name])
+		fmt.Printf("| %s | %s | %.2f + %.2f = %.2f | %.2f | %d | %.1f | %.0f |\n", name, r.name, client, server, client+server,
+			(before[i].client + before[i].server).Seconds(), firstFrames[r.name][starts/2].Milliseconds(), r.peakMB(),
+			float64(after[i].sent-before[i].sent)/window.Seconds())
+		r.stop(s)
+	}
+}
+
+// BenchmarkFiveMillionFiles also times keys, since this scan lasts long enough to press many.
+func BenchmarkFiveMillionFiles(b *testing.B) {
+	s := newScene(b, 10)
+	s.moveToRAM()
+	s.fill(5_000_000)
+	r := s.start(tools[0])
+	r.until(s, regexp.MustCompile(`in RAM +5,000,000`))
+	var answers []time.Duration
+	for counted := regexp.MustCompile(`erp_app .* 166,66\d`); !counted.MatchString(r.Screen()); {
+		for key, shows := range []string{`╭ Temp files`, `╭ Sessions`} {
+			began := time.Now()
+			r.Press(fmt.Sprint(key + 1))
+			r.until(s, regexp.MustCompile(shows))
+			answers = append(answers, time.Since(began))
+			time.Sleep(100 * time.Millisecond)
+		}
+	}
+	slices.Sort(answers)
+	b.ReportMetric(r.peakMB(), "peak-MB")
+	b.ReportMetric(float64(len(answers)), "keys")
+	b.ReportMetric(answers[len(answers)/2].Seconds()*1000, "median-key-ms")
+	b.ReportMetric(answers[len(answers)-1].Seconds()*1000, "slowest-key-ms")
+}
+
+// BenchmarkThroughput runs the storm flat out, and stops and continues the console in turns.
+func BenchmarkThroughput(b *testing.B) {
+	const rounds, turn = 10, 2 * time.Second
+	s := newScene(b, 1)
+	s.moveToRAM()
+	s.fill(fullFiles)
+	r := s.start(tools[0])
+	r.until(s, regexp.MustCompile(`erp_app .* 1,66\d`))
+	load := s.storm(0)
+	defer load.Stop()
+	var rates [2][]float64
+	for i := range 2 * rounds {
+		watched := (i + 1) / 2 % 2 // 0 1 1 0 0 1 1 0, so that a drift favours neither
+		pgtest.Must(b, r.Cmd.Process.Signal([]syscall.Signal{syscall.SIGSTOP, syscall.SIGCONT}[watched]))
+		before := load.Statements()
+		time.Sleep(turn)
+		rates[watched] = append(rates[watched], float64(load.Statements()-before)/turn.Seconds())
+	}
+	for watched, name := range []string{"alone", "watched"} {
+		slices.Sort(rates[watched])
+		fmt.Printf("%s: median %.0f statements/s, from %.0f to %.0f\n", name, rates[watched][rounds/2], rates[watched][0], rates[watched][rounds-1])
+	}
+}
+
+// BenchmarkSoak follows the console's resident size for the length of -window.
+func BenchmarkSoak(b *testing.B) {
+	const readings = 12
+	s := newScene(b, 1)
+	s.moveToRAM()
+	s.fill(fullFiles)
+	defer s.storm(time.Second).Stop()
+	r := s.start(tools[0])
+	for i := range readings {
+		time.Sleep(*window / readings)
+		fmt.Printf("after %s: %.1f MB\n", *window/readings*time.Duration(i+1), r.residentMB())
+	}
+	b.ReportMetric(r.peakMB(), "peak-MB")
+}

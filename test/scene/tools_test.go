@@ -1,0 +1,142 @@
+//go:build scene
+
+package scene
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/pgtempest/pgtempest/internal/pgtest"
+)
+
+// A tool is a monitor, set to refresh every second. Its name is also its role's.
+type tool struct {
+	name     string
+	args     []string
+	useful   *regexp.Regexp // matches its first frame that has figures from the server
+	asks     string         // a prompt to answer with Enter
+	optional bool
+}
+
+var tools = []tool{
+	{name: "pgtempest", useful: regexp.MustCompile(`erp_app +(idle|active)`)},
+	// Without -W, pg_top connects anew for every refresh, which costs it more.
+	{name: "pg_top", args: []string{"-s", "1", "-W"}, asks: "Password", useful: regexp.MustCompile(`erp_app +\d`)},
+	{name: "pg_activity", args: []string{"--refresh", "1"}, useful: regexp.MustCompile(`Sessions: \d`)},
+	{name: "pgcenter", args: []string{"top"}, useful: regexp.MustCompile(`activity: *\d`), optional: true},
+}
+
+func installed() []tool {
+	return slices.DeleteFunc(slices.Clone(tools), func(t tool) bool {
+		_, err := exec.LookPath(t.name)
+		return t.optional && err != nil
+	})
+}
+
+// A run is a tool on a terminal of 160x48.
+type run struct {
+	tool
+	*pgtest.Terminal
+	firstFrame time.Duration
+}
+
+func (s *scene) start(t tool) *run {
+	cmd := s.Pgtempest("-U", t.name)
+	if t.name == "pgtempest" {
+		cmd.Path = os.Getenv("PGTEMPEST_PROGRAM") // as shipped: static, with no race detector
+	} else {
+		environment := cmd.Env
+		cmd = exec.Command(t.name, slices.Concat(t.args, []string{"-h", s.Home, "-p", fmt.Sprint(s.Port), "-U", t.name, "-d", pgtest.Database})...)
+		cmd.Env = environment
+	}
+	began := time.Now()
+	r := &run{tool: t, Terminal: pgtest.NewTerminal(s.b, cmd, 160, 48)}
+	if t.asks != "" {
+		r.until(s, regexp.MustCompile(t.asks))
+		r.Press("x", pgtest.Enter)
+	}
+	r.until(s, t.useful)
+	r.firstFrame = time.Since(began)
+	return r
+}
+
+// until looks at the screen within a millisecond of any output.
+func (r *run) until(s *scene, pattern *regexp.Regexp) {
+	for seen, deadline := -1, time.Now().Add(pgtest.Patience); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		if sent := len(r.Output()); sent != seen {
+			if seen = sent; pattern.MatchString(r.Screen()) {
+				return
+			}
+		}
+	}
+	s.b.Fatalf("%s never showed %s:\n%s", r.name, pattern, r.Screen())
+}
+
+func (r *run) stop(s *scene) {
+	_ = r.Cmd.Process.Kill()
+	r.Wait()
+	pgtest.Until(s.b, "its backends end", func() bool { return len(s.backends(r.name)) == 0 })
+}
+
+func (r *run) residentMB() float64 {
+	return float64(field(fmt.Sprintf("/proc/%d/status", r.Cmd.Process.Pid), `VmRSS:\s*(\d+)`)) * 1024 / 1e6
+}
+
+func (r *run) peakMB() float64 {
+	return float64(field(fmt.Sprintf("/proc/%d/status", r.Cmd.Process.Pid), `VmHWM:\s*(\d+)`)) * 1024 / 1e6
+}
+
+// cpu is the time that a tool has cost so far. Backends that have ended are
+// charged to pgtempest, the only one whose connections come and go.
+func (s *scene) cpu(r *run) (client, server time.Duration) {
+	for _, pid := range s.backends(r.name) {
+		server += cpuOf(pid)
+	}
+	if r.name == "pgtempest" {
+		server += reapedBy(s.PID())
+	}
+	return cpuOf(r.Cmd.Process.Pid) + reapedBy(r.Cmd.Process.Pid), server
+}
+
+func (s *scene) backends(role string) []int {
+	entries, _ := os.ReadDir("/proc")
+	var pids []int
+	for _, entry := range entries {
+		title, _ := os.ReadFile("/proc/" + entry.Name() + "/cmdline")
+		if pid, err := strconv.Atoi(entry.Name()); err == nil && strings.HasPrefix(string(title), "postgres: "+role+" ") &&
+			field(fmt.Sprintf("/proc/%d/status", pid), `PPid:\s*(\d+)`) == int64(s.PID()) {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
+func cpuOf(pid int) time.Duration {
+	var used unix.Timespec
+	_ = unix.ClockGettime(int32(^pid<<3|2), &used) // one that has ended is counted by reapedBy
+	return time.Duration(used.Nano())
+}
+
+func reapedBy(pid int) time.Duration {
+	stat := fmt.Sprintf("/proc/%d/stat", pid)
+	const tick = 10 * time.Millisecond
+	return time.Duration(field(stat, `\) (?:\S+ ){13}(\d+)`)+field(stat, `\) (?:\S+ ){14}(\d+)`)) * tick
+}
+
+func field(file, pattern string) int64 {
+	content, _ := os.ReadFile(file)
+	match := regexp.MustCompile(pattern).FindSubmatch(content)
+	if match == nil {
+		return 0
+	}
+	n, _ := strconv.ParseInt(string(match[1]), 10, 64)
+	return n
+}
