@@ -27,7 +27,8 @@ func (s *site) planDrain(p *Plan, databases ...database) {
 	if len(databases) > 0 {
 		title = "Wait until no session has files where the RAM disk goes"
 	}
-	p.add(Step{ID: "drain", Title: title}, func(ctx context.Context, wait waiter) (string, error) {
+	step := Step{ID: "drain", Title: title, Commands: []string{"CHECKPOINT; -- only if permanent tables have left files there"}}
+	p.add(step, func(ctx context.Context, wait waiter) (string, error) {
 		if err := s.awaitOverridden(ctx, wait); err != nil {
 			return "", err
 		}

@@ -186,3 +186,21 @@ func TestWithoutRootNothingIsChanged(t *testing.T) {
 	wantText(t, string(output), "need root", "sudo")
 	r.wantPristine()
 }
+
+func TestPoolerIsRefused(t *testing.T) {
+	const program = "/usr/sbin/pgbouncer"
+	_, err := os.Stat(program)
+	pgtest.Need(t, err == nil, "pgbouncer")
+	r := start(t)
+	config := fmt.Sprintf("[databases]\n* = host=%[1]s port=%[2]d user=postgres\n[pgbouncer]\nunix_socket_dir = %[1]s\nlisten_port = 6432\nauth_type = any\n", r.Home, r.Port)
+	pgtest.Must(t, os.WriteFile(r.Home+"/pooler.ini", []byte(config), 0o644))
+	ended, err := sandbox.Start(r.Command(t.Context(), program, r.Home+"/pooler.ini"))
+	pgtest.Must(t, err)
+	t.Cleanup(func() { <-ended })
+	r.target.ConnString = "port=6432 dbname=erp user=postgres host=" + r.Home
+	pgtest.Eventually(t, func() error {
+		_, err := r.target.Survey(t.Context(), "")
+		return err
+	})
+	r.refusesSetup(provision.Spec{}, "pooler")
+}

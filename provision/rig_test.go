@@ -246,14 +246,14 @@ func wantText(t testing.TB, text string, parts ...string) {
 	}
 }
 
-func wantRefusal(t testing.TB, err error, parts ...string) *provision.RefusalError {
+func wantRefusal(t testing.TB, err error, parts ...string) provision.RefusalError {
 	t.Helper()
 	refusal, ok := errors.AsType[*provision.RefusalError](err)
 	if !ok || refusal.Next == "" {
 		t.Fatalf("got %v, want a refusal with a next step, about %q", err, parts)
 	}
 	wantText(t, refusal.Error()+"\n"+strings.Join(refusal.Commands, "\n"), parts...)
-	return refusal
+	return *refusal
 }
 
 func wantFailure(t testing.TB, err error, parts ...string) {
@@ -264,13 +264,13 @@ func wantFailure(t testing.TB, err error, parts ...string) {
 	wantText(t, err.Error(), parts...)
 }
 
-func (r *rig) refusesSetup(spec provision.Spec, parts ...string) *provision.RefusalError {
+func (r *rig) refusesSetup(spec provision.Spec, parts ...string) provision.RefusalError {
 	r.t.Helper()
 	_, err := r.target.PlanSetup(r.t.Context(), spec)
 	return wantRefusal(r.t, err, parts...)
 }
 
-func (r *rig) refusesUndo(parts ...string) *provision.RefusalError {
+func (r *rig) refusesUndo(parts ...string) provision.RefusalError {
 	r.t.Helper()
 	_, err := r.target.PlanUndo(r.t.Context())
 	return wantRefusal(r.t, err, parts...)

@@ -14,6 +14,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/pgtest"
 	"github.com/pgtempest/pgtempest/internal/sandbox"
 	"github.com/pgtempest/pgtempest/internal/storm"
+	"github.com/pgtempest/pgtempest/internal/units"
 	"github.com/pgtempest/pgtempest/provision"
 )
 
@@ -99,11 +100,11 @@ func TestResize(t *testing.T) {
 	r := start(t)
 	r.setup(provision.Spec{Size: 16 * mib})
 	app := r.App()
-	app.Exec("CREATE TEMP TABLE big AS SELECT g, repeat('x', 1000) FROM generate_series(1, 6000) g")
+	app.Exec("CREATE TEMP TABLE big AS SELECT g, repeat('x', 1000) FROM generate_series(1, 5000) g")
 	wantSteps(t, r.setup(provision.Spec{Size: 48 * mib}), "fstab remount prove")
 	wantText(t, r.mount().VFSOptions, "size=49152k", "nr_inodes=24576")
 	wantText(t, r.fstab(), "size=48M")
-	r.refusesSetup(provision.Spec{Size: 4 * mib}, "holds 6", "too much")
+	r.refusesSetup(provision.Spec{Size: 4 * mib}, "too much for a size of 4 MiB")
 	r.refusesSetup(provision.Spec{Size: 1 << 50}, "more than")
 	r.refusesSetup(provision.Spec{Size: 1000}, "too small")
 
@@ -116,7 +117,7 @@ func TestResize(t *testing.T) {
 	wantText(t, strings.Join(plan.Warnings, "\n"), "has grown to 64 MiB")
 	app.Exec("DROP TABLE bigger")
 	wantSteps(t, r.setup(provision.Spec{}), "remount prove")
-	if rows := pgtest.Value[int](app, "select count(*) from big"); rows != 6000 {
+	if rows := pgtest.Value[int](app, "select count(*) from big"); rows != 5000 {
 		t.Errorf("the live table has %d rows", rows)
 	}
 }
@@ -197,7 +198,8 @@ func TestNamesAndPathsStayText(t *testing.T) {
 func TestSurvey(t *testing.T) {
 	r := start(t)
 	r.sql("CREATE ROLE clerk LOGIN", "CREATE ROLE idler LOGIN")
-	r.inRAM(r.Connect("erp", "clerk"), "t")
+	clerk := r.Connect("erp", "clerk")
+	r.inRAM(clerk, "t")
 	r.Connect("erp", "idler")
 	survey, err := r.target.Survey(t.Context(), "")
 	pgtest.Must(t, err)
@@ -211,7 +213,7 @@ func TestSurvey(t *testing.T) {
 		proposal.Size <= 0 || proposal.Size > survey.Memory/4 || survey.Existing || !slices.Equal(survey.Databases, []string{"erp", "postgres"}) {
 		t.Errorf("%+v", survey)
 	}
-	wantText(t, survey.SizeReason, "temp tables take 40 KiB")
+	wantText(t, survey.SizeReason, "temp tables take "+units.Bytes(pgtest.Value[int64](clerk, "select pg_total_relation_size('t')")))
 	r.wantPristine()
 
 	r.setup(proposal)
@@ -225,4 +227,18 @@ func TestSurvey(t *testing.T) {
 		t.Fatalf("as the application: %+v, %v", survey, err)
 	}
 	wantText(t, survey.Checks[0].Detail, "not a superuser", "-U")
+}
+
+// The server's cgroup is faked here; make test-boot has a real systemd.
+func TestFstabLineIsOrderedBeforeTheServersUnit(t *testing.T) {
+	r := start(t)
+	membership, actual := r.Home+"/cgroup", fmt.Sprintf("/proc/%d/cgroup", r.PID())
+	pgtest.Must(t, os.WriteFile(membership, []byte("0::/system.slice/system-postgresql.slice/postgresql@15-main.service\n"), 0o644))
+	pgtest.Must(t, unix.Mount(membership, actual, "", unix.MS_BIND, ""))
+	r.setup(provision.Spec{})
+	wantText(t, r.fstab(), ",nofail,x-systemd.before=postgresql@15-main.service 0 0")
+
+	// A server that is started by hand for once does not lose the ordering.
+	pgtest.Must(t, unix.Unmount(actual, unix.MNT_DETACH))
+	wantSteps(t, r.plan(provision.Spec{}), "")
 }

@@ -122,7 +122,7 @@ func TestLinesMeanWhatFindmntSays(t *testing.T) {
 	scratch := t.TempDir()
 	gap := rapid.SampledFrom([]string{" ", "\t", "  \t "})
 	line := rapid.Custom(func(t *rapid.T) string {
-		var text string
+		var text strings.Builder
 		for _, choices := range [][]string{
 			{"tmpfs", " none", "#tmpfs", "\t# x", "\ufefftmpfs"},
 			{"/a", "/a/", `/a\040b`, `/a\134040`, `/a\4`, "/диск", "/\xe4", `/"q"`, "/a#b"},
@@ -132,9 +132,9 @@ func TestLinesMeanWhatFindmntSays(t *testing.T) {
 			{"0", "2", "0x"},
 			{"# note", "7"},
 		}[:rapid.IntRange(1, 7).Draw(t, "fields")] {
-			text += rapid.SampledFrom(choices).Draw(t, "field") + gap.Draw(t, "gap")
+			text.WriteString(rapid.SampledFrom(choices).Draw(t, "field") + gap.Draw(t, "gap"))
 		}
-		return strings.TrimRight(text, " \t") + rapid.SampledFrom([]string{"\n", "\r\n", " \n", "\n\n"}).Draw(t, "ending")
+		return strings.TrimRight(text.String(), " \t") + rapid.SampledFrom([]string{"\n", "\r\n", " \n", "\n\n"}).Draw(t, "ending")
 	})
 	rapid.Check(t, func(t *rapid.T) {
 		content := strings.Join(rapid.SliceOfN(line, 0, 12).Draw(t, "lines"), "")

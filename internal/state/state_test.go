@@ -82,11 +82,11 @@ func TestJournalOutlivesATornLine(t *testing.T) {
 	pgtest.Must(t, errors.Join(dir.Append(state.Event{Step: "a"}), dir.Append(state.Event{Step: "b"})))
 	for n, want := range map[int]string{1: "b", 9: "ab"} {
 		events, err := dir.Tail(n)
-		var got string
+		var got []string
 		for _, e := range events {
-			got += e.Step
+			got = append(got, e.Step)
 		}
-		if err != nil || got != want {
+		if err != nil || strings.Join(got, "") != want {
 			t.Errorf("the last %d are %q, %v; want %q", n, got, err, want)
 		}
 	}

@@ -1,0 +1,28 @@
+package provision
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/pgtempest/pgtempest/internal/postmaster"
+	"github.com/pgtempest/pgtempest/internal/units"
+)
+
+func TestProposedSize(t *testing.T) {
+	const mib, gib = units.MiB, units.GiB
+	for _, c := range []struct {
+		used, memory, available, want int64
+		because                       string
+	}{
+		{0, 64 * gib, 32 * gib, gib, "1 GiB leaves room"},
+		{800 * mib, 512 * gib, 300 * gib, 2432 * mib, "three times"},
+		{10 * gib, 16 * gib, 15 * gib, 4 * gib, "held to"},
+		{10 * gib, 16 * gib, gib, 512 * mib, "held to"},
+		{0, 128 * mib, 0, 64 * mib, "held to"},
+	} {
+		got, reason := proposedSize(c.used, postmaster.MemoryLimit{Bytes: c.memory, Available: c.available})
+		if got != c.want || !strings.Contains(reason, c.because) {
+			t.Errorf("%+v: got %d, since %s", c, got, reason)
+		}
+	}
+}
