@@ -62,18 +62,24 @@ type Guard struct {
 
 // Start starts a guard. It follows setup and undo as they add, resize and remove RAM disks.
 func Start(config Config) *Guard {
+	g := newGuard(config)
+	var ctx context.Context
+	ctx, g.stop = context.WithCancel(context.Background())
+	go newSurveyor(g).run(ctx)
+	go g.run(ctx)
+	return g
+}
+
+func newGuard(config Config) *Guard {
 	if config.spare == nil {
 		config.spare = spareFor
 	}
-	ctx, stop := context.WithCancel(context.Background())
 	g := &Guard{
-		config: config, report: newReporter(config.StateDir, config.Log), stop: stop, done: make(chan struct{}),
+		config: config, report: newReporter(config.StateDir, config.Log), done: make(chan struct{}),
 		disks: map[string]*disk{}, protections: map[string]Protection{},
 	}
 	g.Narrow(config.Port)
 	g.wards.Store(&[]ward{})
-	go (&surveyor{guard: g}).run(ctx)
-	go g.run(ctx)
 	return g
 }
 

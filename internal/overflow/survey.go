@@ -39,8 +39,11 @@ type sighting struct {
 	pidFile time.Time
 }
 
+func newSurveyor(g *Guard) *surveyor {
+	return &surveyor{guard: g, claims: map[string]func(){}, servers: map[string]sighting{}}
+}
+
 func (s *surveyor) run(ctx context.Context) {
-	s.claims, s.servers = map[string]func(){}, map[string]sighting{}
 	defer s.keepClaims(nil)
 	for tick := time.Tick(surveyEvery); ; {
 		s.survey()
