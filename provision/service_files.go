@@ -68,7 +68,7 @@ func (v *service) planFiles(p *Plan, options []string) error {
 		database = strings.TrimSpace(connect.With("", "dbname", database))
 	}
 	command := mapped([]string{
-		"watch", "--no-password", "--host=" + v.address.Host, fmt.Sprint("--port=", v.address.Port),
+		"watch", "--host=" + v.address.Host, fmt.Sprint("--port=", v.address.Port),
 		"--username=" + v.address.User, "--dbname=" + database, "--state-dir=" + v.StateDir, "--fstab=" + fstab,
 	}, func(word string) string { return unitWord(strings.ReplaceAll(word, "$", "$$")) })
 	dropIn := fmt.Sprintf("%s[Service]\nExecStart=\nExecStart=%s %s $OPTIONS\nEnvironment=\"OPTIONS=%s\"\nReadWritePaths=%s\n",

@@ -86,8 +86,8 @@ func (o *options) check(ctx context.Context, args []string, limits plugin.Limits
 	if err != nil {
 		return plugin.Result{}, err
 	}
-	snapshot = overflow.Stretch(snapshot, overflow.Protections(state.Dir(o.stateDir), snapshot))
-	return plugin.Judge(snapshot, diagnose.Findings(snapshot), limits), nil
+	stretched := overflow.Stretch(snapshot, overflow.Protections(state.Dir(o.stateDir), snapshot))
+	return plugin.Judge(stretched, diagnose.Findings(snapshot), limits), nil
 }
 
 func verdict(cmd *cobra.Command, result plugin.Result) error {

@@ -160,7 +160,7 @@ func (w *watcher) choose(choices connect.Choices) connect.Choice {
 func (w *watcher) follow(snapshots <-chan pgstat.Snapshot, dir string) {
 	recorder := history.Record(dir, w.retention)
 	defer recorder.Close()
-	var rules diagnose.Steady
+	var rules overflow.Rules
 	for snapshot := range snapshots {
 		if snapshot.Server.At.IsZero() && snapshot.Server.Problem == "" {
 			continue // the first answer is still to come
@@ -169,7 +169,7 @@ func (w *watcher) follow(snapshots <-chan pgstat.Snapshot, dir string) {
 		if w.guard != nil {
 			protections = w.guard.Protections()
 		}
-		findings := overflow.Findings(rules.Findings, snapshot, protections)
+		findings := rules.Findings(snapshot, protections)
 		recorder.Add(history.Sample{Snapshot: snapshot, Findings: findings})
 		trouble := recorder.Err()
 		w.latest.Store(&metrics.Reading{Snapshot: snapshot, Findings: findings, Protections: protections, Recording: trouble == nil})

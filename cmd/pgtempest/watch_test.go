@@ -41,7 +41,7 @@ func startDaemon(t *testing.T, cmd *exec.Cmd) *daemon {
 	pgtest.Must(t, err)
 	d := &daemon{t, cmd, log.Name(), ended}
 	t.Cleanup(func() {
-		if _ = d.end(syscall.SIGKILL); t.Failed() || testing.Verbose() {
+		if _ = d.end(syscall.SIGKILL); t.Failed() {
 			t.Logf("the log of %s:\n%s", filepath.Base(cmd.Path), d.log())
 		}
 	})

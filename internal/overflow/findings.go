@@ -43,18 +43,36 @@ func Of(protections []Protection, path string) (Protection, bool) {
 	return Protection{}, false
 }
 
-// Findings applies rules with the protections in mind: a burst that a disk can
-// grow for is no finding, and a disk near the end of its growth is a critical one.
-func Findings(rules func(pgstat.Snapshot) []diagnose.Finding, s pgstat.Snapshot, protections []Protection) []diagnose.Finding {
-	s = Stretch(s, protections)
-	findings := rules(s)
-	i := slices.IndexFunc(findings, func(f diagnose.Finding) bool { return f.ID == diagnose.RAMDiskFilling })
-	d, _ := diagnose.Fullest(s)
-	p, protected := Of(protections, d.Path)
-	if i < 0 || !protected {
+// Rules is [diagnose.Steady] with the protections in mind: a burst that a disk
+// can grow for is no finding, and a disk near the end of its growth is a critical one.
+type Rules struct{ actual, stretched diagnose.Steady }
+
+// Findings returns the findings of the next snapshot, worst first.
+func (r *Rules) Findings(s pgstat.Snapshot, protections []Protection) []diagnose.Finding {
+	isFilling := func(f diagnose.Finding) bool { return f.ID == diagnose.RAMDiskFilling }
+	findings := r.actual.Findings(s)
+	at := slices.IndexFunc(findings, isFilling)
+	if at < 0 || len(protections) == 0 {
 		return findings
 	}
-	f := &findings[i]
+	// Only that one rule may take a disk for larger than it is.
+	s = Stretch(s, protections)
+	again := r.stretched.Findings(s)
+	i := slices.IndexFunc(again, isFilling)
+	if i < 0 {
+		return slices.Delete(findings, at, at+1)
+	}
+	findings[at] = again[i]
+	if d, ok := diagnose.Fullest(s); ok {
+		if p, protected := Of(protections, d.Path); protected {
+			p.explain(&findings[at], d)
+		}
+	}
+	slices.SortStableFunc(findings, func(a, b diagnose.Finding) int { return cmp.Compare(b.Severity, a.Severity) })
+	return findings
+}
+
+func (p Protection) explain(f *diagnose.Finding, d pgstat.RAMDisk) {
 	limit := fmt.Sprintf("pgtempest watch grows it from %s up to its ceiling of %s, and no further", units.Bytes(p.Set), units.Bytes(p.Ceiling))
 	advice := "Raise the --grow-to of pgtempest watch if memory allows. "
 	if d.SizeBytes < p.Ceiling {
@@ -65,6 +83,4 @@ func Findings(rules func(pgstat.Snapshot) []diagnose.Finding, s pgstat.Snapshot,
 	if float64(d.UsedBytes) >= nearLimit*float64(d.SizeBytes) || d.Inodes > 0 && float64(d.InodesUsed) >= nearLimit*float64(d.Inodes) {
 		f.Severity = diagnose.Critical
 	}
-	slices.SortStableFunc(findings, func(a, b diagnose.Finding) int { return cmp.Compare(b.Severity, a.Severity) })
-	return findings
 }

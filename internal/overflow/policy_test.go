@@ -1,7 +1,6 @@
 package overflow
 
 import (
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -45,10 +44,13 @@ func TestFindingsGoByWhatADiskCanGrowTo(t *testing.T) {
 	} {
 		disks := []pgstat.RAMDisk{{Path: "/d", UsedBytes: c.used * mib, SizeBytes: c.size * mib, FullIn: time.Minute}}
 		s := pgstat.Snapshot{RAMDisks: pgstat.Section[[]pgstat.RAMDisk]{At: time.Now(), Value: disks}}
-		findings := Findings(diagnose.Findings, s, []Protection{{Path: "/d", Set: 100 * mib, Ceiling: 1000 * mib, Reach: safedir.Limits{Size: c.reach * mib}}})
+		s.Host = pgstat.Section[pgstat.Host]{At: time.Now(), Value: pgstat.Host{MemoryBytes: 3 * c.size * mib, AvailableBytes: c.size * mib}}
+		findings := new(Rules).Findings(s, []Protection{{Path: "/d", Set: 100 * mib, Ceiling: 1000 * mib, Reach: safedir.Limits{Size: c.reach * mib}}})
 		var got diagnose.Finding
-		if i := slices.IndexFunc(findings, func(f diagnose.Finding) bool { return f.ID == diagnose.RAMDiskFilling }); i >= 0 {
-			got = findings[i]
+		for _, got = range findings {
+			if got.ID != diagnose.RAMDiskFilling {
+				t.Errorf("%s: another rule was misled: %+v", name, got)
+			}
 		}
 		if got.Severity != c.severity || !strings.Contains(strings.Join(got.Evidence, "\n"), c.evidence) || disks[0].SizeBytes != c.size*mib {
 			t.Errorf("%s: %+v", name, got)
