@@ -60,3 +60,28 @@ func allocate(path string, size int64, rate float64) (done int64, err error) {
 	}
 	return done, err
 }
+
+// BenchmarkIdle is the share of a core that a guard takes while nothing happens, beside that of no guard.
+func BenchmarkIdle(b *testing.B) {
+	cpu := func() float64 {
+		var usage unix.Rusage
+		pgtest.Must(b, unix.Getrusage(unix.RUSAGE_SELF, &usage))
+		return time.Duration(usage.Utime.Nano() + usage.Stime.Nano()).Seconds()
+	}
+	for _, size := range []int64{0, 64 * mib, 1024 * mib} {
+		b.Run(fmt.Sprintf("%dMiB", size/mib), func(b *testing.B) {
+			if size > 0 {
+				r := newRig(b, size)
+				config := r.config(8 * size)
+				config.spare = nil
+				r.protect(config)
+			}
+			before := cpu()
+			for b.Loop() {
+				time.Sleep(time.Second)
+			}
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(100*(cpu()-before)/b.Elapsed().Seconds(), "%core")
+		})
+	}
+}
