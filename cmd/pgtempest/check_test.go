@@ -20,7 +20,7 @@ func wantVerdict(t *testing.T, c *pgtest.Cluster, flags string, code int, patter
 
 func TestCheckGivesEachVerdict(t *testing.T) {
 	t.Parallel()
-	c, _ := watchedCluster(t, "16M")
+	c, _ := watchedCluster(t)
 	wantVerdict(t, c, "", 0, `OK - RAM disk of erp is 0% full .* ram_disk_space=0%;80;95;0;100`)
 	pgtest.Must(t, holdMiB(c.App(), 14))
 	wantVerdict(t, c, "", 1, `WARNING - RAM disk of erp is 88% full \(14 MiB of 16 MiB\)`)

@@ -64,7 +64,7 @@ func TestPrometheusWatchesAFleetOfTwo(t *testing.T) {
 	var clusters []*pgtest.Cluster
 	var targets []string
 	for range 2 {
-		c, _ := watchedCluster(t, "16M")
+		c, _ := watchedCluster(t)
 		watch := startDaemon(t, c.Pgtempest("watch", "--grow-to", "16M", "--listen", "0"))
 		clusters, targets = append(clusters, c), append(targets, watch.metricsAddress())
 	}

@@ -130,10 +130,12 @@ func (w *watcher) find(ctx context.Context) (connect.Choice, error) {
 		if err == nil && choices.GuessedDatabase {
 			err = choices.All[0].Trouble // its databases are not known yet
 		}
-		if err == nil || ctx.Err() != nil {
+		if err == nil {
 			return w.choose(choices), nil
 		}
-		w.logChange(&w.server, "Waiting for the server: "+err.Error())
+		if ctx.Err() == nil {
+			w.logChange(&w.server, "Waiting for the server: "+err.Error())
+		}
 		w.latest.Store(&metrics.Reading{Snapshot: pgstat.Snapshot{TakenAt: time.Now()}})
 		if !pause(ctx, wait) {
 			return connect.Choice{}, nil
@@ -150,9 +152,6 @@ func (w *watcher) choose(choices connect.Choices) connect.Choice {
 		}) {
 			return choice
 		}
-	}
-	if len(choices.All) == 0 {
-		return connect.Choice{}
 	}
 	return choices.All[0]
 }

@@ -53,7 +53,7 @@ func (h *serviceHost) run(line string) pgtest.Result {
 		PATH=%[1]s:/usr/local/bin:$PATH
 		%[3]s`, h.dir, cmd.Path, line)
 	shell := exec.Command("unshare", append([]string{"--mount", "sh", "-c", script, "sh"}, cmd.Args[1:]...)...)
-	shell.Env = append(cmd.Env, "PGPASSWORD=a_secret")
+	shell.Env = append(cmd.Environ(), "PGPASSWORD=a_secret")
 	return pgtest.Finish(h.t, shell)
 }
 
@@ -79,7 +79,7 @@ func (h *serviceHost) wantNoFiles() {
 
 func TestWatchIsEnabledChangedAndDisabled(t *testing.T) {
 	t.Parallel()
-	c, _ := watchedCluster(t, "16M")
+	c, _ := watchedCluster(t)
 	h, unit := newServiceHost(t, c), fmt.Sprintf("pgtempest-watch@%d.service", c.Port)
 	h.want("--enable --grow-to 16M --yes", exitRefused, "not above the set size")
 	h.want("--enable --grow-to 64M --dry-run", 0, "--dbname=erp --state-dir="+c.StateDir)
@@ -121,7 +121,7 @@ func TestWatchIsEnabledChangedAndDisabled(t *testing.T) {
 func TestWatchWorksWithinTheUnitsLimits(t *testing.T) {
 	t.Parallel()
 	pgtest.NeedRoot(t)
-	c, path := watchedCluster(t, "16M")
+	c, path := watchedCluster(t)
 	capabilities := regexp.MustCompile(`(?m)^CapabilityBoundingSet=(.*)`).FindStringSubmatch(systemd.Unit)[1]
 	capabilities = strings.NewReplacer("cap_", "+", " ", ",").Replace(strings.ToLower(capabilities))
 	program := c.Pgtempest("watch", "--grow-to", "64M", "--listen", "0")

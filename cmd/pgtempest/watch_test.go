@@ -93,11 +93,11 @@ func httpGet(url string) (string, error) {
 	return string(body), err
 }
 
-// watchedCluster is a cluster that is set up with a RAM disk, whose path it also returns.
-func watchedCluster(t *testing.T, size string) (*pgtest.Cluster, string) {
+// watchedCluster is a cluster that is set up with a RAM disk of 16 MiB, whose path it also returns.
+func watchedCluster(t *testing.T) (*pgtest.Cluster, string) {
 	t.Helper()
 	c := pgtest.Start(t, "temp_buffers = 1MB")
-	if result := pgtest.Finish(t, c.Pgtempest("setup", "--size", size, "--role", pgtest.App, "--yes")); result.Code != 0 {
+	if result := pgtest.Finish(t, c.Pgtempest("setup", "--size", "16M", "--role", pgtest.App, "--yes")); result.Code != 0 {
 		t.Fatalf("setup: %+v", result)
 	}
 	setups, err := state.Dir(c.StateDir).Setups()
@@ -119,7 +119,7 @@ func holdMiB(session *pgtest.Session, mib int) error {
 
 func TestWatchNamesTheHolderNearTheCeilingAndRecordsIt(t *testing.T) {
 	t.Parallel()
-	c, path := watchedCluster(t, "16M")
+	c, path := watchedCluster(t)
 	watch := startDaemon(t, c.Pgtempest("watch", "--grow-to", "32 MiB", "--listen", "0", "--refresh", "250ms"))
 	watch.logs("Protecting the RAM disk of erp .*: it may grow from 16 MiB to 32 MiB")
 	app := c.App()
@@ -167,7 +167,7 @@ func TestWatchNamesTheHolderNearTheCeilingAndRecordsIt(t *testing.T) {
 
 func TestWatchProtectsWithNoServerAndReconnects(t *testing.T) {
 	t.Parallel()
-	c, path := watchedCluster(t, "16M")
+	c, path := watchedCluster(t)
 	c.Stop(sandbox.Fast)
 	watch := startDaemon(t, c.Pgtempest("watch", "--grow-to", "64M", "--listen", "127.0.0.1:0", "--refresh", "250ms"))
 	watch.logs("Waiting for the server: no PostgreSQL server at")
@@ -187,7 +187,7 @@ func TestWatchProtectsWithNoServerAndReconnects(t *testing.T) {
 
 func TestUndoSucceedsBeneathWatch(t *testing.T) {
 	t.Parallel()
-	c, _ := watchedCluster(t, "16M")
+	c, _ := watchedCluster(t)
 	watch := startDaemon(t, c.Pgtempest("watch", "--grow-to", "64M"))
 	watch.logs("Protecting")
 	watch.logs("Watching")
@@ -199,7 +199,7 @@ func TestUndoSucceedsBeneathWatch(t *testing.T) {
 
 func TestWatchNeitherGrowsNorListensUnlessAsked(t *testing.T) {
 	t.Parallel()
-	c, path := watchedCluster(t, "16M")
+	c, path := watchedCluster(t)
 	watch := startDaemon(t, c.Pgtempest("watch", "--refresh", "250ms"))
 	pgtest.Must(t, holdMiB(c.App(), 14))
 	watch.logs("Finding ram-disk-filling")

@@ -31,7 +31,10 @@ func number(s Sample) int { return int(s.Snapshot.TempFiles.Value.InRAM) }
 
 func each(from, to int, sample func(int) Sample) iter.Seq[Sample] {
 	return func(yield func(Sample) bool) {
-		for n := from; n < to && yield(sample(n)); n++ {
+		for n := from; n < to; n++ {
+			if !yield(sample(n)) {
+				return
+			}
 		}
 	}
 }

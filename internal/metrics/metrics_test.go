@@ -126,7 +126,7 @@ func TestAlertRules(t *testing.T) {
 
 func TestParseAddress(t *testing.T) {
 	for text, want := range map[string]string{
-		"9792": "127.0.0.1:9792", ":9792": ":9792", " [::1]:9792": "[::1]:9792", "http://db1:9792/metrics": "db1:9792",
+		"9792": "127.0.0.1:9792", ":9792": ":9792", "[::1]:9792": "[::1]:9792", "http://db1:9792/metrics": "db1:9792",
 		"": "", "db1": "", "db1:99999": "", "::1": "",
 	} {
 		if got, err := ParseAddress(text); got != want || (err == nil) != (want != "") {

@@ -31,7 +31,7 @@ func race(b *testing.B, size int64, rate float64, ceiling int64) {
 		pgtest.Must(b, safedir.Remount(r.path, safedir.Limits{Size: size, Inodes: size / 2048}))
 		config := r.config(ceiling)
 		config.spare = nil
-		_, stop := r.protect(config)
+		stop := r.protect(config)
 		time.Sleep(rand.N(longestPause)) // a load begins at any moment between two looks
 		began := time.Now()
 		bytes, err := allocate(r.path+"/t1_1", 4*size, rate)

@@ -86,10 +86,10 @@ func (r *rig) start(config Config) (g *Guard, stop func()) {
 	return g, stop
 }
 
-func (r *rig) protect(config Config) (g *Guard, stop func()) {
-	g, stop = r.start(config)
+func (r *rig) protect(config Config) (stop func()) {
+	g, stop := r.start(config)
 	pgtest.Until(r.t, "the disk is protected", func() bool { return len(g.Protections()) > 0 })
-	return g, stop
+	return stop
 }
 
 func (r *rig) log() string {
@@ -343,7 +343,7 @@ func TestOneGuardAtATimeAndOthersSeeItsCeiling(t *testing.T) {
 		Host:     pgstat.Section[pgstat.Host]{At: now, Value: pgstat.Host{MemoryBytes: 1000 * mib, AvailableBytes: 150 * mib}},
 		RAMDisks: pgstat.Section[[]pgstat.RAMDisk]{At: now, Value: []pgstat.RAMDisk{{Path: r.path, SizeBytes: 16 * mib, Inodes: 8192}}},
 	}
-	_, stopFirst := r.protect(r.config(32 * mib))
+	stopFirst := r.protect(r.config(32 * mib))
 	second, stopSecond := r.start(r.config(64 * mib))
 	r.logs("to another pgtempest watch")
 	if seen := Protections(r.stateDir, snapshot); len(seen) != 1 || seen[0].Reach.Size != 32*mib || len(second.Protections()) > 0 {
