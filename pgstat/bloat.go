@@ -3,6 +3,7 @@ package pgstat
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/pgtempest/pgtempest/internal/bloat"
 	"github.com/pgtempest/pgtempest/internal/connect"
@@ -28,6 +29,9 @@ func (m *Monitor) readBloat(ctx context.Context, meter *pace.Meter) ([]Bloat, er
 	catalogs, err := m.catalogs.need(ctx)
 	if catalogs = worthMeasuring(catalogs); err != nil || len(catalogs) == 0 {
 		return nil, err
+	}
+	if m.lockManagerIsContended() && time.Since(m.clues.bloat.get().At) < 2*time.Minute {
+		return nil, errNoNews // a new connection is preceded by a look at pg_locks
 	}
 	limit := 2 * units.MiB
 	if m.config.Thorough {

@@ -67,11 +67,11 @@ func (a *audit) checkCurrent(path string) bool {
 	_, exists := a.facts.databases[oid]
 	switch {
 	case !strings.HasPrefix(filepath.Base(filepath.Dir(path)), "PG_"+a.place.major+"_"):
-		a.report("a RAM disk is of another major version", "%s is stale, as after pg_upgrade, so temp tables are on the disk beside it", path)
+		a.report("a RAM disk is of another major version", "%s is stale, as after pg_upgrade: this server keeps no temp table there", path)
 	case oid == 0:
 		a.found = append(a.found, Drift{Location: a.location, Problem: "spills are in RAM", Detail: path + " is a tmpfs, so a large sort fails when it is full"})
 	case !exists:
-		a.report("a RAM disk belongs to no database", "%s is stale, as after a restore, so temp tables are on the disk beside it", path)
+		a.report("a RAM disk belongs to no database", "%s is stale, as after a restore: this server keeps no temp table there", path)
 	default:
 		return true
 	}

@@ -29,18 +29,19 @@ const locksSQL = `
 	           + current_setting('max_worker_processes')::int8 + current_setting('max_wal_senders')::int8
 	           + coalesce(current_setting('autovacuum_worker_slots', true), current_setting('autovacuum_max_workers'))::int8),
 	       coalesce(top.pid, 0), coalesce(top.locks, 0)
-	from (select) one left join (select pid, count(*) locks from objects group by pid order by 2 desc limit 1) top on true`
+	from (select) one left join (select pid, count(*) as locks from objects group by pid order by 2 desc limit 1) top on true`
 
 func (m *Monitor) readLocks(ctx context.Context, meter *pace.Meter) (locks Locks, err error) {
 	if m.lockManagerIsContended() {
 		return Locks{}, errors.New("pg_locks is not read while sessions wait on LockManager")
 	}
-	// It takes a transaction seconds to gather thousands of locks.
-	list := m.sessions.get().Value
-	if !m.config.Thorough && !slices.ContainsFunc(list.sessions, func(s Session) bool {
+	// It takes a transaction seconds to gather thousands of locks. A table that was filling is followed until it is not.
+	last, list := m.clues.locks.get(), m.sessions.get().Value
+	quiet := last.Problem == "" && 4*last.Value.Used <= last.Value.Capacity
+	if quiet && !m.config.Thorough && !slices.ContainsFunc(list.sessions, func(s Session) bool {
 		return !s.Transaction.IsZero() && s.Kind != "autovacuum" && list.roster.At.Sub(s.Transaction) > time.Second
 	}) {
-		return Locks{}, errors.New("pg_locks is not read while every transaction is short")
+		return Locks{}, errNoNews
 	}
 	err = m.links.inCluster(ctx, meter, func(ctx context.Context, conn *connect.Conn) (err error) {
 		locks, err = connect.Row[Locks](ctx, conn, locksSQL)

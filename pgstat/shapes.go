@@ -27,7 +27,7 @@ const extensionSQL = `
 	from pg_extension join pg_namespace n on n.oid = extnamespace
 	join pg_roles owner on owner.oid = case when pg_get_userbyid(nspowner) = 'pg_database_owner'
 		then (select datdba from pg_database where datname = current_database()) else nspowner end
-	where extname = 'pg_stat_statements' and exists (select from pg_settings where name = 'pg_stat_statements.max')`
+	where extname = 'pg_stat_statements'`
 
 const shapesSQL = `
 	select textsend(regexp_replace(left(query, 160), '(?<![$\d])\d+', 'N', 'g')), current_setting('server_encoding'),
@@ -42,8 +42,16 @@ var errNoExtension = errors.New("pg_stat_statements is not installed")
 func (m *Monitor) readShapes(ctx context.Context, meter *pace.Meter) (shapes []Shape, err error) {
 	// The extension reads the text of every statement that it knows, so that waits for a reason, and for a minute's share.
 	churn := m.churn.get().Value
-	if !m.config.Thorough && (churn.Created+churn.Truncated < 1 || time.Since(m.schedule.epoch) < time.Minute) {
+	if !m.config.Thorough && (churn.Created+churn.Truncated < 1 || time.Since(m.schedule.epoch) < time.Minute || m.lockManagerIsContended()) {
 		return nil, errNoNews
+	}
+	var loaded bool
+	err = m.links.inCluster(ctx, meter, func(ctx context.Context, conn *connect.Conn) (err error) {
+		loaded, err = connect.Value[bool](ctx, conn, `select exists (select from pg_settings where name = 'pg_stat_statements.max')`)
+		return err
+	})
+	if err != nil || !loaded {
+		return nil, err
 	}
 	read := func(ctx context.Context, conn *connect.Conn) (err error) {
 		shapes, err = shapesOf(ctx, conn, m.address.Database)

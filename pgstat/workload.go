@@ -31,7 +31,7 @@ type workload struct {
 const workloadSQL = `
 	select (select max(case when value ~ '^\d{1,10}$' then value::int8 * current_setting('block_size')::int8
 	                        when value ~ '^[\d.]{1,15} *[kMGT]B$' then pg_size_bytes(value) end)
-	        from (select current_setting('temp_buffers') value
+	        from (select current_setting('temp_buffers') as value
 	              union all
 	              select substr(setting, length('temp_buffers=') + 1) from pg_db_role_setting, unnest(setconfig) setting
 	              where starts_with(setting, 'temp_buffers=')

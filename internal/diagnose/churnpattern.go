@@ -28,7 +28,7 @@ type habit struct {
 var (
 	createAndDrop = habit{
 		"CREATE and DROP", []string{"CREATE TEMP", "CREATE INDEX", "DROP", "DISCARD"},
-		"Each cycle leaves dozens of dead catalog rows and takes about ten heavy locks. A RAM disk hardly helps.",
+		"Each cycle leaves dozens of dead catalog rows and takes many locks in the shared table. A RAM disk hardly helps.",
 		"Create each table once for the connection and reuse it, emptied with DELETE if it is small. For a few rows, use an array or a CTE.",
 		"A table that is reused must be emptied before the connection goes back to its pool.",
 	}
@@ -113,6 +113,9 @@ func churnPattern(s pgstat.Snapshot) (Finding, bool) {
 	}
 	if emptiedAtCommit(s) {
 		noteEmptying(&f, s)
+	}
+	if s.Shapes.Problem != "" {
+		f.note("statement counts are unknown: %s", s.Shapes.Problem)
 	}
 	for _, shape := range known(s.Shapes) {
 		if slices.Contains(h.kinds, shape.Kind) {

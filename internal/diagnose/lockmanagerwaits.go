@@ -38,8 +38,11 @@ func lockManagerWaits(s pgstat.Snapshot) (Finding, bool) {
 			"and reuse them with DELETE in place of CREATE, DROP and TRUNCATE. A smaller connection pool also shortens the queue.",
 		Risk: "These are changes to the application.",
 	}
-	if sessions >= lockStallSessions && part >= lockStallShare {
+	switch {
+	case sessions >= lockStallSessions && part >= lockStallShare:
 		f.Severity = Critical
+	case s.TempFiles.Known() && !usesTempTables(s):
+		f.Severity, f.Remedy = Info, "Temp tables are not the cause. Look for statements that touch many partitions or indexes, or use a smaller connection pool."
 	}
 	f.note("%s sessions wait on LWLock LockManager on average", units.Figure(sessions))
 	noteFastPath(&f, s)

@@ -30,7 +30,7 @@ func lockTableFilling(s pgstat.Snapshot) (Finding, bool) {
 		Severity: Warning,
 		Summary:  fmt.Sprintf("The lock table is %s full", percent(min(1, used))),
 		Cost:     `When it is full, every session gets "out of shared memory", and one that exits then leaves its temp tables behind.`,
-		Remedy: "Commit more often: a new temp table with a primary key holds about ten locks until then. " +
+		Remedy: "Commit more often: a temp table that is created or dropped holds several locks until then. " +
 			"Or raise max_locks_per_transaction. In an emergency, end the holder with pgtempest fix lock-table-filling --pid PID.",
 		Risk: "The setting needs a restart, standbys first. A session that is ended loses its open transaction.",
 	}

@@ -54,7 +54,7 @@ func orphanedTempTables(s pgstat.Snapshot) (Finding, bool) {
 		f.advise("Drop them with pgtempest fix orphaned-temp-tables.")
 	}
 	if leftover.Files > 0 {
-		f.note("%s (%s) in the cluster belong to no session", units.Plural(leftover.Files, "file"), units.Bytes(leftover.Bytes))
+		f.note("no session owns %s (%s) in the cluster", units.Plural(leftover.Files, "file"), units.Bytes(leftover.Bytes))
 		f.advise("Files go with their tables, so run doctor with -d for other databases too. The next restart removes the files that have no table.")
 	}
 	return f, true

@@ -110,7 +110,7 @@ func adviseOnMiss(f *Finding, miss Miss) {
 		f.advise("Run pgtempest fix role-on-disk to grant CREATE on the tablespace.")
 	case pgstat.NoRAMDisk:
 		f.Fixable = true
-		f.advise("Run pgtempest fix role-on-disk to give the database a RAM disk of its own.")
+		f.advise("Run pgtempest fix role-on-disk to give the database a RAM disk of its own, once its sessions have dropped their temp tables.")
 	case pgstat.Overridden:
 		f.advise(`Remove the override that psql's \drds lists: ALTER ROLE %s [IN DATABASE %s] RESET temp_tablespaces, or ALTER DATABASE %[2]s RESET temp_tablespaces.`, role, database)
 	default:

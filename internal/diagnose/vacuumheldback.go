@@ -35,7 +35,7 @@ func Pinning(s pgstat.Snapshot) []pgstat.Holder {
 func passing(s pgstat.Snapshot, h pgstat.Holder) bool {
 	const moment, pause, long = 2 * time.Second, 5 * time.Second, time.Minute
 	session := h.Kind == "session"
-	if session && h.Held < moment {
+	if (session || h.Kind == "prepared transaction") && h.Held < moment {
 		return true
 	}
 	if routine := h.Active || session && h.Held < pause; !routine || h.Held >= long {

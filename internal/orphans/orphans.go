@@ -2,16 +2,14 @@
 //
 // A session empties its temp schema before its first use of it, so a schema's
 // tables are either all a live session's or all orphans. They are orphans when
-// no session could have the schema's slot, or when the file of one of them shows
-// that it is older than every session that could. In doubt they are not.
+// no session could have the schema's slot, or when a restart has wiped their
+// files. In doubt they are not, and no verdict rests on the clock.
 package orphans
 
 import (
 	"context"
 	"slices"
 	"time"
-
-	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/pgtempest/pgtempest/internal/connect"
 	"github.com/pgtempest/pgtempest/internal/roster"
@@ -31,7 +29,7 @@ type Schema struct {
 const schemasSQL = `
 	select nspname::text, substr(nspname, length('pg_temp_') + 1)::int4, tables, xid_age, witness
 	from pg_namespace n join (
-		select relnamespace, count(*) tables, coalesce(max(age(relfrozenxid)) filter (where relkind = 'r'), 0)::int8 xid_age,
+		select relnamespace, count(*) as tables, coalesce(max(age(relfrozenxid)) filter (where relkind = 'r'), 0)::int8 xid_age,
 		       coalesce(min(oid) filter (where relkind = 'r'), min(oid)) witness
 		from pg_class where relpersistence = 't' and relkind in ('r', 'p') group by 1) c on c.relnamespace = n.oid
 	where nspname ~ '^pg_temp_\d{1,9}$' and not pg_is_in_recovery()
@@ -47,17 +45,12 @@ func Find(ctx context.Context, conn *connect.Conn) ([]Schema, error) {
 }
 
 // A file that is missing from a tablespace proves nothing: a mount may have come or gone beneath a live session.
-const filesSQL = `
-	select c.oid, c.relfilenode, file.modification + interval '1 second', file.modification is null and c.reltablespace = 0
-	from pg_class c, pg_relation_filepath(c.oid) path, pg_stat_file(path, true) file
-	where c.oid = any($1) and path ~ ('_' || c.relfilenode || '$')`
+const wipedSQL = `
+	select c.oid, c.relfilenode from pg_class c, pg_relation_filepath(c.oid) path
+	where c.oid = any($1) and c.reltablespace = 0 and path ~ ('_' || c.relfilenode || '$')
+	  and (pg_stat_file(path, true)).size is null`
 
-type file struct {
-	Table, Node uint32
-	Written     pgtype.Timestamptz
-	// Wiped means that a restart has removed it, so it is older than every session.
-	Wiped bool
-}
+type file struct{ Table, Node uint32 }
 
 // Among returns those of the schemas that are orphaned now. Within a
 // transaction, it must be the first to ask about sessions.
@@ -77,33 +70,19 @@ func Among(ctx context.Context, conn *connect.Conn, schemas []Schema) ([]Schema,
 	for i, schema := range schemas {
 		witnesses[i] = schema.Witness
 	}
-	var files []file
+	var wiped []file
 	if self.MayStat {
-		if files, err = connect.Rows[file](ctx, conn, filesSQL, witnesses); err != nil {
+		if wiped, err = connect.Rows[file](ctx, conn, wipedSQL, witnesses); err != nil {
 			return nil, err
 		}
 	}
 	// Read last: a session that has just ended, or just replaced a file, changed the catalog first.
-	standing, err := connect.Rows[struct{ Table, Node uint32 }](ctx, conn, `select oid, relfilenode from pg_class where oid = any($1)`, witnesses)
-	nodes := map[uint32]uint32{}
-	for _, row := range standing {
-		nodes[row.Table] = row.Node
-	}
+	standing, err := connect.Rows[file](ctx, conn, `select oid, relfilenode from pg_class where oid = any($1)`, witnesses)
 	return slices.DeleteFunc(slices.Clone(schemas), func(schema Schema) bool {
-		node, stands := nodes[schema.Witness]
+		i := slices.IndexFunc(standing, func(f file) bool { return f.Table == schema.Witness })
 		_, verdict := sessions.Holder(self.Database, schema.Slot)
-		if i := slices.IndexFunc(files, func(f file) bool { return f.Table == schema.Witness && f.Node == node }); i >= 0 && verdict != roster.Leftover {
-			return !stands || !files[i].predates(sessions, self.Database, schema.Slot)
-		}
-		return !stands || verdict != roster.Leftover
+		return i < 0 || verdict != roster.Leftover && !slices.Contains(wiped, standing[i])
 	}), err
-}
-
-func (f file) predates(sessions roster.Roster, database uint32, slot int32) bool {
-	// The margin is for a clock that was set back.
-	const margin = time.Minute
-	_, verdict := sessions.Owner(database, slot, f.Written.Time.Add(margin))
-	return f.Wiped || f.Written.Valid && verdict == roster.Leftover
 }
 
 // These never make temp tables. Anybody can take a monitor's name, so it counts only for a role that is trusted anyway.
@@ -126,5 +105,8 @@ func possibleOwners(ctx context.Context, conn *connect.Conn) (roster.Roster, err
 	sessions.Members = slices.DeleteFunc(sessions.Members, func(m roster.Member) bool {
 		return slices.ContainsFunc(bystanders, func(p process) bool { return p.PID == m.PID && p.Started.Equal(m.Started) })
 	})
+	for i := range sessions.Members {
+		sessions.Members[i].Started = time.Time{} // after the clock is set back, a live session seems not to have begun
+	}
 	return sessions, err
 }

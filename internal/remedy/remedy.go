@@ -2,7 +2,6 @@
 package remedy
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -81,22 +80,23 @@ func (r request) moveToRAM(ctx context.Context) (*provision.Plan, error) {
 	return r.target.PlanSetup(ctx, provision.Spec{Database: r.snapshot.Database})
 }
 
-// admitRoles grants to the roles that use temp tables or, if none was seen to, to all that miss the RAM disk.
+// admitRoles grants to the roles that use temp tables or, if none was seen to,
+// to all that lack the grant. Grants come first because they act at once,
+// whereas a new RAM disk must wait for its directory to empty.
 func (r request) admitRoles(ctx context.Context) (*provision.Plan, error) {
 	misses := slices.DeleteFunc(diagnose.Misses(r.snapshot), func(m diagnose.Miss) bool {
 		return m.Obstacle != pgstat.NotGranted && m.Obstacle != pgstat.NoRAMDisk
 	})
-	var spec provision.Spec
+	var grants provision.Spec
 	for _, miss := range misses {
-		if miss.Seen != misses[0].Seen {
-			break
-		}
-		spec.Roles = append(spec.Roles, miss.Role)
-		if miss.Obstacle == pgstat.NoRAMDisk {
-			spec.Database = cmp.Or(spec.Database, miss.Database)
+		if miss.Obstacle == pgstat.NotGranted && miss.Seen == misses[0].Seen {
+			grants.Roles = append(grants.Roles, miss.Role)
 		}
 	}
-	return r.target.PlanSetup(ctx, spec)
+	if len(grants.Roles) > 0 {
+		return r.target.PlanSetup(ctx, grants)
+	}
+	return r.target.PlanSetup(ctx, provision.Spec{Database: misses[0].Database, Roles: []string{misses[0].Role}})
 }
 
 // grow doubles the RAM disk, as far as half the available memory allows.

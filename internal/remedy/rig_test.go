@@ -78,8 +78,6 @@ func (r *rig) finds(id string, parts ...string) (s pgstat.Snapshot) {
 		s = r.look()
 		return shows(s, id, parts...)
 	})
-	f, _ := findingIn(s, id)
-	r.t.Log(text(f))
 	return s
 }
 
