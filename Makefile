@@ -3,16 +3,23 @@ export PGTEMPEST_TOOLS ?= $(if $(filter 0,$(shell id -u)),/opt/pgtempest-test,$(
 
 NEWEST := 18
 MAJORS := 13 14 15 16 17 $(NEWEST)
-TEST_PACKAGES := gcc libc6-dev pgbouncer e2fsprogs prometheus
+TEST_PACKAGES := gcc libc6-dev pgbouncer e2fsprogs prometheus openssh-server openssh-client sudo tmux screen
+
+# The latest tag, and the number of commits since.
+export VERSION ?= $(shell git describe --tags --long --match 'v*' 2>/dev/null | sed -E 's/^v(.*)-([0-9]+)-g.*/\1+\2/; s/\+0$$//' | grep . || echo 0.0.0+$$(git rev-list --count HEAD))
+export LDFLAGS := -s -w -X 'main.release=$(VERSION), commit $(shell git describe --always --dirty --abbrev=12 --exclude '*')'
 GO_TEST := go test -count=1 -timeout 14m
 
-.PHONY: bench bench-soak build demo lint test test-boot test-deps test-versions
+.PHONY: bench bench-soak build demo dist lint test test-boot test-deps test-dist test-versions
 
 build:
-	CGO_ENABLED=0 go build -trimpath -o bin/pgtempest ./cmd/pgtempest
+	CGO_ENABLED=0 go build -trimpath -ldflags "$$LDFLAGS" -o bin/pgtempest ./cmd/pgtempest
 
 demo: build
 	@bindir=$$(scripts/postgres-bindir) && PGTEMPEST_BINDIR=$$bindir bin/pgtempest demo
+
+dist: build
+	scripts/dist
 
 lint:
 	go vet ./...
@@ -44,3 +51,7 @@ bench: build
 
 bench-soak: build
 	$(BENCH) -bench Soak -window 1h
+
+test-dist: dist
+	@scripts/apt-install rpm man-db
+	$(GO_TEST) -tags packaging ./test/dist

@@ -44,7 +44,7 @@ func newScene(b *testing.B, divisor int) *scene {
 	s := &scene{Cluster: c, b: b}
 	admin := c.Admin()
 	for _, t := range tools {
-		admin.Exec("CREATE ROLE " + t.name + " LOGIN SUPERUSER")
+		admin.Exec("CREATE ROLE " + t.role() + " LOGIN SUPERUSER")
 	}
 	// Dead rows of the real width, as churn leaves them, in a fraction of the time.
 	admin.Exec("BEGIN", "CREATE TEMP TABLE model AS SELECT * FROM pg_class WHERE relname = 'pg_am_oid_index'")

@@ -17,7 +17,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/pgtest"
 )
 
-// A tool is a monitor, set to refresh every second. Its name is also its role's.
+// A tool is a monitor, set to refresh every second.
 type tool struct {
 	name     string
 	args     []string
@@ -34,6 +34,8 @@ var tools = []tool{
 	{name: "pgcenter", args: []string{"top"}, useful: regexp.MustCompile(`activity: *\d`), optional: true},
 }
 
+func (t tool) role() string { return "as_" + t.name }
+
 func installed() []tool {
 	return slices.DeleteFunc(slices.Clone(tools), func(t tool) bool {
 		_, err := exec.LookPath(t.name)
@@ -49,12 +51,12 @@ type run struct {
 }
 
 func (s *scene) start(t tool) *run {
-	cmd := s.Pgtempest("-U", t.name)
+	cmd := s.Pgtempest("-U", t.role())
 	if t.name == "pgtempest" {
 		cmd.Path = os.Getenv("PGTEMPEST_PROGRAM") // as shipped: static, with no race detector
 	} else {
 		environment := cmd.Env
-		cmd = exec.Command(t.name, slices.Concat(t.args, []string{"-h", s.Home, "-p", fmt.Sprint(s.Port), "-U", t.name, "-d", pgtest.Database})...)
+		cmd = exec.Command(t.name, slices.Concat(t.args, []string{"-h", s.Home, "-p", fmt.Sprint(s.Port), "-U", t.role(), "-d", pgtest.Database})...)
 		cmd.Env = environment
 	}
 	began := time.Now()
@@ -83,7 +85,7 @@ func (r *run) until(s *scene, pattern *regexp.Regexp) {
 func (r *run) stop(s *scene) {
 	_ = r.Cmd.Process.Kill()
 	r.Wait()
-	pgtest.Until(s.b, "its backends end", func() bool { return len(s.backends(r.name)) == 0 })
+	pgtest.Until(s.b, "its backends end", func() bool { return len(s.backends(r.role())) == 0 })
 }
 
 func (r *run) residentMB() float64 {
@@ -97,7 +99,7 @@ func (r *run) peakMB() float64 {
 // cpu is the time that a tool has cost so far. Backends that have ended are
 // charged to pgtempest, the only one whose connections come and go.
 func (s *scene) cpu(r *run) (client, server time.Duration) {
-	for _, pid := range s.backends(r.name) {
+	for _, pid := range s.backends(r.role()) {
 		server += cpuOf(pid)
 	}
 	if r.name == "pgtempest" {
