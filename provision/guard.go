@@ -9,8 +9,8 @@ import (
 	"time"
 )
 
-// guardCost is what BenchmarkGuard measures; docs/setup.md has the method.
-const guardCost = "about 0.05 ms to each CREATE of a temp table, and nothing to TRUNCATE or DROP"
+// guardCost is shown in the review. BenchmarkGuard measures it.
+const guardCost = "one short function call to each CREATE of a temp table, and nothing to TRUNCATE or DROP"
 
 const (
 	guardSchema   = "pgtempest_guard"
