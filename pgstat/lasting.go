@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/pgtempest/pgtempest/internal/connect"
 	"github.com/pgtempest/pgtempest/pgstat/internal/pace"
@@ -22,23 +23,43 @@ type lastingRelation struct {
 	File       string
 }
 
-func (m *Monitor) readLastingRelations(ctx context.Context, meter *pace.Meter) ([]lastingRelation, error) {
+type lastingReader struct {
+	monitor *Monitor
+	due     time.Time
+	files   int64 // how many lasting files there were at the last query
+	found   bool
+}
+
+// read scans pg_class, which may be huge, so it mostly waits for a file to give it a reason.
+func (r *lastingReader) read(ctx context.Context, meter *pace.Meter) ([]lastingRelation, error) {
+	const firstScan, laterScans = time.Minute, 15 * time.Minute
+	m := r.monitor
 	disks, err := m.ramDisks.need(ctx)
-	if err != nil {
+	if err != nil || len(disks) == 0 {
 		return nil, err
+	}
+	var files int64
+	for _, dir := range m.ramFiles.soon().Value.dirs {
+		files += dir.lastingFiles
+	}
+	if r.due.IsZero() && !m.config.Thorough {
+		r.due = time.Now().Add(firstScan)
+	}
+	if files == r.files && !r.found && time.Now().Before(r.due) {
+		return nil, nil
 	}
 	var tablespaces []uint32
 	for _, disk := range disks {
 		tablespaces = append(tablespaces, disk.tablespace)
-	}
-	if len(tablespaces) == 0 {
-		return nil, nil
 	}
 	var relations []lastingRelation
 	err = m.links.inDatabase(ctx, m.links.slow, meter, func(ctx context.Context, conn *connect.Conn) (err error) {
 		relations, err = connect.Rows[lastingRelation](ctx, conn, lastingSQL, tablespaces)
 		return err
 	})
+	if err == nil {
+		r.due, r.files, r.found = time.Now().Add(laterScans), files, len(relations) > 0
+	}
 	return relations, err
 }
 

@@ -89,9 +89,9 @@ func (m *Monitor) plan() {
 	m.waits.add(s, cadence{share: 0.2 * percent, eager: waits.eager}, waits.read)
 	m.sessions.add(s, cadence{share: 0.2 * percent}, (&sessionReader{monitor: m}).read)
 	m.routes.add(s, cadence{share: 0.03 * percent, every: 2 * time.Second}, m.readRoutes)
-	m.churn.add(s, cadence{share: 0.05 * percent}, (&churnReader{links: m.links}).read)
+	m.churn.add(s, cadence{share: 0.05 * percent, primes: true}, (&churnReader{links: m.links}).read)
 	m.catalogs.add(s, cadence{share: 0.08 * percent}, (&catalogReader{links: m.links}).read)
-	m.lasting.add(s, cadence{share: 0.03 * percent, every: 2 * time.Second, slow: true}, m.readLastingRelations)
+	m.lasting.add(s, cadence{share: 0.03 * percent, every: 2 * time.Second, slow: true}, (&lastingReader{monitor: m}).read)
 
 	m.host.add(s, cadence{share: 0.1 * percent}, (&hostReader{monitor: m}).read)
 	m.layout.add(s, cadence{share: 0.05 * percent}, (&layoutReader{monitor: m}).read)
@@ -152,7 +152,10 @@ func Take(ctx context.Context, config Config, watch time.Duration) (Snapshot, er
 	defer m.Close()
 	until := time.Now().Add(watch)
 	for range m.Snapshots() {
-		if time.Now().After(until) && m.schedule.allTried() {
+		// On a loaded host the first of churn's two readings can be late.
+		churn := m.churn.get()
+		settled := watch <= time.Second || churn.Known() || churn.Problem != ""
+		if time.Now().After(until) && m.schedule.allTried() && settled {
 			return m.assemble(), nil
 		}
 	}

@@ -16,8 +16,9 @@ type cadence struct {
 	share float64       // of one core, at most
 	every time.Duration // the least time between readings; zero for every tick
 	// eager, if it returns other than zero, asks for readings that far apart, between ticks.
-	eager func() time.Duration
-	slow  bool // one reading may rightly take many seconds
+	eager  func() time.Duration
+	primes bool // it has no news until its second reading, which therefore does not wait for the budget
+	slow   bool // one reading may rightly take many seconds
 }
 
 // patience is how long a reading may go without progress before its section is stale.
@@ -63,6 +64,9 @@ func (s *source[T]) run(ctx context.Context) {
 		// A little early, so that it falls on the tick and not the one after.
 		if rested := began.Add(s.cadence.every * 9 / 10); err == nil && rested.After(next) {
 			next = rested
+		}
+		if s.cadence.primes && errors.Is(err, errNoNews) {
+			next = time.Now()
 		}
 		var finest time.Duration
 		if s.cadence.eager != nil {

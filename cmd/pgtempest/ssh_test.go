@@ -103,7 +103,7 @@ func TestOverSSHWithSudo(t *testing.T) {
 	pgtest.Must(t, syscall.Kill(consolePID(t, c), syscall.SIGKILL))
 	term.Wait()
 	term = ssh(command)
-	term.Await("setup", "stopped")
+	term.Await("setup has not finished")
 
 	// The line drops in the middle of finishing the job.
 	throughWizard(term)

@@ -56,11 +56,14 @@ const maintenanceDatabase = "postgres"
 // safe to dial when the catalog of the named one is locked. That is the
 // maintenance database where it lets this role in, and otherwise the named one.
 func Lookout(ctx context.Context, connString string, purpose Purpose) (*Conn, error) {
-	address, err := AddressOf(connString)
+	config, err := parse(connString)
 	if err != nil {
 		return nil, err
 	}
-	if address.Database == maintenanceDatabase {
+	if config.Password != "" {
+		connString = With(connString, "password", config.Password) // .pgpass may have it for this database alone
+	}
+	if config.Database == maintenanceDatabase {
 		return lookoutOnMaintenance(ctx, connString, purpose)
 	}
 	conn, err := Dial(ctx, With(connString, "dbname", maintenanceDatabase), purpose)

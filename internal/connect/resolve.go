@@ -57,11 +57,12 @@ func Resolve(ctx context.Context, flags Flags, patience time.Duration) (Choices,
 		servers = found
 	}
 
-	choices := Choices{GuessedServer: len(servers) > 1, GuessedDatabase: !given.database}
+	choices := Choices{GuessedDatabase: !given.database}
 	var firstErr error
 	for _, server := range servers {
 		p := probe{flags: flags, given: given, patience: patience}
 		found, err := p.run(ctx, server)
+		choices.GuessedServer = choices.GuessedServer || len(found) > 0 && len(choices.All) > 0
 		choices.All = append(choices.All, found...)
 		firstErr = cmp.Or(firstErr, err)
 	}
