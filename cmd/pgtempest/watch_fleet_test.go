@@ -42,6 +42,9 @@ func (p prometheus) awaitInstances(t *testing.T, query string, want ...string) {
 	t.Helper()
 	pgtest.Eventually(t, func() error {
 		body, err := httpGet(fmt.Sprintf("http://%s/api/v1/query?query=%s", p, url.QueryEscape(query)))
+		if err != nil {
+			return err
+		}
 		var answer struct {
 			Data struct {
 				Result []struct{ Metric struct{ Instance string } }
@@ -53,7 +56,7 @@ func (p prometheus) awaitInstances(t *testing.T, query string, want ...string) {
 			got = append(got, series.Metric.Instance)
 		}
 		if slices.Sort(got); !slices.Equal(slices.Compact(got), slices.Sorted(slices.Values(want))) {
-			return fmt.Errorf("%s gave %s, not %v (%w)", query, body, want, err)
+			return fmt.Errorf("%s gave %s, not %v", query, body, want)
 		}
 		return nil
 	})
