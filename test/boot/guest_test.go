@@ -1,0 +1,151 @@
+//go:build boot
+
+package boot
+
+import (
+	"bufio"
+	"encoding/base64"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/pgtempest/pgtempest/internal/pgtest"
+	"github.com/pgtempest/pgtempest/internal/sandbox"
+)
+
+// patience suits software emulation on a busy host.
+const patience = 5 * time.Minute
+
+// A guest is a Debian machine with no network. Scripts reach it over a serial port.
+type guest struct {
+	image, disk, console string
+
+	qemu    *exec.Cmd
+	ended   <-chan error
+	scripts io.Writer
+	port    *os.File
+	answers *bufio.Reader
+}
+
+func newGuest(t *testing.T) *guest {
+	pgtest.NeedRoot(t)
+	dir := pgtest.Folder(t).Path
+	g := &guest{image: baseImage(t), console: dir + "/console"}
+	g.disk = newDisk(t, g.image, dir)
+	t.Cleanup(g.cutPower)
+	return g
+}
+
+// boot returns when systemd has no more to start, whatever it has reached.
+func (g *guest) boot(t *testing.T) {
+	t.Helper()
+	g.qemu = exec.Command("nice", "qemu-system-x86_64", "-nodefaults", "-display", "none", "-nic", "none", "-no-reboot",
+		"-accel", "tcg", "-smp", "1", "-m", "2048", "-device", "virtio-rng-pci",
+		"-drive", "if=virtio,format=raw,cache=unsafe,file="+g.disk,
+		"-kernel", g.image+"/vmlinuz", "-initrd", g.image+"/initrd.img",
+		"-append", "root=/dev/vda ro console=ttyS0 loglevel=4 panic=-1 systemd.wants=agent.service",
+		"-serial", "file:"+g.console, "-serial", "stdio")
+	g.qemu.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	port, guestEnd, err := os.Pipe()
+	pgtest.Must(t, err)
+	g.qemu.Stdout, g.qemu.Stderr, g.port, g.answers = guestEnd, os.Stderr, port, bufio.NewReader(port)
+	g.scripts, err = g.qemu.StdinPipe()
+	pgtest.Must(t, err)
+	g.ended, err = sandbox.Start(g.qemu)
+	guestEnd.Close()
+	pgtest.Must(t, err)
+	if greeting := g.answer(t); !strings.HasSuffix(greeting, "ready") {
+		t.Fatalf("the agent said %q", greeting)
+	}
+	g.try(t, "systemctl is-system-running --wait")
+}
+
+func (g *guest) reboot(t *testing.T) {
+	t.Helper()
+	g.send(t, "systemctl reboot")
+	select {
+	case <-g.ended:
+	case <-time.After(patience):
+		t.Fatalf("the guest did not shut down:\n%s", g.consoleTail())
+	}
+	g.cutPower()
+	g.boot(t)
+}
+
+// cutPower loses all that the guest has not written to its disk.
+func (g *guest) cutPower() {
+	if g.ended == nil {
+		return
+	}
+	_ = g.qemu.Process.Kill() // it may have ended by itself
+	<-g.ended
+	g.port.Close()
+	g.ended = nil
+}
+
+// run runs a shell script as root, and returns what it printed, trimmed.
+func (g *guest) run(t *testing.T, script string) string {
+	t.Helper()
+	output, code := g.try(t, script)
+	if code != 0 {
+		t.Fatalf("%s\nexit code %d:\n%s", script, code, output)
+	}
+	return strings.TrimSpace(output)
+}
+
+// want runs a script that must print exactly this.
+func (g *guest) want(t *testing.T, script, want string) {
+	t.Helper()
+	if output, _ := g.try(t, script); strings.TrimSpace(output) != want {
+		t.Errorf("%s\ngot:\n%s\nwant:\n%s", script, output, want)
+	}
+}
+
+// await runs a script until it succeeds.
+func (g *guest) await(t *testing.T, script string) {
+	t.Helper()
+	pgtest.Eventually(t, func() error {
+		if output, code := g.try(t, script+" || { sleep 1; exit 1; }"); code != 0 {
+			return fmt.Errorf("%s\n%s", script, output)
+		}
+		return nil
+	})
+}
+
+func (g *guest) try(t *testing.T, script string) (output string, code int) {
+	t.Helper()
+	g.send(t, script)
+	digits, encoded, _ := strings.Cut(g.answer(t), " ")
+	code, err := strconv.Atoi(digits)
+	pgtest.Must(t, err)
+	decoded, err := base64.StdEncoding.DecodeString(encoded)
+	pgtest.Must(t, err)
+	return string(decoded), code
+}
+
+func (g *guest) send(t *testing.T, script string) {
+	t.Helper()
+	_, err := fmt.Fprintln(g.scripts, base64.StdEncoding.EncodeToString([]byte(script)))
+	pgtest.Must(t, err)
+}
+
+func (g *guest) answer(t *testing.T) string {
+	t.Helper()
+	pgtest.Must(t, g.port.SetReadDeadline(time.Now().Add(patience)))
+	line, err := g.answers.ReadString('\n')
+	if err != nil {
+		t.Fatalf("the guest does not answer: %v\n%s", err, g.consoleTail())
+	}
+	return strings.TrimSpace(line)
+}
+
+func (g *guest) consoleTail() string {
+	console, _ := os.ReadFile(g.console) // there is none if qemu did not start
+	return string(console[max(0, len(console)-3000):])
+}

@@ -1,0 +1,75 @@
+//go:build boot
+
+package boot
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/pgtempest/pgtempest/internal/pgtest"
+)
+
+// recipe builds a stock Debian in the current directory. The packages go into the
+// image alone. The cluster gets its usual port, whatever listens on this host.
+const recipe = `
+mmdebstrap --quiet --mode=unshare --variant=apt --architectures=amd64 \
+	--include=systemd-sysv,udev,linux-image-cloud-amd64,e2fsprogs,postgresql bookworm root ${PGTEMPEST_MIRROR:-}
+sed -i 's/^port = [0-9]*/port = 5432/' root/etc/postgresql/*/main/postgresql.conf
+echo guest >root/etc/hostname
+cp -L root/vmlinuz root/initrd.img .
+mke2fs -q -t ext4 -E lazy_itable_init=0 -d root disk 6G
+rm -rf --one-file-system root
+`
+
+// baseImage returns a directory with a kernel, an initrd and a disk, which it builds once for each recipe.
+func baseImage(t *testing.T) string {
+	cache := filepath.Join(cmp.Or(os.Getenv("PGTEMPEST_TOOLS"), "/opt/pgtempest-test"), "boot")
+	image := filepath.Join(cache, fmt.Sprintf("%.6x", sha256.Sum256([]byte(recipe))))
+	if _, err := os.Stat(image); err == nil {
+		return image
+	}
+	t.Log("building the base image in", image)
+	pgtest.Must(t, os.MkdirAll(cache, 0o755))
+	draft, err := os.MkdirTemp(cache, "draft-")
+	pgtest.Must(t, err)
+	defer os.RemoveAll(draft) //nolint:errcheck // it is gone once renamed
+	pgtest.Must(t, os.Chmod(draft, 0o755))
+	onHost(t, draft, "", "nice", "sh", "-ec", recipe)
+	pgtest.Must(t, os.Rename(draft, image))
+	return image
+}
+
+// stockFstab has what an edit must preserve: comments, odd spacing and no final newline.
+const stockFstab = "# /etc/fstab: static file system information.\n#\n\n/dev/vda\t/    ext4  errors=remount-ro 0\t1  \n# the end"
+
+// newDisk copies the base disk into dir, and installs the program and the test's agent on it.
+func newDisk(t *testing.T, image, dir string) string {
+	onHost(t, dir, "", "cp", "--sparse=always", image+"/disk", "disk")
+	pgtest.Must(t, os.WriteFile(dir+"/fstab", []byte(stockFstab), 0o644))
+	_, err := os.Stat("../../bin/pgtempest")
+	pgtest.Need(t, err == nil, "bin/pgtempest: run make test-boot")
+	onHost(t, ".", "", "cp", "../../bin/pgtempest", "testdata/agent.sh", "testdata/agent.service", dir)
+	onHost(t, dir, `
+		rm /etc/fstab
+		write fstab /etc/fstab
+		write pgtempest /usr/bin/pgtempest
+		write agent.sh /usr/local/lib/agent.sh
+		write agent.service /etc/systemd/system/agent.service
+	`, "debugfs", "-w", "-f", "-", "disk")
+	return dir + "/disk"
+}
+
+func onHost(t *testing.T, dir, input string, command ...string) {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), command[0], command[1:]...)
+	cmd.Dir, cmd.Stdin = dir, strings.NewReader(input)
+	if output, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("%s: %v\n%s", command, err, output)
+	}
+}
