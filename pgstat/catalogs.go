@@ -18,7 +18,7 @@ var churnedCatalogs = []string{
 const catalogsSQL = `
 	select name, pg_relation_size(oid), pg_total_relation_size(oid), pg_stat_get_dead_tuples(oid),
 	       greatest(pg_stat_get_last_vacuum_time(oid), pg_stat_get_last_autovacuum_time(oid))
-	from (select name, name::regclass oid from unnest($1::text[]) name) catalog`
+	from (select name, name::regclass as oid from unnest($1::text[]) name) catalog`
 
 type catalogReader struct {
 	links *links

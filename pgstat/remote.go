@@ -26,7 +26,7 @@ const (
 		       has_function_privilege('pg_ls_tmpdir(oid)', 'execute')`
 
 	rootsSQL = `
-		select 0::oid tablespace, 'base' path, '' real_path
+		select 0::oid as tablespace, 'base' as path, '' as real_path
 		union all
 		select t.oid, 'pg_tblspc/' || t.oid || '/' || version, pg_tablespace_location(t.oid) || '/' || version
 		from pg_tablespace t, pg_ls_dir('pg_tblspc/' || t.oid, true, false) version

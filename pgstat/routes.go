@@ -15,7 +15,7 @@ const routesSQL = `
 	       array(select oid from pg_tablespace where has_tablespace_privilege(pair.role, oid, 'create'))
 	from (select distinct * from unnest($1::oid[], $2::oid[]) u(role, database)) pair
 	left join lateral (
-		select substr(setting, length('temp_tablespaces=') + 1) value
+		select substr(setting, length('temp_tablespaces=') + 1) as value
 		from pg_db_role_setting, unnest(setconfig) setting
 		where setrole in (0, pair.role) and setdatabase in (0, pair.database) and starts_with(setting, 'temp_tablespaces=')
 		order by setrole <> 0 desc, setdatabase <> 0 desc limit 1) override on true

@@ -15,7 +15,7 @@ import (
 // whichever columns are read. A session that waits for its client is idle.
 const waitsSQL = `
 	select coalesce(pg_stat_get_backend_wait_event_type(id), ''), coalesce(event, ''), count(*)::float8
-	from (select id, pg_stat_get_backend_wait_event(id) event
+	from (select id, pg_stat_get_backend_wait_event(id) as event
 	      from pg_stat_get_backend_idset() id
 	      where pg_stat_get_backend_dbid(id) <> 0 and pg_stat_get_backend_pid(id) <> all($1::int4[] || pg_backend_pid())
 	      offset 0) backend

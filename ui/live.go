@@ -10,6 +10,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/connect"
 	"github.com/pgtempest/pgtempest/internal/diagnose"
 	"github.com/pgtempest/pgtempest/internal/history"
+	"github.com/pgtempest/pgtempest/internal/overflow"
 	"github.com/pgtempest/pgtempest/internal/state"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/provision"
@@ -90,14 +91,17 @@ func (l *live) relay(ctx context.Context, monitor *pgstat.Monitor, historyDir st
 	defer monitor.Close()
 	recorder := history.Record(historyDir, 0)
 	defer recorder.Close()
-	journal := eventFeed{dir: state.Dir(l.config.StateDir)}
+	stateDir := state.Dir(l.config.StateDir)
+	journal := eventFeed{dir: stateDir}
+	var rules overflow.Rules
 	// The past can wait for the first frame.
 	recall := time.AfterFunc(150*time.Millisecond, func() { l.recall(ctx, historyDir) })
 	defer recall.Stop()
 
 	filledIn := time.Now().Add(time.Second) // the first snapshots are mostly empty
 	for snapshot := range monitor.Snapshots() {
-		frame := views.Frame{Snapshot: snapshot, Findings: diagnose.Findings(snapshot), Events: journal.latest()}
+		findings := rules.Findings(snapshot, overflow.Protections(stateDir, snapshot))
+		frame := views.Frame{Snapshot: snapshot, Findings: findings, Events: journal.latest()}
 		if snapshot.TakenAt.After(filledIn) {
 			recorder.Add(history.Sample{Snapshot: snapshot, Findings: frame.Findings})
 		}
