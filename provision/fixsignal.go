@@ -107,7 +107,7 @@ func (b backend) describe(ctx context.Context) (found backendFacts, err error) {
 	switch {
 	case errors.Is(err, pgx.ErrNoRows), err == nil && found.Visible && !found.Same:
 		return found, refuse("there is nothing left to do", "session %d has ended", b.pid)
-	case err == nil && !(found.Visible && found.Ours):
+	case err == nil && (!found.Visible || !found.Ours):
 		return found, refuse("connect as a superuser, or grant these, which cover all but a superuser's sessions",
 			"role %q may not see and signal %s", found.Self, found.name(b.pid)).
 			with("GRANT pg_monitor, pg_signal_backend TO " + identifier(found.Self) + ";")

@@ -136,7 +136,9 @@ func TestASessionThatHoldsVacuumBackIsNamedAndEnded(t *testing.T) {
 }
 
 func TestEveryOtherKindOfHolderIsNamed(t *testing.T) {
-	r := start(t, "autovacuum = off", "max_prepared_transactions = 1", "wal_level = logical")
+	t.Parallel()
+	// With the usual system identifier, setup in other tests would take the standby for one of theirs.
+	r := rigOn(t, pgtest.StartFresh(t, pgtest.BinDir(t), "autovacuum = off", "max_prepared_transactions = 1", "wal_level = logical"))
 	r.sql("SELECT pg_create_logical_replication_slot('forgotten', 'pgoutput')")
 	standby := pgtest.Empty(t, pgtest.BinDir(t))
 	standby.Run(filepath.Join(pgtest.BinDir(t), "pg_basebackup"), "-D", standby.DataDir(), "-R", "-c", "fast", "--no-sync", "-d", r.AdminString()+" application_name=reporting")

@@ -123,11 +123,11 @@ func TestTheManualRecipeIsFoundWantingAndTakenOver(t *testing.T) {
 	r.finds(diagnose.SetupDrift, "nothing mounts "+path)
 	stale := filepath.Join(filepath.Dir(filepath.Dir(path)), "PG_12_201909212", "16384")
 	gone := filepath.Join(filepath.Dir(path), "99999")
-	var lines string
+	var lines strings.Builder
 	for _, dir := range []string{path, stale, gone} {
-		lines += "tmpfs " + dir + " tmpfs rw,nodev,nosuid,noatime,nodiratime,size=32m 0 0\n"
+		fmt.Fprintln(&lines, "tmpfs", dir, "tmpfs rw,nodev,nosuid,noatime,nodiratime,size=32m 0 0")
 	}
-	pgtest.Must(t, os.WriteFile(r.Fstab, []byte(pgtest.Fstab+lines), 0o644))
+	pgtest.Must(t, os.WriteFile(r.Fstab, []byte(pgtest.Fstab+lines.String()), 0o644))
 	s := r.finds(diagnose.SetupDrift, "lacks nofail", "mode=0700", stale+" is stale", gone+" is stale")
 	r.fix(s, diagnose.SetupDrift, remedy.Options{})
 	r.clears(diagnose.SetupDrift)

@@ -148,8 +148,8 @@ func ask[T any](r *rig, sql string, args ...any) T {
 	return pgtest.Value[T](admin, sql, args...)
 }
 
-// storm runs an application that must meet no error, until stop or the end of the test.
-func (r *rig) storm(clients ...storm.Client) (stop func()) {
+// storm runs an application that must meet no error, until the end of the test.
+func (r *rig) storm(clients ...storm.Client) {
 	if len(clients) == 0 {
 		clients = []storm.Client{
 			{Name: "erp", Habit: storm.Pooled(3, 10), Pause: 5 * time.Millisecond, Lifetime: 2 * time.Second},
@@ -157,14 +157,12 @@ func (r *rig) storm(clients ...storm.Client) (stop func()) {
 		}
 	}
 	s := storm.Start(r.t.Context(), r.AppString(), clients...)
-	stop = func() {
+	r.t.Cleanup(func() {
 		if failures := s.Stop(); len(failures) > 0 {
 			r.t.Errorf("the application failed: %v", failures)
 		}
-	}
-	r.t.Cleanup(stop)
+	})
 	pgtest.Until(r.t, "the storm has begun", func() bool { return s.Statements() > 0 })
-	return stop
 }
 
 // bloat leaves over 16 MiB of dead catalog rows. Wide tables do that quickest.
