@@ -88,13 +88,13 @@ func (m *Monitor) plan() {
 	waits := waitReader{links: m.links}
 	m.waits.add(s, cadence{share: 0.2 * percent, eager: waits.eager}, waits.read)
 	m.sessions.add(s, cadence{share: 0.2 * percent}, (&sessionReader{monitor: m}).read)
-	m.routes.add(s, cadence{share: 0.03 * percent, every: 2 * time.Second}, m.readRoutes)
+	m.routes.add(s, cadence{share: 0.03 * percent, every: 3 * time.Second}, m.readRoutes)
 	m.churn.add(s, cadence{share: 0.05 * percent, primes: true}, (&churnReader{links: m.links}).read)
-	m.catalogs.add(s, cadence{share: 0.08 * percent}, (&catalogReader{links: m.links}).read)
+	m.catalogs.add(s, cadence{share: 0.08 * percent, every: 2 * time.Second}, (&catalogReader{links: m.links}).read)
 	m.lasting.add(s, cadence{share: 0.03 * percent, every: 2 * time.Second, slow: true}, (&lastingReader{monitor: m}).read)
 
 	m.host.add(s, cadence{share: 0.1 * percent}, (&hostReader{monitor: m}).read)
-	m.layout.add(s, cadence{share: 0.05 * percent}, (&layoutReader{monitor: m}).read)
+	m.layout.add(s, cadence{share: 0.05 * percent, every: 2 * time.Second}, (&layoutReader{monitor: m}).read)
 	m.ramDisks.add(s, cadence{share: 0.1 * percent}, (&ramDiskReader{monitor: m}).read)
 	m.ramFiles.add(s, cadence{share: 0.3 * percent}, (&censusReader{monitor: m, inRAM: true, sizes: true}).read)
 	m.diskFiles.add(s, cadence{share: 0.3 * percent}, (&censusReader{monitor: m, sizes: true}).read)

@@ -49,7 +49,11 @@ type sessionReader struct {
 
 func (r *sessionReader) read(ctx context.Context, meter *pace.Meter) (sessionList, error) {
 	facts := r.monitor.server.soon().Value
-	var list sessionList
+	room := len(r.monitor.sessions.get().Value.roster.Members) + 8
+	list := sessionList{
+		sessions: make([]Session, 0, room), places: make([]int, 0, room), roles: make([]uint32, 0, room),
+		roster: roster.Roster{Members: make([]roster.Member, 0, room)},
+	}
 	err := r.monitor.links.inCluster(ctx, meter, func(ctx context.Context, conn *connect.Conn) error {
 		scanner := sessionScanner{facts: facts, versionNum: conn.VersionNum, list: &list}
 		if _, err := connect.Collect(ctx, conn, scanner.scan, sessionsSQL); err != nil {

@@ -39,7 +39,7 @@ func processOf(m roster.Member) process { return process{m.PID, m.Started.UnixMi
 
 func (f *slotFinder) bound(ctx context.Context, conn *connect.Conn, meter *pace.Meter, list sessionList, facts serverFacts) error {
 	members := list.roster.Members
-	known := map[int32]int32{}
+	known := make(map[int32]int32, len(members))
 	for _, member := range members {
 		if slot, ok := f.remembered[processOf(member)]; ok {
 			known[member.PID] = slot
