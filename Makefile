@@ -8,7 +8,9 @@ TEST_PACKAGES := gcc libc6-dev pgbouncer e2fsprogs prometheus openssh-server ope
 # The latest tag, and the number of commits since.
 export VERSION ?= $(shell git describe --tags --long --match 'v*' 2>/dev/null | sed -E 's/^v(.*)-([0-9]+)-g.*/\1+\2/; s/\+0$$//' | grep . || echo 0.0.0+$$(git rev-list --count HEAD))
 export LDFLAGS := -s -w -X 'main.release=$(VERSION), commit $(shell git describe --always --dirty --abbrev=12 --exclude '*')'
-GO_TEST := go test -count=1 -timeout 14m
+VERSION_DEPENDENT := ./pgstat ./provision ./internal/remedy ./cmd/...
+# The tests mostly wait for servers, so more of them run at once than there are cores.
+GO_TEST := go test -count=1 -parallel 4 -timeout 14m
 
 .PHONY: bench bench-soak build demo dist lint test test-boot test-deps test-dist test-versions
 
@@ -31,6 +33,9 @@ test-deps:
 
 test: test-deps lint
 	$(GO_TEST) -race ./...
+	@if bindir=$$(scripts/postgres-bindir $(NEWEST)); then \
+		echo "Again on PostgreSQL $(NEWEST)" && PGTEMPEST_BINDIR=$$bindir $(GO_TEST) $(VERSION_DEPENDENT); \
+	else [ -z "$$CI" ]; fi
 
 test-versions: test-deps
 	@for major in $(MAJORS); do \

@@ -73,8 +73,7 @@ func (r *censusReader) read(ctx context.Context, meter *pace.Meter) (taken censu
 
 // sizesAreLive reports whether the costlier census keeps up, which makes this one needless.
 func (r *censusReader) sizesAreLive() bool {
-	interval, _, _ := r.monitor.schedule.state()
-	return time.Since(r.monitor.diskFiles.get().At) < interval*3/2
+	return time.Since(r.monitor.diskFiles.get().At) < r.monitor.schedule.wishes().interval*3/2
 }
 
 func (r *censusReader) scan(ctx context.Context, meter *pace.Meter, place layout) (census, error) {

@@ -200,8 +200,8 @@ func TestFastSamplingDoesNotInflateTheMean(t *testing.T) {
 	now := time.Now()
 	var samples tally[string]
 	samples.add(now, nil)
-	for i := range time.Duration(4) {
-		samples.add(now.Add(time.Second+i*250*time.Millisecond), map[string]float64{"wait": 8})
+	for i := range 4 {
+		samples.add(now.Add(time.Second+time.Duration(i)*250*time.Millisecond), map[string]float64{"wait": 8})
 	}
 	if got := samples.mean(now.Add(2*time.Second), time.Minute)["wait"]; got != 4 {
 		t.Errorf("one idle and one busy second average %v, want 4", got)

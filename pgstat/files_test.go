@@ -137,7 +137,7 @@ func TestLeftoversAreNotBlamedOnTheNextSessionInTheSlot(t *testing.T) {
 }
 
 // spill leaves a serial and a parallel spill in use until the test ends, and returns the serial one's pid.
-func spill(t *testing.T, c *pgtest.Cluster) (Usage, int32) {
+func spill(t *testing.T, c *pgtest.Cluster) int32 {
 	serial, parallel := c.App(), c.Admin()
 	serial.Exec("SET work_mem = '64kB'", "BEGIN", "DECLARE c CURSOR FOR SELECT g FROM generate_series(1, 50000) g ORDER BY -g", "FETCH c")
 	parallel.Exec("CREATE TABLE big AS SELECT g id FROM generate_series(1, 30000) g", "ANALYZE big",
@@ -154,13 +154,13 @@ func spill(t *testing.T, c *pgtest.Cluster) (Usage, int32) {
 	if listed := pgtest.Value[int64](admin, "select count(*) from pg_tablespace, pg_ls_tmpdir(oid)"); listed == 0 || usage.Files <= listed {
 		t.Fatalf("the scene is wrong: %d spill files, %d of them serial", usage.Files, listed)
 	}
-	return usage, serial.PID
+	return serial.PID
 }
 
 func TestSpillsCountWhileInUseAndAreNoTempTables(t *testing.T) {
 	t.Parallel()
 	c := pgtest.Start(t)
-	_, pid := spill(t, c)
+	pid := spill(t, c)
 	await(t, watch(t, c.AdminString()), func(s Snapshot) error {
 		return errors.Join(is("spills", s.Spills, walk(t, c.DataDir(), spillName)), is("files", s.TempFiles, Split{}),
 			holds(sessionOf(s, pid).SpillBytes > 0, s.Sessions))

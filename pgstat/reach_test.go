@@ -54,8 +54,9 @@ func TestTheGrantsThatItNamesAreEnough(t *testing.T) {
 			strings.Contains(s.Waits.Problem, "GRANT") && strings.Contains(s.TempFiles.Problem, "GRANT"), s)
 	})
 	for _, problem := range []string{s.Waits.Problem, s.TempFiles.Problem} {
-		c.Connect("postgres", pgtest.Superuser).Exec(problem[strings.Index(problem, "GRANT"):])
-		c.Admin().Exec(problem[strings.Index(problem, "GRANT"):])
+		_, grant, _ := strings.Cut(problem, "needs ")
+		c.Connect("postgres", pgtest.Superuser).Exec(grant)
+		c.Admin().Exec(grant)
 	}
 	await(t, m, func(s Snapshot) error {
 		return errors.Join(is("bytes", s.TempBytes, Split{OnDisk: bytes}), holds(s.Waits.Known() && s.Spills.Known(), s))

@@ -13,10 +13,15 @@ type schedule struct {
 	epoch   time.Time
 	news    chan struct{} // a source has something that should not wait for a tick
 
-	mu        sync.Mutex
+	mu      sync.Mutex
+	current wishes
+}
+
+// wishes are what the operator has asked for.
+type wishes struct {
 	interval  time.Duration
-	changed   chan struct{} // closed when the interval changes or a refresh is asked for
 	refreshes int
+	changed   chan struct{} // closed when these are replaced
 }
 
 type runner interface {
@@ -25,7 +30,7 @@ type runner interface {
 }
 
 func newSchedule(interval time.Duration) *schedule {
-	return &schedule{epoch: time.Now(), news: make(chan struct{}, 1), interval: interval, changed: make(chan struct{})}
+	return &schedule{epoch: time.Now(), news: make(chan struct{}, 1), current: wishes{interval: interval, changed: make(chan struct{})}}
 }
 
 func (s *schedule) start(ctx context.Context) {
@@ -44,23 +49,23 @@ func (s *schedule) allTried() bool {
 }
 
 func (s *schedule) setInterval(interval time.Duration) {
-	s.change(func() { s.interval = interval })
+	s.change(func() { s.current.interval = interval })
 }
 
-func (s *schedule) refresh() { s.change(func() { s.refreshes++ }) }
+func (s *schedule) refresh() { s.change(func() { s.current.refreshes++ }) }
 
 func (s *schedule) change(apply func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	apply()
-	close(s.changed)
-	s.changed = make(chan struct{})
+	close(s.current.changed)
+	s.current.changed = make(chan struct{})
 }
 
-func (s *schedule) state() (interval time.Duration, changed <-chan struct{}, refreshes int) {
+func (s *schedule) wishes() wishes {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.interval, s.changed, s.refreshes
+	return s.current
 }
 
 func (s *schedule) tickAfter(t time.Time, step time.Duration) time.Time {
@@ -71,17 +76,18 @@ func (s *schedule) tickAfter(t time.Time, step time.Duration) time.Time {
 // if that is not zero. It reports whether a refresh cut the wait short.
 func (s *schedule) awaitTick(ctx context.Context, t time.Time, finest time.Duration, refreshesSeen int) (refreshed bool) {
 	for ctx.Err() == nil {
-		step, changed, refreshes := s.state()
-		if refreshes != refreshesSeen {
+		asked := s.wishes()
+		if asked.refreshes != refreshesSeen {
 			return true
 		}
+		step := asked.interval
 		if finest != 0 {
 			step = min(step, finest)
 		}
 		select {
 		case <-time.After(time.Until(s.tickAfter(t, step))):
 			return false
-		case <-changed:
+		case <-asked.changed:
 		case <-ctx.Done():
 		}
 	}
@@ -99,12 +105,12 @@ func (s *schedule) announce() {
 func (s *schedule) awaitNews(ctx context.Context) bool {
 	// The quick readings of a tick have ended by then, and news comes in bursts.
 	const grace, burst = 60 * time.Millisecond, 5 * time.Millisecond
-	interval, changed, _ := s.state()
+	asked := s.wishes()
 	select {
-	case <-time.After(time.Until(s.tickAfter(time.Now().Add(-grace), interval).Add(grace))):
+	case <-time.After(time.Until(s.tickAfter(time.Now().Add(-grace), asked.interval).Add(grace))):
 	case <-s.news:
 		time.Sleep(burst)
-	case <-changed:
+	case <-asked.changed:
 	case <-ctx.Done():
 	}
 	return ctx.Err() == nil

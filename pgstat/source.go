@@ -50,7 +50,7 @@ func (s *source[T]) add(to *schedule, c cadence, read func(context.Context, *pac
 func (s *source[T]) run(ctx context.Context) {
 	budget := pace.NewBudget(s.cadence.share, time.Now())
 	for first, asked := true, false; ctx.Err() == nil; first = false {
-		_, _, refreshes := s.schedule.state()
+		refreshes := s.schedule.wishes().refreshes
 		began := time.Now()
 		err := s.readOnce(ctx)
 		if first {

@@ -96,11 +96,11 @@ func (c *change) answer() {
 }
 
 func (c *change) apply() {
-	c.phase, c.scene.applying, c.text = applying, true, scroller{}
+	c.phase, c.changing, c.text = applying, true, scroller{}
 	c.progress = make([]*provision.Progress, len(c.plan.Steps))
 	c.stop = c.do.Apply(c.plan,
 		func(p provision.Progress) { c.progress[p.Step] = &p },
-		func(err error) { c.phase, c.scene.applying, c.err, c.text = ended, false, err, scroller{} })
+		func(err error) { c.phase, c.changing, c.err, c.text = ended, false, err, scroller{} })
 }
 
 func (c *change) render(width, height int) draw.Block {

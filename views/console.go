@@ -59,7 +59,7 @@ type scene struct {
 	do       actions.Set
 
 	notice   draw.Span // stands in for the key hints until the next key
-	applying bool      // a plan is being carried out
+	changing bool      // a plan is being carried out
 	open     func(pane)
 }
 
@@ -165,7 +165,7 @@ func (s *scene) mayChange() bool {
 		s.say(draw.Warn, "This is a recording: start pgtempest without replay to change anything.")
 	case s.do.Plan == nil:
 		s.say(draw.Warn, "The console is read-only: start it without --read-only to change anything.")
-	case s.applying:
+	case s.changing:
 		s.say(draw.Warn, "Another change is under way: wait until it ends.")
 	default:
 		return true

@@ -167,8 +167,8 @@ func TestEveryPaneAtEverySmallSize(t *testing.T) {
 
 func TestWithoutColourNoneIsSentAndLayersStillDiffer(t *testing.T) {
 	c := NewConsole(Options{})
-	for second := range time.Duration(20) {
-		c.Show(stormy(noon.Add(second*time.Second), "erp"))
+	for second := range 20 {
+		c.Show(stormy(noon.Add(time.Duration(second)*time.Second), "erp"))
 	}
 	c.Press("4")
 	screen := c.Render(80, 24)
@@ -180,8 +180,8 @@ func TestWithoutColourNoneIsSentAndLayersStillDiffer(t *testing.T) {
 
 func BenchmarkRender(b *testing.B) {
 	c := NewConsole(Options{Colors: 256})
-	for second := range time.Duration(1200) {
-		c.Show(stormy(noon.Add(second*time.Second), "erp"))
+	for second := range 1200 {
+		c.Show(stormy(noon.Add(time.Duration(second)*time.Second), "erp"))
 	}
 	for b.Loop() {
 		c.Render(160, 48)

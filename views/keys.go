@@ -50,7 +50,7 @@ func (c *Console) ownBindings() []binding {
 	s := &c.scene
 	var keys []binding
 	// An overlay that is changing the server stays in front until it has finished.
-	if c.overlay == nil || !s.applying {
+	if c.overlay == nil || !s.changing {
 		keys = c.navigation()
 	}
 	if s.do.Replay != nil {
@@ -73,7 +73,7 @@ func (c *Console) navigation() []binding {
 		bind("shift+tab", "previous pane", func() { c.focus(c.current - 1) }).inHelpOnly(),
 		bind("?", "help", func() { s.open(newHelp(s, c.tabs[c.current], c.ownBindings())) }),
 	}
-	if len(s.do.Choices) > 1 && !s.applying {
+	if len(s.do.Choices) > 1 && !s.changing {
 		keys = append(keys, bind("d", "database", func() { s.open(&picker{scene: s}) }))
 	}
 	return keys

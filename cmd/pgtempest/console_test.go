@@ -19,9 +19,9 @@ import (
 	"github.com/pgtempest/pgtempest/pgstat"
 )
 
-func console(t *testing.T, c *pgtest.Cluster, args ...string) *pgtest.Terminal {
+func console(t *testing.T, c *pgtest.Cluster) *pgtest.Terminal {
 	t.Helper()
-	return pgtest.NewTerminal(t, c.Pgtempest(append(args, "--refresh", "200ms")...), 80, 24)
+	return pgtest.NewTerminal(t, c.Pgtempest("--refresh", "200ms"), 80, 24)
 }
 
 func ramDisksIn(t *testing.T, dir string) []*mountinfo.Info {

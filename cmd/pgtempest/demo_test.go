@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -20,7 +21,7 @@ const nobody = 65534
 // startDemo runs the demo as an ordinary user if it can change user at all, and finds its server.
 func startDemo(t *testing.T, ordinary bool, wrapper ...string) (*pgtest.Terminal, postmaster.Process) {
 	t.Helper()
-	argv := append(wrapper, pgtest.Program(t), "demo")
+	argv := slices.Concat(wrapper, []string{pgtest.Program(t), "demo"})
 	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), sandbox.BinDirVariable + "=" + pgtest.BinDir(t)}
 	if ordinary && os.Geteuid() == 0 {

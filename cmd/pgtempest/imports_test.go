@@ -25,14 +25,14 @@ func TestImportsRunOneWay(t *testing.T) {
 		importer, layer := fields[0], top(fields[0])
 		seen[layer] = true
 		draws := layer == "ui" || layer == "views"
-		for _, imported := range strings.Fields(fields[1]) {
+		for imported := range strings.FieldsSeq(fields[1]) {
 			charm := slices.Contains([]string{"github.com/charmbracelet/bubbletea", "github.com/charmbracelet/lipgloss"}, imported)
 			reachesOut := slices.Contains([]string{"os", "os/exec", "net", "syscall"}, imported)
 			if charm && !draws || draws && strings.HasPrefix(imported, "github.com/jackc/") || layer == "views" && reachesOut {
 				t.Errorf("%s imports %s", importer, imported)
 			}
 		}
-		for _, dependency := range strings.Fields(fields[2]) {
+		for dependency := range strings.FieldsSeq(fields[2]) {
 			// What has no layer of its own sits beneath views.
 			own := layers[layer]
 			if own == 0 {

@@ -60,11 +60,10 @@ func version() string {
 	if release != "" || !ok {
 		return release
 	}
-	text := info.Main.Version
 	for _, setting := range info.Settings {
 		if setting.Key == "vcs.revision" {
-			text += ", commit " + setting.Value
+			return info.Main.Version + ", commit " + setting.Value
 		}
 	}
-	return text
+	return info.Main.Version
 }

@@ -125,7 +125,7 @@ func TestOverSSHWithSudo(t *testing.T) {
 	if term.Wait() != 0 || !term.Restored() {
 		t.Errorf("it ended badly:\n%s", term.Screen())
 	}
-	ssh(command+" setup --dry-run").Await("Nothing to change")
+	ssh(command + " setup --dry-run").Await("Nothing to change")
 }
 
 // consolePID finds the one pgtempest that uses a cluster's state directory.
@@ -150,7 +150,7 @@ func TestInsideTmuxAndScreen(t *testing.T) {
 		pgtest.Need(t, err == nil, multiplexer[0])
 		inner := c.Pgtempest()
 		cmd := exec.Command(multiplexer[0], append(multiplexer[1:], inner.Args...)...)
-		cmd.Env = append(inner.Env, "SCREENDIR="+c.Folder.Path+"/screen")
+		cmd.Env = append([]string{"SCREENDIR=" + c.Folder.Path + "/screen"}, inner.Env...)
 		term := pgtest.NewTerminal(t, cmd, 80, 25)
 		term.Await("╭ Temp files", "pg_class", "q quit")
 		term.Press("3")

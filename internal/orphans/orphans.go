@@ -105,8 +105,5 @@ func possibleOwners(ctx context.Context, conn *connect.Conn) (roster.Roster, err
 	sessions.Members = slices.DeleteFunc(sessions.Members, func(m roster.Member) bool {
 		return slices.ContainsFunc(bystanders, func(p process) bool { return p.PID == m.PID && p.Started.Equal(m.Started) })
 	})
-	for i := range sessions.Members {
-		sessions.Members[i].Started = time.Time{} // after the clock is set back, a live session seems not to have begun
-	}
 	return sessions, err
 }

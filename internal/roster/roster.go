@@ -73,26 +73,27 @@ const (
 const clockSlack = time.Second
 
 // Holder judges a slot of a database, such as the one in the name of a temp
-// schema. Leftover means that no process of that database could have it.
+// schema. Leftover means that no process of that database could have it,
+// whatever the clock has done.
 func (r Roster) Holder(database uint32, slot int32) (Member, Verdict) {
-	return r.find(database, slot, r.At)
+	return r.find(database, slot, func(Member) bool { return true })
 }
 
 // Owner judges files of a slot that were last written at modified and were
 // seen after the roster was taken. Slots are reused, so a session never owns
 // what is older than itself.
 func (r Roster) Owner(database uint32, slot int32, modified time.Time) (Member, Verdict) {
-	member, verdict := r.find(database, slot, modified)
+	member, verdict := r.find(database, slot, func(m Member) bool { return m.CouldHaveWritten(modified) })
 	if verdict == Leftover && modified.After(r.At.Add(-clockSlack)) {
 		return Member{}, Unsure // perhaps a session that began since
 	}
 	return member, verdict
 }
 
-func (r Roster) find(database uint32, slot int32, startedBy time.Time) (Member, Verdict) {
+func (r Roster) find(database uint32, slot int32, eligible func(Member) bool) (Member, Verdict) {
 	verdict := Leftover
 	for _, m := range r.Members {
-		if m.Database != database || slot < m.MinSlot || slot > m.MaxSlot || !m.CouldHaveWritten(startedBy) {
+		if m.Database != database || slot < m.MinSlot || slot > m.MaxSlot || !eligible(m) {
 			continue
 		}
 		if _, certain := m.Slot(); certain {

@@ -36,6 +36,13 @@ func TestBoundsAlwaysHoldTheTrueSlot(t *testing.T) {
 	})
 }
 
+func TestASessionKeepsItsSlotWhenTheClockIsSetBack(t *testing.T) {
+	r := Roster{At: time.Now(), Members: []Member{{Database: 5, MinSlot: 3, MaxSlot: 3, Started: time.Now().Add(time.Hour)}}}
+	if _, verdict := r.Holder(5, 3); verdict != Owned {
+		t.Errorf("verdict %d", verdict)
+	}
+}
+
 func TestOwner(t *testing.T) {
 	now := time.Now()
 	hourAgo := now.Add(-time.Hour)

@@ -58,9 +58,9 @@ func (c *Cluster) DataDir() string { return filepath.Join(c.Home, "data") }
 // LogFile holds the server's log.
 func (c *Cluster) LogFile() string { return c.Home + ".log" }
 
-// ConnString reaches a database as a role, whatever the PG* variables say of address and role.
+// ConnString reaches a database as a role, whatever the PG* variables say of address, role and TLS.
 func (c *Cluster) ConnString(database, role string) string {
-	connString := fmt.Sprintf("port=%d sslmode=disable options='' target_session_attrs=any", c.Port)
+	connString := fmt.Sprintf("port=%d sslmode=disable target_session_attrs=any", c.Port)
 	return connect.With(connect.With(connect.With(connString, "host", c.Home), "dbname", database), "user", role)
 }
 

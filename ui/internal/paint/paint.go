@@ -87,7 +87,8 @@ func (p *Painter) setStyle(style string) {
 		return
 	}
 	p.out = append(p.out, "\x1b["...)
-	if onlyColour := strings.HasPrefix(p.style, "3"); p.style != "" && style != "" && !(onlyColour && strings.HasPrefix(style, "3")) {
+	colourForColour := strings.HasPrefix(p.style, "3") && strings.HasPrefix(style, "3")
+	if p.style != "" && style != "" && !colourForColour {
 		p.out = append(p.out, "0;"...)
 	}
 	p.out, p.style = append(append(p.out, style...), 'm'), style

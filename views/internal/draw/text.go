@@ -149,11 +149,10 @@ func (b Block) Fit(width, height int) Block {
 	return fitted
 }
 
-// Beside joins two fitted blocks of one height.
+// Beside joins two fitted blocks of one height, and uses up the left one.
 func Beside(left, right Block) Block {
-	joined := make(Block, len(left))
-	for row := range joined {
-		joined[row] = append(left[row], right[row]...)
+	for row := range left {
+		left[row] = append(left[row], right[row]...)
 	}
-	return joined
+	return left
 }
