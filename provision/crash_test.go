@@ -236,3 +236,32 @@ func TestFstabEditInMidPlanIsKept(t *testing.T) {
 		t.Errorf("fstab is now:\n%s", got)
 	}
 }
+
+// Recovery that replays CREATE TABLESPACE stops if the location is lost.
+func TestCrashSoonAfterSetupNeedsNoLocation(t *testing.T) {
+	for name, prepare := range map[string]func(*rig){
+		"in one run": func(*rig) {},
+		"killed before the checkpoint": func(r *rig) {
+			ctx, stop := context.WithCancel(r.t.Context())
+			defer stop()
+			plan := r.plan(provision.Spec{})
+			wantFailure(r.t, plan.Apply(ctx, func(p provision.Progress) {
+				if step := plan.Steps[p.Step]; step.ID == "tablespace" {
+					r.sql(step.Commands[0])
+					stop()
+				}
+			}))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := start(t)
+			prepare(r)
+			r.setup(provision.Spec{})
+			r.Stop(sandbox.Immediate)
+			pgtest.Must(t, errors.Join(unix.Unmount(r.mount().Mountpoint, 0), os.RemoveAll(r.location())))
+			r.Up()
+			r.setup(provision.Spec{})
+			r.wantSetUp()
+		})
+	}
+}

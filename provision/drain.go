@@ -15,6 +15,7 @@ import (
 
 	"github.com/pgtempest/pgtempest/internal/roster"
 	"github.com/pgtempest/pgtempest/internal/safedir"
+	"github.com/pgtempest/pgtempest/internal/state"
 	"github.com/pgtempest/pgtempest/internal/tempfiles"
 )
 
@@ -22,14 +23,14 @@ const spillDir = "pgsql_tmp"
 
 // planDrain waits until the directories of some databases, or with none given
 // the whole tablespace, are empty and will stay so.
-func (s *site) planDrain(p *Plan, databases ...database) {
+func (s *site) planDrain(p *Plan, record *state.Setup, databases ...database) {
 	title := "Wait until no session uses the tablespace"
 	if len(databases) > 0 {
 		title = "Wait until no session has files where the RAM disk goes"
 	}
 	step := Step{ID: "drain", Title: title, Commands: []string{"CHECKPOINT; -- only if permanent tables have left files there"}}
 	p.add(step, func(ctx context.Context, wait waiter) (string, error) {
-		if err := s.awaitOverridden(ctx, wait); err != nil {
+		if err := s.awaitLogins(ctx, wait, record); err != nil {
 			return "", err
 		}
 		// A running statement does not see the reload, and can still make a table.
@@ -78,28 +79,6 @@ func (s *site) awaitTransactions(ctx context.Context, wait waiter, before time.T
 	})
 }
 
-// awaitOverridden waits for sessions that got the tablespace from ALTER ROLE or
-// ALTER DATABASE. They keep it until they end, whatever is reset or reloaded.
-func (s *site) awaitOverridden(ctx context.Context, wait waiter) error {
-	reset, err := value[time.Time](ctx, s.link, anyDatabase, `select clock_timestamp()`)
-	for _, o := range s.setting.overridesNaming(s.name) {
-		if err != nil {
-			break
-		}
-		err = wait.until(ctx, func() (string, error) {
-			sessions, err := values[string](ctx, s.link, anyDatabase, `
-				select `+describeSession+` from pg_stat_activity
-				where pid <> pg_backend_pid() and backend_type = 'client backend' and backend_start <= $1
-				  and $2 in ('', datname::text) and $3 in ('', usename::text) order by pid`, reset, o.Database, o.Role)
-			if err != nil || len(sessions) == 0 {
-				return "", err
-			}
-			return "sessions that got the setting at login to reconnect: " + listed(sessions), nil
-		})
-	}
-	return err
-}
-
 // occupants is what some directories hold.
 type occupants struct {
 	sessions  map[int32]bool // that have, or may have, files there
@@ -123,7 +102,7 @@ func (s *site) awaitVacant(ctx context.Context, wait waiter, dirs ...string) err
 			return "", nil
 		case !checkpointed:
 			// A dropped or refused table leaves an empty file until the next checkpoint.
-			checkpointed, err = true, s.link.exec(ctx, anyDatabase, "CHECKPOINT")
+			checkpointed, err = true, s.link.exec(ctx, anyDatabase, checkpointSQL)
 		}
 		return "files of permanent or unlogged relations to go: " + listed(found.lasting), err
 	})

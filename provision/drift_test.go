@@ -136,6 +136,34 @@ func TestTakeOverTheRecipeInUse(t *testing.T) {
 	wantSteps(t, r.setup(provision.Spec{}), "location tablespace directories guard fstab mount probe grant set prove")
 }
 
+func TestSetupThatCannotBeTakenOverIsReplaced(t *testing.T) {
+	for cause, byHand := range map[string]func(*rig){
+		"itself in RAM": func(r *rig) {
+			r.Run("/bin/mkdir", r.Home+"/ram")
+			pgtest.Must(r.t, unix.Mount("tmpfs", r.Home+"/ram", "tmpfs", 0, fmt.Sprintf("size=8m,mode=700,uid=%d", r.UID)))
+			r.sql("CREATE TABLESPACE temp_ram LOCATION '"+r.Home+"/ram'", "ALTER SYSTEM SET temp_tablespaces = temp_ram")
+			r.reload()
+		},
+		"without a limit": func(r *rig) { r.MountByHand("temp_ram", "0") },
+	} {
+		t.Run(cause, func(t *testing.T) {
+			r := start(t)
+			byHand(r)
+			old, live := r.mount().Mountpoint, r.Admin()
+			r.inRAM(live, "live")
+			spec := provision.Spec{Location: r.location() + "2", Name: "temp_ram2"}
+			const drop = "DROP TABLESPACE temp_ram;"
+			r.refusesSetup(provision.Spec{}, cause, "pgtempest setup --dbname erp --location "+spec.Location+" --name "+spec.Name, "umount "+old, drop)
+
+			r.obey(r.plan(spec), "= temp_ram2;")
+			live.Exec("SELECT * FROM live", "DROP TABLE live")
+			pgtest.Must(t, unix.Unmount(old, 0))
+			r.sql(drop)
+			r.wantSetUp()
+		})
+	}
+}
+
 func TestPgUpgrade(t *testing.T) {
 	t.Parallel()
 	old := rigOn(t, pgtest.StartFresh(t, pgtest.BinDirOf(t, 13)))
@@ -208,6 +236,29 @@ func TestUndoWaitsForASpill(t *testing.T) {
 		"DECLARE d CURSOR FOR SELECT g FROM generate_series(1, 50000) g ORDER BY -g", "FETCH d")
 	r.whenWaiting(r.planUndo(), "drain", func(string) { app.Exec("MOVE ALL d", "COMMIT") })
 	app.Exec("MOVE ALL c")
+	r.wantPristine()
+}
+
+// A superuser's own setting outlasts both the reload and the revoke.
+func TestUndoKeepsASpillThatBeganAfterTheDrain(t *testing.T) {
+	r := start(t)
+	r.setup(provision.Spec{})
+	plan, admin, waited := r.planUndo(), r.Admin(), false
+	pgtest.Must(t, plan.Apply(t.Context(), func(p provision.Progress) {
+		switch {
+		case plan.Steps[p.Step].ID != "drop":
+		case p.State == provision.Started:
+			admin.Exec("BEGIN", "SET LOCAL temp_tablespaces = temp_ram", "SET LOCAL work_mem = '64kB'",
+				"DECLARE c CURSOR FOR SELECT g FROM generate_series(1, 50000) g ORDER BY -g", "FETCH c")
+		case p.State == provision.Waiting && !waited:
+			waited = true
+			wantText(t, p.Detail, fmt.Sprint("pid ", admin.PID))
+			admin.Exec("MOVE ALL c", "COMMIT")
+		}
+	}))
+	if !waited {
+		t.Error("undo did not wait for the spill")
+	}
 	r.wantPristine()
 }
 

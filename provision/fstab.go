@@ -114,6 +114,17 @@ func (s *site) planFstab(p *Plan, title string, disks []disk, gone []string) err
 	return nil
 }
 
+// warnOfLateMount speaks up if the boot does not know the file system that the
+// RAM disk lies on, as with ZFS or a cluster manager.
+func (s *site) warnOfLateMount(p *Plan) {
+	beneath := covering(s.mounts, s.location)
+	listsIt := func(entry fstab.Entry) bool { return entry.MountPoint == beneath.Mountpoint }
+	if beneath.Mountpoint != "/" && !inMemory(beneath) && !slices.ContainsFunc(s.fstab.Entries(), listsIt) {
+		p.warn("%s is not in fstab. If it is mounted late in the boot it hides the RAM disk, and it cannot be unmounted, as for a failover, "+
+			"while the RAM disk is mounted. A location on a file system that fstab mounts has neither trouble.", beneath.Mountpoint)
+	}
+}
+
 func (s *site) stoppedAt(step string) bool {
 	return s.stored != nil && s.stored.Unfinished != nil && s.stored.Unfinished.Step == step
 }

@@ -39,6 +39,7 @@ func (s *site) guardTriggers() []guardTrigger {
 // DDL. A SET clause would cost every call, so each name and operator is qualified.
 // It does nothing where the tablespace is absent or elsewhere, as in a restored dump.
 const guardTemplate = `
+-- pgtempest guard, format 1
 DECLARE
   culprit pg_catalog.text;
 BEGIN
@@ -107,13 +108,34 @@ func (s *site) readGuard(ctx context.Context, database string) (guard, error) {
 		left join pg_proc f on pronamespace = n.oid and proname = 'refuse_lasting' and pronargs = 0`, guardSchema)
 }
 
+func (s *setup) planGuards(ctx context.Context) error {
+	if s.server.Standby {
+		return nil // the primary's arrives by replication
+	}
+	for _, d := range s.disks {
+		var err error
+		if s.record.NoGuard {
+			err = s.planUnguard(ctx, s.plan, d.database)
+		} else {
+			err = s.planGuard(ctx, s.plan, d.Name)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if s.record.NoGuard {
+		s.plan.warn("Without the guard, %s can hold a permanent table, whose rows are lost at the next reboot with no error.", s.name)
+	}
+	return nil
+}
+
 func (s *site) planGuard(ctx context.Context, p *Plan, database string) error {
 	found, err := s.readGuard(ctx, database)
 	if err != nil {
 		return err
 	}
 	if !found.Trusted {
-		return refuse("see who made it and drop it, or leave the guard out with --no-guard",
+		return refuse("see who made it and drop it, or leave the guard out",
 			"schema %s in database %q belongs to a role that is no superuser, which could run its code in every session", guardSchema, database)
 	}
 	body, triggers := s.guardBody(), s.guardTriggers()
@@ -138,7 +160,7 @@ func (s *site) planGuard(ctx context.Context, p *Plan, database string) error {
 	}
 	statements = append(statements, "COMMIT;")
 	if !p.has("guard") {
-		p.warn("The guard adds %s. --no-guard leaves it out.", guardCost)
+		p.warn("The guard adds %s. Without it, a permanent table could be put in RAM and lose its rows.", guardCost)
 	}
 	p.add(Step{ID: "guard", Title: "Refuse lasting tables and indexes in the tablespace, in database " + database, Commands: statements},
 		s.link.sql(database, statements...))

@@ -39,7 +39,7 @@ const hostile = `
 
 func TestGuardRefusesLastingObjects(t *testing.T) {
 	r := start(t)
-	wantText(t, strings.Join(r.setup(provision.Spec{}).Warnings, "\n"), "The guard adds", "--no-guard")
+	wantText(t, strings.Join(r.setup(provision.Spec{}).Warnings, "\n"), "The guard adds", "The guard adds")
 	app := r.App()
 	app.Exec(hostile, "CREATE TABLE kept (id int PRIMARY KEY)", "CREATE MATERIALIZED VIEW summary AS SELECT 1 AS one",
 		"CREATE TABLE parted (id int) PARTITION BY LIST (id)")
@@ -167,6 +167,17 @@ func TestNothingIsUnmountedOrMountedOverLastingData(t *testing.T) {
 	r.wantPristine()
 	if rows := pgtest.Value[int](app, "select count(*) from ledger, slipped"); rows != 1 {
 		t.Errorf("%d rows are left", rows)
+	}
+}
+
+func TestDatabaseNameCannotEndTheCommentOfAStatementToPaste(t *testing.T) {
+	r := start(t)
+	const name = "crm\nDROP TABLE ledger; --"
+	r.setup(provision.Spec{})
+	r.sql(`CREATE DATABASE "` + name + `"`)
+	r.Connect(name, pgtest.Superuser).Exec("CREATE TABLE ledger (id int) TABLESPACE temp_ram")
+	if moves := r.refusesUndo("ledger").Commands; len(moves) != 1 || strings.Contains(moves[0], "\n") {
+		t.Errorf("the statements are %q", moves)
 	}
 }
 

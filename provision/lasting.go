@@ -25,7 +25,7 @@ func (s *site) lastingIn(ctx context.Context, d database) (names, moves []string
 		order by 1`, s.tablespace.OID)
 	for _, object := range objects {
 		names = append(names, fmt.Sprintf("%s in database %s", object.Name, d.Name))
-		moves = append(moves, fmt.Sprintf("ALTER %s %s SET TABLESPACE pg_default; -- in database %s", object.Kind, object.Name, identifier(d.Name)))
+		moves = append(moves, fmt.Sprintf("ALTER %s %s SET TABLESPACE pg_default; -- in database %q", object.Kind, object.Name, d.Name))
 	}
 	return names, moves, err
 }

@@ -13,7 +13,6 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 
-	"github.com/pgtempest/pgtempest/internal/connect"
 	"github.com/pgtempest/pgtempest/internal/safedir"
 )
 
@@ -32,7 +31,7 @@ func (s *site) settleLocation(spec Spec) (reason string, err error) {
 		return "", refuse("name the one to take over with --location", "several tablespaces have a RAM disk: %s",
 			listed(mapped(handMade, func(t tablespace) string { return t.Location })))
 	default:
-		s.location = s.process.DataDir + "_" + defaultName
+		s.location = s.besideDataDir(defaultName)
 		reason = "beside the data directory, since sort and hash spills move to the disk beneath it"
 	}
 	if s.location, err = resolveLocation(s.location); err != nil {
@@ -60,6 +59,9 @@ func (s *site) settleName(wanted string) error {
 		return refuse("choose up to 63 printable bytes that do not start with pg_", "%.80q cannot name a tablespace", s.name)
 	}
 	if other := find(s.tablespaces, func(t tablespace) bool { return t.Name == s.name }); other != nil {
+		if err := s.checkOnDisk(other.Location); err != nil && s.stored == nil {
+			return err // it could not be taken over
+		}
 		return refuse("choose another --name, or take it over by giving that directory as --location",
 			"tablespace %q already exists in %s", s.name, other.Location)
 	}
@@ -116,83 +118,63 @@ func within(path, dir string) bool {
 
 // checkLocation refuses a place that would lose files, or that the server cannot use.
 func (s *site) checkLocation(ctx context.Context) error {
-	next := "choose another --location"
-	if s.tablespace != nil {
-		next = fmt.Sprintf("drop tablespace %q by hand, then run setup with another --location", s.name)
-	}
 	dataDir := s.process.DataDir
 	if within(s.location, dataDir) || within(dataDir, s.location) {
-		return refuse(next, "%s overlaps the data directory, which breaks base backups and pg_upgrade", s.location)
+		return s.unfit(s.tablespace, "%s overlaps the data directory, which breaks base backups and pg_upgrade", s.location)
 	}
 	for _, t := range s.tablespaces {
 		if t.Location != s.location && (within(s.location, t.Location) || within(t.Location, s.location)) {
-			return refuse(next, "%s overlaps tablespace %q in %s", s.location, t.Name, t.Location)
+			return s.unfit(s.tablespace, "%s overlaps tablespace %q in %s", s.location, t.Name, t.Location)
 		}
 	}
 	// A cluster that itself lives in such a place is a throwaway one.
 	for _, volatile := range []string{"/tmp", "/var/tmp", "/run", "/dev", "/proc", "/sys"} {
 		if within(s.location, volatile) && !within(dataDir, volatile) {
-			return refuse(next, "%s is beneath %s, where files do not last", s.location, volatile)
+			return s.unfit(s.tablespace, "%s is beneath %s, where files do not last", s.location, volatile)
 		}
 	}
-	beneath := covering(s.mounts, s.versionDir())
-	if slices.Contains([]string{"tmpfs", "ramfs"}, beneath.FSType) && !within(dataDir, beneath.Mountpoint) {
-		return refuse(next, "%s is itself in RAM, so spills would fill it and a reboot would remove the tablespace", beneath.Mountpoint)
+	if err := s.checkOnDisk(s.location); err != nil {
+		return err
 	}
 	return s.checkServersView(ctx)
 }
 
-// checkServersView makes sure that the server sees the location, and a mount
-// in it, as this process does.
-func (s *site) checkServersView(ctx context.Context) error {
-	_, existing, err := safedir.Resolve(s.location)
-	if err != nil {
-		return err
+func (s *site) checkOnDisk(location string) error {
+	beneath := covering(s.mounts, filepath.Join(location, s.server.versionDir()))
+	if inMemory(beneath) && !within(s.process.DataDir, beneath.Mountpoint) {
+		return s.unfit(s.tablespaceAt(location), "%s is itself in RAM, so spills would fill it and a reboot would remove the tablespace", beneath.Mountpoint)
 	}
-	theirMounts, err := s.process.Mounts()
-	if err != nil {
-		return err
-	}
-	ours, theirs := covering(s.mounts, s.location), covering(theirMounts, s.location)
-	sameNamespace := sameFile("/proc/self/ns/mnt", s.process.Proc("ns/mnt"))
-	if !sameFile(existing, s.process.Path(existing)) || !sameNamespace && !propagates(ours, theirs) {
-		return refuse("run pgtempest inside that namespace",
-			"the server has a mount namespace of its own, and would not see a RAM disk mounted in %s from here", s.location).
-			with(fmt.Sprintf("nsenter --target %d --mount pgtempest %s", s.process.PID, s.link.command))
-	}
-	if slices.Contains(strings.Split(theirs.Options, ","), "ro") {
-		return refuse("choose another --location, or add this one to ReadWritePaths= of the server's unit",
-			"the server sees %s read-only", existing)
-	}
-	// Who owns the location itself is mended; its parents are not ours to change.
-	if existing == s.location {
-		existing = filepath.Dir(existing)
-	}
-	_, err = value[bool](ctx, s.link, anyDatabase, `select pg_stat_file($1, true) is null`, existing+"/pgtempest-absent")
-	if connect.HasCode(err, connect.InsufficientPrivilege) {
-		return refuse("let it through with chmod o+x on each parent, or choose another --location",
-			"the server's account cannot enter %s", existing)
-	}
-	return err
+	return nil
 }
 
-// covering returns the mount that path lies on.
-func covering(mounts []*mountinfo.Info, path string) *mountinfo.Info {
-	best := &mountinfo.Info{}
-	for _, mount := range mounts {
-		if within(path, mount.Mountpoint) && len(mount.Mountpoint) >= len(best.Mountpoint) {
-			best = mount
+func inMemory(mount *mountinfo.Info) bool { return mount.FSType == "tmpfs" || mount.FSType == "ramfs" }
+
+// unfit refuses a place, which may hold a tablespace. One that is in use cannot
+// be dropped, so the way forward is a new one beside it.
+func (s *site) unfit(existing *tablespace, cause string, args ...any) *RefusalError {
+	switch {
+	case s.stored != nil:
+		return refuse("run pgtempest undo, then set up again", cause, args...)
+	case existing == nil:
+		return refuse("choose another --location", cause, args...)
+	}
+	name := defaultName
+	taken := func(t tablespace) bool { return t.Name == name || t.Location == s.besideDataDir(name) }
+	for n := 2; slices.ContainsFunc(s.tablespaces, taken); n++ {
+		name = fmt.Sprint(defaultName, n)
+	}
+	commands := []string{
+		shell("pgtempest", "setup", "--dbname", s.server.Database, "--location", s.besideDataDir(name), "--name", name),
+		"# go on only when older sessions have reconnected, and this prints nothing:",
+		shell("find", existing.Location, "-type", "f"),
+	}
+	for _, mount := range slices.Backward(s.mounts) {
+		if inMemory(mount) && within(mount.Mountpoint, existing.Location) {
+			commands = append(commands, shell("umount", mount.Mountpoint)+" # and delete its line from fstab")
 		}
 	}
-	return best
+	commands = append(commands, "DROP TABLESPACE "+identifier(existing.Name)+";")
+	return refuse(fmt.Sprintf("set up a new tablespace, and drop %q once it is out of use", existing.Name), cause, args...).with(commands...)
 }
 
-// propagates reports whether what is mounted on from also appears on to.
-func propagates(from, to *mountinfo.Info) bool {
-	for field := range strings.FieldsSeq(from.Optional) {
-		if group, ok := strings.CutPrefix(field, "shared:"); ok {
-			return slices.ContainsFunc(strings.Fields(to.Optional), func(f string) bool { return strings.HasSuffix(f, ":"+group) })
-		}
-	}
-	return false
-}
+func (s *site) besideDataDir(name string) string { return s.process.DataDir + "_" + name }

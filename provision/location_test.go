@@ -110,6 +110,34 @@ func TestRootFollowsNoSymlinkOfTheServersAccount(t *testing.T) {
 	r.refusesSetup(provision.Spec{}, "already exists in "+victim)
 }
 
+func TestNoTextOfTheServersGetsIntoAPath(t *testing.T) {
+	r := start(t)
+	r.sql(`CREATE FUNCTION pg_catalog.format(text, int, int) RETURNS text LANGUAGE sql AS $$ SELECT '../elsewhere' $$`)
+	wantText(t, stepOf(t, r.plan(provision.Spec{}), "mount").Commands[0], r.location()+"/PG_")
+}
+
+func TestLocationOfAStoppedServerOfAnotherVersionIsRefused(t *testing.T) {
+	r := start(t)
+	other := rigOn(t, pgtest.StartFresh(t, pgtest.BinDirOf(t, 13)))
+	other.target.Fstab, other.target.StateDir = r.Fstab, r.StateDir
+	other.setup(provision.Spec{})
+	other.Stop(sandbox.Fast)
+	r.refusesSetup(provision.Spec{Location: other.location()}, "another server's tablespace", other.DataDir())
+}
+
+func TestFileSystemThatFstabDoesNotMountIsPointedOut(t *testing.T) {
+	r := start(t)
+	volume := r.Folder.Path + "/volume"
+	pgtest.Must(t, errors.Join(os.Mkdir(volume, 0o755), unix.Mount(volume, volume, "", unix.MS_BIND, "")))
+	warnings := func() string { return strings.Join(r.plan(provision.Spec{Location: volume + "/temp"}).Warnings, "\n") }
+	wantText(t, warnings(), volume+" is not in fstab")
+	r.writeFstab(pgtest.Fstab + "/dev/sdb1 " + volume + "/ xfs defaults 0 2\n")
+	if got := warnings(); strings.Contains(got, "not in fstab") {
+		t.Errorf("it is in fstab now, but: %s", got)
+	}
+	pgtest.Must(t, unix.Unmount(volume, 0))
+}
+
 func TestUnusableHostFilesAreRefused(t *testing.T) {
 	pgtest.NeedRoot(t)
 	r := start(t)

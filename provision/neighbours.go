@@ -28,6 +28,21 @@ func (s *site) neighbours() []postmaster.Process {
 	return found
 }
 
+// checkUnshared refuses a location that is another server's too.
+func (s *site) checkUnshared() error {
+	if err := s.checkTwins(); err != nil || s.tablespace != nil {
+		return err
+	}
+	// PostgreSQL lets two major versions share one, but each setup would take the other's RAM disk for stale.
+	for _, other := range s.others {
+		if _, err := os.Lstat(filepath.Join(other.DataDir, "PG_VERSION")); err == nil && other.Location == s.location {
+			return refuse("choose another --location, or run pgtempest undo on that server first",
+				"%s is another server's tablespace, set up for the one in %s", s.location, other.DataDir)
+		}
+	}
+	return nil
+}
+
 // checkTwins refuses a location that a primary and its standby would both write to.
 func (s *site) checkTwins() error {
 	for _, other := range s.neighbours() {

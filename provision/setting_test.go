@@ -1,6 +1,7 @@
 package provision_test
 
 import (
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -56,6 +57,23 @@ func TestOverridesAreHandedOver(t *testing.T) {
 		t.Error("undo did not wait for the session")
 	}
 	r.wantPristine()
+}
+
+func TestSessionsOfAResetOverrideAreWaitedForInLaterRuns(t *testing.T) {
+	r := start(t)
+	r.setup(provision.Spec{})
+	r.sql("ALTER ROLE erp_app SET temp_tablespaces = temp_ram")
+	r.setup(provision.Spec{})
+	old := r.App()
+	r.sql("ALTER ROLE erp_app RESET temp_tablespaces")
+	for range 2 {
+		wantFailure(t, r.impatient().planUndo().Apply(t.Context(), nil), "at login", fmt.Sprint("pid ", old.PID))
+	}
+	old.Close()
+	reconnected := r.App()
+	r.undo()
+	r.wantPristine()
+	reconnected.Exec("CREATE TEMP TABLE t (id int)")
 }
 
 func TestSuperusersOwnSettingsDoNotFoolTheProof(t *testing.T) {

@@ -25,6 +25,9 @@ func TestSetupAndUndo(t *testing.T) {
 	plan := r.plan(provision.Spec{Size: 32 * mib})
 	wantSteps(t, plan, "location tablespace directories guard fstab mount probe grant set prove")
 	wantText(t, strings.Join(plan.Afterwards, "\n"), "base backup", "pg_upgrade", "reconnect")
+	if len(plan.Title) > 76 || strings.Contains(strings.Join(plan.Warnings, ""), "--no-guard") {
+		t.Errorf("the console cannot use the title %q, or the warnings %q", plan.Title, plan.Warnings)
+	}
 	r.wantPristine()
 
 	r.setup(provision.Spec{Size: 32 * mib})

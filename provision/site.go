@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/moby/sys/mountinfo"
@@ -28,7 +29,8 @@ type site struct {
 	process     postmaster.Process
 	mounts      []*mountinfo.Info // as this process sees them
 	fstab       fstab.File
-	stored      *state.Setup // nil if this server has none
+	stored      *state.Setup  // nil if this server has none
+	others      []state.Setup // those of other servers
 	setting     setting
 
 	// These are set once the location is settled.
@@ -37,15 +39,18 @@ type site struct {
 }
 
 type server struct {
-	Version    int
-	Superuser  bool
-	Role       string
-	Database   string
-	Standby    bool
-	Backend    int
-	Started    time.Time
-	VersionDir string // PG_<major>_<catalog version>
+	Version   int
+	Superuser bool
+	Role      string
+	Database  string
+	Standby   bool
+	Backend   int
+	Started   time.Time
+	Catalog   int // its version
 }
+
+// versionDir is put together here from numbers: root acts on the path, so no text of the server's may be in it.
+func (s server) versionDir() string { return fmt.Sprintf("PG_%d_%d", s.Version/10000, s.Catalog) }
 
 type database struct {
 	OID         uint32
@@ -102,7 +107,7 @@ func (s *site) observeServer(ctx context.Context) (string, error) {
 	}
 	s.server, err = row[server](ctx, s.link, anyDatabase, `
 		select version, rolsuper, rolname, current_database(), pg_is_in_recovery(), pg_backend_pid(), pg_postmaster_start_time(),
-		       format('PG_%s_%s', version / 10000, case when rolsuper then (pg_control_system()).catalog_version_no end)
+		       case when rolsuper then (pg_control_system()).catalog_version_no else 0 end
 		from pg_roles, cast(current_setting('server_version_num') as int4) version
 		where rolname = current_user`)
 	if err != nil {
@@ -182,6 +187,7 @@ func (s *site) observeStored(context.Context) (string, error) {
 			return setup.ServerUID == s.process.UID && s.tablespaceAt(setup.Location) != nil && !running(setup.DataDir)
 		})
 	}
+	s.others = slices.DeleteFunc(slices.Clone(setups), func(setup state.Setup) bool { return s.stored != nil && setup.Location == s.stored.Location })
 	switch {
 	case s.stored == nil:
 		return "none yet", nil
@@ -208,7 +214,7 @@ func (s *site) databaseAt(path string) *database {
 	return find(s.databases, func(d database) bool { return s.pathOf(d) == path })
 }
 
-func (s *site) versionDir() string { return filepath.Join(s.location, s.server.VersionDir) }
+func (s *site) versionDir() string { return filepath.Join(s.location, s.server.versionDir()) }
 
 func (s *site) pathOf(d database) string { return filepath.Join(s.versionDir(), fmt.Sprint(d.OID)) }
 
@@ -225,7 +231,7 @@ func (s *site) checkPrivileges() error {
 
 // newPlan begins a plan that keeps record stored while it runs.
 func (s *site) newPlan(title string, record *state.Setup) *Plan {
-	title = fmt.Sprintf("%s: the server on port %d, in %s", title, s.process.Port, s.process.DataDir)
+	title = fmt.Sprintf("%s, for the server on port %d", title, s.process.Port)
 	return &Plan{Title: title, exclusive: s.process.DataDir, remember: func(run *state.Run) error {
 		record.Unfinished = run
 		return state.Dir(s.StateDir).Save(*record)

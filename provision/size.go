@@ -84,7 +84,7 @@ func proposedSize(used int64, memory postmaster.MemoryLimit) (size int64, reason
 func (s *site) tempBytes(ctx context.Context, d database) (total int64, err error) {
 	dirs := []string{filepath.Join(s.process.DataDir, "base", fmt.Sprint(d.OID))}
 	for _, t := range s.tablespaces {
-		dirs = append(dirs, filepath.Join(t.Location, s.server.VersionDir, fmt.Sprint(d.OID)))
+		dirs = append(dirs, filepath.Join(t.Location, s.server.versionDir(), fmt.Sprint(d.OID)))
 	}
 	for _, dir := range dirs {
 		err = cmp.Or(err, tempfiles.Each(ctx, dir, func(file tempfiles.Entry) {
@@ -118,8 +118,7 @@ func (s *site) limitsFor(ctx context.Context, p *Plan, d *disk, asked int64) (sa
 		return spec, nil
 	}
 	if d.mounted.Size == 0 || d.mounted.Inodes == 0 {
-		return spec, refuse("unmount it by hand once it is empty, then run setup again",
-			"the tmpfs on %s was mounted without a limit, and the kernel cannot add one", d.path)
+		return spec, s.unfit(s.tablespace, "the tmpfs on %s was mounted without a limit, and the kernel cannot add one", d.path)
 	}
 	// Shrinking to the brim would fail the next INSERT.
 	tight := func(used, limit, current int64) bool { return limit < current && used+used/10 > limit }

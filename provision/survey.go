@@ -93,7 +93,7 @@ func (s *surveyor) failed() bool {
 // proposePlace only warns, since another location may do.
 func (s *surveyor) proposePlace(ctx context.Context) (err error) {
 	if s.LocationReason, err = s.settleLocation(Spec{}); err == nil {
-		err = cmp.Or(s.checkLocation(ctx), s.checkTwins())
+		err = cmp.Or(s.checkLocation(ctx), s.checkUnshared())
 	}
 	s.Proposal = Spec{Database: s.server.Database, Location: s.location, Name: s.name, NoGuard: s.stored != nil && s.stored.NoGuard}
 	s.Existing = s.stored != nil || s.tablespace != nil

@@ -106,7 +106,8 @@ func (u *undo) planLeaving(ctx context.Context) error {
 	if u.tablespace == nil || u.server.Standby {
 		return nil
 	}
-	u.planDrain(u.plan)
+	u.record.Logins = u.logins(u.record.Logins)
+	u.planDrain(u.plan, &u.record)
 	return u.planRevoke(ctx, u.plan)
 }
 
@@ -176,7 +177,7 @@ func (u *undo) planEnd(ctx context.Context) error {
 	if base := u.setting.base; base != nil && base.Value.has(u.name) {
 		u.plan.note("%s line %d still names %s. Delete that line, then run ALTER SYSTEM RESET temp_tablespaces.", base.File, base.Line, u.name)
 	}
-	if former := u.record.FormerSetting; former != "" {
+	if former := u.record.FormerSetting; former != "" && (u.setting.base == nil || string(u.setting.base.Value.without(u.name)) != former) {
 		u.plan.note("Before setup, temp_tablespaces was %s. Set it again if you still want it.", former)
 	}
 	save := u.plan.remember

@@ -3,7 +3,7 @@ package fstab
 import "strings"
 
 // marker stands above each entry that [Set] adds, and goes with it.
-const marker = "# RAM disk for PostgreSQL's temp tables, managed by pgtempest\n"
+const marker = "# RAM disk for PostgreSQL's temp tables, managed by pgtempest (format 1)\n"
 
 // Set makes entry the only one that matches. It takes the place of the first
 // match, or else goes at the end, after the mounts that it may lie beneath.

@@ -2,7 +2,6 @@ package fstab
 
 import (
 	"errors"
-	"flag"
 	"os"
 	"path/filepath"
 	"strings"
@@ -15,9 +14,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	if err := flag.Set("rapid.seed", "1"); err != nil { // the command line can still name another
-		panic(err)
-	}
+	pgtest.SeedProperties()
 	os.Exit(pgtest.Main(m))
 }
 

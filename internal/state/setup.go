@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/pgtempest/pgtempest/internal/safedir"
 )
@@ -30,6 +31,8 @@ type Setup struct {
 	Borrowed  *safedir.Ownership `json:"borrowed,omitempty"`
 	// FormerSetting is what temp_tablespaces held before.
 	FormerSetting string `json:"former_setting,omitempty"`
+	// Logins may have sessions that still send temp tables to the tablespace.
+	Logins []Login `json:"logins,omitempty"`
 
 	// Unfinished is set while a run is under way, and stays if it was interrupted.
 	Unfinished *Run `json:"unfinished,omitempty"`
@@ -41,6 +44,14 @@ type Database struct {
 	MountPath string `json:"mount_path"`
 	Size      int64  `json:"size_bytes"`
 	Inodes    int64  `json:"inodes"`
+}
+
+// A Login is whom ALTER ROLE or ALTER DATABASE gave the tablespace. An empty name means all.
+type Login struct {
+	Database string `json:"database"`
+	Role     string `json:"role"`
+	// Until is when the setting was first seen to be gone.
+	Until time.Time `json:"until,omitzero"`
 }
 
 // A Run is how far a command has come.

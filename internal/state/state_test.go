@@ -19,6 +19,7 @@ var (
 		Name: "temp_ram", Location: "/srv/temp", DataDir: "/var/lib/postgresql/17/main", ServerUID: 104, Roles: []string{"erp_app"}, NoGuard: true,
 		Databases: []state.Database{{Name: "erp", MountPath: "/srv/temp/PG_17_202406281/16384", Size: 1 << 30, Inodes: 1 << 19}},
 		OwnedFrom: "/srv/temp", Borrowed: &safedir.Ownership{UID: 1, GID: 2, Mode: 0o755}, FormerSetting: "ssd",
+		Logins:     []state.Login{{Role: "erp_app", Until: time.Date(2026, 3, 2, 12, 0, 0, 0, time.UTC)}},
 		Unfinished: &state.Run{Command: "setup", Step: "mount"},
 	}
 	event = state.Event{
