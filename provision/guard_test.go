@@ -39,7 +39,7 @@ const hostile = `
 
 func TestGuardRefusesLastingObjects(t *testing.T) {
 	r := start(t)
-	wantText(t, strings.Join(r.setup(provision.Spec{}).Warnings, "\n"), "The guard adds", "The guard adds")
+	wantText(t, strings.Join(r.setup(provision.Spec{}).Warnings, "\n"), "The guard adds", "Without it")
 	app := r.App()
 	app.Exec(hostile, "CREATE TABLE kept (id int PRIMARY KEY)", "CREATE MATERIALIZED VIEW summary AS SELECT 1 AS one",
 		"CREATE TABLE parted (id int) PARTITION BY LIST (id)")
