@@ -78,7 +78,7 @@ func TestWaitsCountEveryBusySessionAndNoIdleOne(t *testing.T) {
 	t.Parallel()
 	c := pgtest.Start(t, "autovacuum = off")
 	blocker := c.App()
-	blocker.Exec("CREATE TABLE shared (id int)", "BEGIN", "LOCK shared")
+	blocker.Exec("SET application_name = 'pgtempest in disguise'", "CREATE TABLE shared (id int)", "BEGIN", "LOCK shared")
 	for range 3 {
 		c.App().Background("/* nightly */ truncate shared")
 	}

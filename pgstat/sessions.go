@@ -55,7 +55,7 @@ func (r *sessionReader) read(ctx context.Context, meter *pace.Meter) (sessionLis
 		roster: roster.Roster{Members: make([]roster.Member, 0, room)},
 	}
 	err := r.monitor.links.inCluster(ctx, meter, func(ctx context.Context, conn *connect.Conn) error {
-		scanner := sessionScanner{facts: facts, versionNum: conn.VersionNum, list: &list}
+		scanner := sessionScanner{facts: facts, versionNum: conn.VersionNum, ownRole: conn.Config().User, list: &list}
 		if _, err := connect.Collect(ctx, conn, scanner.scan, sessionsSQL); err != nil {
 			return err
 		}
@@ -75,6 +75,7 @@ func (r *sessionReader) read(ctx context.Context, meter *pace.Meter) (sessionLis
 type sessionScanner struct {
 	facts      serverFacts
 	versionNum int
+	ownRole    string
 	list       *sessionList
 
 	targets                     []any
@@ -99,7 +100,9 @@ func (s *sessionScanner) scan(row pgx.CollectableRow) (struct{}, error) {
 	}
 	member.MaxSlot, member.Started = member.MinSlot, s.started.Time
 	s.list.roster.Members = append(s.list.roster.Members, *member)
-	if member.Database == 0 || strings.HasPrefix(session.Application, connect.ApplicationName+" ") {
+	// Any role can take that application_name, and must not hide behind it.
+	own := session.User == s.ownRole && strings.HasPrefix(session.Application, connect.ApplicationName+" ")
+	if member.Database == 0 || own {
 		return struct{}{}, nil
 	}
 

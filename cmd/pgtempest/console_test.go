@@ -98,6 +98,57 @@ func TestTheWizardMovesTablesToRAMAndBack(t *testing.T) {
 	}
 }
 
+func TestTheWizardStopsForStandbysAndShowsWhatSlipsPastTheGuard(t *testing.T) {
+	t.Parallel()
+	c := pgtest.Start(t)
+	app := c.App()
+	c.Admin().Exec("SELECT pg_create_physical_replication_slot('offline_standby')")
+	term := console(t, c)
+	term.Await("1 Overview")
+	term.Press("6")
+	term.Await("Ready. Press Enter", "offline_standby")
+	term.Press(pgtest.Enter)
+	term.Await("What should move")
+	term.Press(pgtest.Enter)
+	term.Await("Prepare the standbys", "offline_standby", "pgtempest setup")
+	term.Press("yes", pgtest.Enter) // not enough here
+	term.Await("● Choose")
+	term.Press(pgtest.Enter)
+	term.Await("Prepare the standbys")
+	term.Press("S")
+	term.Await("Type yes")
+	term.Press("yes", pgtest.Enter)
+	term.Await("Done: a temp table of erp_app", "base backup")
+
+	app.Exec("EXPLAIN ANALYZE CREATE TABLE ledger TABLESPACE temp_ram AS SELECT 1 id")
+	term.Press("5")
+	term.Await("permanent-in-ram, critical", "public.ledger")
+}
+
+func TestAFindingIsFixedFromItsPane(t *testing.T) {
+	t.Parallel()
+	c := pgtest.Start(t)
+	if result := pgtest.Finish(t, c.Pgtempest("setup", "--yes", "--size", "8M", "--role", pgtest.App)); result.Code != 0 {
+		t.Fatalf("%+v", result)
+	}
+	app := c.App()
+	app.Exec("CREATE TEMP TABLE hog (note text)")
+	if app.Try("INSERT INTO hog SELECT repeat('x', 1000) FROM generate_series(1, 20000)") == nil {
+		t.Fatal("the RAM disk did not fill")
+	}
+	term := console(t, c)
+	term.Await("full now", " ! RAM disk")
+	term.Press("5")
+	term.Await("ram-disk-filling, critical")
+	term.Press("f")
+	term.Await("16 MiB", "Type yes")
+	term.Press("yes", pgtest.Enter)
+	term.Await("✓ Done")
+	app.Exec("INSERT INTO hog VALUES ('room again')")
+	term.Press("1")
+	term.Await("of 16 MiB")
+}
+
 func TestADroppedLineDoesNotStopAChange(t *testing.T) {
 	t.Parallel()
 	c := pgtest.Start(t)
