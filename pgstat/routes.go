@@ -1,6 +1,7 @@
 package pgstat
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -63,7 +64,7 @@ func (r routeRow) obstacle(disks []ramDisk) Obstacle {
 		return NoRAMDisk
 	}
 	obstacle := NoObstacle
-	for _, name := range connect.SplitList(r.Setting) {
+	for _, name := range connect.SplitList(cmp.Or(r.Setting, `""`)) {
 		i := slices.IndexFunc(disks, func(d ramDisk) bool { return d.Tablespace == name })
 		switch {
 		case i < 0 && r.Overridden:

@@ -21,6 +21,8 @@ type link struct {
 	database string
 }
 
+const lockTimeout = 5 * time.Second
+
 // anyDatabase asks a link for what it has, or else for the target's own database.
 const anyDatabase = ""
 
@@ -33,7 +35,7 @@ func (l *link) to(ctx context.Context, database string) (*connect.Conn, error) {
 	if database != anyDatabase {
 		connString = connect.With(connString, "dbname", database)
 	}
-	const lockTimeout, dialTimeout = 5 * time.Second, 30 * time.Second
+	const dialTimeout = 30 * time.Second
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	conn, err := connect.DialUnlocked(ctx, connString, connect.Purpose{Name: l.command, LockTimeout: lockTimeout, Writes: true})

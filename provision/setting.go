@@ -6,9 +6,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/pgtempest/pgtempest/internal/connect"
 )
 
 // A setting is every place that gives temp_tablespaces a value.
@@ -38,23 +39,7 @@ type override struct {
 // A list is a value of temp_tablespaces.
 type list string
 
-var listElement = regexp.MustCompile(`"(?:[^"]|"")*"|[^,\s]+`)
-
-// entries splits a list as the server does. An empty entry is the database's default tablespace.
-func (l list) entries() []string {
-	return mapped(listElement.FindAllString(string(l), -1), func(element string) string {
-		if len(element) > 1 && element[0] == '"' {
-			return strings.ReplaceAll(element[1:len(element)-1], `""`, `"`)
-		}
-		lowered := []byte(element)
-		for i, b := range lowered {
-			if 'A' <= b && b <= 'Z' {
-				lowered[i] += 'a' - 'A'
-			}
-		}
-		return string(lowered)
-	})
-}
+func (l list) entries() []string { return connect.SplitList(string(l)) }
 
 func (l list) has(name string) bool { return slices.Contains(l.entries(), name) }
 

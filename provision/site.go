@@ -12,6 +12,7 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 
+	"github.com/pgtempest/pgtempest/internal/connect"
 	"github.com/pgtempest/pgtempest/internal/fstab"
 	"github.com/pgtempest/pgtempest/internal/postmaster"
 	"github.com/pgtempest/pgtempest/internal/safedir"
@@ -117,6 +118,9 @@ func (s *site) observeServer(ctx context.Context) (string, error) {
 		return "", refuse("run with sudo on the database host, or name a superuser with -U",
 			"role %q is not a superuser, and only a superuser can manage a tablespace", s.server.Role)
 	}
+	if err := s.awaitDeadRun(ctx); err != nil {
+		return "", err
+	}
 	s.databases, err = rows[database](ctx, s.link, anyDatabase,
 		`select oid, datname, datallowconn, dattablespace from pg_database order by datname`)
 	if err != nil {
@@ -129,6 +133,21 @@ func (s *site) observeServer(ctx context.Context) (string, error) {
 		kind = "standby"
 	}
 	return fmt.Sprintf("PostgreSQL %d.%d %s, as superuser %s", s.server.Version/10000, s.server.Version%10000, kind, s.server.Role), err
+}
+
+// awaitDeadRun gives the last statement of a run that was killed a moment to
+// end. The server carries it out all the same, and the facts would change beneath the new plan.
+func (s *site) awaitDeadRun(ctx context.Context) error {
+	const unfinishedSQL = `
+		select exists (select from pg_stat_activity a join pg_roles r on r.oid = usesysid
+		               where rolsuper and application_name = any($1) and state = 'active' and query ~ '^(CREATE|DROP|ALTER|GRANT|REVOKE) ')`
+	names := []string{connect.ApplicationName + " setup", connect.ApplicationName + " undo"}
+	for deadline := time.Now().Add(lockTimeout + time.Second); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
+		if unfinished, err := value[bool](ctx, s.link, anyDatabase, unfinishedSQL, names); err != nil || !unfinished {
+			return err
+		}
+	}
+	return nil
 }
 
 func (s *site) observeHost(context.Context) (_ string, err error) {

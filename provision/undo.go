@@ -180,6 +180,9 @@ func (u *undo) planEnd(ctx context.Context) error {
 	if former := u.record.FormerSetting; former != "" && (u.setting.base == nil || string(u.setting.base.Value.without(u.name)) != former) {
 		u.plan.note("Before setup, temp_tablespaces was %s. Set it again if you still want it.", former)
 	}
+	if service, err := u.service(); err == nil && contentOf(service.dropIn()) != "" {
+		u.plan.note("%s goes on recording. To remove it: pgtempest watch --disable -p %d", service.name, service.address.Port)
+	}
 	save := u.plan.remember
 	u.plan.remember = func(run *state.Run) error {
 		if run == nil {

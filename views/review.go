@@ -27,11 +27,10 @@ func review(plan *provision.Plan, width int) draw.Block {
 		}
 	}
 	warnings := notes(plan.Warnings, draw.Warn.Text(" ▲ "), width)
-	const fewSteps = 3
-	if len(plan.Steps) <= fewSteps {
+	if len(plan.Steps) == 1 {
 		return slices.Concat(warnings, exact)
 	}
-	return slices.Concat(brief, warnings, draw.Block{nil, {draw.Faint.Text("The exact SQL, shell lines and fstab diff follow. ↓")}}, exact)
+	return slices.Concat(brief, warnings, draw.Block{nil, {draw.Faint.Text("Each step follows exactly. ↓")}}, exact)
 }
 
 func commands(lines []string, width int) draw.Block {

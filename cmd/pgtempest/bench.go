@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"errors"
@@ -90,30 +89,9 @@ func (f *benchFlags) agreeOnServer(ctx context.Context, o *options, args []strin
 		fmt.Fprintln(os.Stderr, "--rounds and --turn change how long it takes.")
 	}
 	if !f.yes {
-		err = confirmLoad(ctx)
+		err = confirm(ctx, "run the benchmark")
 	}
 	return choice.ConnString, err
-}
-
-func confirmLoad(ctx context.Context) error {
-	if !isTerminal(os.Stdin) {
-		return usageError(errors.New("there is no terminal to ask on: add --yes to run the benchmark"))
-	}
-	fmt.Fprint(os.Stderr, "Run it? [y/N] ")
-	answered := make(chan string, 1)
-	go func() {
-		answer, _ := bufio.NewReader(os.Stdin).ReadString('\n') // no answer is no
-		answered <- strings.ToLower(strings.TrimSpace(answer))
-	}()
-	select {
-	case <-ctx.Done():
-		fmt.Fprintln(os.Stderr)
-	case answer := <-answered:
-		if answer == "y" || answer == "yes" {
-			return nil
-		}
-	}
-	return errors.New("the benchmark was not run")
 }
 
 // benchProgress draws a bar on a terminal, and elsewhere prints a line for each round.

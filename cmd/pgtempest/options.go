@@ -9,10 +9,8 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/pgtempest/pgtempest/internal/connect"
-	"github.com/pgtempest/pgtempest/internal/plain"
 )
 
 // options are the flags that every command takes.
@@ -89,29 +87,3 @@ func (o *options) refuseIfReadOnly(command string) error {
 	}
 	return &exitError{exitRefused, fmt.Errorf("--read-only forbids %s: run it again without that flag", command)}
 }
-
-func promptPassword(role string) (string, error) {
-	fmt.Fprintf(os.Stderr, "Password for user %s: ", plain.Line(role))
-	defer fmt.Fprintln(os.Stderr)
-	fd := int(os.Stdin.Fd())
-	before, err := term.GetState(fd)
-	if err != nil {
-		return "", err
-	}
-	// In raw mode Ctrl-C is a key, so it cannot leave the terminal without echo.
-	if _, err := term.MakeRaw(fd); err != nil {
-		return "", err
-	}
-	password, err := term.NewTerminal(silent{os.Stdin}, "").ReadPassword("")
-	if err != nil {
-		err = errors.New("no password was given")
-	}
-	return password, errors.Join(err, term.Restore(fd, before))
-}
-
-// silent reads from a terminal and writes nothing to it.
-type silent struct{ *os.File }
-
-func (silent) Write(p []byte) (int, error) { return len(p), nil }
-
-func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }

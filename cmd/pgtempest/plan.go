@@ -1,13 +1,11 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"os/signal"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -94,7 +92,7 @@ func (f *planFlags) reviewAndApply(ctx context.Context, plan *provision.Plan, ou
 		return nil
 	}
 	if asks {
-		if err := confirm(ctx); err != nil {
+		if err := confirm(ctx, "carry out this plan"); err != nil {
 			return err
 		}
 	}
@@ -113,25 +111,4 @@ func (f *planFlags) reviewAndApply(ctx context.Context, plan *provision.Plan, ou
 		printAfterwards(results, plan)
 	}
 	return err
-}
-
-func confirm(ctx context.Context) error {
-	if !isTerminal(os.Stdin) {
-		return usageError(errors.New("nothing was changed, since there is no terminal to ask on: add --yes to carry out this plan"))
-	}
-	fmt.Fprint(os.Stderr, "Carry out this plan? [y/N] ")
-	answered := make(chan string, 1)
-	go func() {
-		answer, _ := bufio.NewReader(os.Stdin).ReadString('\n') // no answer is no
-		answered <- strings.ToLower(strings.TrimSpace(answer))
-	}()
-	select {
-	case <-ctx.Done():
-		fmt.Fprintln(os.Stderr)
-	case answer := <-answered:
-		if slices.Contains([]string{"y", "yes"}, answer) {
-			return nil
-		}
-	}
-	return errors.New("nothing was changed")
 }

@@ -104,11 +104,8 @@ func TestOverSSHWithSudo(t *testing.T) {
 	term.Wait()
 	term = ssh(command)
 	term.Await("setup has not finished")
-	pgtest.Until(t, "the dead run's backend ends", func() bool {
-		return c.Run("psql", "-Atc", "select count(*) from pg_stat_activity where application_name = 'pgtempest setup'") == "0\n"
-	})
 
-	// The line drops in the middle of finishing the job.
+	// The line drops in the middle of finishing the job, which must not race the dead run's last statement.
 	throughWizard(term)
 	term.Await("▸ Create the tablespace")
 	pid := consolePID(t, c)

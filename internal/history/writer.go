@@ -122,8 +122,7 @@ func openPrivate(path string) (*safedir.Dir, error) {
 	case err == nil && owner.UID != os.Geteuid():
 		err = fmt.Errorf("%s belongs to another account: name another --state-dir", path)
 	case err == nil && owner.Mode != 0o700:
-		owner.Mode = 0o700
-		err = dir.Own(owner)
+		err = os.Chmod(dir.Handle(), 0o700) // not Own: the service may not chown
 	}
 	if err != nil {
 		dir.Close()

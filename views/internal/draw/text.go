@@ -126,7 +126,7 @@ func (i Ink) Wrap(text string, width int, lead ...Span) Block {
 	for paragraph := range strings.SplitSeq(strings.ReplaceAll(text, "\r\n", "\n"), "\n") {
 		for first := true; first || paragraph != ""; first = false {
 			head, tail := split(paragraph, room)
-			if at := strings.LastIndexByte(head, ' '); tail != "" && tail[0] != ' ' && at > 0 {
+			if at := strings.LastIndexByte(head, ' '); tail != "" && tail[0] != ' ' && at > 0 && fitsALine(paragraph[at+1:], room) {
 				head, tail = head[:at], paragraph[at:]
 			}
 			block = append(block, append(append(Line{}, lead...), i.Text(head)))
@@ -134,6 +134,13 @@ func (i Ink) Wrap(text string, width int, lead ...Span) Block {
 		}
 	}
 	return block
+}
+
+// fitsALine reports whether the first word of text does. A longer one is cut anyway, and may as well start here.
+func fitsALine(text string, width int) bool {
+	word, _, _ := strings.Cut(text, " ")
+	_, rest := split(word, width)
+	return rest == ""
 }
 
 // Fit pads or cuts the block to exactly this size.
