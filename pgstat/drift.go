@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/pgtempest/pgtempest/internal/connect"
 	"github.com/pgtempest/pgtempest/internal/fstab"
@@ -49,6 +50,15 @@ func (m *Monitor) readDrift(ctx context.Context, meter *pace.Meter) (found []Dri
 	facts, err := m.server.need(ctx)
 	if err != nil {
 		return nil, err
+	}
+	// What a setup has just stored must not be held against what was there before it.
+	if written := state.Dir(m.config.StateDir).JournalWritten().Add(time.Second); m.server.get().At.Before(written) || m.layout.get().At.Before(written) {
+		if facts, err = m.readServer(ctx, meter); err == nil {
+			place, err = (&layoutReader{}).look(facts.process)
+		}
+		if err != nil {
+			return nil, err
+		}
 	}
 	for oid := range place.locations {
 		if _, listed := facts.tablespaces[oid]; !listed {

@@ -54,12 +54,14 @@ func (r *layoutReader) read(_ context.Context, meter *pace.Meter) (place layout,
 		}
 		// The server has restarted, or has never answered.
 		r.process, r.major = postmaster.Process{}, ""
-		if place, err = r.look(server.Value.process); err != nil && time.Since(r.searched) > 2*time.Second {
-			r.searched = time.Now()
-			found, _ := postmaster.Listening(r.monitor.address.Host, r.monitor.address.Port)
-			place, err = r.look(found)
-		}
+		place, err = r.look(server.Value.process)
 	})
+	// Time rations the search, not the budget, whose debt would outlast the outage.
+	if err != nil && time.Since(r.searched) > 3*time.Second {
+		r.searched = time.Now()
+		found, _ := postmaster.Listening(r.monitor.address.Host, r.monitor.address.Port)
+		place, err = r.look(found)
+	}
 	if err != nil {
 		return layout{}, errors.New(cmp.Or(server.Problem, "the server's process cannot be found on this host"))
 	}

@@ -59,7 +59,7 @@ func (l *link) use(ctx context.Context, meter *pace.Meter, run query) error {
 
 // open has no deadline: an attempt that is given up can keep its server slot.
 func (l *link) open(ctx context.Context) error {
-	const firstBackoff, longestBackoff = 250 * time.Millisecond, 5 * time.Second
+	const firstBackoff, longestBackoff = 250 * time.Millisecond, 3 * time.Second
 	switch {
 	case ctx.Err() != nil:
 		return ctx.Err()

@@ -125,7 +125,9 @@ func (s *source[T]) stuck() time.Duration {
 func (s *source[T]) tried() bool {
 	select {
 	case <-s.first:
-		return true
+		// One that has put its first real reading off may be in the middle of it.
+		section := s.get()
+		return !section.At.IsZero() || section.Problem != "" || s.meter.Stuck(time.Now()) == 0
 	default:
 		return s.stuck() > 0
 	}

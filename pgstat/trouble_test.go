@@ -67,6 +67,16 @@ func TestHeldAndQueuedLocksStallNothingElse(t *testing.T) {
 	})
 }
 
+func TestTheHolderOfASharedCatalogIsNamed(t *testing.T) {
+	t.Parallel()
+	c := pgtest.Start(t)
+	locker := c.Connect("postgres", pgtest.Superuser)
+	locker.Exec("BEGIN", "LOCK pg_shdepend")
+	await(t, watch(t, c.AdminString()), func(s Snapshot) error {
+		return holds(strings.Contains(s.CatalogLock, fmt.Sprintf("pid %d holds an exclusive lock on pg_shdepend", locker.PID)) && s.Waits.Known(), s)
+	})
+}
+
 func TestACrashMarksDataStaleAndGivesNoAbsurdRate(t *testing.T) {
 	t.Parallel()
 	c := pgtest.Start(t)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/pgtempest/pgtempest/internal/state"
 )
@@ -35,6 +36,9 @@ func (t Target) setupMaker(spec Spec, reviewed *state.Setup) maker {
 			if err := stage(ctx); err != nil {
 				return nil, err
 			}
+		}
+		if s.stored != nil && s.stored.Unfinished == nil && !s.plan.has("tablespace") {
+			s.plan.Title = strings.Replace(s.plan.Title, title, "Update the RAM disk's setup", 1)
 		}
 		s.plan.remake = t.setupMaker(spec, &s.record)
 		return s.plan, nil

@@ -89,7 +89,7 @@ func (l *live) watch(choice int) error {
 // relay shows and records a monitor's snapshots until ctx ends.
 func (l *live) relay(ctx context.Context, monitor *pgstat.Monitor, historyDir string) {
 	defer monitor.Close()
-	recorder := history.Record(historyDir, 0)
+	recorder := history.StandIn(historyDir)
 	defer recorder.Close()
 	stateDir := state.Dir(l.config.StateDir)
 	journal := eventFeed{dir: stateDir}
@@ -154,16 +154,16 @@ func (l *live) recall(ctx context.Context, dir string) {
 
 // An eventFeed follows what watch has done to the RAM disks.
 type eventFeed struct {
-	dir   state.Dir
-	size  int64
-	lines []string
+	dir     state.Dir
+	written time.Time
+	lines   []string
 }
 
 func (f *eventFeed) latest() []string {
-	if size := f.dir.JournalSize(); size != f.size {
+	if written := f.dir.JournalWritten(); !written.Equal(f.written) {
 		const searched = 200
 		events, _ := f.dir.Tail(searched) // a journal that cannot be read has nothing to show
-		f.size, f.lines = size, nil
+		f.written, f.lines = written, nil
 		for _, event := range slices.DeleteFunc(events, func(e state.Event) bool { return e.Command != "watch" || e.Outcome == state.Begun }) {
 			f.lines = append(f.lines, event.At.Local().Format("Jan 2 15:04:05  ")+event.Title)
 		}

@@ -52,7 +52,8 @@ func (s *shell) run(ctx context.Context) error {
 	defer stop()
 	// Bubble Tea does not handle SIGHUP, which would kill a plan halfway. These stay caught after it ends.
 	signals := make(chan os.Signal, 4)
-	signal.Notify(signals, syscall.SIGWINCH, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGPIPE)
+	signal.Notify(signals, syscall.SIGWINCH, syscall.SIGHUP, syscall.SIGQUIT)
+	signal.Ignore(syscall.SIGPIPE) // it also comes from a write to a server that has gone
 
 	if err := s.terminal.open(); err != nil {
 		return err

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/pgtempest/pgtempest/internal/actions"
 	"github.com/pgtempest/pgtempest/provision"
@@ -24,6 +25,8 @@ type change struct {
 
 	// leave goes back, and finish goes on after success.
 	leave, finish func()
+	// show, if set, brings it back to the front, since the operator may look elsewhere meanwhile.
+	show func()
 }
 
 type phase int
@@ -49,7 +52,9 @@ func newChange(s *scene, planner actions.Planner, leave, finish func()) *change 
 // propose opens a change over the current pane.
 func (s *scene) propose(planner actions.Planner) {
 	if s.mayChange() {
-		s.open(newChange(s, planner, s.close, s.close))
+		c := newChange(s, planner, s.close, s.close)
+		c.show = func() { s.open(c) }
+		c.show()
 	}
 }
 
@@ -96,11 +101,18 @@ func (c *change) answer() {
 }
 
 func (c *change) apply() {
-	c.phase, c.changing, c.text = applying, true, scroller{}
+	c.phase, c.changing, c.text = applying, c, scroller{}
 	c.progress = make([]*provision.Progress, len(c.plan.Steps))
 	c.stop = c.do.Apply(c.plan,
 		func(p provision.Progress) { c.progress[p.Step] = &p },
-		func(err error) { c.phase, c.changing, c.err, c.text = ended, false, err, scroller{} })
+		func(err error) {
+			if err == nil {
+				c.settles = c.now().Add(10 * time.Second)
+			}
+			if c.phase, c.changing, c.err, c.text = ended, nil, err, (scroller{}); c.show != nil {
+				c.show()
+			}
+		})
 }
 
 func (c *change) render(width, height int) draw.Block {
@@ -134,8 +146,8 @@ func (c *change) steps(width, height int) draw.Block {
 		block = append(failure(c.err, width), nil)
 	default:
 		block = draw.Block{{draw.Good.Text("✓ Done.")}}
-		if last := c.progress[len(c.progress)-1]; last != nil && last.Detail != "" {
-			block = draw.Good.Wrap("Done: "+last.Detail, width, draw.Good.Text("✓ "))
+		if proof := slices.IndexFunc(c.plan.Steps, func(s provision.Step) bool { return s.ID == "prove" }); proof >= 0 && c.progress[proof] != nil {
+			block = draw.Good.Wrap("Done: "+c.progress[proof].Detail, width, draw.Good.Text("✓ "))
 		}
 		block = append(slices.Concat(block, notes(c.plan.Afterwards, draw.Accent.Text("i "), width)), nil)
 	}
@@ -151,7 +163,9 @@ func (c *change) steps(width, height int) draw.Block {
 			mark, ink = draw.Accent.Text("▸ "), draw.Strong
 		}
 		block = append(block, ink.Wrap(step.Title, width, mark)...)
-		if news != nil && news.Detail != "" && (c.phase == applying || i < len(c.plan.Steps)-1) {
+		if news != nil && news.State == provision.Waiting {
+			block = append(block, draw.Warn.Wrap("waiting for "+news.Detail, width, draw.Gap(4))...)
+		} else if news != nil && news.Detail != "" {
 			block = append(block, draw.Faint.Wrap(news.Detail, width, draw.Gap(4))...)
 		}
 		if news != nil && c.phase == applying {

@@ -59,7 +59,8 @@ type scene struct {
 	do       actions.Set
 
 	notice   draw.Span // stands in for the key hints until the next key
-	changing bool      // a plan is being carried out
+	changing *change   // the one that is being carried out, if any
+	settles  time.Time // when the findings will have caught up with the last change
 	open     func(pane)
 }
 
@@ -90,6 +91,10 @@ func (c *Console) Reset() {
 // Show adds a frame to the charts, and puts it on the screen unless the console is paused.
 func (c *Console) Show(frame Frame) {
 	c.Chart(frame.Snapshot)
+	if c.scene.changing != nil || frame.Snapshot.TakenAt.Before(c.scene.settles) {
+		// A setup that this very console has half done, or has just finished, needs no repair.
+		frame.Findings = slices.DeleteFunc(slices.Clone(frame.Findings), func(f diagnose.Finding) bool { return f.ID == diagnose.SetupDrift })
+	}
 	if c.next = frame; !c.scene.paused || c.scene.do.Replay != nil {
 		c.scene.Frame = frame
 	}
@@ -165,7 +170,7 @@ func (s *scene) mayChange() bool {
 		s.say(draw.Warn, "This is a recording: start pgtempest without replay to change anything.")
 	case s.do.Plan == nil:
 		s.say(draw.Warn, "The console is read-only: start it without --read-only to change anything.")
-	case s.changing:
+	case s.changing != nil:
 		s.say(draw.Warn, "Another change is under way: wait until it ends.")
 	default:
 		return true

@@ -65,6 +65,20 @@ func TestSessionsSortFilterAndKeepTheirChoice(t *testing.T) {
 	}
 }
 
+func TestAHiddenLargestHolderIsNotListedLast(t *testing.T) {
+	c, frame := NewConsole(Options{}), stormy(noon, "erp")
+	frame.Snapshot.Ownership.Value.Unknown = pgstat.Usage{Files: 3, Bytes: 1 << 30}
+	c.Show(frame)
+	expect(t, press(c, "2"), "▸ 3702", "1 GiB of unknown owner")
+}
+
+func TestOtherPanesCanBeReadWhileAChangeWaits(t *testing.T) {
+	c := open(&fakeShell{text: "erp"})
+	expect(t, press(c, "K", "y", "enter"), "waiting for erp")
+	expect(t, press(c, "2", "K"), "LAST STATEMENT", "Another change is under way")
+	expect(t, press(c, "x"), "waiting for erp")
+}
+
 func TestPauseHoldsTheScreen(t *testing.T) {
 	c := open(&fakeShell{text: "erp"})
 	before := press(c, " ")
@@ -99,7 +113,7 @@ func TestNothingChangesWithoutAYes(t *testing.T) {
 func TestTheWizardGoesBackAndKeepsWhatWasTyped(t *testing.T) {
 	shell := &fakeShell{text: "erp"}
 	c := open(shell)
-	expect(t, press(c, "6", "e", "enter", "up", "up", "ctrl+u", "5", "1", "2", "enter"), "● Choose", "write 512M or 512G")
+	expect(t, press(c, "6", "e", "up", "up", "ctrl+u", "5", "1", "2", "enter"), "● Choose", "write 512M or 512G")
 	expect(t, press(c, "m", "enter"), "● Review", "Type yes")
 	expect(t, press(c, "esc"), "● Choose", "512m")
 
@@ -152,7 +166,7 @@ func TestNoPaneOverflowsOrLetsTextThroughAtAnySize(t *testing.T) {
 }
 
 func TestEveryPaneAtEverySmallSize(t *testing.T) {
-	for _, keys := range [][]string{{"1"}, {"2"}, {"2", "enter"}, {"3"}, {"4"}, {"5"}, {"6"}, {"6", "enter"}, {"6", "e"}, {"6", "e", "enter"}, {"K"}, {"?"}, {"d"}} {
+	for _, keys := range [][]string{{"1"}, {"2"}, {"2", "enter"}, {"3"}, {"4"}, {"5"}, {"6"}, {"6", "enter"}, {"6", "e"}, {"6", "e", "esc"}, {"K"}, {"?"}, {"d"}} {
 		c := open(&fakeShell{text: "erp"})
 		press(c, keys...)
 		for width := 1; width <= 16; width++ {

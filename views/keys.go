@@ -48,10 +48,9 @@ func (c *Console) bindings() []binding { return slices.Concat(c.front().bindings
 
 func (c *Console) ownBindings() []binding {
 	s := &c.scene
-	var keys []binding
-	// An overlay that is changing the server stays in front until it has finished.
-	if c.overlay == nil || !s.changing {
-		keys = c.navigation()
+	keys := c.navigation()
+	if s.changing != nil && s.changing.show != nil {
+		keys = append(keys, bind("x", "back to the change", s.changing.show))
 	}
 	if s.do.Replay != nil {
 		keys = append(keys, c.replayBindings()...)
@@ -73,7 +72,7 @@ func (c *Console) navigation() []binding {
 		bind("shift+tab", "previous pane", func() { c.focus(c.current - 1) }).inHelpOnly(),
 		bind("?", "help", func() { s.open(newHelp(s, c.tabs[c.current], c.ownBindings())) }),
 	}
-	if len(s.do.Choices) > 1 && !s.changing {
+	if len(s.do.Choices) > 1 && s.changing == nil {
 		keys = append(keys, bind("d", "database", func() { s.open(&picker{scene: s}) }))
 	}
 	return keys

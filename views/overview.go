@@ -57,6 +57,8 @@ func (o overview) filesBox(width, height int) draw.Block {
 	}
 	note := age(o.scene, bytes)
 	switch {
+	case files.Problem != "" && !files.At.IsZero():
+		content[2] = draw.Line{draw.Warn.Text(files.Problem)}
 	case files.Problem != "":
 		reason := absence(files, innerWidth)
 		content = slices.Concat(reason[:min(len(reason), max(innerHeight-2, 1))], content[2:])
@@ -110,10 +112,12 @@ func (o overview) ramDisk(disks []pgstat.RAMDisk, width, height int) draw.Block 
 		}
 		return content
 	}
-	outlook := draw.Line{draw.Plain.Text("full in").Left(8), draw.Faint.Text("not at this rate")}
+	outlook := draw.Line{draw.Plain.Text("full in").Left(8), draw.Faint.Text("no steady rise")}
 	switch {
 	case max(share(disk.UsedBytes, disk.SizeBytes), share(disk.InodesUsed, disk.Inodes)) > 0.995:
 		outlook = draw.Line{draw.Bad.Text("full now")}
+	case disk.FullIn > 0 && share(disk.UsedBytes, disk.SizeBytes) < 0.1 && disk.FullIn > time.Hour/4:
+		outlook[1] = draw.Faint.Text("not soon") // so far off, the forecast would jump about
 	case disk.FullIn > 0:
 		outlook[1] = draw.Warn.Text("about " + units.Duration(disk.FullIn))
 	}

@@ -54,11 +54,13 @@ func age[T any](s *scene, section pgstat.Section[T]) draw.Line {
 	return nil
 }
 
-// figure writes a value of a section that may not be known.
+// figure writes a value of a section that may be stale, or not known.
 func figure[T any](section pgstat.Section[T], text string) draw.Span {
 	switch {
 	case section.Known():
 		return draw.Plain.Text(text)
+	case !section.At.IsZero():
+		return draw.Faint.Text(text)
 	case section.Problem == "":
 		return draw.Faint.Text("…")
 	}

@@ -54,6 +54,11 @@ func (l *sessionList) rows() (rows []*pgstat.Session, chosen int) {
 		}
 	}
 	slices.SortStableFunc(rows, sessionOrders[l.order].compare)
+	if l.order == 0 && len(rows) > 0 && l.Snapshot.Ownership.Value.Unknown.Bytes > rows[0].TempBytes.Total() {
+		// The largest holder is among those that cannot be told apart.
+		unsure := slices.DeleteFunc(slices.Clone(rows), func(s *pgstat.Session) bool { return s.TempKnown })
+		rows = append(unsure, slices.DeleteFunc(rows, func(s *pgstat.Session) bool { return !s.TempKnown })...)
+	}
 	return rows, max(0, slices.IndexFunc(rows, func(s *pgstat.Session) bool { return s.PID == l.chosen }))
 }
 
@@ -139,17 +144,25 @@ func (l *sessionList) box(title string, width, height int) draw.Block {
 }
 
 func (l *sessionList) table(_ []pgstat.Session, width, height int) draw.Block {
+	// A narrow table has room for one count, which must be the one that it is sorted by.
+	filesFrom, onDiskFrom, spillFrom := 0, 90, 120
+	switch sessionOrders[l.order].name {
+	case "files on disk":
+		filesFrom, onDiskFrom = onDiskFrom, 0
+	case "spill":
+		filesFrom, spillFrom = onDiskFrom, 0
+	}
 	table := draw.Table{Width: width - 1, Columns: []draw.Column{
 		{Title: "PID", Width: 7, Right: true},
-		{Title: "USER", Width: min(max(width/8, 8), 16)},
+		{Title: "USER", Width: min(max(width/8, 7), 16)},
 		{Title: "DATABASE", Width: 12, From: 130},
 		{Title: "APPLICATION", Width: 16, From: 110},
-		{Title: "STATE", Width: min(max(width/5, 9), 16)},
+		{Title: "STATE", Width: min(max(width/6, 11), 16)},
 		{Title: "WAIT", Width: 18, From: 150},
-		{Title: "FILES", Width: min(max(width/11, 6), 9), Right: true},
-		{Title: "ON DISK", Width: 8, Right: true, From: 90},
+		{Title: "FILES", Width: min(max(width/11, 6), 9), Right: true, From: filesFrom},
+		{Title: "ON DISK", Width: 8, Right: true, From: onDiskFrom},
 		{Title: "SIZE", Width: 8, Right: true},
-		{Title: "SPILL", Width: 9, Right: true, From: 120},
+		{Title: "SPILL", Width: 9, Right: true, From: spillFrom},
 		{Title: "LAST STATEMENT", From: 60},
 	}}
 	var content draw.Block
@@ -217,10 +230,10 @@ func (l *sessionList) remainder(hidden int, none bool) draw.Line {
 	}
 	owners := l.Snapshot.Ownership.Value
 	if owners.Leftover.Files > 0 {
-		notes = append(notes, units.Plural(owners.Leftover.Files, "file")+" ("+units.Bytes(owners.Leftover.Bytes)+") left by dead sessions")
+		notes = append(notes, units.Bytes(owners.Leftover.Bytes)+" left by dead sessions")
 	}
 	if owners.Unknown.Files > 0 {
-		notes = append(notes, units.Plural(owners.Unknown.Files, "file")+" of unknown owner")
+		notes = append(notes, units.Bytes(owners.Unknown.Bytes)+" of unknown owner")
 	}
 	return draw.Line{draw.Faint.Text(" " + strings.Join(notes, "; "))}
 }

@@ -47,7 +47,7 @@ func (w *setupPane) enter() {
 	}
 }
 
-func (w *setupPane) check()     { w.stage = newCheckStage(w) }
+func (w *setupPane) check()     { w.startCheck(false) }
 func (w *setupPane) migration() { w.stage = &migrationStage{setupPane: w} }
 
 func (w *setupPane) review(spec provision.Spec, from pane) {

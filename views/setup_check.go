@@ -14,10 +14,17 @@ type checkStage struct {
 	text   scroller
 }
 
-func newCheckStage(w *setupPane) *checkStage {
+// startCheck looks at the server. When editing, it goes straight on unless it has something to say.
+func (w *setupPane) startCheck(editing bool) {
 	c := &checkStage{setupPane: w}
-	w.do.Survey(w.Snapshot.Database, func(survey provision.Survey, err error) { c.survey, c.err = &survey, err })
-	return c
+	w.stage = c
+	w.do.Survey(w.Snapshot.Database, func(survey provision.Survey, err error) {
+		c.survey, c.err = &survey, err
+		quiet := !slices.ContainsFunc(survey.Checks, func(check provision.Check) bool { return check.Status != provision.Passed })
+		if editing && err == nil && quiet && w.stage == c && w.do.Plan != nil {
+			w.stage = newChooseStage(w, survey)
+		}
+	})
 }
 
 func (*checkStage) title() string { return "Check" }

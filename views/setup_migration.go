@@ -26,7 +26,7 @@ func (m *migrationStage) bindings() []binding {
 	if m.do.Survey == nil {
 		return keys
 	}
-	return append(keys, bind("e", "edit setup", m.check), bind("w", "keep watch", m.offerWatch), m.undoBinding())
+	return append(keys, bind("e", "edit setup", func() { m.startCheck(true) }), bind("w", "keep watch", m.offerWatch), m.undoBinding())
 }
 
 func (w *setupPane) undoBinding() binding {

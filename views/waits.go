@@ -1,6 +1,7 @@
 package views
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 
@@ -75,10 +76,14 @@ func (p *waitsPane) activity(activity []pgstat.Activity, width, height int) draw
 	if !p.Snapshot.Waits.Known() {
 		return absence(p.Snapshot.Waits, width)
 	}
+	const roomForApplication = 62
+	if width < roomForApplication {
+		activity = mergeApplications(activity)
+	}
 	table := draw.Table{Width: width, Columns: []draw.Column{
 		{Title: "AVG", Width: 5, Right: true},
 		{Title: "STATEMENT", Width: 12},
-		{Title: "APPLICATION", Width: 18, From: 62},
+		{Title: "APPLICATION", Width: 18, From: roomForApplication},
 		{Title: "WAIT"},
 	}}
 	var rows draw.Block
@@ -86,4 +91,17 @@ func (p *waitsPane) activity(activity []pgstat.Activity, width, height int) draw
 		rows = append(rows, table.Row(sessionCount(a.Sessions), draw.Plain.Text(a.Kind), draw.Plain.Text(a.Application), classOf(a.Wait).ink.Text(a.String())))
 	}
 	return append(draw.Block{table.Heading()}, p.list.window(rows, height-1)...)
+}
+
+func mergeApplications(activity []pgstat.Activity) []pgstat.Activity {
+	var merged []pgstat.Activity
+	for _, a := range activity {
+		if i := slices.IndexFunc(merged, func(m pgstat.Activity) bool { return m.Kind == a.Kind && m.Type == a.Type && m.Event == a.Event }); i >= 0 {
+			merged[i].Sessions += a.Sessions
+		} else {
+			merged = append(merged, a)
+		}
+	}
+	slices.SortStableFunc(merged, func(a, b pgstat.Activity) int { return cmp.Compare(b.Sessions, a.Sessions) })
+	return merged
 }

@@ -61,9 +61,9 @@ func TestBenchCommand(t *testing.T) {
 	})
 
 	t.Run("asks", func(t *testing.T) {
-		for answer, says := range map[string]string{"": "was not run", "y": "p99 latency"} {
+		for answer, says := range map[string]string{"": "nothing was changed", "y": "p99 latency"} {
 			terminal := pgtest.NewTerminal(t, c.Pgtempest(short...), 80, 24)
-			terminal.Await("loads this host", "Run it? [y/N]")
+			terminal.Await("loads this host", "Run the benchmark? [y/N]")
 			terminal.Press(answer + pgtest.Enter)
 			terminal.Await(says)
 			if code := terminal.Wait(); (code == 0) != (answer == "y") {

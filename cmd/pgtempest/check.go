@@ -19,7 +19,7 @@ import (
 )
 
 func newCheckCommand(o *options) *cobra.Command {
-	limits, timeout := plugin.Limits{Fill: plugin.Threshold{Warning: 80, Critical: 95}}, 10*time.Second
+	limits, timeout := plugin.Limits{Fill: plugin.Threshold{Warning: 80, Critical: 95}}, 20*time.Second
 	cmd := &cobra.Command{
 		Use:   "check [URI]",
 		Short: "A Nagios and Icinga plugin: one line, and exit 0, 1, 2 or 3",
@@ -79,7 +79,7 @@ func (o *options) check(ctx context.Context, args []string, limits plugin.Limits
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	o.noPassword = !o.connection.AskPassword
-	snapshot, err := o.takeSnapshot(ctx, args, 1200*time.Millisecond)
+	snapshot, err := o.takeSnapshot(ctx, args, diagnosisTime)
 	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		err = fmt.Errorf("no answer within %s: check the server, or raise --timeout", timeout)
 	}

@@ -44,3 +44,14 @@ func TestCheckCallsWrongUsageUnknown(t *testing.T) {
 		wantVerdict(t, c, flags, 3, "UNKNOWN - .*"+says)
 	}
 }
+
+func TestCheckSeesBloat(t *testing.T) {
+	t.Parallel()
+	c := pgtest.Start(t, "autovacuum = off")
+	c.App().Exec(`DO $$ BEGIN FOR i IN 1..150 LOOP
+		EXECUTE (SELECT 'CREATE TEMP TABLE wide (' || string_agg('c' || g || ' int', ',') || ')' FROM generate_series(1, 1000) g);
+		DROP TABLE wide; COMMIT; END LOOP; END $$`)
+	if result := pgtest.Finish(t, c.Pgtempest("check")); result.Code != 1 || !strings.Contains(result.Stdout, "[catalog-bloat]") {
+		t.Errorf("%+v", result)
+	}
+}

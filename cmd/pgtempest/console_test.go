@@ -16,6 +16,7 @@ import (
 
 	"github.com/pgtempest/pgtempest/internal/history"
 	"github.com/pgtempest/pgtempest/internal/pgtest"
+	"github.com/pgtempest/pgtempest/internal/sandbox"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
 
@@ -238,6 +239,20 @@ func TestKeysAnswerWhileTheServerDoesNot(t *testing.T) {
 	term.Await("Reconnecting: no answer")
 	pgtest.Must(t, syscall.Kill(c.PID(), syscall.SIGCONT))
 	term.Await("pg_class", "primary")
+}
+
+func TestTheConsoleOutlivesItsServer(t *testing.T) {
+	t.Parallel()
+	c := pgtest.Start(t)
+	term := console(t, c)
+	for _, mode := range []syscall.Signal{sandbox.Fast, sandbox.Immediate} {
+		c.App().Exec("CREATE TEMP TABLE old AS SELECT 1 id")
+		term.Await("on disk         1", "pg_class")
+		c.Stop(mode)
+		term.Await("Reconnecting: no PostgreSQL server", "Temp files ──────────────── stale", "on disk         1")
+		c.Up()
+		term.AwaitGone("stale")
+	}
 }
 
 func TestPlainerTerminals(t *testing.T) {

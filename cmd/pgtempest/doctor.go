@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"time"
@@ -43,19 +42,15 @@ with its evidence and its remedy. It changes nothing, and exits 0 whatever it fi
 	return cmd
 }
 
-// examine takes a snapshot with all that the rules need. It fails only if nothing at all can be read.
+// diagnosisTime gives steady rates, and is past the time that a monitor leaves to its quick sections.
+const diagnosisTime = 4 * time.Second
+
+// examine takes a snapshot with all that the rules need.
 func (o *options) examine(ctx context.Context, choice connect.Choice) (pgstat.Snapshot, error) {
-	const watch = 4 * time.Second
 	if choice.Trouble == nil && isTerminal(os.Stderr) {
-		fmt.Fprintf(os.Stderr, "Watching the server for %s...\n", watch)
+		fmt.Fprintf(os.Stderr, "Watching the server for %s...\n", diagnosisTime)
 	}
 	config := o.monitorConfig(choice)
 	config.Thorough = true
-	snapshot, err := pgstat.Take(ctx, config, watch)
-	if err == nil && !snapshot.Server.Known() && !snapshot.TempFiles.Known() {
-		if err = choice.Trouble; err == nil {
-			err = errors.New(snapshot.Server.Problem)
-		}
-	}
-	return snapshot, err
+	return take(ctx, choice, config, diagnosisTime)
 }

@@ -18,6 +18,10 @@ func doctorText(s pgstat.Snapshot) string {
 	findings, unchecked := diagnose.Findings(s), diagnose.Unchecked(s)
 	verdict := "nothing is wrong"
 	switch {
+	case s.CatalogLock != "":
+		verdict = s.CatalogLock + ", which stalls the database. End that first: SELECT pg_terminate_backend(pid) from another database, or K in the console"
+	case s.Server.Problem != "":
+		verdict = s.Server.Problem
 	case len(findings) > 0:
 		verdict = units.Plural(int64(len(findings)), "finding")
 	case len(unchecked) > 0:

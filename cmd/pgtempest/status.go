@@ -40,7 +40,7 @@ func newStatusCommand(o *options) *cobra.Command {
 // watchPatience is short because a monitor shows what it can of a server that does not answer.
 const watchPatience = time.Second
 
-// takeSnapshot watches the chosen database for a while. It fails only if nothing at all can be read.
+// takeSnapshot watches the chosen database for a while.
 func (o *options) takeSnapshot(ctx context.Context, args []string, watch time.Duration) (pgstat.Snapshot, error) {
 	if err := o.accept(args); err != nil {
 		return pgstat.Snapshot{}, err
@@ -49,8 +49,12 @@ func (o *options) takeSnapshot(ctx context.Context, args []string, watch time.Du
 	if err != nil {
 		return pgstat.Snapshot{}, err
 	}
-	choice := choices.All[0]
-	snapshot, err := pgstat.Take(ctx, o.monitorConfig(choice), watch)
+	return take(ctx, choices.All[0], o.monitorConfig(choices.All[0]), watch)
+}
+
+// take fails only if nothing at all can be read.
+func take(ctx context.Context, choice connect.Choice, config pgstat.Config, watch time.Duration) (pgstat.Snapshot, error) {
+	snapshot, err := pgstat.Take(ctx, config, watch)
 	if err == nil && !snapshot.Server.Known() && !snapshot.TempFiles.Known() {
 		if err = choice.Trouble; err == nil {
 			err = errors.New(snapshot.Server.Problem)

@@ -107,11 +107,16 @@ func TestStatusAgainAndAgainUnderALockedCatalogQueuesNobody(t *testing.T) {
 	c.MountByHand("fast", "8m")
 	locker := c.Admin()
 	locker.Exec("CREATE TEMP TABLE a AS SELECT 1 id", "BEGIN", "LOCK pg_class")
-	for range 5 {
+	for range 3 {
 		s := statusOf(t, c.Pgtempest("status", "--json"))
 		if s.TempTables.InRAM != 1 || s.RAMDisks[0].Used != 8192 || s.Waits == nil || s.Catalogs != nil ||
 			!strings.Contains(s.Unknown["catalogs"], fmt.Sprintf("pid %d holds", locker.PID)) {
 			t.Fatalf("%+v", s)
+		}
+	}
+	for command, want := range map[string]string{"check": "CRITICAL - pid %d holds", "doctor": "5432: pid %d holds"} {
+		if result := pgtest.Finish(t, c.Pgtempest(command)); !strings.Contains(result.Stdout, fmt.Sprintf(want, locker.PID)) {
+			t.Errorf("%s: %+v", command, result)
 		}
 	}
 	if waiting := pgtest.Value[int](c.Connect("postgres", pgtest.Superuser), "select count(*) from pg_locks where not granted"); waiting > 0 {

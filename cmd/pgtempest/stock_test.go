@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -39,6 +40,8 @@ func TestSudoWithNoFlagsFindsTheBusyDatabase(t *testing.T) {
 	stockHost(t)
 	quiet, busy := stockCluster(t, 5432), stockCluster(t, 5433)
 	busy.App().Exec("CREATE TEMP TABLE a AS SELECT 1 id")
+	// Anybody can leave such things in /tmp; reading this one would never end.
+	pgtest.Must(t, errors.Join(os.WriteFile("/tmp/.s.PGSQL.1", nil, 0o600), unix.Mkfifo("/tmp/.s.PGSQL.1.lock", 0o644)))
 	bare := func(args ...string) *exec.Cmd {
 		cmd := exec.Command(pgtest.Program(t), append(args, "--fstab", busy.Fstab, "--state-dir", busy.StateDir)...)
 		cmd.Env = []string{"HOME=" + busy.Folder.Path}

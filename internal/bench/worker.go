@@ -30,8 +30,9 @@ func init() {
 }
 
 func work(input io.Reader, output io.Writer) (exitCode int) {
-	// Catching SIGPIPE lets it clean up after the process that listened to it has been killed.
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	// It must live to clean up after the process that listened to it has been killed.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
 	var j job
 	if err := json.NewDecoder(input).Decode(&j); err != nil {

@@ -41,7 +41,7 @@ func explanation(config *pgx.ConnConfig, err error) string {
 		case pgErr.Code == invalidAuthorization:
 			return pgErr.Message + ": run with sudo, name another role with -U, or check pg_hba.conf"
 		case pgErr.Code == tooManyConnections:
-			return "the server has no free connection slot: close a session, or connect as a superuser"
+			return "the server has no free connection slot: end a session (on the host, kill -TERM its pid does that safely)"
 		case pgErr.Code == cannotConnectNow:
 			return pgErr.Message + ": try again in a moment"
 		case pgErr.Code == LockNotAvailable:

@@ -36,7 +36,7 @@ func CheckCatalog(ctx context.Context, lookout *Conn, database string) error {
 	// Catalogs have the same oids in every database, so this one can name them.
 	lock, err := Row[CatalogLockError](ctx, lookout, `
 		select coalesce(l.pid, 0), l.relation::regclass::text, d.datname, l.granted
-		from pg_locks l join pg_database d on d.oid = l.database
+		from pg_locks l join pg_database d on l.database in (d.oid, 0) -- 0 for a shared catalog
 		where d.datname = $1 and l.locktype = 'relation' and l.mode = 'AccessExclusiveLock'
 		  and l.relation < 10000
 		order by l.granted desc, l.relation = 'pg_class'::regclass desc

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/pgtempest/pgtempest/internal/postmaster"
 )
 
 // Flags are psql's connection options.
@@ -53,8 +55,10 @@ func Resolve(ctx context.Context, flags Flags, patience time.Duration) (Choices,
 	base := flags.connString()
 	given := chosenIn(base)
 	servers := []string{base}
-	if found := localServers(base); !given.server && len(found) > 0 {
-		servers = found
+	if !given.server {
+		if found := localServers(base); len(found) > 0 {
+			servers = found
+		}
 	}
 
 	choices := Choices{GuessedDatabase: !given.database}
@@ -119,9 +123,7 @@ func localServers(base string) []string {
 			port := strings.TrimPrefix(filepath.Ext(socket), ".")
 			owner, uid, ok := socketOwner(socket)
 			trusted := dir != "/tmp" || owner == "postgres" || int(uid) == os.Geteuid()
-			// A pooler's socket has no lock file that names a data directory.
-			lock, _ := os.ReadFile(socket + ".lock")
-			if ok && trusted && !seen[port] && (lock == nil || strings.Contains(string(lock), "\n/")) {
+			if ok && trusted && !seen[port] && postmaster.OwnsSocket(socket) {
 				seen[port] = true
 				servers = append(servers, With(With(base, "host", dir), "port", port))
 			}

@@ -23,6 +23,9 @@ func setupDrift(s pgstat.Snapshot) (Finding, bool) {
 		Cost:     "Temp tables can miss the RAM disk with no error, now or after the next boot.",
 		Risk:     "If the RAM disk must be mounted, new temp tables go to disk until sessions have let go of its directory.",
 	}
+	if drifts[0].Command == "undo" {
+		f.Cost, f.Risk = "What undo has not removed yet stays, the RAM disk perhaps among it.", "None: undo waits for sessions, and ends none."
+	}
 	for _, drift := range drifts {
 		f.note("%s", drift.Detail)
 		if drift.Command == "" {

@@ -266,6 +266,23 @@ func TestOneRecorderWritesAndAnotherTakesOver(t *testing.T) {
 	}
 }
 
+func TestAConsoleNeverKeepsWatchFromRecording(t *testing.T) {
+	dir := t.TempDir()
+	console := StandIn(dir)
+	console.Add(quiet(0))
+	pgtest.Until(t, "the console records", func() bool { _, err := Open(dir); return err == nil })
+	watch := Record(dir, 0) // while the console, as if suspended, holds all that it had
+	watch.Add(quiet(1))
+	pgtest.Until(t, "watch records", func() bool { return len(numbers(t, dir)) == 2 })
+	console.Add(quiet(2))
+	console.Close()
+	watch.Add(quiet(3))
+	watch.Close()
+	if got := numbers(t, dir); !slices.Equal(got, []int{0, 1, 3}) {
+		t.Errorf("recorded %v", got)
+	}
+}
+
 func TestRetentionOutlivesTheRecorderThatSetIt(t *testing.T) {
 	dir := t.TempDir()
 	const daily = 86400

@@ -36,8 +36,18 @@ type Recorder struct {
 // Record starts a recorder, which keeps a sample a second at most. A retention
 // of zero leaves the recording's own as it is.
 func Record(dir string, retention time.Duration) *Recorder {
+	return start(&writer{path: dir, retention: retention, alarms: onsetFinder{}})
+}
+
+// StandIn starts a recorder that writes only while none from [Record] does, and
+// never keeps one waiting: a console may be suspended, or read only once a minute.
+func StandIn(dir string) *Recorder {
+	return start(&writer{path: dir, standIn: true, alarms: onsetFinder{}})
+}
+
+func start(w *writer) *Recorder {
 	r := &Recorder{queue: make(chan *Sample, backlog), done: make(chan struct{})}
-	go r.run(&writer{path: dir, retention: retention, alarms: onsetFinder{}})
+	go r.run(w)
 	return r
 }
 

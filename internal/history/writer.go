@@ -27,6 +27,7 @@ const (
 type writer struct {
 	path      string
 	retention time.Duration
+	standIn   bool
 
 	dir    *safedir.Dir
 	unlock func()
@@ -53,6 +54,13 @@ func (w *writer) append(s *Sample) error {
 		if err := w.open(); err != nil {
 			return err
 		}
+	}
+	if w.standIn {
+		release, err := w.lock(lockName)
+		if err != nil {
+			return err
+		}
+		release()
 	}
 	now := momentOf(s.Snapshot.TakenAt)
 	w.budget.earn(now)
@@ -93,16 +101,26 @@ func (w *writer) open() (err error) {
 	if w.dir, err = openPrivate(w.path); err != nil {
 		return err
 	}
-	lock, err := w.dir.OpenFile("lock", os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return err
-	}
 	if w.retention != 0 && w.retention != w.storedRetention() {
 		// Before the lock, so that whoever records heeds it. On a full disk, expiring must still come.
 		_ = w.put(retentionName, os.O_TRUNC, w.retention.String()+"\n")
 	}
-	w.unlock, err = state.LockFile(lock)
+	name := lockName
+	if w.standIn {
+		name = standInLockName
+	}
+	w.unlock, err = w.lock(name)
 	return err
+}
+
+const lockName, standInLockName = "lock", "stand-in.lock"
+
+func (w *writer) lock(name string) (release func(), err error) {
+	file, err := w.dir.OpenFile(name, os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	return state.LockFile(file)
 }
 
 func openPrivate(path string) (*safedir.Dir, error) {

@@ -2,7 +2,6 @@
 package plain
 
 import (
-	"regexp"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -34,27 +33,4 @@ func printable(r rune) rune {
 		return r
 	}
 	return utf8.RuneError
-}
-
-// A statement may be cut anywhere, and a password may be quoted in many ways,
-// so everything after the first sign of one is hidden.
-var secretPattern = regexp.MustCompile(`(?is)(password\b["']?\s*(?:=|:|/\*|--|(?:e|u&)?'|\$)|://[^/:@\s]*:).*`)
-
-// Redact hides the passwords in a statement or a connection string.
-func Redact(text string) string {
-	if !strings.Contains(text, "://") && !mentionsPassword(text) {
-		return text
-	}
-	return secretPattern.ReplaceAllString(text, "${1}[hidden]")
-}
-
-// mentionsPassword spares nearly every statement the regular expression.
-func mentionsPassword(text string) bool {
-	const word = "password"
-	for i := 0; i+len(word) <= len(text); i++ {
-		if text[i]|0x20 == 'p' && strings.EqualFold(text[i:i+len(word)], word) {
-			return true
-		}
-	}
-	return false
 }

@@ -76,6 +76,9 @@ func Judge(s pgstat.Snapshot, findings []diagnose.Finding, limits Limits) Result
 	if !s.Server.Known() {
 		r.remark(Unknown, "%s", cmp.Or(s.Server.Problem, "the server has not answered"))
 	}
+	if s.CatalogLock != "" {
+		r.remark(Critical, "%s", s.CatalogLock)
+	}
 	r.fill(s, limits.Fill)
 	for _, f := range findings {
 		// The thresholds alone decide how full is too full.

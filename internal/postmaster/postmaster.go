@@ -91,6 +91,12 @@ func Listening(host string, port uint16) (Process, error) {
 	return found[0], nil
 }
 
+// OwnsSocket tells a server's socket from a pooler's, which has no lock file that names a data directory.
+func OwnsSocket(path string) bool {
+	lock, err := readSmallFile(path + ".lock")
+	return errors.Is(err, fs.ErrPermission) || strings.Contains(lock, "\n/")
+}
+
 func (p Process) sharesNetwork() bool { return sameFile("/proc/self/ns/net", p.Proc("ns/net")) }
 
 func sameFile(a, b string) bool {
@@ -165,7 +171,7 @@ func inspect(pid int) (Process, error) {
 	return p, errors.Join(startedErr, portErr)
 }
 
-// readSmallFile is wary because any account can run a process called postgres.
+// readSmallFile is wary because any account can run a process called postgres, or put a pipe in /tmp.
 func readSmallFile(path string) (string, error) {
 	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
 	if err != nil {

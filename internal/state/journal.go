@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"time"
 )
 
@@ -108,4 +109,13 @@ func (d Dir) journalEnd(size int64) ([]byte, error) {
 	defer file.Close()
 	_, _ = file.Seek(-size, io.SeekEnd) // a shorter file is read from its start
 	return io.ReadAll(file)
+}
+
+// JournalWritten is a cheap way to tell whether anything has been done since some moment.
+func (d Dir) JournalWritten() time.Time {
+	info, err := os.Lstat(filepath.Join(string(d), journalName))
+	if err != nil {
+		return time.Time{}
+	}
+	return info.ModTime()
 }
