@@ -57,7 +57,7 @@ func (l *sessionList) rows() (rows []*pgstat.Session, chosen int) {
 	if l.order == 0 && len(rows) > 0 && l.Snapshot.Ownership.Value.Unknown.Bytes > rows[0].TempBytes.Total() {
 		// The largest holder is among those that cannot be told apart.
 		unsure := slices.DeleteFunc(slices.Clone(rows), func(s *pgstat.Session) bool { return s.TempKnown })
-		rows = append(unsure, slices.DeleteFunc(rows, func(s *pgstat.Session) bool { return !s.TempKnown })...)
+		rows = slices.Concat(unsure, slices.DeleteFunc(rows, func(s *pgstat.Session) bool { return !s.TempKnown }))
 	}
 	return rows, max(0, slices.IndexFunc(rows, func(s *pgstat.Session) bool { return s.PID == l.chosen }))
 }
