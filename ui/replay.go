@@ -67,7 +67,7 @@ func (p *player) keepTime(ctx context.Context) {
 	for tick := time.Tick(time.Second); ctx.Err() == nil; <-tick {
 		p.offer(func() {
 			if p.playing {
-				p.step(1)
+				p.step(time.Second)
 			}
 		})
 	}
@@ -94,13 +94,15 @@ func (p *player) show(sample history.Sample, ok bool) {
 
 func (p *player) step(by time.Duration) {
 	first, _ := p.recording.Span()
-	to := p.at.Add(by)
+	// The clock on the screen shows seconds, so a step goes from the end of one to the end of another.
+	now := p.at.Truncate(time.Second).Add(time.Second - 1)
+	to := now.Add(by)
 	if to.Before(first) {
 		to = first
 	}
 	sample, ok := p.recording.At(to)
 	if by > 0 && !sample.Snapshot.TakenAt.After(p.at) {
-		sample, ok = p.recording.After(p.at)
+		sample, ok = p.recording.After(now)
 	}
 	p.show(sample, ok)
 }

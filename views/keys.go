@@ -114,7 +114,7 @@ func (c *Console) liveBindings() []binding {
 func (c *Console) replayBindings() []binding {
 	s, replay := &c.scene, c.scene.do.Replay
 	steps := map[string]time.Duration{
-		"left": -1, "right": 1, "<": -time.Minute, ">": time.Minute, "[": -time.Hour, "]": time.Hour,
+		"left": -time.Second, "right": time.Second, "<": -time.Minute, ">": time.Minute, "[": -time.Hour, "]": time.Hour,
 	}
 	step := func(key string) { replay.Step(steps[key]) }
 	play := "pause"

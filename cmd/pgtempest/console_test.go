@@ -303,6 +303,7 @@ func TestReplayShowsWhatTheConsoleSawWithNoServer(t *testing.T) {
 		return clock
 	}
 	calm := recorded(func(s history.Sample) bool { return s.Snapshot.TempFiles.Known() })
+	recorded(func(s history.Sample) bool { return s.Snapshot.TakenAt.Local().Format(time.TimeOnly) != calm })
 	c.Admin().Exec("CREATE TABLE ledger TABLESPACE fast AS SELECT 1 id", "CREATE TEMP TABLE secret_name AS SELECT 1 id")
 	recorded(func(s history.Sample) bool {
 		return len(s.Snapshot.Lasting.Value) > 0 && slices.ContainsFunc(s.Snapshot.Sessions.Value, func(s pgstat.Session) bool { return s.Kind == "CREATE TEMP" })
