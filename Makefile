@@ -52,7 +52,7 @@ BENCH := PGTEMPEST_PROGRAM=$(CURDIR)/bin/pgtempest go test -tags scene -run '^$$
 bench: build
 	@scripts/apt-install pgtop pg-activity
 	go test -run '^$$' -bench Census -benchtime 5x ./pgstat
-	$(BENCH) -bench 'Peers|LongStatements|FiveMillion|Throughput'
+	$(BENCH) -bench 'Peers|LongStatements|FiveMillion|Throughput|Watch'
 
 bench-soak: build
 	$(BENCH) -bench Soak -window 1h

@@ -7,6 +7,7 @@ import (
 
 	"github.com/pgtempest/pgtempest/internal/actions"
 	"github.com/pgtempest/pgtempest/internal/history"
+	"github.com/pgtempest/pgtempest/internal/tty"
 	"github.com/pgtempest/pgtempest/views"
 )
 
@@ -33,7 +34,7 @@ func Replay(ctx context.Context, config ReplayConfig) error {
 	if err == nil && config.At != "" {
 		err = p.jump(config.At)
 	}
-	if err = cmp.Or(err, CheckTerminal()); err != nil {
+	if err = cmp.Or(err, tty.Check()); err != nil {
 		return err
 	}
 

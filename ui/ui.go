@@ -6,6 +6,8 @@ import (
 	"cmp"
 	"context"
 	"time"
+
+	"github.com/pgtempest/pgtempest/internal/tty"
 )
 
 // Config says what the console watches and what it may do.
@@ -28,7 +30,7 @@ type Database struct{ Label, ConnString string }
 // that is under way by then is finished first, even if the terminal has gone;
 // only the end of ctx stops it.
 func Run(ctx context.Context, config Config) error {
-	if err := CheckTerminal(); err != nil {
+	if err := tty.Check(); err != nil {
 		return err
 	}
 	l := newLive(ctx, config)

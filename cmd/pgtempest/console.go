@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/pgtempest/pgtempest/internal/tty"
 	"github.com/pgtempest/pgtempest/internal/units"
 	"github.com/pgtempest/pgtempest/ui"
 )
@@ -17,7 +18,7 @@ func runConsole(ctx context.Context, o *options, args []string) error {
 	if err != nil {
 		return err
 	}
-	if err := ui.CheckTerminal(); err != nil {
+	if err := tty.Check(); err != nil {
 		return usageError(err)
 	}
 	config := o.consoleConfig()

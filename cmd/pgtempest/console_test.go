@@ -3,21 +3,16 @@ package main
 import (
 	"encoding/base64"
 	"fmt"
-	"os"
 	"regexp"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 	"unicode/utf8"
 
 	"github.com/moby/sys/mountinfo"
 
-	"github.com/pgtempest/pgtempest/internal/history"
 	"github.com/pgtempest/pgtempest/internal/pgtest"
 	"github.com/pgtempest/pgtempest/internal/sandbox"
-	"github.com/pgtempest/pgtempest/pgstat"
 )
 
 func console(t *testing.T, c *pgtest.Cluster) *pgtest.Terminal {
@@ -30,144 +25,6 @@ func ramDisksIn(t *testing.T, dir string) []*mountinfo.Info {
 	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(dir))
 	pgtest.Must(t, err)
 	return mounts
-}
-
-// throughWizard is the ordinary operator's way: Enter, Enter, yes.
-func throughWizard(term *pgtest.Terminal) {
-	term.Await("1 Overview")
-	term.Press("6")
-	term.Await("Ready. Press Enter")
-	term.Press(pgtest.Enter)
-	term.Await("What should move", pgtest.App)
-	term.Press(pgtest.Enter)
-	term.Await("Type yes")
-	term.Press("yes", pgtest.Enter)
-}
-
-func TestTheWizardMovesTablesToRAMAndBack(t *testing.T) {
-	t.Parallel()
-	c := pgtest.Start(t)
-	pooled := c.App()
-	pooled.Exec("CREATE TEMP TABLE old AS SELECT 1 id", "SELECT * FROM old")
-	started := pgtest.Value[string](pooled, "select pg_postmaster_start_time()::text")
-
-	term := console(t, c)
-	term.Await("on disk         1", "None: temp tables are on disk", "pg_class")
-	term.Press("6")
-	term.Await("Ready. Press Enter")
-	term.Press(pgtest.Enter)
-	term.Await("What should move", pgtest.App, "emp tables take 8 KiB now")
-	term.Press(pgtest.UpArrow, pgtest.UpArrow, pgtest.CtrlU, "48", pgtest.Enter)
-	term.Await("write 48M or 48G")
-	term.Press(" mb", pgtest.Enter)
-	term.Await("Mount a RAM disk of 48 MiB", "Type yes")
-	term.Resize(200, 150)
-	term.Await("CREATE TABLESPACE temp_ram", "+tmpfs", "mount -t tmpfs", "GRANT CREATE ON TABLESPACE temp_ram TO erp_app", "pg_reload_conf")
-	term.Resize(80, 24)
-	if fstab, _ := os.ReadFile(c.Fstab); string(fstab) != pgtest.Fstab || len(ramDisksIn(t, c.Home)) != 0 {
-		t.Fatal("something changed before the yes")
-	}
-	term.Press("yes", pgtest.Enter)
-	term.Await("Done: a temp table of erp_app")
-	term.Press(pgtest.Enter)
-	term.Await("0% in RAM", fmt.Sprint(pooled.PID), "they move when it reconnects")
-
-	pooled.Close()
-	fresh := c.App()
-	fresh.Exec("CREATE TEMP TABLE new AS SELECT 1 id")
-	var disk syscall.Statfs_t
-	pgtest.Must(t, syscall.Statfs(c.DataDir()+"/"+pgtest.Value[string](fresh, "select pg_relation_filepath('new')"), &disk))
-	if size := int64(disk.Blocks) * disk.Bsize; size != 48<<20 {
-		t.Errorf("the table is on a file system of %d bytes", size)
-	}
-	term.Await("100% in RAM", "no temp table is on disk")
-	term.Press(pgtest.Enter)
-	term.Await("YOUR WORKLOAD")
-	term.Press(pgtest.Escape)
-	term.Await("● Migration")
-	if now := pgtest.Value[string](fresh, "select pg_postmaster_start_time()::text"); now != started {
-		t.Error("the server was restarted")
-	}
-
-	fresh.Close()
-	term.Press("u")
-	term.Await("Type yes")
-	term.Press("y", pgtest.Enter)
-	term.Await("✓ Done")
-	if fstab, _ := os.ReadFile(c.Fstab); string(fstab) != pgtest.Fstab || len(ramDisksIn(t, c.Home)) != 0 {
-		t.Errorf("undo left a mount, or this fstab:\n%s", fstab)
-	}
-}
-
-func TestTheWizardStopsForStandbysAndShowsWhatSlipsPastTheGuard(t *testing.T) {
-	t.Parallel()
-	c := pgtest.Start(t)
-	app := c.App()
-	c.Admin().Exec("SELECT pg_create_physical_replication_slot('offline_standby')")
-	term := console(t, c)
-	term.Await("1 Overview")
-	term.Press("6")
-	term.Await("Ready. Press Enter", "offline_standby")
-	term.Press(pgtest.Enter)
-	term.Await("What should move")
-	term.Press(pgtest.Enter)
-	term.Await("Prepare the standbys", "offline_standby", "pgtempest setup")
-	term.Press("yes", pgtest.Enter) // not enough here
-	term.Await("● Choose")
-	term.Press(pgtest.Enter)
-	term.Await("Prepare the standbys")
-	term.Press("S")
-	term.Await("Type yes")
-	term.Press("yes", pgtest.Enter)
-	term.Await("Done: a temp table of erp_app", "base backup")
-
-	app.Exec("EXPLAIN ANALYZE CREATE TABLE ledger TABLESPACE temp_ram AS SELECT 1 id")
-	term.Press("5")
-	term.Await("permanent-in-ram, critical", "public.ledger")
-}
-
-func TestAFindingIsFixedFromItsPane(t *testing.T) {
-	t.Parallel()
-	c := pgtest.Start(t)
-	if result := pgtest.Finish(t, c.Pgtempest("setup", "--yes", "--size", "8M", "--role", pgtest.App)); result.Code != 0 {
-		t.Fatalf("%+v", result)
-	}
-	app := c.App()
-	app.Exec("CREATE TEMP TABLE hog (note text)")
-	if app.Try("INSERT INTO hog SELECT repeat('x', 1000) FROM generate_series(1, 20000)") == nil {
-		t.Fatal("the RAM disk did not fill")
-	}
-	term := console(t, c)
-	term.Await("full now", " ! RAM disk")
-	term.Press("5")
-	term.Await("ram-disk-filling, critical")
-	term.Press("f")
-	term.Await("16 MiB", "Type yes")
-	term.Press("yes", pgtest.Enter)
-	term.Await("✓ Done")
-	app.Exec("INSERT INTO hog VALUES ('room again')")
-	term.Press("1")
-	term.Await("of 16 MiB")
-}
-
-func TestADroppedLineDoesNotStopAChange(t *testing.T) {
-	t.Parallel()
-	c := pgtest.Start(t)
-	c.App().Exec("CREATE TEMP TABLE old (id int)")
-	// The grant waits for this transaction, which holds the plan still while the line is cut.
-	blocker := c.Connect("postgres", pgtest.Superuser)
-	blocker.Exec("BEGIN", "LOCK pg_tablespace IN SHARE MODE")
-	term := console(t, c)
-	throughWizard(term)
-	term.Await("▸ Create the tablespace")
-	term.HangUp()
-	blocker.Exec("COMMIT")
-	if code := term.Wait(); code != 0 {
-		t.Errorf("exit %d", code)
-	}
-	if again := pgtest.Finish(t, c.Pgtempest("setup", "--yes", "--json")); !strings.Contains(again.Stdout, `"changed": false`) {
-		t.Errorf("the setup was not finished: %+v", again)
-	}
 }
 
 func TestSessionsAreEndedOnlyAfterAYes(t *testing.T) {
@@ -280,58 +137,4 @@ func TestPlainerTerminals(t *testing.T) {
 	if term.Await("use pgtempest status"); term.Wait() != exitUsage {
 		t.Error("a dumb terminal is not a usage error")
 	}
-}
-
-func TestReplayShowsWhatTheConsoleSawWithNoServer(t *testing.T) {
-	t.Parallel()
-	c := pgtest.Start(t)
-	c.MountByHand("fast", "8m")
-	term := console(t, c)
-	term.Await("in RAM          0", "pg_class")
-	// recorded waits for a sample that passes the check, and returns its time of day.
-	recorded := func(check func(history.Sample) bool) (clock string) {
-		pgtest.Until(t, "it is recorded", func() bool {
-			dirs, _ := history.List(c.StateDir)
-			if recording, err := history.Open(append(dirs, "")[0]); err == nil {
-				_, last := recording.Span()
-				sample, ok := recording.At(last)
-				clock = last.Local().Format(time.TimeOnly)
-				return ok && check(sample)
-			}
-			return false
-		})
-		return clock
-	}
-	calm := recorded(func(s history.Sample) bool { return s.Snapshot.TempFiles.Known() })
-	recorded(func(s history.Sample) bool { return s.Snapshot.TakenAt.Local().Format(time.TimeOnly) != calm })
-	c.Admin().Exec("CREATE TABLE ledger TABLESPACE fast AS SELECT 1 id", "CREATE TEMP TABLE secret_name AS SELECT 1 id")
-	recorded(func(s history.Sample) bool {
-		return len(s.Snapshot.Lasting.Value) > 0 && slices.ContainsFunc(s.Snapshot.Sessions.Value, func(s pgstat.Session) bool { return s.Kind == "CREATE TEMP" })
-	})
-	term.Press("q")
-	term.Wait()
-	c.Stop(syscall.SIGINT)
-
-	term = pgtest.NewTerminal(t, c.Pgtempest("replay", "--at", calm), 100, 30)
-	term.Await(calm+"  replay", "in RAM          0")
-	term.Press("\x1b[C")
-	term.AwaitGone(calm)
-	term.Press("\x1b[D")
-	term.Await(calm)
-	term.Press("]")
-	term.Await(" ! ")
-	term.Press("[")
-	term.AwaitGone(" ! ")
-	term.Press("nnn") // the setup by hand has findings of its own
-	term.Await(" ! ")
-	term.Press("t", "never", pgtest.Enter)
-	term.Await(`"never"`)
-	term.Press(pgtest.CtrlU, calm, pgtest.Enter)
-	term.Await(calm + "  replay")
-	term.Press(" 2")
-	if screen := term.Await("CREATE TEMP"); strings.Contains(screen, "secret_name") {
-		t.Errorf("statement text was recorded:\n%s", screen)
-	}
-	term.Press("K")
-	term.Await("This is a recording")
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/pgtempest/pgtempest/internal/demo"
 	"github.com/pgtempest/pgtempest/internal/sandbox"
+	"github.com/pgtempest/pgtempest/internal/tty"
 	"github.com/pgtempest/pgtempest/ui"
 )
 
@@ -26,18 +27,18 @@ func newDemoCommand(o *options) *cobra.Command {
 			if len(args) > 0 {
 				return usageError(errors.New("demo makes its own server: leave out the database"))
 			}
-			if err := errors.Join(o.accept(nil), ui.CheckTerminal()); err != nil {
+			if err := errors.Join(o.accept(nil), tty.Check()); err != nil {
 				return usageError(err)
 			}
 			if sandbox.Isolated() {
 				return runDemo(cmd.Context(), o, "")
 			}
-			restore := ui.GuardTerminal()
+			mendTerminal := tty.Guard()
 			code, err := sandbox.Rerun()
 			if err != nil {
 				return runDemo(cmd.Context(), o, "This demo can watch but not mount: "+err.Error())
 			}
-			restore() // in case it was killed
+			mendTerminal() // in case it was killed
 			sandbox.Sweep(sandbox.DefaultParent)
 			if code != 0 {
 				return &exitError{code: code}

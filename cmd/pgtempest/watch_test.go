@@ -185,6 +185,21 @@ func TestWatchProtectsWithNoServerAndReconnects(t *testing.T) {
 	watch.logs("(?s)Watching erp@.*No contact with the server.*Watching erp@")
 }
 
+func TestAKilledWatchLeavesWhatTheNextStartOrSetupMends(t *testing.T) {
+	t.Parallel()
+	c, path := watchedCluster(t)
+	for _, mib := range []int{12, 30} {
+		watch := startDaemon(t, c.Pgtempest("watch", "--grow-to", "128M"))
+		pgtest.Must(t, os.WriteFile(path+"/t9_1", make([]byte, mib<<20), 0o600))
+		pgtest.Until(t, "it has grown", func() bool { return tmpfsMiB(t, path) > 2*int64(mib) })
+		_ = watch.end(syscall.SIGKILL) // at once, so perhaps before it has journaled
+	}
+	pgtest.Must(t, os.Remove(path+"/t9_1"))
+	if result := pgtest.Finish(t, c.Pgtempest("setup", "--yes")); result.Code != 0 || tmpfsMiB(t, path) != 16 {
+		t.Errorf("it is %d MiB after %+v", tmpfsMiB(t, path), result)
+	}
+}
+
 func TestUndoSucceedsBeneathWatch(t *testing.T) {
 	t.Parallel()
 	c, _ := watchedCluster(t)

@@ -4,6 +4,7 @@ package scene
 
 import (
 	"fmt"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -53,8 +54,7 @@ func BenchmarkLongStatements(b *testing.B) {
 
 // compare starts the tools one by one, and then has all watch the same scene at the same time.
 func (s *scene) compare(name string) {
-	const starts, settle = 3, 12 * time.Second
-	var runs []*run
+	const starts = 3
 	firstFrames := map[string][]time.Duration{}
 	for range starts {
 		for _, t := range installed() {
@@ -63,10 +63,19 @@ func (s *scene) compare(name string) {
 			r.stop(s)
 		}
 	}
+	s.measure(name, firstFrames, func() (runs []*run) {
+		for _, t := range installed() {
+			runs = append(runs, s.start(t))
+		}
+		return runs
+	})
+}
+
+// measure prints a row for each of the runs that start gives, pgtempest's first.
+func (s *scene) measure(name string, firstFrames map[string][]time.Duration, start func() []*run) {
+	const settle = 10 * time.Second
 	reaped := reapedBy(s.PID())
-	for _, t := range installed() {
-		runs = append(runs, s.start(t))
-	}
+	runs := start()
 	time.Sleep(settle)
 
 	type usage struct {
@@ -88,9 +97,12 @@ func (s *scene) compare(name string) {
 	before[0].server, after[0].server = before[0].server-reaped, after[0].server-reaped
 	for i, r := range runs {
 		client, server := 100*float64(after[i].client-before[i].client)/float64(*window), 100*float64(after[i].server-before[i].server)/float64(*window)
-		slices.Sort(firstFrames[r.name])
-		fmt.Printf("| %s | %s | %.2f + %.2f = %.2f | %.2f | %d | %.1f | %.0f |\n", name, r.name, client, server, client+server,
-			(before[i].client + before[i].server).Seconds(), firstFrames[r.name][starts/2].Milliseconds(), r.peakMB(),
+		firstFrame := "-"
+		if times := slices.Sorted(slices.Values(firstFrames[r.name])); len(times) > 0 {
+			firstFrame = fmt.Sprint(times[len(times)/2].Milliseconds())
+		}
+		fmt.Printf("| %s | %s | %.2f + %.2f = %.2f | %.2f | %s | %.1f | %.0f |\n", name, r.name, client, server, client+server,
+			(before[i].client + before[i].server).Seconds(), firstFrame, r.peakMB(),
 			float64(after[i].sent-before[i].sent)/window.Seconds())
 		r.stop(s)
 	}
@@ -142,6 +154,24 @@ func BenchmarkThroughput(b *testing.B) {
 		slices.Sort(rates[watched])
 		fmt.Printf("%s: median %.0f statements/s, from %.0f to %.0f\n", name, rates[watched][rounds/2], rates[watched][0], rates[watched][rounds-1])
 	}
+}
+
+// BenchmarkWatch sets the service, with all its work turned on, beside a console.
+func BenchmarkWatch(b *testing.B) {
+	s := newScene(b, 1)
+	s.moveToRAM()
+	s.fill(fullFiles)
+	defer s.storm(stormPause).Stop()
+	s.Admin().Exec("CREATE ROLE as_watch LOGIN SUPERUSER")
+	cmd := s.Pgtempest("watch", "-U", "as_watch", "--grow-to", "14G", "--listen", "127.0.0.1:0")
+	cmd.Path = os.Getenv("PGTEMPEST_PROGRAM")
+	console := s.Pgtempest("-U", "as_pgtempest")
+	console.Path, console.Args[len(console.Args)-1] = cmd.Path, s.StateDir+"-console" // so that both record
+	s.measure("full, tmpfs, storm", nil, func() []*run {
+		return []*run{
+			{tool: tools[0], Terminal: pgtest.NewTerminal(b, console, 160, 48)}, {tool: tool{name: "watch"}, Terminal: pgtest.NewTerminal(b, cmd, 160, 48)},
+		}
+	})
 }
 
 // BenchmarkSoak follows the console's resident size for the length of -window.

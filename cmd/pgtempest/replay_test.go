@@ -1,0 +1,67 @@
+package main
+
+import (
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/pgtempest/pgtempest/internal/history"
+	"github.com/pgtempest/pgtempest/internal/pgtest"
+	"github.com/pgtempest/pgtempest/pgstat"
+)
+
+func TestReplayShowsWhatTheConsoleSawWithNoServer(t *testing.T) {
+	t.Parallel()
+	c := pgtest.Start(t)
+	c.MountByHand("fast", "8m")
+	term := console(t, c)
+	term.Await("in RAM          0", "pg_class")
+	// recorded waits for a sample that passes the check, and returns its time of day.
+	recorded := func(check func(history.Sample) bool) (clock string) {
+		pgtest.Until(t, "it is recorded", func() bool {
+			dirs, _ := history.List(c.StateDir)
+			if recording, err := history.Open(append(dirs, "")[0]); err == nil {
+				_, last := recording.Span()
+				sample, ok := recording.At(last)
+				clock = last.Local().Format(time.TimeOnly)
+				return ok && check(sample)
+			}
+			return false
+		})
+		return clock
+	}
+	calm := recorded(func(s history.Sample) bool { return s.Snapshot.TempFiles.Known() })
+	recorded(func(s history.Sample) bool { return s.Snapshot.TakenAt.Local().Format(time.TimeOnly) != calm })
+	c.Admin().Exec("CREATE TABLE ledger TABLESPACE fast AS SELECT 1 id", "CREATE TEMP TABLE secret_name AS SELECT 1 id")
+	recorded(func(s history.Sample) bool {
+		return len(s.Snapshot.Lasting.Value) > 0 && slices.ContainsFunc(s.Snapshot.Sessions.Value, func(s pgstat.Session) bool { return s.Kind == "CREATE TEMP" })
+	})
+	term.Press("q")
+	term.Wait()
+	c.Stop(syscall.SIGINT)
+
+	term = pgtest.NewTerminal(t, c.Pgtempest("replay", "--at", calm), 100, 30)
+	term.Await(calm+"  replay", "in RAM          0")
+	term.Press("\x1b[C")
+	term.AwaitGone(calm)
+	term.Press("\x1b[D")
+	term.Await(calm)
+	term.Press("]")
+	term.Await(" ! ")
+	term.Press("[")
+	term.AwaitGone(" ! ")
+	term.Press("nnn") // the setup by hand has findings of its own
+	term.Await(" ! ")
+	term.Press("t", "never", pgtest.Enter)
+	term.Await(`"never"`)
+	term.Press(pgtest.CtrlU, calm, pgtest.Enter)
+	term.Await(calm + "  replay")
+	term.Press(" 2")
+	if screen := term.Await("CREATE TEMP"); strings.Contains(screen, "secret_name") {
+		t.Errorf("statement text was recorded:\n%s", screen)
+	}
+	term.Press("K")
+	term.Await("This is a recording")
+}
