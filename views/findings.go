@@ -3,7 +3,6 @@ package views
 import (
 	"context"
 	"slices"
-	"strings"
 
 	"github.com/pgtempest/pgtempest/internal/diagnose"
 	"github.com/pgtempest/pgtempest/internal/remedy"
@@ -68,10 +67,19 @@ func (p *findingsPane) render(width, height int) draw.Block {
 	f := p.Findings[p.chosen()]
 	detail := slices.Concat(
 		severityInk(f.Severity).Wrap(f.Summary, innerWidth),
-		labelled("evidence", strings.Join(f.Evidence, "\n"), innerWidth), labelled("statements", strings.Join(f.Statements, "\n"), innerWidth),
+		listed("evidence", f.Evidence, innerWidth), listed("statements", f.Statements, innerWidth),
 		labelled("cost", f.Cost, innerWidth), labelled("remedy", f.Remedy, innerWidth), labelled("risk", f.Risk, innerWidth))
 	detail = p.text.window(detail, height-top-2)
 	return slices.Concat(
 		draw.Box(p.title(), p.list.note(), rows, width, top),
 		draw.Box(f.ID+", "+f.Severity.String(), p.text.note(), detail, width, height-top))
+}
+
+func listed(label string, items []string, width int) draw.Block {
+	var block draw.Block
+	for _, item := range items {
+		block = append(block, draw.Plain.Wrap(item, width, draw.Faint.Text(label).Left(12), draw.Faint.Text("· "))...)
+		label = ""
+	}
+	return block
 }

@@ -6,11 +6,7 @@ import (
 	"github.com/pgtempest/pgtempest/views/internal/draw"
 )
 
-func back(s *scene) binding {
-	b := bind("esc", "back", s.close)
-	b.keys = append(b.keys, "q")
-	return b
-}
+func back(s *scene) binding { return bind("esc", "back", s.close) }
 
 // A picker switches to another database or cluster.
 type picker struct {

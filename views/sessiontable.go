@@ -33,10 +33,10 @@ func (l *sessionList) table(_ []pgstat.Session, width, height int) draw.Block {
 	}
 	table := draw.Table{Width: width - 1, Columns: []draw.Column{
 		{Title: "PID", Width: 7, Right: true},
-		{Title: "USER", Width: min(max(width/8, 7), 16)},
+		{Title: "USER", Width: min(max(width/11, 8), 16)},
 		{Title: "DATABASE", Width: 12, From: 130},
 		{Title: "APPLICATION", Width: 16, From: 110},
-		{Title: "STATE", Width: min(max(width/6, 11), 16)},
+		{Title: "STATE", Width: min(max(width/10, 10), 14)},
 		{Title: "WAIT", Width: 18, From: 150},
 		{Title: "FILES", Width: min(max(width/11, 6), 9), Right: true, From: filesFrom},
 		{Title: "ON DISK", Width: 8, Right: true, From: onDiskFrom},

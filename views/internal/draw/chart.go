@@ -5,10 +5,7 @@ import (
 	"strings"
 )
 
-var (
-	risingEighths   = []rune(" ▁▂▃▄▅▆▇█")
-	wideningEighths = []rune(" ▏▎▍▌▋▊▉")
-)
+var risingEighths = []rune(" ▁▂▃▄▅▆▇█")
 
 // Gauge shows a share, from 0 to 1, on a track.
 func Gauge(share float64, width int, ink Ink) Line {
@@ -16,11 +13,10 @@ func Gauge(share float64, width int, ink Ink) Line {
 	return Line{ink.Repeat("█", filled), Faint.Repeat("░", width-filled)}
 }
 
-// Bar shows a share, from 0 to 1, to an eighth of a column. Only nothing shows as nothing.
+// Bar shows a share, from 0 to 1, to half a column, and stands clear of the lines beside it. Only nothing shows as nothing.
 func Bar(share float64, width int, ink Ink) Span {
-	eighths := int(math.Ceil(clamp(share) * float64(max(width, 0)) * 8))
-	bar := strings.Repeat("█", eighths/8) + strings.TrimSpace(string(wideningEighths[eighths%8]))
-	return ink.Text(bar).Left(width)
+	halves := int(math.Ceil(clamp(share) * float64(max(width, 0)) * 2))
+	return ink.Text(strings.Repeat("━", halves/2) + strings.Repeat("╸", halves%2)).Left(width)
 }
 
 // A Layer is one figure over time, a value to a column. NaN is unknown, and is left blank.

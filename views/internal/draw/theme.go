@@ -123,8 +123,8 @@ func (t *Theme) write(out *strings.Builder, span Span) {
 
 var asciiGlyphs = func() map[rune]rune {
 	glyphs := map[rune]rune{}
-	stands := []rune("++++-|__..:=##||||###.:%x~>*+x^v<>-!#")
-	for i, glyph := range []rune("╭╮╰╯─│▁▂▃▄▅▆▇█▏▎▍▌▋▊▉░▒▓▚…▸●✓✗↑↓←→·▲■") {
+	stands := []rune("++++-|__..:=##=-.:%x~>*+x^v<>-!#")
+	for i, glyph := range []rune("╭╮╰╯─│▁▂▃▄▅▆▇█━╸░▒▓▚…▸●✓✗↑↓←→·▲■") {
 		glyphs[glyph] = stands[i]
 	}
 	return glyphs
