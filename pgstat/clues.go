@@ -38,8 +38,8 @@ func (m *Monitor) planClues() {
 	c.drift.add(s, repeated(0.02*percent, 5*time.Second), m.readDrift)
 	c.holders.add(s, repeated(0.02*percent, 3*time.Second), afterWarmUp(m, (&holderReader{monitor: m}).read))
 	c.locks.add(s, cadence{share: 0.02 * percent, every: locksEvery}, afterWarmUp(m, m.readLocks))
-	c.bloat.add(s, cadence{share: 0.07 * percent, every: 10 * time.Second, slow: true}, afterWarmUp(m, m.readBloat))
-	c.orphans.add(s, cadence{share: orphansShare, every: 30 * time.Second, slow: true}, afterWarmUp(m, m.readOrphans))
+	c.bloat.add(s, cadence{share: 0.05 * percent, every: 30 * time.Second, slow: true}, afterWarmUp(m, m.readBloat))
+	c.orphans.add(s, cadence{share: orphansShare, every: 2 * time.Minute, slow: true}, afterWarmUp(m, m.readOrphans))
 	c.shapes.add(s, cadence{share: 0.02 * percent, every: 30 * time.Second, slow: true}, afterWarmUp(m, m.readShapes))
 }
 

@@ -96,9 +96,9 @@ func (m *Monitor) plan() {
 	m.host.add(s, cadence{share: 0.1 * percent}, (&hostReader{monitor: m}).read)
 	m.layout.add(s, cadence{share: 0.05 * percent, every: 2 * time.Second}, (&layoutReader{monitor: m}).read)
 	m.ramDisks.add(s, cadence{share: 0.1 * percent}, (&ramDiskReader{monitor: m}).read)
-	m.ramFiles.add(s, cadence{share: 0.3 * percent}, (&censusReader{monitor: m, inRAM: true, sizes: true}).read)
-	m.diskFiles.add(s, cadence{share: 0.3 * percent}, (&censusReader{monitor: m, sizes: true}).read)
-	m.diskCounts.add(s, cadence{share: 0.15 * percent}, (&censusReader{monitor: m}).read)
+	m.ramFiles.add(s, cadence{share: 0.2 * percent}, (&censusReader{monitor: m, inRAM: true, sizes: true}).read)
+	m.diskFiles.add(s, cadence{share: 0.2 * percent}, (&censusReader{monitor: m, sizes: true}).read)
+	m.diskCounts.add(s, cadence{share: 0.1 * percent}, (&censusReader{monitor: m}).read)
 	m.spills.add(s, cadence{share: 0.1 * percent}, m.readSpills)
 	m.planClues()
 }

@@ -26,6 +26,7 @@ const (
 // evidence is fleeting, so it remembers each slot for the life of its session.
 type slotFinder struct {
 	remembered map[process]int32
+	settled    []roster.Member // the last roster, if every session in it was placed
 	locksRead  time.Time
 	turn       int
 }
@@ -39,6 +40,12 @@ func processOf(m roster.Member) process { return process{m.PID, m.Started.UnixMi
 
 func (f *slotFinder) bound(ctx context.Context, conn *connect.Conn, meter *pace.Meter, list sessionList, facts serverFacts) error {
 	members := list.roster.Members
+	if slices.EqualFunc(members, f.settled, func(a, b roster.Member) bool { return processOf(a) == processOf(b) }) {
+		for i := range members { // nobody has come or gone
+			members[i].MinSlot, members[i].MaxSlot = f.settled[i].MinSlot, f.settled[i].MaxSlot
+		}
+		return nil
+	}
 	known := make(map[int32]int32, len(members))
 	for _, member := range members {
 		if slot, ok := f.remembered[processOf(member)]; ok {
@@ -61,6 +68,9 @@ func (f *slotFinder) bound(ctx context.Context, conn *connect.Conn, meter *pace.
 		roster.Bound(members, known)
 	}
 
+	if f.settled = nil; len(list.unplaced()) == 0 {
+		f.settled = members
+	}
 	f.remembered = make(map[process]int32, len(members))
 	for _, member := range members {
 		// Without its start time, a session cannot be told from a later one with the same pid.

@@ -93,14 +93,21 @@ func (l *live) relay(ctx context.Context, monitor *pgstat.Monitor, historyDir st
 	defer recorder.Close()
 	stateDir := state.Dir(l.config.StateDir)
 	journal := eventFeed{dir: stateDir}
-	var rules overflow.Rules
+	var (
+		rules           overflow.Rules
+		protections     []overflow.Protection
+		protectionsRead time.Time
+	)
 	// The past can wait for the first frame.
 	recall := time.AfterFunc(150*time.Millisecond, func() { l.recall(ctx, historyDir) })
 	defer recall.Stop()
 
 	filledIn := time.Now().Add(time.Second) // the first snapshots are mostly empty
 	for snapshot := range monitor.Snapshots() {
-		findings := rules.Findings(snapshot, overflow.Protections(stateDir, snapshot))
+		if snapshot.TakenAt.Sub(protectionsRead) > 5*time.Second || snapshot.TakenAt.Before(filledIn) {
+			protections, protectionsRead = overflow.Protections(stateDir, snapshot), snapshot.TakenAt
+		}
+		findings := rules.Findings(snapshot, protections)
 		frame := views.Frame{Snapshot: snapshot, Findings: findings, Events: journal.latest()}
 		if snapshot.TakenAt.After(filledIn) {
 			recorder.Add(history.Sample{Snapshot: snapshot, Findings: frame.Findings})

@@ -46,6 +46,7 @@ var sessionOrders = []sessionOrder{
 }
 
 func (l *sessionList) rows() (rows []*pgstat.Session, chosen int) {
+	rows = make([]*pgstat.Session, 0, len(l.Snapshot.Sessions.Value))
 	words := strings.Fields(strings.ToLower(l.filter.String()))
 	for i := range l.Snapshot.Sessions.Value {
 		if session := &l.Snapshot.Sessions.Value[i]; len(words) == 0 || matches(session, words) {

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime"
 	"syscall"
 
 	"github.com/pgtempest/pgtempest/internal/plain"
@@ -35,6 +36,8 @@ func usageError(cause error) error { return &exitError{exitUsage, cause} }
 func main() { os.Exit(run()) }
 
 func run() int {
+	// A database host has dozens of cores, and the runtime would spend memory and wake-ups on each.
+	runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), 2))
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	err := newRootCommand().ExecuteContext(ctx)

@@ -98,7 +98,7 @@ func churnPattern(s pgstat.Snapshot) (Finding, bool) {
 	}
 	f := Finding{Summary: "Most temp-table churn is " + h.name, Cost: h.cost, Remedy: h.remedy + " pgtempest bench --levers measures each change.", Risk: h.risk}
 	doers := h.doers(s)
-	users := filter(known(s.Sessions), func(session pgstat.Session) bool {
+	users := sessionsWhere(s, func(session *pgstat.Session) bool {
 		return session.Database == s.Database && (session.TempFiles.Total() > 0 || slices.Contains(h.kinds, session.Kind))
 	})
 	switch {

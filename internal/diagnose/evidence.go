@@ -44,6 +44,18 @@ func (f *Finding) advise(format string, args ...any) {
 	}
 }
 
+// sessionsWhere points into the snapshot: these rules run every second, on hundreds of sessions.
+func sessionsWhere(s pgstat.Snapshot, keep func(*pgstat.Session) bool) []*pgstat.Session {
+	var kept []*pgstat.Session
+	sessions := known(s.Sessions)
+	for i := range sessions {
+		if keep(&sessions[i]) {
+			kept = append(kept, &sessions[i])
+		}
+	}
+	return kept
+}
+
 func filter[T any](values []T, keep func(T) bool) []T {
 	var kept []T
 	for _, value := range values {

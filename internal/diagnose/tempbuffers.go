@@ -32,14 +32,14 @@ func tempBuffers(s pgstat.Snapshot) (Finding, bool) {
 	if buffers == 0 {
 		return Finding{}, false
 	}
-	users := filter(known(s.Sessions), func(session pgstat.Session) bool {
+	users := sessionsWhere(s, func(session *pgstat.Session) bool {
 		return session.Database == s.Database && session.TempFiles.Total() > 0
 	})
 	ceiling, memory := buffers*int64(len(users)), known(s.Host).MemoryBytes
 	discards := known(s.Churn).Truncated + known(s.Churn).Dropped
 	const lower = "Lower temp_buffers to the size of a typical session's temp tables, and let the few large jobs SET it before their first one."
 	f := Finding{Risk: "A session keeps its value once it has used a temp table. Tables that do not fit are read back through the kernel."}
-	switch largest := slices.IndexFunc(users, func(s pgstat.Session) bool { return s.TempBytes.Total() >= outgrown*buffers }); {
+	switch largest := slices.IndexFunc(users, func(s *pgstat.Session) bool { return s.TempBytes.Total() >= outgrown*buffers }); {
 	case buffers >= largeBuffers && discards >= frequentDiscards:
 		f.Severity, f.Remedy = Warning, lower
 		f.Summary = fmt.Sprintf("temp_buffers of %s is too large for %s truncations and drops a second", units.Bytes(buffers), perSecond(discards))
@@ -54,7 +54,7 @@ func tempBuffers(s pgstat.Snapshot) (Finding, bool) {
 		f.Cost = "Pages that do not fit are written out, and read back on every scan."
 		f.Remedy = "If that session reads its tables more than once, have it SET temp_buffers to about their size before its first temp table."
 		f.Risk = "The session keeps that memory until it ends, beside its files on a RAM disk, and each TRUNCATE gets slower."
-		f.note("%s has %s of temp tables", who(users[largest]), units.Bytes(users[largest].TempBytes.Total()))
+		f.note("%s has %s of temp tables", who(*users[largest]), units.Bytes(users[largest].TempBytes.Total()))
 	default:
 		return Finding{}, false
 	}

@@ -19,7 +19,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/storm"
 )
 
-var window = flag.Duration("window", 40*time.Second, "how long each scene is watched")
+var window = flag.Duration("window", 30*time.Second, "how long each scene is watched")
 
 func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }
 

@@ -24,8 +24,13 @@ func Box(title string, note Line, content Block, width, height int) Block {
 
 	box := append(make(Block, 0, height), top)
 	left, right := Frame.Text(border.Left+" "), Frame.Text(" "+border.Right)
-	for _, line := range content.Fit(Inside(width, height)) {
-		box = append(box, append(append(append(make(Line, 0, len(line)+2), left), line...), right))
+	innerWidth, innerHeight := Inside(width, height)
+	for row := range innerHeight {
+		var line Line
+		if row < len(content) {
+			line = content[row]
+		}
+		box = append(box, append(line.appendFitted(append(make(Line, 0, len(line)+3), left), innerWidth), right))
 	}
 	return append(box, Line{Frame.Text(border.BottomLeft), Frame.Repeat(border.Bottom, width-2), Frame.Text(border.BottomRight)})
 }

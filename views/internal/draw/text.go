@@ -4,6 +4,7 @@ package draw
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/pgtempest/pgtempest/internal/plain"
@@ -42,7 +43,14 @@ func (i Ink) Repeat(glyph string, n int) Span {
 }
 
 // Gap is n blank columns.
-func Gap(n int) Span { return Plain.Repeat(" ", n) }
+func Gap(n int) Span {
+	if n < 0 || n > len(blanks) {
+		return Plain.Repeat(" ", n)
+	}
+	return Span{blanks[:n], Plain, n}
+}
+
+var blanks = strings.Repeat(" ", 256)
 
 // Left pads or cuts the span to width, on the right.
 func (s Span) Left(width int) Span {
@@ -90,7 +98,13 @@ func (l Line) Width() int {
 
 // Fit pads or cuts the line to exactly width.
 func (l Line) Fit(width int) Line {
-	fitted := make(Line, 0, len(l)+1)
+	if l.Width() == width {
+		return slices.Clip(l)
+	}
+	return l.appendFitted(make(Line, 0, len(l)+1), width)
+}
+
+func (l Line) appendFitted(fitted Line, width int) Line {
 	for _, span := range l {
 		if span.width > width {
 			return append(fitted, span.Left(width))
