@@ -23,6 +23,7 @@ linters:
       # Closing what was only read, and writing to the terminal, have no useful failure.
       exclude-functions:
         - (*os.File).Close
+        - (*debug/elf.File).Close
         - (io.Closer).Close
         - (net.Conn).Close
         - (net.Listener).Close
@@ -43,7 +44,7 @@ issues:
   max-same-issues: 0
 run:
   allow-parallel-runners: true
-  build-tags: [boot, scene, packaging]
+  build-tags: [boot, ha, scene, packaging, regress, verdicts, profile, slow]
 formatters:
   enable: [gofmt, goimports]
   settings:

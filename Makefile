@@ -8,12 +8,11 @@ TEST_PACKAGES := gcc libc6-dev pgbouncer e2fsprogs prometheus openssh-server ope
 # The latest tag, and the number of commits since.
 export VERSION ?= $(shell git describe --tags --long --match 'v*' 2>/dev/null | sed -E 's/^v(.*)-([0-9]+)-g.*/\1+\2/; s/\+0$$//' | grep . || echo 0.0.0+$$(git rev-list --count HEAD))
 export LDFLAGS := -s -w -X 'main.release=$(VERSION), commit $(shell git describe --always --dirty --abbrev=12 --exclude '*')'
-# These run again on the newest server. The command's tests include setup and undo.
-VERSION_DEPENDENT := ./cmd/... ./internal/remedy ./pgstat
 # The tests mostly wait for servers, so more of them run at once than there are cores.
-GO_TEST := go test -count=1 -parallel 4 -timeout 14m
+GO_TEST := go test -count=1 -p 4 -parallel 4 -timeout 14m
+SLOW_TEST := go test -count=1 -parallel 4 -timeout 30m -tags slow
 
-.PHONY: bench bench-soak build demo dist lint test test-boot test-deps test-dist test-versions
+.PHONY: bench bench-gain bench-soak build demo dist lint test test-boot test-deps test-dist test-ha test-profile test-regress test-slow test-verdicts test-versions
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags "$$LDFLAGS" -o bin/pgtempest ./cmd/pgtempest
@@ -33,30 +32,51 @@ test-deps:
 	@for major in "" 13 $(NEWEST); do scripts/postgres-bindir $$major >/dev/null || [ -z "$$CI" ] || exit; done
 
 test: test-deps lint
-	$(GO_TEST) -race ./...
-	@if bindir=$$(scripts/postgres-bindir $(NEWEST)); then \
-		echo "Again on PostgreSQL $(NEWEST)" && PGTEMPEST_BINDIR=$$bindir $(GO_TEST) $(VERSION_DEPENDENT); \
-	else [ -z "$$CI" ]; fi
+	$(GO_TEST) ./...
+
+test-slow: test-deps
+	$(SLOW_TEST) -race ./...
 
 test-versions: test-deps
 	@for major in $(MAJORS); do \
 		bindir=$$(scripts/postgres-bindir $$major) && echo "PostgreSQL $$major" && \
-		PGTEMPEST_BINDIR=$$bindir $(GO_TEST) ./... || exit; \
+		PGTEMPEST_BINDIR=$$bindir $(SLOW_TEST) ./... || exit; \
 	done
 
+# PGTEMPEST_REGRESS_SQL names a copy of PostgreSQL's src/test/regress/sql.
+test-regress:
+	$(GO_TEST) -v -tags regress -run RegressionSQL ./provision
+
+test-profile: test-deps
+	@scripts/apt-install linux-perf xfsprogs
+	$(GO_TEST) -v -tags profile -run AgreeWithPerf -bench . -benchtime 1x ./internal/pg/cpuprofile
+
+test-verdicts: test-deps
+	$(GO_TEST) -v -tags verdicts ./test/verdicts
+
+# RUN selects tests, as in: make test-boot RUN=SELinux
 test-boot: build
 	@scripts/apt-install $$(cat test/boot/packages)
-	go test -count=1 -timeout 40m -v -tags boot ./test/boot
+	go test -count=1 -timeout 40m -v -run '$(RUN)' -tags boot ./test/boot
 
-BENCH := PGTEMPEST_PROGRAM=$(CURDIR)/bin/pgtempest go test -tags scene -run '^$$' -benchtime 1x -timeout 2h -v ./test/scene
+test-ha:
+	@scripts/apt-install patroni python3-etcd etcd-server pgbackrest
+	@bindir=$$(scripts/postgres-bindir) && PGTEMPEST_BINDIR=$$bindir go test -count=1 -parallel 3 -timeout 40m -v -tags ha -run '$(RUN)' ./test/ha
+
+BENCH := PGTEMPEST_PROGRAM=$(CURDIR)/bin/pgtempest go test -tags scene -run '^$$' -benchtime 1x -timeout 3h -v ./test/scene
 
 bench: build
 	@scripts/apt-install pgtop pg-activity
-	go test -run '^$$' -bench Census -benchtime 5x ./pgstat
-	$(BENCH) -bench 'Peers|LongStatements|FiveMillion|Throughput|Watch'
+	go test -run '^$$' -bench Count -benchtime 5x ./pgstat/internal/files
+	$(BENCH) -bench 'Peers|ManyDatabases|RealRelations|LongStatements|FiveMillion|FullRAMDisk'
 
+# RUN selects one of the two hours, as in: make bench-soak RUN=Catalogs
 bench-soak: build
-	$(BENCH) -bench Soak -window 1h
+	$(BENCH) -bench 'Soak$(RUN)' -window 1h
+
+bench-gain: build
+	@scripts/apt-install xfsprogs
+	$(BENCH) -bench RealGain
 
 test-dist: dist
 	@scripts/apt-install rpm man-db qemu-user

@@ -10,17 +10,18 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/pgtempest/pgtempest/internal/connect"
-	"github.com/pgtempest/pgtempest/internal/roster"
-	"github.com/pgtempest/pgtempest/pgstat/internal/sqltext"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
+	"github.com/pgtempest/pgtempest/internal/pg/slots"
+	"github.com/pgtempest/pgtempest/internal/text/sqltext"
 )
 
 // Statements travel as bytes, because each is in its own database's encoding.
-// The asking backend's own row also says who else is there, in slot order.
+// The monitor's own row also lists every process, in slot order.
 const backendColumns = `
 	select pid, coalesce(datid, 0), coalesce(usesysid, 0), backend_start,
 	       case when usesysid is not null then pg_get_userbyid(usesysid)::text else '' end,
-	       coalesce(application_name, ''), coalesce(state, ''), state_change, xact_start,
+	       coalesce(application_name, ''), coalesce(host(client_addr), case client_port when -1 then 'local' else '' end),
+	       coalesce(state, ''), state_change, xact_start,
 	       coalesce(greatest(age(backend_xmin), age(backend_xid)), 0),
 	       coalesce(wait_event_type, ''), coalesce(wait_event, ''), substr(textsend(query), 1, 240), statement_timestamp(),
 	       case when pid = pg_backend_pid() then
@@ -40,86 +41,91 @@ const (
 type backend struct {
 	Session
 	database, role uint32
-	wait           waitEvent // zero while it idles
+	wait           waitEvent // zero unless it is busy
 	own, hidden    bool
 }
 
-// resting reports whether it has nothing to do until its client says so.
-func (b *backend) resting() bool { return strings.HasPrefix(b.State, "idle") && b.wait == waitEvent{} }
+// busy reports whether it counts in Waits and Activity. A statement that
+// waits for input from its client, such as a stalled COPY, does not.
+func (b *backend) busy() bool { return b.wait != waitEvent{} }
+
+// idle reports whether it is between statements.
+func (b *backend) idle() bool { return strings.HasPrefix(b.State, "idle") && !b.busy() }
 
 func (b *backend) workedSince(t time.Time) bool {
-	return !b.resting() || b.StateSince.After(t.Add(-overlap))
+	return !b.idle() || b.StateSince.After(t.Add(-overlap))
 }
 
-// settled reports whether its row will stand until it begins a statement or a wait.
-func (b *backend) settled() bool {
-	return b.State == "idle" && b.resting() || b.State == "" && b.database == 0
+// dormant reports whether its row will stay the same until it begins a statement or a wait.
+func (b *backend) dormant() bool {
+	return b.State == "idle" && b.idle() || b.State == "" && b.database == 0
 }
 
 // A backendTracker follows the server's processes. Where most are idle it asks
-// only for those that have changed, which spares the server two thirds of the work.
+// only for those that have changed, which saves an eighth of a monitor's CPU time at 300 sessions.
 type backendTracker struct {
-	byPID     map[int32]*backend
-	unsettled []int32
-	at        time.Time // of the last reading, by the server's clock
-	wholeAt   time.Time
-	crowded   bool // so many had changed that asking for all is cheaper
+	byPID   map[int32]*backend
+	awake   []int32   // the pids that are asked for again at every reading
+	at      time.Time // of the last reading, by the server's clock
+	wholeAt time.Time
+	crowded bool // so many had changed that asking for all is cheaper
 }
 
 const (
-	// wholeEvery heals what leaves no mark: a renamed role, a fast-path call, a clock that was set back.
+	// A whole list is read this often, for the changes that the other query misses:
+	// a renamed role, a fast-path call, a clock that was set back.
 	wholeEvery = 30 * time.Second
-	// overlap covers the moment between a statement's start and its showing.
+	// overlap covers the time between a statement's start and its appearing in the server's list.
 	overlap = 100 * time.Millisecond
 )
 
 var errUnlisted = errors.New("the server's list of sessions is incomplete")
 
-// update returns the processes in slot order, and their roster.
-func (t *backendTracker) update(ctx context.Context, conn *connect.Conn, facts serverFacts, whole bool) ([]*backend, roster.Roster, error) {
+// update returns the processes in slot order, with their details and with their slots.
+func (t *backendTracker) update(ctx context.Context, conn *connect.Conn, facts serverFacts, whole bool) ([]*backend, slots.List, error) {
 	if !whole && !t.crowded && time.Since(t.wholeAt) < wholeEvery {
-		backends, taken, err := t.read(ctx, conn, facts, changedBackendsSQL, t.at.Add(-overlap), t.unsettled)
+		backends, all, err := t.read(ctx, conn, facts, changedBackendsSQL, t.at.Add(-overlap), t.awake)
 		if !errors.Is(err, errUnlisted) {
-			return backends, taken, err
+			return backends, all, err
 		}
 	}
 	t.byPID, t.wholeAt = make(map[int32]*backend, len(t.byPID)), time.Now()
 	return t.read(ctx, conn, facts, allBackendsSQL)
 }
 
-func (t *backendTracker) read(ctx context.Context, conn *connect.Conn, facts serverFacts, sql string, args ...any) ([]*backend, roster.Roster, error) {
+func (t *backendTracker) read(ctx context.Context, conn *connect.Conn, facts serverFacts, sql string, args ...any) ([]*backend, slots.List, error) {
 	scanner := backendScanner{facts: facts, versionNum: conn.VersionNum, ownRole: conn.User}
 	rows, err := connect.Collect(ctx, conn, scanner.scan, sql, args...)
 	if err != nil {
-		return nil, roster.Roster{}, err
+		return nil, slots.List{}, err
 	}
 	changed := 0
-	t.unsettled = t.unsettled[:0]
+	t.awake = t.awake[:0]
 	for _, b := range rows {
 		t.byPID[b.PID] = b
 		_, named := facts.databases[b.database]
-		if !b.settled() || b.database != 0 && !named {
-			t.unsettled = append(t.unsettled, b.PID)
+		if !b.dormant() || b.database != 0 && !named {
+			t.awake = append(t.awake, b.PID)
 		}
-		if !b.own && (!b.settled() || !t.at.IsZero() && b.StateSince.After(t.at)) {
+		if !b.own && (!b.dormant() || !t.at.IsZero() && b.StateSince.After(t.at)) {
 			changed++
 		}
 	}
-	taken := roster.Roster{At: scanner.at, Members: scanner.members}
-	backends := make([]*backend, len(taken.Members))
-	for i := range taken.Members {
-		member := &taken.Members[i]
-		if backends[i] = t.byPID[member.PID]; backends[i] == nil {
-			return nil, taken, errUnlisted
+	all := slots.List{At: scanner.at, Backends: scanner.slotOrder}
+	backends := make([]*backend, len(all.Backends))
+	for i := range all.Backends {
+		entry := &all.Backends[i]
+		if backends[i] = t.byPID[entry.PID]; backends[i] == nil {
+			return nil, all, errUnlisted
 		}
-		member.Database, member.Started = backends[i].database, backends[i].Started
+		entry.Database, entry.Started = backends[i].database, backends[i].Started
 	}
-	if len(backends) == 0 || taken.At.Before(t.at) && len(args) > 0 {
-		return nil, taken, errUnlisted
+	if len(backends) == 0 || all.At.Before(t.at) && len(args) > 0 {
+		return nil, all, errUnlisted
 	}
-	const costOfAskingForOne = 5 // rows of the whole list
-	t.at, t.crowded = taken.At, changed*costOfAskingForOne > len(backends)
-	return backends, taken, nil
+	const costOfAskingForOne = 5 // in rows of the whole list
+	t.at, t.crowded = all.At, changed*costOfAskingForOne > len(backends)
+	return backends, all, nil
 }
 
 // A backendScanner reads rows, reusing its scan targets.
@@ -128,8 +134,8 @@ type backendScanner struct {
 	versionNum int
 	ownRole    string
 
-	at      time.Time
-	members []roster.Member
+	at        time.Time
+	slotOrder []slots.Backend
 
 	targets                     []any
 	row                         backend
@@ -140,7 +146,7 @@ type backendScanner struct {
 func (s *backendScanner) scan(row pgx.CollectableRow) (*backend, error) {
 	if r := &s.row; s.targets == nil {
 		s.targets = []any{
-			&r.PID, &r.database, &r.role, &s.started, &r.User, &r.Application, &r.State, &s.since, &s.transaction,
+			&r.PID, &r.database, &r.role, &s.started, &r.User, &r.Application, &r.Client, &r.State, &s.since, &s.transaction,
 			&r.XminAge, &r.WaitType, &r.WaitEvent, &s.statement, &s.at, &s.slots,
 		}
 	}
@@ -148,11 +154,11 @@ func (s *backendScanner) scan(row pgx.CollectableRow) (*backend, error) {
 		return nil, err
 	}
 	if s.slots != nil {
-		s.members = membersIn(s.slots)
+		s.slotOrder = unpackSlots(s.slots)
 	}
 	b := new(s.row)
 	b.Started, b.StateSince, b.Transaction = s.started.Time, s.since.Time, s.transaction.Time
-	// Any role can take that application_name, and must not hide behind it.
+	// Any role can set that application_name, so the role must match too.
 	b.own = b.User == s.ownRole && strings.HasPrefix(b.Application, connect.ApplicationName+" ")
 	if b.database == 0 || b.own {
 		return b, nil
@@ -169,12 +175,12 @@ func (s *backendScanner) scan(row pgx.CollectableRow) (*backend, error) {
 	return b, nil
 }
 
-// membersIn unpacks pairs of a slot and a pid.
-func membersIn(packed []byte) []roster.Member {
-	members := make([]roster.Member, len(packed)/8)
-	for i := range members {
+// unpackSlots unpacks pairs of a slot and a pid.
+func unpackSlots(packed []byte) []slots.Backend {
+	slotOrder := make([]slots.Backend, len(packed)/8)
+	for i := range slotOrder {
 		slot, pid := int32(binary.BigEndian.Uint32(packed[8*i:])), int32(binary.BigEndian.Uint32(packed[8*i+4:]))
-		members[i] = roster.Member{PID: pid, MinSlot: slot, MaxSlot: slot}
+		slotOrder[i] = slots.Backend{PID: pid, MinSlot: slot, MaxSlot: slot}
 	}
-	return members
+	return slotOrder
 }

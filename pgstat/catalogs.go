@@ -4,52 +4,61 @@ import (
 	"context"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/pgtempest/pgtempest/internal/connect"
+	"github.com/pgtempest/pgtempest/internal/pg/bloat"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/pgstat/internal/pace"
+	"github.com/pgtempest/pgtempest/pgstat/internal/window"
 )
 
-// churnedCatalogs get rows for every temp table that is created, truncated or analyzed.
-var churnedCatalogs = []string{
-	"pg_class", "pg_attribute", "pg_depend", "pg_statistic", "pg_type", "pg_index", "pg_constraint", "pg_attrdef", "pg_shdepend",
+const (
+	catalogColumns = `
+		select name, pg_relation_size(oid), pg_total_relation_size(oid), pg_stat_get_dead_tuples(oid),
+		       greatest(pg_stat_get_last_vacuum_time(oid), pg_stat_get_last_autovacuum_time(oid))`
+
+	catalogsSQL = catalogColumns + ` from (select name, name::regclass as oid from unnest($1::text[]) name) catalog`
+
+	// The range of oids lets an index find them, however bloated pg_class is.
+	otherCatalogsSQL = catalogColumns + `
+		from (select relname::text as name, oid from pg_class
+		      where oid < 10000 and relkind = 'r' and relname::text <> all($1::text[]) order by oid) catalog`
+)
+
+func queryCatalogs(ctx context.Context, conn *connect.Conn, sql string) ([]Catalog, error) {
+	return connect.Collect(ctx, conn, func(row pgx.CollectableRow) (c Catalog, err error) {
+		var vacuumed pgtype.Timestamptz
+		err = row.Scan(&c.Name, &c.HeapBytes, &c.Bytes, &c.DeadRows, &vacuumed)
+		c.Vacuumed = vacuumed.Time
+		return c, err
+	}, sql, bloat.Churned)
 }
 
-const catalogsSQL = `
-	select name, pg_relation_size(oid), pg_total_relation_size(oid), pg_stat_get_dead_tuples(oid),
-	       greatest(pg_stat_get_last_vacuum_time(oid), pg_stat_get_last_autovacuum_time(oid))
-	from (select name, name::regclass as oid from unnest($1::text[]) name) catalog`
-
 type catalogReader struct {
-	links *links
-	sizes map[string]*series
+	conns *monitorConns
+	sizes map[string]*window.Series
 }
 
 func (r *catalogReader) read(ctx context.Context, meter *pace.Meter) ([]Catalog, error) {
-	type row struct {
-		Name                       string
-		HeapBytes, Bytes, DeadRows int64
-		Vacuumed                   pgtype.Timestamptz
-	}
-	var rows []row
-	err := r.links.inDatabase(ctx, r.links.catalog, meter, func(ctx context.Context, conn *connect.Conn) (err error) {
-		rows, err = connect.Rows[row](ctx, conn, catalogsSQL, churnedCatalogs)
+	var catalogs []Catalog
+	err := r.conns.inDatabase(ctx, meter, func(ctx context.Context, conn *connect.Conn) (err error) {
+		catalogs, err = queryCatalogs(ctx, conn, catalogsSQL)
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
 	if r.sizes == nil {
-		r.sizes = map[string]*series{}
-		for _, name := range churnedCatalogs {
-			r.sizes[name] = &series{}
+		r.sizes = map[string]*window.Series{}
+		for _, name := range bloat.Churned {
+			r.sizes[name] = &window.Series{}
 		}
 	}
-	catalogs := make([]Catalog, len(rows))
-	for i, row := range rows {
-		size := r.sizes[row.Name]
-		size.add(time.Now(), float64(row.Bytes), time.Minute)
-		catalogs[i] = Catalog{row.Name, row.HeapBytes, row.Bytes, size.rate(3 * time.Second), row.DeadRows, row.Vacuumed.Time}
+	for i, catalog := range catalogs {
+		size := r.sizes[catalog.Name]
+		size.Add(time.Now(), float64(catalog.Bytes), time.Minute)
+		catalogs[i].Growth = Rate(size.Rate(3 * time.Second))
 	}
 	return catalogs, nil
 }

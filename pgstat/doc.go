@@ -6,7 +6,7 @@
 // so a locked catalog, a hung mount or a missing privilege costs only the
 // sections behind it, which then say why.
 //
-// Looking is rationed: each source gets a fixed share of one core. On a small
+// Its cost is limited: each source gets a fixed share of one core. On a small
 // server every section is fresh at every tick; on a huge one the costly
 // sections are read less often, and their age shows it.
 //

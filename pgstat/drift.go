@@ -4,170 +4,130 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
-	"maps"
 	"slices"
 	"time"
 
-	"github.com/pgtempest/pgtempest/internal/clue"
-	"github.com/pgtempest/pgtempest/internal/connect"
-	"github.com/pgtempest/pgtempest/internal/fstab"
-	"github.com/pgtempest/pgtempest/internal/state"
+	"github.com/pgtempest/pgtempest/internal/host/fstab"
+	"github.com/pgtempest/pgtempest/internal/host/postmaster"
+	"github.com/pgtempest/pgtempest/internal/pg/clue"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
+	"github.com/pgtempest/pgtempest/internal/pg/routing"
+	"github.com/pgtempest/pgtempest/internal/setup"
+	"github.com/pgtempest/pgtempest/internal/setup/state"
+	"github.com/pgtempest/pgtempest/pgstat/internal/files"
 	"github.com/pgtempest/pgtempest/pgstat/internal/pace"
+	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 )
 
-// An audit compares one tablespace with its stored setup, fstab and the mounts.
-type audit struct {
-	facts    serverFacts
-	place    layout
-	fstab    []fstab.Entry
-	hasFstab bool
+// A driftReader compares each setup of the server with its definition, as setup itself does.
+type driftReader struct {
+	conns  *monitorConns
+	layout *source[files.Layout]
+	config Config
 
-	location   string
-	tablespace tablespace   // zero if it does not exist
-	stored     *state.Setup // nil for a setup made by hand
-	found      []clue.Drift
+	checker   setup.Checker
+	databases int
+	// What the last reading went by, and whether it found anything.
+	journal time.Time
+	drifted bool
 }
 
-func (a *audit) report(problem, detail string, args ...any) {
-	a.found = append(a.found, clue.Drift{Location: a.location, Problem: problem, Detail: fmt.Sprintf(detail, args...), Command: "setup"})
-}
-
-func (m *Monitor) readDrift(ctx context.Context, meter *pace.Meter) (found []clue.Drift, err error) {
-	place, err := m.layout.need(ctx)
-	if err = cmp.Or(err, place.outOfReach); err != nil {
+func (r *driftReader) read(ctx context.Context, meter *pace.Meter) (found []clue.Drift, err error) {
+	layout, err := r.layout.Require(ctx)
+	if err = cmp.Or(err, layout.Unreachable); err != nil {
 		return nil, err
 	}
-	facts, err := m.server.need(ctx)
-	if err != nil {
-		return nil, err
+	dir := state.Dir(r.config.StateDir)
+	journal := dir.JournalWritten()
+	if meter.Asked || r.drifted && !journal.Equal(r.journal) {
+		r.checker.Forget()
 	}
-	// What a setup has just stored must not be held against what was there before it.
-	if written := state.Dir(m.config.StateDir).JournalWritten().Add(time.Second); m.server.get().At.Before(written) || m.layout.get().At.Before(written) {
-		if facts, err = m.readServer(ctx, meter); err == nil {
-			place, err = (&layoutReader{}).look(facts.process)
-		}
-		if err != nil {
-			return nil, err
-		}
+	r.checker.Remember = r.remember
+	r.checker.Visit = func(ctx context.Context, database string, queries func(context.Context, *connect.Conn) error) error {
+		defer meter.Progress()
+		return r.conns.visit(ctx, meter, database, queries)
 	}
-	for oid := range place.locations {
-		if _, listed := facts.tablespaces[oid]; !listed {
-			return nil, errNoNews // it has just been created
-		}
+	meter.OnThread(func() { found, err = r.compare(ctx, layout) })
+	if !journal.Equal(dir.JournalWritten()) {
+		return nil, schedule.ErrNoNews // a step was carried out between two of the readings
 	}
-	var audits []*audit
-	meter.OnThread(func() { audits, err = m.auditsOf(facts, place) })
-	if err != nil {
-		return nil, err
+	if r.journal, r.drifted = journal, len(found) > 0; slices.ContainsFunc(found, func(d clue.Drift) bool { return !d.Minor }) {
+		return found, nil // one database that cannot be read must not hide these
 	}
-	for _, a := range audits {
-		var isSetup bool
-		meter.OnThread(func() { isSetup = a.checkHost() })
-		if isSetup && !facts.InRecovery {
-			if err := m.links.inCluster(ctx, meter, a.checkServer); err != nil {
-				return nil, err
-			}
-		}
-		found = append(found, a.found...)
-	}
-	return found, nil
+	return found, err
 }
 
-// auditsOf prepares an audit for each tablespace and each of this server's stored setups.
-func (m *Monitor) auditsOf(facts serverFacts, place layout) (_ []*audit, err error) {
-	var setups []state.Setup
-	if m.config.StateDir != "" {
-		if setups, err = state.Dir(m.config.StateDir).Setups(); err != nil {
-			return nil, err
-		}
+// remember spares the other databases: on average, one of them is visited a minute.
+func (r *driftReader) remember(database string) time.Duration {
+	if database == r.conns.focused() {
+		return 0
 	}
-	common := audit{facts: facts, place: place, hasFstab: m.config.Fstab != ""}
-	if common.hasFstab && len(setups)+len(place.locations) > 0 {
-		file, err := fstab.Read(m.config.Fstab)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return nil, err
-		}
-		common.fstab = file.Entries()
-	}
-	audits := map[string]*audit{}
-	at := func(location string) *audit {
-		if audits[location] == nil {
-			a := common
-			a.location, audits[location] = location, &a
-		}
-		return audits[location]
-	}
-	for oid, location := range place.locations {
-		at(location).tablespace = facts.tablespaces[oid]
-	}
-	for i, setup := range setups {
-		// After pg_upgrade the data directory is another, but the tablespace is where it was.
-		if setup.DataDir == place.process.DataDir || audits[setup.Location] != nil {
-			at(setup.Location).stored = &setups[i]
-		}
-	}
-	return slices.SortedFunc(maps.Values(audits), func(a, b *audit) int { return cmp.Compare(a.location, b.location) }), nil
+	return time.Duration(r.databases) * time.Minute
 }
 
-// checkHost reports whether there is a setup whose settings are worth checking too.
-func (a *audit) checkHost() bool {
+func (r *driftReader) compare(ctx context.Context, layout files.Layout) (found []clue.Drift, err error) {
+	o := setup.Observed{StateDir: state.Dir(r.config.StateDir)}
+	if o.StateDir != "" {
+		o.Records, err = o.StateDir.Setups()
+	}
 	switch {
-	case a.stored != nil && a.stored.Unfinished != nil:
-		run := a.stored.Unfinished
-		a.found = []clue.Drift{{
-			Location: a.location, Problem: run.Command + " has not finished", Command: run.Command,
-			Detail: fmt.Sprintf("%s got as far as step %q; unless it is still running, pgtempest %[1]s finishes it", run.Command, run.Step),
-		}}
-		return false
-	case a.tablespace.OID == 0:
-		if a.stored != nil && !a.facts.InRecovery {
-			a.report("the tablespace is gone", "tablespace %s in %s does not exist, so temp tables are on disk", a.stored.Name, a.location)
-		}
-		return false
+	case errors.Is(err, state.ErrDamaged):
+		return []clue.Drift{{Problem: "its record is damaged", Detail: err.Error(), Next: "Move that file away, and run pgtempest setup."}}, nil
+	case err != nil || len(o.Records)+len(layout.Locations) == 0:
+		return nil, err
 	}
-	return a.checkRAMDisks()
+	if err := r.observe(ctx, &o, layout.Process); err != nil {
+		return nil, err
+	}
+	r.databases = len(o.Databases)
+	places, err := r.checker.Places(ctx, &o)
+	for _, place := range places {
+		wanted, unread := r.checker.Wanted(ctx, place)
+		if unread == nil {
+			var gaps setup.Gaps
+			gaps, unread = r.checker.Gaps(ctx, place, wanted)
+			found = append(found, driftsOf(place, gaps)...)
+		}
+		err = cmp.Or(err, unread)
+	}
+	return found, err
 }
 
-// A setting that comes from this connection's own role or database says nothing of the others.
-const driftSQL = `
-	with override as (
-		select setrole, setdatabase, substr(item, length('temp_tablespaces=') + 1) setting
-		from pg_db_role_setting, unnest(setconfig) item where starts_with(item, 'temp_tablespaces='))
-	select current_setting('temp_tablespaces'),
-	       not exists (select from override
-	                   where setrole in (0, (select oid from pg_roles where rolname = session_user))
-	                     and setdatabase in (0, (select oid from pg_database where datname = current_database()))),
-	       array(select setting from override),
-	       array(select role from unnest($1::text[]) role
-	             where case when role = 'public' or exists (select from pg_roles where rolname = role)
-	                        then not has_tablespace_privilege(role::name, $2::oid, 'create') end)`
-
-func (a *audit) checkServer(ctx context.Context, conn *connect.Conn) error {
-	roles := []string{}
-	if a.stored != nil {
-		roles = append(roles, a.stored.Roles...)
+func (r *driftReader) observe(ctx context.Context, o *setup.Observed, process postmaster.Process) (err error) {
+	if r.config.Fstab != "" {
+		if o.Fstab, err = fstab.Read(r.config.Fstab); errors.Is(err, fs.ErrNotExist) {
+			o.Fstab.Path = r.config.Fstab // as good as an empty one
+		} else if err != nil {
+			return err
+		}
 	}
-	row, err := connect.Row[struct {
-		Setting              string
-		ServerWide           bool
-		Overrides, Ungranted []string
-	}](ctx, conn, driftSQL, roles, a.tablespace.OID)
-	if err != nil {
+	err = r.checker.Visit(ctx, "", func(ctx context.Context, conn *connect.Conn) (err error) {
+		if o.Server, err = setup.ReadServer(ctx, conn); err == nil {
+			o.Setting, err = routing.Read(ctx, conn)
+		}
 		return err
+	})
+	if err == nil {
+		err = o.ReadHost(process)
 	}
-	name := a.tablespace.Name
-	namesIt := func(setting string) bool { return slices.Contains(connect.SplitList(setting), name) }
-	switch {
-	case !row.ServerWide:
-	case !namesIt(row.Setting) && !slices.ContainsFunc(row.Overrides, namesIt):
-		a.report("temp_tablespaces does not name "+name, "temp_tablespaces is %q, so new temp tables miss the RAM disk", row.Setting)
-	case namesIt(row.Setting) && len(connect.SplitList(row.Setting)) > 1:
-		a.report("temp_tablespaces names more than "+name, "temp_tablespaces is %q, and temp tables are spread over all of them", row.Setting)
+	return err
+}
+
+func driftsOf(place setup.Place, gaps setup.Gaps) (drifts []clue.Drift) {
+	command, only := "setup", ""
+	if unfinished := gaps.Of(setup.Unfinished); len(unfinished) > 0 {
+		// The other gaps are only the steps that it has not come to, or has undone.
+		gaps, command, only = unfinished, place.Stored.Unfinished.Command, place.Stored.Unfinished.Only
 	}
-	for _, role := range row.Ungranted {
-		a.report(role+" has lost its grant", "%s lacks CREATE on tablespace %s, so its temp tables silently stay on disk", role, name)
+	for _, gap := range gaps {
+		drift := clue.Drift{Tablespace: place.Name, Problem: gap.Problem, Detail: gap.Detail, Minor: gap.Weight == setup.Minor, Next: gap.Next}
+		if gap.Kind != setup.NeedsAPerson {
+			drift.Command, drift.Only = command, only
+		}
+		if gap.Weight != setup.Harmless {
+			drifts = append(drifts, drift)
+		}
 	}
-	return nil
+	return drifts
 }

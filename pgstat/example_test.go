@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"log"
 
-	"github.com/pgtempest/pgtempest/internal/sandbox"
+	"github.com/pgtempest/pgtempest/internal/lab/sandbox"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
 

@@ -10,9 +10,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pgtempest/pgtempest/internal/connect"
-	"github.com/pgtempest/pgtempest/internal/pgtest"
-	"github.com/pgtempest/pgtempest/internal/storm"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgproto3"
+
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/internal/lab/storm"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
 )
 
 func TestCatalogSizesAgreeWithTheServer(t *testing.T) {
@@ -93,6 +96,34 @@ func TestWaitsCountEveryBusySessionAndNoIdleOne(t *testing.T) {
 	})
 }
 
+func TestASessionThatWaitsForItsClientIsNotOnCPU(t *testing.T) {
+	t.Parallel()
+	c := pgtest.Start(t, "autovacuum = off")
+	admin := c.Admin()
+	admin.Exec("CREATE TABLE lines (id int)")
+	for _, stall := range []pgproto3.FrontendMessage{
+		&pgproto3.Query{String: "COPY lines FROM STDIN"},                         // sends no rows
+		&pgproto3.Parse{Query: "SELECT 1"},                                       // sends no Sync
+		&pgproto3.Query{String: "COPY (SELECT repeat('x', 50000000)) TO STDOUT"}, // reads nothing
+	} {
+		conn, err := pgconn.Connect(t.Context(), c.AdminString())
+		pgtest.Must(t, err)
+		defer conn.Conn().Close()
+		conn.Frontend().Send(stall)
+		pgtest.Must(t, conn.Frontend().Flush())
+	}
+	pgtest.Until(t, "all three stall", func() bool {
+		return pgtest.Value[int](admin, "select count(*) from pg_stat_activity where state = 'active' and wait_event_type = 'Client'") == 3
+	})
+	admin.Close()
+	pgtest.Eventually(t, func() error {
+		s, err := Take(t.Context(), Config{ConnString: c.AdminString()}, 0)
+		want := Wait{"Client", "ClientWrite", 1}
+		return errors.Join(err, holds(slices.Equal(s.Waits.Value.Average, []Wait{want}), s.Waits),
+			holds(len(s.Activity.Value) == 1 && s.Activity.Value[0].Wait == want, s.Activity))
+	})
+}
+
 func TestLockManagerWaitsShow(t *testing.T) {
 	c := pgtest.Start(t, "max_connections = 80", "max_locks_per_transaction = 256", "synchronous_commit = off")
 	var clients []storm.Client
@@ -120,7 +151,7 @@ func TestHostAgreesWithTheKernel(t *testing.T) {
 	await(t, m, func(s Snapshot) error {
 		pgtest.Must(t, exec.Command("dd", "if=/dev/zero", "of="+c.Folder.Path+"/written", "bs=1M", "count=2", "conv=fsync").Run())
 		h := s.Host.Value
-		limit, limited := m.layout.get().Value.process.MemoryLimit()
+		limit, limited := m.sources.layout.Latest().Value.Process.MemoryLimit()
 		return holds(h.Busy.PerSecond > 0 && h.Busy.PerSecond+h.IOWait.PerSecond <= 1 && h.IOWait.Known && h.SwapBytes == swap &&
 			(h.MemoryBytes == memory || limited && h.MemoryBytes == limit.Bytes) && h.AvailableBytes > 0 && h.AvailableBytes < memory &&
 			(h.DiskWrites.PerSecond > 1<<20 || len(physicalDisks()) == 0), s.Host)
@@ -178,32 +209,20 @@ func TestNoQueryTrustsTheSearchPath(t *testing.T) {
 
 func TestTimeToFull(t *testing.T) {
 	now := time.Now()
-	project := func(bytes, inodes func(i int64) int64) time.Duration {
+	forecast := func(bytes, inodes func(i int64) int64) time.Duration {
 		var f fill
 		var disk RAMDisk
 		for i := range int64(11) {
 			disk = RAMDisk{SizeBytes: 1000, UsedBytes: bytes(i), Inodes: 100, InodesUsed: inodes(i)}
-			f.project(&disk, now.Add(time.Duration(i)*time.Second))
+			f.forecast(&disk, now.Add(time.Duration(i)*time.Second))
 		}
 		return disk.FullIn.Round(time.Second)
 	}
 	flat, rising := func(int64) int64 { return 50 }, func(i int64) int64 { return 5 * i }
 	got := []time.Duration{
-		project(flat, flat), project(rising, flat), project(rising, rising), project(func(i int64) int64 { return i%2*90 + i }, flat),
+		forecast(flat, flat), forecast(rising, flat), forecast(rising, rising), forecast(func(i int64) int64 { return i%2*90 + i }, flat),
 	}
 	if want := []time.Duration{0, 190 * time.Second, 10 * time.Second, 0}; !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
-	}
-}
-
-func TestFastSamplingDoesNotInflateTheMean(t *testing.T) {
-	now := time.Now()
-	var samples tally[string]
-	samples.add(now, nil)
-	for i := range 4 {
-		samples.add(now.Add(time.Second+time.Duration(i)*250*time.Millisecond), map[string]float64{"wait": 8})
-	}
-	if got := samples.mean(now.Add(2*time.Second), time.Minute)["wait"]; got != 4 {
-		t.Errorf("one idle and one busy second average %v, want 4", got)
 	}
 }

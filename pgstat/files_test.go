@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pgtempest/pgtempest/internal/pgtest"
-	"github.com/pgtempest/pgtempest/internal/storm"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/internal/lab/storm"
 )
 
 func TestFilesAgreeWithTheFileSystem(t *testing.T) {
@@ -104,9 +104,9 @@ func TestIdleSessionsAreToldApartAcrossGaps(t *testing.T) {
 		}
 		return unknown
 	}
-	// Before 16 there is no evidence yet, and no guess is made.
+	// Before 16 only the backends' memory is evidence yet. Without it, no guess is made.
 	await(t, m, func(s Snapshot) error {
-		return holds(s.Ownership.Known() && (allKnown(s) == nil) == (s.Server.Value.VersionNum >= 160000), s)
+		return holds(s.Ownership.Known() && (allKnown(s) == nil || s.Server.Value.VersionNum < 160000 && os.Geteuid() != 0), s)
 	})
 	// Reading a table opens its file, and what that shows is remembered after ANALYZE has closed it.
 	for _, statement := range []string{"SELECT count(*) FROM held", "ANALYZE held"} {
@@ -167,7 +167,7 @@ func TestSpillsCountWhileInUseAndAreNoTempTables(t *testing.T) {
 	})
 }
 
-func TestLastingDataIsFoundInEveryDatabase(t *testing.T) {
+func TestPermanentDataIsFoundInEveryDatabase(t *testing.T) {
 	t.Parallel()
 	c := pgtest.Start(t)
 	c.MountByHand("fast", "32m")

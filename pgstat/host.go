@@ -2,71 +2,77 @@ package pgstat
 
 import (
 	"context"
-	"errors"
 	"path/filepath"
 	"time"
 
 	"github.com/shirou/gopsutil/v3/cpu"
 	"github.com/shirou/gopsutil/v3/disk"
-	"github.com/shirou/gopsutil/v3/mem"
 
-	"github.com/pgtempest/pgtempest/internal/postmaster"
+	"github.com/pgtempest/pgtempest/internal/host/memory"
+	"github.com/pgtempest/pgtempest/internal/host/postmaster"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
+	"github.com/pgtempest/pgtempest/pgstat/internal/files"
 	"github.com/pgtempest/pgtempest/pgstat/internal/pace"
+	"github.com/pgtempest/pgtempest/pgstat/internal/window"
 )
 
-var errRemote = errors.New("the server is on another host or in a container: run pgtempest there")
-
 type hostReader struct {
-	monitor                    *Monitor
-	all, busy, ioWait, written series
+	address connect.Address
+	server  *source[serverFacts]
+	layout  *source[files.Layout]
 
-	// These seldom change.
-	disks    []string
-	limited  bool
-	surveyed time.Time
+	all, busy, ioWait, written window.Series
+
+	// These seldom change, so they are checked once a minute.
+	checked       time.Time
+	disks         []string
+	hostMemory    int64
+	noMemoryLimit bool // the server's cgroup has none, and need not be read
 }
 
 func (r *hostReader) read(ctx context.Context, meter *pace.Meter) (host Host, err error) {
-	// Without an answer from the server, only a process or a socket shows that it is this host's.
-	place := r.monitor.layout.soon()
-	if server := r.monitor.server.get(); server.Value.elsewhere() ||
-		server.At.IsZero() && place.At.IsZero() && !filepath.IsAbs(r.monitor.address.Host) {
+	// Until the server answers, it counts as local only if its process was found or its address is a socket.
+	layout := r.layout.Fresh()
+	if server := r.server.Latest(); server.Value.elsewhere() ||
+		server.At.IsZero() && layout.At.IsZero() && !filepath.IsAbs(r.address.Host) {
 		return Host{}, errRemote
 	}
-	meter.OnThread(func() { host, err = r.measure(ctx, place.Value.process) })
+	meter.OnThread(func() { host, err = r.measure(ctx, layout.Value.Process) })
 	return host, err
 }
 
 func (r *hostReader) measure(ctx context.Context, server postmaster.Process) (Host, error) {
-	const window, least = 900 * time.Millisecond, 200 * time.Millisecond
+	const span, least = 900 * time.Millisecond, 200 * time.Millisecond
 	now := time.Now()
-	if now.Sub(r.surveyed) > time.Minute {
-		r.disks, r.limited, r.surveyed = physicalDisks(), true, now
+	if now.Sub(r.checked) > time.Minute {
+		whole, err := memory.Of(ctx, postmaster.Process{})
+		if err != nil {
+			return Host{}, err
+		}
+		r.checked, r.disks, r.hostMemory, r.noMemoryLimit = now, physicalDisks(), whole.Total, false
 	}
 
-	memory, err := mem.VirtualMemoryWithContext(ctx)
+	if r.noMemoryLimit {
+		server = postmaster.Process{}
+	}
+	mem, err := memory.Of(ctx, server)
 	if err != nil {
 		return Host{}, err
 	}
-	host := Host{
-		MemoryBytes: int64(memory.Total), AvailableBytes: int64(memory.Available),
-		SwapBytes: int64(memory.SwapTotal), SwapUsedBytes: int64(memory.SwapTotal - memory.SwapFree),
+	if server.PID != 0 {
+		r.noMemoryLimit = mem.Total == r.hostMemory
 	}
-	if r.limited && server.PID != 0 {
-		limit, ok := server.MemoryLimit()
-		if r.limited = ok && limit.Bytes < host.MemoryBytes; r.limited {
-			host.MemoryBytes, host.AvailableBytes = limit.Bytes, min(host.AvailableBytes, limit.Available)
-		}
-	}
+	host := Host{MemoryBytes: mem.Total, AvailableBytes: mem.Available, SwapBytes: mem.SwapTotal, SwapUsedBytes: mem.SwapUsed}
+	host.MemoryLimit, host.AvailableLimit = string(mem.TotalLimit), string(mem.AvailableLimit)
 
 	if times, err := cpu.TimesWithContext(ctx, false); err == nil && len(times) == 1 {
 		t := times[0]
 		busy := t.User + t.Nice + t.System + t.Irq + t.Softirq + t.Steal
-		r.all.add(now, busy+t.Idle+t.Iowait, window)
-		r.busy.add(now, busy, window)
-		r.ioWait.add(now, t.Iowait, window)
-		if all := r.all.rate(least); all.PerSecond > 0 {
-			share := func(s *series) Rate { return Rate{min(1, max(0, s.rate(least).PerSecond/all.PerSecond)), true} }
+		r.all.Add(now, busy+t.Idle+t.Iowait, span)
+		r.busy.Add(now, busy, span)
+		r.ioWait.Add(now, t.Iowait, span)
+		if all := r.all.Rate(least); all.PerSecond > 0 {
+			share := func(s *window.Series) Rate { return Rate{min(1, max(0, s.Rate(least).PerSecond/all.PerSecond)), true} }
 			host.Busy, host.IOWait = share(&r.busy), share(&r.ioWait)
 		}
 	}
@@ -76,8 +82,8 @@ func (r *hostReader) measure(ctx context.Context, server postmaster.Process) (Ho
 		for _, counter := range counters {
 			written += counter.WriteBytes
 		}
-		r.written.count(now, float64(written), window)
-		host.DiskWrites = r.written.rate(least)
+		r.written.Count(now, float64(written), span)
+		host.DiskWrites = Rate(r.written.Rate(least))
 	}
 	return host, nil
 }

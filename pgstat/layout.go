@@ -4,126 +4,77 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
-	"os"
-	"path/filepath"
-	"slices"
-	"strconv"
 	"time"
 
-	"github.com/moby/sys/mountinfo"
-
-	"github.com/pgtempest/pgtempest/internal/mounts"
-	"github.com/pgtempest/pgtempest/internal/postmaster"
+	"github.com/pgtempest/pgtempest/internal/host/postmaster"
+	"github.com/pgtempest/pgtempest/internal/pg/clue"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
+	"github.com/pgtempest/pgtempest/internal/setup/state"
+	"github.com/pgtempest/pgtempest/pgstat/internal/files"
 	"github.com/pgtempest/pgtempest/pgstat/internal/pace"
 )
 
-// A layout is where a server keeps its files. It is read without SQL and
-// without entering any tablespace, so neither a stalled server nor a hung mount stops it.
-type layout struct {
-	process postmaster.Process
-	// outOfReach, if set, is why the files can only be listed through SQL.
-	outOfReach error
-	major      string
-	locations  map[uint32]string // by tablespace
-	mounts     mounts.Table
-	listings   *listings
-}
+var (
+	errNoAccess = errors.New(clue.NoAccess)
+	errRemote   = errors.New(clue.Remote)
+)
 
-var errNoAccess = errors.New("this account may not read the server's files: run pgtempest with sudo")
-
+// A layoutReader finds the server's process and its files, even while the server does not answer.
 type layoutReader struct {
-	monitor  *Monitor
-	process  postmaster.Process
-	major    string
+	address  connect.Address
+	server   *source[serverFacts]
+	onChange func()
+
+	locator  files.Locator
+	process  postmaster.Process // forgotten as soon as it ends, since its pid may be reused
+	last     files.Layout
 	searched time.Time
-	resolved map[string]string
 }
 
-func (r *layoutReader) read(_ context.Context, meter *pace.Meter) (place layout, err error) {
-	server := r.monitor.server.soon()
+func (r *layoutReader) read(_ context.Context, meter *pace.Meter) (layout files.Layout, err error) {
+	server := r.server.Fresh()
 	switch facts := server.Value; {
 	case facts.elsewhere():
-		return layout{outOfReach: errRemote}, nil
-	case facts.notHere != nil:
-		return layout{outOfReach: errNoAccess}, nil
+		return files.Layout{Unreachable: errRemote}, nil
+	case facts.whyNoProcess != nil:
+		return files.Layout{Unreachable: errNoAccess}, nil
 	}
 	meter.OnThread(func() {
-		if place, err = r.look(cmp.Or(r.process, server.Value.process)); err == nil {
-			return
+		if layout, err = r.locator.Locate(r.process); err != nil {
+			r.process = postmaster.Process{}
+			layout, err = r.locator.Locate(server.Value.process) // this is the first reading, or the server has restarted
 		}
-		// The server has restarted, or has never answered.
-		r.process, r.major = postmaster.Process{}, ""
-		place, err = r.look(server.Value.process)
 	})
-	// Time rations the search, not the budget, whose debt would outlast the outage.
+	// Search at most every 3 s, and do not charge it to the CPU budget: after a
+	// long outage, the debt would delay the readings of the server that is back.
 	if err != nil && time.Since(r.searched) > 3*time.Second {
 		r.searched = time.Now()
-		found, _ := postmaster.Listening(r.monitor.address.Host, r.monitor.address.Port)
-		place, err = r.look(found)
+		found, _ := postmaster.Listening(r.address.Host, r.address.Port)
+		layout, err = r.locator.Locate(found)
 	}
 	if err != nil {
-		return layout{}, errors.New(cmp.Or(server.Problem, "the server's process cannot be found on this host"))
+		return files.Layout{}, errors.New(cmp.Or(server.Problem, "the server's process cannot be found on this host"))
 	}
-	if last := r.monitor.layout.get(); !last.At.IsZero() && !place.same(last.Value) {
-		r.monitor.wakeForSetup()
+	if r.last.Process.PID != 0 && !layout.Same(r.last) {
+		r.onChange()
 	}
-	return place, nil
+	r.process, r.last = layout.Process, layout
+	return layout, nil
 }
 
-func (l layout) same(other layout) bool {
-	return l.process == other.process && maps.Equal(l.locations, other.locations) &&
-		slices.EqualFunc(l.mounts, other.mounts, func(a, b *mountinfo.Info) bool { return *a == *b })
+// A journalReader notices that pgtempest has changed the setup. It has a source
+// of its own because the state directory, too, may be on a hung mount.
+type journalReader struct {
+	dir      state.Dir
+	onChange func()
+	last     *time.Time
 }
 
-func (r *layoutReader) look(process postmaster.Process) (layout, error) {
-	links, err := os.ReadDir(process.Proc("cwd/pg_tblspc"))
-	if err != nil {
-		return layout{}, err
+func (r *journalReader) read(context.Context, *pace.Meter) (time.Time, error) {
+	written := r.dir.JournalWritten()
+	if r.last != nil && !written.Equal(*r.last) {
+		r.onChange()
 	}
-	if r.major == "" {
-		if r.major, err = process.Major(); err != nil {
-			return layout{}, err
-		}
-	}
-	place := layout{process: process, major: r.major, locations: map[uint32]string{}}
-	if place.mounts, err = process.Mounts(); err != nil {
-		return layout{}, err
-	}
-	for _, link := range links {
-		if oid, ok := parseOID(link.Name()); ok {
-			location := filepath.Join(process.DataDir, "pg_tblspc", link.Name())
-			if target, err := os.Readlink(process.Path(location)); err == nil && filepath.IsAbs(target) {
-				location = target
-			}
-			place.locations[oid] = r.resolve(location)
-		}
-	}
-	r.process, place.listings = process, listingsOf(place)
-	return place, nil
-}
-
-// resolve gives a path as the mount table spells it. It tries once, and briefly, in case the path hangs.
-func (r *layoutReader) resolve(path string) string {
-	if r.resolved == nil {
-		r.resolved = map[string]string{}
-	}
-	if _, done := r.resolved[path]; !done {
-		result := make(chan string, 1)
-		go func() {
-			resolved, _ := filepath.EvalSymlinks(path) // it may exist only in the server's namespace
-			result <- cmp.Or(resolved, path)
-		}()
-		select {
-		case r.resolved[path] = <-result:
-		case <-time.After(500 * time.Millisecond):
-			r.resolved[path] = path
-		}
-	}
-	return r.resolved[path]
-}
-
-func parseOID(name string) (uint32, bool) {
-	oid, err := strconv.ParseUint(name, 10, 32)
-	return uint32(oid), err == nil
+	r.last = &written
+	return written, nil
 }

@@ -6,38 +6,55 @@ import (
 	"slices"
 	"time"
 
-	"github.com/pgtempest/pgtempest/internal/clue"
-	"github.com/pgtempest/pgtempest/internal/connect"
+	"github.com/pgtempest/pgtempest/internal/pg/clue"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
+	"github.com/pgtempest/pgtempest/internal/pg/temptables"
 	"github.com/pgtempest/pgtempest/pgstat/internal/pace"
+	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 )
 
-// Fast-path and predicate locks are kept elsewhere.
+// Fast-path and predicate locks take no room in the lock table.
 const locksSQL = `
 	with held as (select * from pg_locks where not fastpath and mode <> 'SIReadLock'),
 	     objects as (select distinct pid, locktype, database, relation, page, tuple, virtualxid, transactionid::text, classid, objid, objsubid from held)
 	select (select count(*) from (select distinct locktype, database, relation, page, tuple, virtualxid, transactionid, classid, objid, objsubid from objects) o),
-	       current_setting('max_locks_per_transaction')::int8 * (
-	           1 + current_setting('max_connections')::int8 + current_setting('max_prepared_transactions')::int8
-	           + current_setting('max_worker_processes')::int8 + current_setting('max_wal_senders')::int8
-	           + coalesce(current_setting('autovacuum_worker_slots', true), current_setting('autovacuum_max_workers'))::int8),
-	       coalesce(top.pid, 0), coalesce(top.locks, 0)
+	       ` + temptables.LockCapacitySQL + `,
+	       coalesce(top.pid, 0), coalesce(top.locks, 0),
+	       (select count(*) from (select from held where pid = top.pid and locktype = 'relation'
+	                              group by database, relation having every(mode = 'AccessShareLock')) read)
 	from (select) one left join (select pid, count(*) as locks from objects group by pid order by 2 desc limit 1) top on true`
 
-func (m *Monitor) readLocks(ctx context.Context, meter *pace.Meter) (locks clue.Locks, err error) {
-	if m.lockManagerIsContended() {
-		return clue.Locks{}, errors.New("pg_locks is not read while sessions wait on LockManager")
+type lockReader struct {
+	conns    *monitorConns
+	sessions *source[sessionList]
+	waits    *source[Waits]
+	thorough bool
+
+	following bool // the last reading failed, or found the lock table over a quarter full
+}
+
+func (r *lockReader) read(ctx context.Context, meter *pace.Meter) (locks clue.Locks, err error) {
+	if lockManagerIsContended(r.waits) {
+		r.following = true
+		return clue.Locks{}, errors.New(clue.Contended)
 	}
-	// It takes a transaction seconds to gather thousands of locks. A table that was filling is followed until it is not.
-	last, list := m.clues.locks.get(), m.sessions.get().Value
-	quiet := last.Problem == "" && 4*last.Value.Used <= last.Value.Capacity
-	if quiet && !m.config.Thorough && !slices.ContainsFunc(list.sessions, func(s *backend) bool {
-		return !s.Transaction.IsZero() && s.Kind != "autovacuum" && list.roster.At.Sub(s.Transaction) > time.Second
+	// A transaction needs seconds to take thousands of locks, so without an older one there is nothing to find.
+	list := r.sessions.Latest().Value
+	if !r.following && !r.thorough && !slices.ContainsFunc(list.sessions, func(s *backend) bool {
+		return !s.Transaction.IsZero() && s.Kind != "autovacuum" && list.all.At.Sub(s.Transaction) > time.Second
 	}) {
-		return clue.Locks{}, errNoNews
+		return clue.Locks{}, schedule.ErrNoNews
 	}
-	err = m.links.inCluster(ctx, meter, func(ctx context.Context, conn *connect.Conn) (err error) {
+	err = r.conns.inCluster(ctx, meter, func(ctx context.Context, conn *connect.Conn) (err error) {
 		locks, err = connect.Row[clue.Locks](ctx, conn, locksSQL)
 		return err
 	})
+	r.following = err != nil || 4*locks.Used > locks.Capacity
 	return locks, err
+}
+
+// lockManagerIsContended reports whether sessions wait for the lock manager. Reading pg_locks would make that worse.
+func lockManagerIsContended(waits *source[Waits]) bool {
+	const noticeable = 0.1 // sessions
+	return slices.ContainsFunc(waits.Fresh().Value.Average, func(w Wait) bool { return w.Event == "LockManager" && w.Sessions >= noticeable })
 }

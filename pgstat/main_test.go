@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pgtempest/pgtempest/internal/pgtest"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 )
 
 func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }
@@ -70,7 +70,7 @@ var (
 	spillName = regexp.MustCompile(`/pgsql_tmp/`)
 )
 
-// walk is the independent reading of files: it shares no code with the product.
+// walk measures files with none of the code under test.
 func walk(t *testing.T, dir string, pattern *regexp.Regexp) Usage {
 	t.Helper()
 	var usage Usage

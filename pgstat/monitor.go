@@ -5,58 +5,45 @@ import (
 	"context"
 	"net"
 	"os"
+	"reflect"
 	"strconv"
 	"strings"
 	"sync"
 	"time"
 
-	"github.com/pgtempest/pgtempest/internal/connect"
-	"github.com/pgtempest/pgtempest/internal/state"
-	"github.com/pgtempest/pgtempest/pgstat/internal/pace"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
+	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 )
 
 // Config says what to read.
 type Config struct {
 	// ConnString is a URI or keyword/value string, as for psql.
 	ConnString string
-	// Interval is the time between snapshots. Zero means a second.
+	// AllDatabases covers every database of the server, and not only that of ConnString.
+	AllDatabases bool
+	// Interval is the time between snapshots. Zero or less means a second, and the shortest is 50 ms.
 	Interval time.Duration
-	// Fstab and StateDir, if set, let a snapshot tell how the RAM disks were meant to be.
+	// Fstab and StateDir, if set, are read to check that the RAM disks are as they were set up.
 	Fstab, StateDir string
 	// Thorough has the costly sections read at once and in full. It is for one
-	// snapshot, not for a monitor that stays.
+	// snapshot, not for a monitor that keeps running.
 	Thorough bool
+
+	once      bool // for one snapshot
+	diagnosis bool // one snapshot, for which every database must be ruled in or out
 }
 
 // A Monitor reads a server in the background, and reconnects for as long as it takes.
 type Monitor struct {
-	config    Config
-	address   connect.Address
-	label     string
-	schedule  *schedule
-	links     *links
+	address   string
+	schedule  *schedule.Schedule
+	conns     *monitorConns
+	sources   *sources
+	tour      *tour // nil unless all databases are watched
 	snapshots chan Snapshot
+	stopped   error // why the schedule ended; set before snapshots is closed
 	stop      context.CancelFunc
 	closing   sync.Once
-
-	server   source[serverFacts]
-	waits    source[Waits]
-	sessions source[sessionList]
-	routes   source[[]Route]
-	churn    source[Churn]
-	catalogs source[[]Catalog]
-	lasting  source[[]lastingRelation]
-
-	host       source[Host]
-	layout     source[layout]
-	ramDisks   source[[]ramDisk]
-	ramFiles   source[census]
-	diskFiles  source[census]
-	diskCounts source[census]
-	spills     source[spills]
-	journal    source[time.Time]
-
-	clues clues
 }
 
 // Watch starts a monitor. It fails only on a bad ConnString: a server that is
@@ -67,60 +54,27 @@ func Watch(ctx context.Context, config Config) (*Monitor, error) {
 		return nil, err
 	}
 	ctx, stop := context.WithCancel(ctx)
+	s := &sources{clusterSources: &clusterSources{}}
 	m := &Monitor{
-		config:    config,
-		address:   address,
-		label:     label(address),
-		schedule:  newSchedule(cmp.Or(config.Interval, time.Second)),
+		address:   label(address),
+		schedule:  schedule.New(config.Interval),
+		conns:     newMonitorConns(config, address.Database, func() bool { return isLocal(s.server.Latest()) }),
+		sources:   s,
 		snapshots: make(chan Snapshot, 1),
 		stop:      stop,
 	}
-	m.links = newLinks(config.ConnString, address.Database, m.isLocal)
-	m.plan()
+	s.plan(m.schedule, m.conns, address, config)
+	if config.AllDatabases {
+		m.tour = &tour{
+			config: config, role: address.User, schedule: m.schedule, conns: m.conns.serverConns, sources: s.clusterSources,
+			started: time.Now(), byOID: map[uint32]*watchedDatabase{},
+		}
+		m.tour.plan()
+	} else {
+		s.planDatabase(m.schedule, m.conns, config, time.Now())
+	}
 	go m.run(ctx)
 	return m, nil
-}
-
-// plan gives each source its reader and its share of a core. The shares add up
-// to the most that a monitor can cost; few servers make several of them bind.
-func (m *Monitor) plan() {
-	const percent = 0.01
-	s := m.schedule
-	m.server.add(s, cadence{share: 0.05 * percent, ticks: 12}, m.readServer)
-	m.sessions.add(s, cadence{share: 0.2 * percent, primes: true}, (&sessionReader{monitor: m}).read)
-	waits := waitReader{monitor: m}
-	m.waits.add(s, cadence{share: 0.2 * percent, eager: waits.eager}, waits.read)
-	m.churn.add(s, cadence{share: 0.05 * percent, ticks: 2, primes: true}, (&churnReader{links: m.links}).read)
-	m.catalogs.add(s, cadence{share: 0.08 * percent, ticks: 2}, (&catalogReader{links: m.links}).read)
-
-	m.layout.add(s, cadence{share: 0.05 * percent, ticks: 4}, (&layoutReader{monitor: m}).read)
-	m.journal.add(s, cadence{share: 0.01 * percent, ticks: 4}, m.readJournal)
-	m.host.add(s, cadence{share: 0.1 * percent, ticks: 2}, (&hostReader{monitor: m}).read)
-	m.ramDisks.add(s, cadence{share: 0.1 * percent}, (&ramDiskReader{monitor: m}).read)
-	m.spills.add(s, cadence{share: 0.1 * percent}, (&spillReader{monitor: m}).read)
-	m.ramFiles.add(s, cadence{share: 0.2 * percent, primes: true}, (&censusReader{monitor: m, inRAM: true, sizes: true}).read)
-	m.diskFiles.add(s, cadence{share: 0.2 * percent, primes: true}, (&censusReader{monitor: m, sizes: true}).read)
-	m.diskCounts.add(s, cadence{share: 0.1 * percent}, (&censusReader{monitor: m}).read)
-
-	m.routes.add(s, cadence{share: 0.03 * percent, ticks: 12}, m.readRoutes)
-	m.lasting.add(s, cadence{share: 0.03 * percent, ticks: 4, slow: true}, (&lastingReader{monitor: m}).read)
-	m.planClues()
-}
-
-// readJournal is a source of its own because the state directory, too, may lie on a dead mount.
-func (m *Monitor) readJournal(context.Context, *pace.Meter) (time.Time, error) {
-	written := state.Dir(m.config.StateDir).JournalWritten()
-	if last := m.journal.get(); last.Known() && !written.Equal(last.Value) {
-		m.wakeForSetup()
-	}
-	return written, nil
-}
-
-// wakeForSetup has the seldom read sections follow a change to the tablespaces or mounts.
-func (m *Monitor) wakeForSetup() {
-	m.server.wake()
-	m.routes.wake()
-	m.clues.drift.wake()
 }
 
 func label(address connect.Address) string {
@@ -138,46 +92,95 @@ func (m *Monitor) Snapshots() <-chan Snapshot { return m.snapshots }
 
 func (m *Monitor) run(ctx context.Context) {
 	defer close(m.snapshots)
-	m.schedule.run(ctx, func() {
-		select {
-		case <-m.snapshots:
-		default:
-		}
-		m.snapshots <- m.assemble()
-	})
+	m.stopped = m.schedule.Run(ctx, func() { m.publish(m.snapshot()) })
+	if ctx.Err() == nil {
+		m.publish(m.failedSnapshot(m.stopped))
+	}
 }
 
-// SetInterval changes the time between snapshots.
-func (m *Monitor) SetInterval(interval time.Duration) { m.schedule.setInterval(interval) }
+// publish replaces a snapshot that has not been received yet.
+func (m *Monitor) publish(s Snapshot) {
+	select {
+	case <-m.snapshots:
+	default:
+	}
+	m.snapshots <- s
+}
+
+func (m *Monitor) emptySnapshot() Snapshot {
+	return Snapshot{TakenAt: time.Now(), Address: m.address, Database: m.conns.focused(), AllDatabases: m.tour != nil}
+}
+
+func (m *Monitor) snapshot() Snapshot {
+	s := m.emptySnapshot()
+	if lock := m.conns.catalogLock(s.Database); lock != nil {
+		s.CatalogLock = lock.Error()
+	}
+	if fault := schedule.Guard(func() { m.assembleDatabases(&s, m.sources.assemble(&s)) }); fault != nil {
+		return m.failedSnapshot(fault)
+	}
+	return s
+}
+
+// failedSnapshot gives every section the same problem.
+func (m *Monitor) failedSnapshot(why error) Snapshot {
+	s := m.emptySnapshot()
+	for _, field := range reflect.ValueOf(&s).Elem().Fields() {
+		if section, ok := reflect.TypeAssert[interface{ fail(error) }](field.Addr()); ok {
+			section.fail(why)
+		}
+	}
+	return s
+}
+
+// SetInterval changes the time between snapshots, with the limits of [Config.Interval].
+func (m *Monitor) SetInterval(interval time.Duration) { m.schedule.SetInterval(interval) }
 
 // Refresh has every section read now, whatever that costs.
-func (m *Monitor) Refresh() { m.schedule.readAll() }
+func (m *Monitor) Refresh() { m.schedule.Refresh() }
 
 // Close stops the monitor and ends its connections.
 func (m *Monitor) Close() {
 	m.closing.Do(func() {
 		m.stop()
-		m.links.close()
+		m.conns.close()
 	})
 }
 
 // Take returns one snapshot. It watches for the given time, which must be over
 // a second for rates to be known, and then until every section has been tried.
-func Take(ctx context.Context, config Config, watch time.Duration) (Snapshot, error) {
-	config.Interval = 250 * time.Millisecond
+func Take(ctx context.Context, config Config, watch time.Duration) (s Snapshot, err error) {
+	err = take(ctx, config, watch, func(m *Monitor) error {
+		s = m.snapshot()
+		return nil
+	})
+	return s, err
+}
+
+// take calls use once a new monitor has all that it can get.
+func take(ctx context.Context, config Config, watch time.Duration, use func(*Monitor) error) error {
+	config.Interval, config.once = 250*time.Millisecond, true
+	config.diagnosis = config.AllDatabases && (config.Thorough || watch >= cluesDelay)
 	m, err := Watch(ctx, config)
 	if err != nil {
-		return Snapshot{}, err
+		return err
 	}
 	defer m.Close()
 	until := time.Now().Add(watch)
+	if m.tour != nil {
+		<-m.Snapshots() // the schedule has begun
+		m.tour.survey(ctx, until, func() { m.snapshot() })
+	}
 	for range m.Snapshots() {
 		// On a loaded host the first of churn's two readings can be late.
-		churn := m.churn.get()
-		settled := watch <= time.Second || churn.Known() || churn.Problem != ""
-		if time.Now().After(until) && m.schedule.allTried() && settled {
-			return m.assemble(), nil
+		churn := m.sources.churn.Latest()
+		hasChurn := watch <= time.Second || churn.Known() || churn.Problem != ""
+		if files := m.sources.fileChurn.Latest(); m.tour != nil && (files.Known() || files.Problem != "") {
+			hasChurn = true // the survey has seen to the databases whose files do not tell
+		}
+		if time.Now().After(until) && m.schedule.AllTried() && hasChurn && ctx.Err() == nil {
+			return use(m)
 		}
 	}
-	return Snapshot{}, ctx.Err()
+	return cmp.Or(ctx.Err(), m.stopped)
 }

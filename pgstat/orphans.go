@@ -4,23 +4,36 @@ import (
 	"context"
 	"time"
 
-	"github.com/pgtempest/pgtempest/internal/clue"
-	"github.com/pgtempest/pgtempest/internal/connect"
-	"github.com/pgtempest/pgtempest/internal/orphans"
-	"github.com/pgtempest/pgtempest/internal/units"
+	"github.com/pgtempest/pgtempest/internal/pg/clue"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
+	"github.com/pgtempest/pgtempest/internal/pg/orphans"
+	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat/internal/pace"
+	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 )
 
-func (m *Monitor) readOrphans(ctx context.Context, meter *pace.Meter) (found clue.Orphans, err error) {
-	catalogs, err := m.catalogs.need(ctx)
-	if err != nil {
+const orphansShare = 0.03 * percent
+
+type orphanReader struct {
+	conns    *monitorConns
+	catalogs *source[[]Catalog]
+	sessions *source[sessionList]
+	waits    *source[Waits]
+	thorough bool
+	started  time.Time
+}
+
+func (r orphanReader) read(ctx context.Context, meter *pace.Meter) (found clue.Orphans, err error) {
+	catalogs, err := r.catalogs.Require(ctx)
+	if err != nil && !r.conns.glancing {
 		return clue.Orphans{}, err
 	}
-	if !m.config.Thorough && (m.lockManagerIsContended() || !m.hasSavedForScan(catalogs)) {
-		return clue.Orphans{}, errNoNews
+	if !r.thorough && (lockManagerIsContended(r.waits) || !r.canAffordScan(catalogs)) {
+		return clue.Orphans{}, schedule.ErrNoNews
 	}
-	err = m.links.inDatabase(ctx, m.links.slow, meter, func(ctx context.Context, conn *connect.Conn) error {
-		schemas, err := orphans.Find(ctx, conn)
+	clients := reading(latest(r.sessions)).Value.clientsOf(r.conns.database)
+	err = r.conns.inDatabaseSlowly(ctx, meter, func(ctx context.Context, conn *connect.Conn) error {
+		schemas, err := orphans.Find(ctx, conn, clients...)
 		for _, schema := range schemas {
 			found.Schemas = append(found.Schemas, schema.Name)
 			found.Tables, found.XIDAge = found.Tables+schema.Tables, max(found.XIDAge, schema.XIDAge)
@@ -30,12 +43,13 @@ func (m *Monitor) readOrphans(ctx context.Context, meter *pace.Meter) (found clu
 	return found, err
 }
 
-// hasSavedForScan makes even the first scan of pg_class wait for its share of a core: orphans are never urgent.
-func (m *Monitor) hasSavedForScan(catalogs []Catalog) bool {
+// canAffordScan reports whether the share has earned enough for a scan of pg_class.
+// Orphans are never urgent, so even the first scan waits for that.
+func (r orphanReader) canAffordScan(catalogs []Catalog) bool {
 	const perMiB = 500 * time.Microsecond
 	for _, catalog := range catalogs {
 		if catalog.Name == "pg_class" {
-			return orphansShare*float64(time.Since(m.schedule.epoch)) >= float64(perMiB)*float64(catalog.HeapBytes/units.MiB)
+			return orphansShare*float64(time.Since(r.started)) >= float64(perMiB)*float64(catalog.HeapBytes/units.MiB)
 		}
 	}
 	return true

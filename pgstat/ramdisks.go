@@ -4,14 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"path/filepath"
-	"slices"
-	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/pgtempest/pgtempest/internal/host/safedir"
+	"github.com/pgtempest/pgtempest/pgstat/internal/files"
 	"github.com/pgtempest/pgtempest/pgstat/internal/pace"
+	"github.com/pgtempest/pgtempest/pgstat/internal/window"
 )
 
 type ramDisk struct {
@@ -21,69 +19,47 @@ type ramDisk struct {
 }
 
 type ramDiskReader struct {
-	monitor *Monitor
-	fills   map[string]*fill
+	server *source[serverFacts]
+	layout *source[files.Layout]
+	fills  map[string]*fill
 }
 
-type fill struct{ bytes, inodes series }
+// A fill is how full a RAM disk has been lately.
+type fill struct{ bytes, inodes window.Series }
 
 func (r *ramDiskReader) read(ctx context.Context, _ *pace.Meter) ([]ramDisk, error) {
-	place, err := r.monitor.layout.need(ctx)
-	if err = cmp.Or(err, place.outOfReach); err != nil {
+	layout, err := r.layout.Require(ctx)
+	if err = cmp.Or(err, layout.Unreachable); err != nil {
 		return nil, err
 	}
-	facts := r.monitor.server.get().Value
+	facts := r.server.Latest().Value
 	fills := map[string]*fill{}
 	var measured []ramDisk
-	for _, disk := range place.listings.ramDisks() {
-		var stat unix.Statfs_t
-		if err := unix.Statfs(place.process.Path(disk.Path), &stat); err != nil || stat.Type != unix.TMPFS_MAGIC {
-			if !place.process.Running() {
+	for _, mount := range layout.Tmpfses() {
+		stat, err := safedir.StatTmpfs(layout.Process.Path(mount.Path))
+		if err != nil {
+			if !layout.Process.Running() {
 				return nil, errors.New("the server has stopped")
 			}
 			continue // unmounted since the layout was read
 		}
-		disk.Tablespace, disk.Database = facts.tablespaces[disk.tablespace].Name, facts.databases[disk.database].Name
-		disk.SizeBytes, disk.UsedBytes = int64(stat.Blocks)*stat.Bsize, int64(stat.Blocks-stat.Bfree)*stat.Bsize
-		disk.Inodes, disk.InodesUsed = int64(stat.Files), int64(stat.Files-stat.Ffree)
+		disk := ramDisk{RAMDisk{
+			Path: mount.Path, Tablespace: facts.tablespaces[mount.Tablespace].Name, Database: facts.databases[mount.Database].Name,
+			SizeBytes: stat.Size, UsedBytes: stat.Used.Size, Inodes: stat.Inodes, InodesUsed: stat.Used.Inodes,
+		}, mount.Tablespace, mount.Database}
 		fills[disk.Path] = cmp.Or(r.fills[disk.Path], &fill{})
-		fills[disk.Path].project(&disk.RAMDisk, time.Now())
+		fills[disk.Path].forecast(&disk.RAMDisk, time.Now())
 		measured = append(measured, disk)
 	}
 	r.fills = fills
 	return measured, nil
 }
 
-func (f *fill) project(disk *RAMDisk, now time.Time) {
-	const window = 20 * time.Second
-	f.bytes.add(now, float64(disk.UsedBytes), window)
-	f.inodes.add(now, float64(disk.InodesUsed), window)
-	disk.Growth = f.bytes.rate(900 * time.Millisecond)
-	if disk.SizeBytes > 0 {
-		disk.FullIn = f.bytes.reaches(float64(disk.SizeBytes))
-	}
-	if soon := f.inodes.reaches(float64(disk.Inodes)); soon != 0 && (disk.FullIn == 0 || soon < disk.FullIn) {
-		disk.FullIn = soon
-	}
-}
-
-// ramDisks finds the tmpfs mounts in and around the tablespaces, leaving out those of other major versions.
-func (l layout) ramDisks() []ramDisk {
-	var disks []ramDisk
-	for oid, location := range l.locations {
-		for _, mount := range l.mounts.TmpfsAround(location) {
-			disk := ramDisk{RAMDisk: RAMDisk{Path: mount.Mountpoint}, tablespace: oid}
-			if beneath, ok := strings.CutPrefix(mount.Mountpoint, location+"/"); ok {
-				if !strings.HasPrefix(beneath, "PG_"+l.major+"_") {
-					continue
-				}
-				disk.database, _ = parseOID(filepath.Base(beneath))
-			}
-			disks = append(disks, disk)
-		}
-	}
-	slices.SortFunc(disks, func(a, b ramDisk) int {
-		return cmp.Or(cmp.Compare(a.Path, b.Path), cmp.Compare(a.tablespace, b.tablespace))
-	})
-	return slices.CompactFunc(disks, func(a, b ramDisk) bool { return a.Path == b.Path })
+func (f *fill) forecast(disk *RAMDisk, now time.Time) {
+	const span = 20 * time.Second
+	f.bytes.Add(now, float64(disk.UsedBytes), span)
+	f.inodes.Add(now, float64(disk.InodesUsed), span)
+	bytes, inodes := f.bytes.Forecast(float64(disk.SizeBytes)), f.inodes.Forecast(float64(disk.Inodes))
+	disk.Growth = Rate(bytes.Growth)
+	disk.FullIn, disk.Burst = window.Sooner(bytes, inodes)
 }

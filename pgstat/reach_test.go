@@ -6,24 +6,17 @@ import (
 	"os"
 	"os/exec"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/pgtempest/pgtempest/internal/pgtest"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 )
 
-// contained starts a server whose processes this host cannot find by their
-// pids, which is all that sets a remote server apart.
 func contained(t *testing.T) *pgtest.Cluster {
 	pgtest.NeedRoot(t)
 	c := pgtest.Start(t)
-	c.Stop(syscall.SIGINT)
-	c.Wrapper = []string{"/usr/bin/unshare", "--pid", "--fork", "--kill-child",
-		"setpriv", fmt.Sprint("--reuid=", c.UID), fmt.Sprint("--regid=", c.GID), "--clear-groups", "--pdeathsig=QUIT"}
-	c.Up()
-	t.Cleanup(func() { c.Stop(syscall.SIGKILL) }) // unshare passes no other signal on
+	c.Contain()
 	return c
 }
 
@@ -84,7 +77,13 @@ func TestNothingIsLeftBehindInAPooler(t *testing.T) {
 	program, err := exec.LookPath("/usr/sbin/pgbouncer")
 	pgtest.Need(t, err == nil, "pgbouncer")
 	c := pgtest.Start(t)
+	// The pooler's backend takes the slot before the holder's, so the order of the slots does not tell that one.
+	earlier := c.App()
 	session, bytes := holder(c, pgtest.App, 100)
+	earlier.Close()
+	pgtest.Until(t, "the slot is free", func() bool {
+		return pgtest.Value[bool](session, "select not exists (select from pg_stat_activity where pid = $1)", earlier.PID)
+	})
 	ini := c.Folder.Path + "/pgbouncer.ini"
 	pgtest.Must(t, os.WriteFile(ini, fmt.Appendf(nil, "[databases]\nerp = host=%s user=postgres\n[pgbouncer]\n"+
 		"unix_socket_dir = %[1]s\nlisten_port = 6432\nauth_type = any\npool_mode = transaction\ndefault_pool_size = 1\n", c.Home), 0o644))

@@ -9,19 +9,21 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/pgtempest/pgtempest/internal/connect"
-	"github.com/pgtempest/pgtempest/internal/postmaster"
+	"github.com/pgtempest/pgtempest/internal/host/postmaster"
+	"github.com/pgtempest/pgtempest/internal/pg/clue"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/pgstat/internal/pace"
+	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 )
 
-// serverFacts are the slow-changing things that other sources lean on.
+// serverFacts are the slow-changing things that other readers need.
 type serverFacts struct {
 	Server
 	databases   map[uint32]database
 	tablespaces map[uint32]tablespace // all but pg_default and pg_global
 
-	process postmaster.Process
-	notHere error // why process is not known
+	process      postmaster.Process
+	whyNoProcess error
 }
 
 type database struct {
@@ -29,7 +31,19 @@ type database struct {
 	Name       string
 	Encoding   string
 	Tablespace uint32
+
+	AllowsConnections, MayConnect bool
+	// Builtin is set for a template that is of no interest unless somebody works in it.
+	Builtin bool
+	Old     bool // some table of it is overdue for freezing
 }
+
+// A database that DROP DATABASE has left half removed has a limit of -2.
+const databasesSQL = `
+	select oid, datname, pg_encoding_to_char(encoding), dattablespace,
+	       datallowconn, coalesce(has_database_privilege(oid, 'connect'), false),
+	       datistemplate and (datname = 'template1' or not datallowconn) or datconnlimit = -2, ` + databaseIsOldSQL + `
+	from pg_database`
 
 type tablespace struct {
 	OID      uint32
@@ -37,9 +51,14 @@ type tablespace struct {
 	Location string
 }
 
-func (m *Monitor) readServer(ctx context.Context, meter *pace.Meter) (serverFacts, error) {
+type serverReader struct {
+	conns *monitorConns
+	last  serverFacts
+}
+
+func (r *serverReader) read(ctx context.Context, meter *pace.Meter) (serverFacts, error) {
 	var facts serverFacts
-	err := m.links.inCluster(ctx, meter, func(ctx context.Context, conn *connect.Conn) error {
+	err := r.conns.inCluster(ctx, meter, func(ctx context.Context, conn *connect.Conn) error {
 		row, err := connect.Row[struct {
 			InRecovery bool
 			Started    time.Time
@@ -49,14 +68,13 @@ func (m *Monitor) readServer(ctx context.Context, meter *pace.Meter) (serverFact
 			return err
 		}
 		facts.Server = Server{conn.VersionNum, row.InRecovery, row.Started}
-		if last := m.server.get().Value; last.process.PID != 0 && last.Started.Equal(row.Started) {
+		if last := r.last; last.process.PID != 0 && last.Started.Equal(row.Started) {
 			facts.process = last.process
 		} else {
-			facts.process, facts.notHere = postmaster.OfBackend(row.Backend, row.Started)
+			facts.process, facts.whyNoProcess = postmaster.OfBackend(row.Backend, row.Started)
 		}
 
-		databases, err := connect.Rows[database](ctx, conn,
-			`select oid, datname, pg_encoding_to_char(encoding), dattablespace from pg_database`)
+		databases, err := connect.Rows[database](ctx, conn, databasesSQL)
 		if err != nil {
 			return err
 		}
@@ -66,17 +84,19 @@ func (m *Monitor) readServer(ctx context.Context, meter *pace.Meter) (serverFact
 		facts.tablespaces = index(tablespaces, func(t tablespace) uint32 { return t.OID })
 		return err
 	})
+	if err == nil {
+		r.last = facts
+	}
 	return facts, err
 }
 
-func (m *Monitor) isLocal() bool {
-	server := m.server.get()
+func isLocal(server schedule.Result[serverFacts]) bool {
 	return !server.At.IsZero() && !server.Value.elsewhere()
 }
 
-func (f serverFacts) elsewhere() bool { return errors.Is(f.notHere, postmaster.ErrElsewhere) }
+func (f serverFacts) elsewhere() bool { return errors.Is(f.whyNoProcess, postmaster.ErrElsewhere) }
 
-// databaseName falls back on the oid of a database that is too new to be listed, or is gone.
+// databaseName gives the oid in place of the name if the database is too new to be listed, or is gone.
 func (f serverFacts) databaseName(oid uint32) string {
 	if d, ok := f.databases[oid]; ok {
 		return d.Name
@@ -85,7 +105,7 @@ func (f serverFacts) databaseName(oid uint32) string {
 }
 
 func missingGrant(conn *connect.Conn, grant string) error {
-	return fmt.Errorf("needs GRANT %s TO %s", grant, pgx.Identifier{conn.User}.Sanitize())
+	return fmt.Errorf(clue.NeedsGrant+" %s TO %s", grant, pgx.Identifier{conn.User}.Sanitize())
 }
 
 func index[K comparable, V any](values []V, key func(V) K) map[K]V {

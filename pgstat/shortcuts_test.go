@@ -2,7 +2,7 @@ package pgstat
 
 import (
 	"errors"
-	"fmt"
+	"io/fs"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -11,12 +11,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pgtempest/pgtempest/internal/pgtest"
-	"github.com/pgtempest/pgtempest/internal/roster"
-	"github.com/pgtempest/pgtempest/pgstat/internal/pace"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/internal/pg/slots"
 )
 
-// follow is await without the refresh, which would bypass every short cut.
+// follow is await without the refresh, which would make the readers skip nothing.
 func follow(t *testing.T, m *Monitor, check func(Snapshot) error) {
 	t.Helper()
 	pgtest.Eventually(t, func() error { return check(<-m.Snapshots()) })
@@ -65,60 +64,28 @@ func TestAMonitorThatIsLeftAloneKeepsUp(t *testing.T) {
 	}
 }
 
-func TestAScanMeasuresOnlyWhatMayHaveChanged(t *testing.T) {
-	dir := t.TempDir()
-	write := func(name string, size int) {
-		pgtest.Must(t, os.WriteFile(filepath.Join(dir, name), make([]byte, size), 0o600))
-	}
-	scan := func(previous *dirCensus, w writers) *dirCensus {
-		found, err := (&dirScan{path: dir, meter: &pace.Meter{}, sizes: true, previous: previous, writers: w}).run(t.Context(), databaseDir{}, time.Now())
-		pgtest.Must(t, err)
-		return found
-	}
-	for slot := 1; slot <= 4; slot++ {
-		write(fmt.Sprintf("t%d_100", slot), 1)
-	}
-	first := scan(nil, writers{})
-
-	write("t1_100", 10) // by a session that is known to have worked
-	write("t2_100", 10) // by none that is known, so it is not looked at
-	write("t3_100", 10) // with a new file beside it
-	write("t3_100_fsm", 10)
-	pgtest.Must(t, os.Remove(dir+"/t4_100"))
-	write("t4_101", 10) // as TRUNCATE does
-	second := scan(first, writers{true, []roster.Member{{MinSlot: 1, MaxSlot: 1}}})
-	for slot, want := range map[int32]Usage{1: {1, 10}, 2: {1, 1}, 3: {2, 20}, 4: {1, 10}} {
-		if got := second.slots[slot].Usage; got != want {
-			t.Errorf("slot %d has %v, want %v", slot, got, want)
-		}
-	}
-	if got := scan(second, writers{}).total; got != (Usage{5, 50}) {
-		t.Errorf("with the writers unknown, the total is %v", got)
-	}
-}
-
 func TestOpenFilesAreLookedAtInTurnAndOnlyAfterWork(t *testing.T) {
 	began := time.Now()
 	var list sessionList
-	for place := range openFilesBatch + 2 {
-		pid := int32(place + 1)
+	for i := range openFilesBatch + 2 {
+		pid := int32(i + 1)
 		list.sessions = append(list.sessions, &backend{role: 10, Session: Session{PID: pid, State: "idle", StateSince: began}})
-		list.roster.Members = append(list.roster.Members, roster.Member{PID: pid, MinSlot: pid, MaxSlot: pid + 1})
-		list.places = append(list.places, place)
+		list.all.Backends = append(list.all.Backends, slots.Backend{PID: pid, MinSlot: pid, MaxSlot: pid + 1})
+		list.indexes = append(list.indexes, i)
 	}
 	var finder slotFinder
-	list.roster.At = began
+	list.all.At = began
 	expect := func(want ...int32) {
 		t.Helper()
-		list.roster.At = list.roster.At.Add(time.Second)
-		if got := finder.worthALook(list); !slices.Equal(got, want) {
-			t.Errorf("after %s it looks at %v, want %v", list.roster.At.Sub(began), got, want)
+		list.all.At = list.all.At.Add(time.Second)
+		if got := finder.nextToLookAt(list, openFilesBatch); !slices.Equal(got, want) {
+			t.Errorf("after %s it looks at %v, want %v", list.all.At.Sub(began), got, want)
 		}
 	}
 	expect(10, 9, 8, 7, 6, 5, 4, 3)
 	list.sessions[9].State = "active"
 	expect(2, 1, 10)
-	list.sessions[9].State, list.sessions[9].StateSince = "idle", list.roster.At.Add(time.Second/2)
+	list.sessions[9].State, list.sessions[9].StateSince = "idle", list.all.At.Add(time.Second/2)
 	expect(10)
 	expect()
 }
@@ -133,18 +100,20 @@ func TestWaitsOutliveTheListOfSessions(t *testing.T) {
 	})
 }
 
-// settled returns once every directory is old enough to be taken as unchanged.
-func settled(t *testing.T, m *Monitor) {
+// letFilesAge returns after a scan at which every directory was old enough for the next one to skip it.
+func letFilesAge(t *testing.T, c *pgtest.Cluster, m *Monitor) {
 	t.Helper()
-	follow(t, m, func(s Snapshot) error {
-		for _, dirs := range []map[string]*dirCensus{m.ramFiles.get().Value.dirs, m.diskFiles.get().Value.dirs} {
-			for _, dir := range dirs {
-				if dir.settled.IsZero() {
-					return holds(false, dir.path)
-				}
-			}
+	old := time.Now().Add(-time.Minute)
+	pgtest.Must(t, filepath.WalkDir(c.Home, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() {
+			return os.Chtimes(path, old, old)
 		}
-		return holds(s.Ownership.Known(), s.Ownership)
+		return nil // a file that the server has removed
+	}))
+	aged := time.Now()
+	await(t, m, func(s Snapshot) error {
+		inRAM, onDisk := m.sources.ramSizes.Latest().Value, m.sources.diskSizes.Latest().Value
+		return holds(s.Ownership.Known() && inRAM.Connected.At.After(aged) && onDisk.Connected.At.After(aged), s.Ownership)
 	})
 }
 
@@ -154,20 +123,20 @@ func TestABackendThatAPoolerLendsUsIsStillAWriter(t *testing.T) {
 	shared, _ := holder(c, pgtest.Superuser, 10)
 	shared.Exec("INSERT INTO held SELECT generate_series(1, 2000)", "SET application_name = 'pgtempest activity'")
 	m := watch(t, c.AdminString())
-	settled(t, m)
+	letFilesAge(t, c, m)
 	shared.Exec("INSERT INTO held SELECT generate_series(1, 2000)")
 	bytes := pgtest.Value[int64](shared, "select pg_total_relation_size('held')")
 	follow(t, m, func(s Snapshot) error { return is("bytes", s.TempBytes, Split{OnDisk: bytes}) })
 }
 
-func TestALastingTableThatIsMovedOutIsNoLongerReported(t *testing.T) {
+func TestAPermanentTableThatIsMovedOutIsNoLongerReported(t *testing.T) {
 	t.Parallel()
 	c := pgtest.Start(t, "autovacuum = off")
 	c.MountByHand("fast", "8m")
 	admin := c.Admin()
 	admin.Exec("CREATE TABLE ledger (id int) TABLESPACE fast", "INSERT INTO ledger VALUES (1)")
 	m := watch(t, c.AdminString())
-	settled(t, m)
+	letFilesAge(t, c, m)
 	await(t, m, func(s Snapshot) error { return holds(len(s.Lasting.Value) == 1, s.Lasting) })
 	admin.Exec("ALTER TABLE ledger SET TABLESPACE pg_default")
 	await(t, m, func(s Snapshot) error { return holds(s.Lasting.Known() && len(s.Lasting.Value) == 0, s.Lasting) })
@@ -179,21 +148,17 @@ func TestANewDatabasesFilesAreNeverTakenForNone(t *testing.T) {
 	m, err := Watch(t.Context(), Config{ConnString: c.AdminString()})
 	pgtest.Must(t, err)
 	t.Cleanup(m.Close)
-	settled(t, m)
+	letFilesAge(t, c, m)
 	c.Admin().Exec("CREATE DATABASE fresh")
 	session := c.Connect("fresh", pgtest.Superuser)
 	session.Exec("CREATE TEMP TABLE held AS SELECT 1")
 	made := time.Now()
 	follow(t, m, func(Snapshot) error {
-		taken := m.diskFiles.get().Value
-		var files int64
-		for _, dir := range taken.dirs {
-			files += dir.total.Files
+		counts := m.sources.diskSizes.Latest().Value
+		if counts.Files() != 1 && counts.Connected.At.After(made) {
+			t.Fatalf("a count that began after the table was made has %d files", counts.Files())
 		}
-		if files != 1 && taken.before.At.After(made) {
-			t.Fatalf("a census that began after the table was made has %d files", files)
-		}
-		return holds(files == 1, files)
+		return holds(counts.Files() == 1, counts.Files())
 	})
 }
 

@@ -3,8 +3,8 @@ package pgstat
 import (
 	"time"
 
-	"github.com/pgtempest/pgtempest/internal/clue"
-	"github.com/pgtempest/pgtempest/internal/units"
+	"github.com/pgtempest/pgtempest/internal/pg/clue"
+	"github.com/pgtempest/pgtempest/internal/text/units"
 )
 
 // A Snapshot is everything that is known at one moment. Its slices are shared
@@ -14,6 +14,8 @@ type Snapshot struct {
 	// Address and Database are what was asked for, so they are known even when nothing answers.
 	Address  string
 	Database string
+	// AllDatabases is that of the [Config]. If it is set, Database is the one most in trouble.
+	AllDatabases bool
 	// CatalogLock names the holder of a lock that keeps everybody out of Database.
 	CatalogLock string
 
@@ -31,6 +33,8 @@ type Snapshot struct {
 	Routes    Section[[]Route]
 	Waits     Section[Waits]
 	Activity  Section[[]Activity]
+	LockWaits Section[[]LockWait] // the longest first
+	Databases Section[[]Database] // the worst first
 
 	// These are for Database alone.
 	Churn    Section[Churn]
@@ -50,6 +54,8 @@ type Section[T any] struct {
 
 // Known reports whether Value is the result of the latest reading.
 func (s Section[T]) Known() bool { return !s.At.IsZero() && s.Problem == "" }
+
+func (s *Section[T]) fail(why error) { s.Problem = why.Error() }
 
 // A Rate is a change per second. It takes two readings to know one.
 type Rate struct {
@@ -75,8 +81,10 @@ func (s Server) String() string {
 
 // Host describes the machine that the server runs on.
 type Host struct {
-	// MemoryBytes and AvailableBytes heed the server's cgroup, where that is tighter than the machine.
+	// MemoryBytes and AvailableBytes follow the tightest limit on the server.
 	MemoryBytes, AvailableBytes int64
+	// MemoryLimit and AvailableLimit name it: "cgroup", "commit" (strict overcommit), or "" for the machine's memory.
+	MemoryLimit, AvailableLimit string
 	SwapBytes, SwapUsedBytes    int64
 	// Busy and IOWait are CPU seconds per second and core: from 0 to 1.
 	Busy, IOWait Rate
@@ -98,7 +106,7 @@ type Ownership struct {
 	Leftover Usage // of sessions that have ended
 	Unknown  Usage // of sessions that cannot be told apart, or that have just begun
 	// EmptiedInPlace counts files that were emptied between the last two
-	// readings without being replaced: the mark of ON COMMIT DELETE ROWS.
+	// readings without being replaced, which is a sign of ON COMMIT DELETE ROWS.
 	EmptiedInPlace int64
 }
 
@@ -111,8 +119,10 @@ type RAMDisk struct {
 	SizeBytes, UsedBytes int64
 	Inodes, InodesUsed   int64 // Inodes is zero if there is no limit
 	Growth               Rate  // bytes
-	// FullIn is the time until bytes or inodes run out, or zero if neither rises steadily.
+	// FullIn is the time until bytes or inodes run out, or zero if neither does within a day.
 	FullIn time.Duration
+	// Burst is set when FullIn rests on a short rise, which may not go on.
+	Burst bool
 }
 
 // A LastingObject is permanent or unlogged data in a tablespace that has a RAM disk.
@@ -129,21 +139,30 @@ type Session struct {
 	User        string
 	Database    string
 	Application string
+	Client      string // its address, "local" for a socket, or empty if that is not known
 
 	State       string // as in pg_stat_activity; empty if this role may not see it
 	StateSince  time.Time
 	Transaction time.Time // when the open one began, if any
 	// XminAge is the number of transactions whose dead rows it keeps from vacuum.
 	XminAge int64
-	// WaitType and WaitEvent are empty unless it waits for something other than its client.
+	// WaitType and WaitEvent are empty unless it waits, and also while it waits for input from its client.
 	WaitType, WaitEvent string
 	// Statement is the start of the running or last statement, and Kind its first keywords.
 	Statement, Kind string
 
-	// TempKnown is false when TempFiles and TempBytes could be more than they say.
+	// TempKnown is false when the session may hold more than TempFiles and TempBytes say.
 	TempKnown            bool
 	TempFiles, TempBytes Split
 	SpillBytes           int64
+	// Churn is the session's own, if ChurnKnown. That takes the server's host.
+	ChurnKnown bool
+	Churn      Churn
+	// MemoryBytes is private, so without shared buffers. It and CPU, in cores, also take the server's host.
+	MemoryKnown bool
+	MemoryBytes int64
+	CPU         Rate
+	DiskWrites  Rate // bytes, with its WAL
 }
 
 // A Route tells where the new temp tables of a connected role go.
@@ -170,7 +189,7 @@ type Waits struct {
 	Latest  []Wait // over the last second
 }
 
-// OnCPU is the Type and Event of a [Wait] that is none.
+// OnCPU is the Type and Event of the [Wait] of sessions that are running, and not waiting.
 const OnCPU = "CPU"
 
 // A Wait is a wait event with the average number of sessions in it.
@@ -191,12 +210,19 @@ func (w Wait) String() string {
 type Activity struct {
 	Application, Kind string
 	Wait
+	Database string
 }
 
-// Churn is relations per second, estimated from the catalogs' own row counters,
-// so it includes tables that come and go between two readings. A table with a
-// primary key and TOAST is four relations.
-type Churn struct{ Created, Truncated, Dropped float64 }
+// Churn is temp relations per second. A table with a primary key and TOAST is four relations. On the server's
+// host it is counted from the kernel's file events. Elsewhere it is estimated from the catalogs' row counters.
+type Churn struct {
+	Created, Truncated, Dropped float64
+	// Emptied is the part of Truncated that is done in place, as by ON COMMIT DELETE ROWS. Only the host shows it.
+	Emptied float64
+}
+
+// PerSecond is the relations that are created or truncated.
+func (c Churn) PerSecond() float64 { return c.Created + c.Truncated }
 
 // A Catalog is a system table that temp tables bloat.
 type Catalog struct {

@@ -1,19 +1,23 @@
 package pgstat
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"strings"
 	"syscall"
 	"testing"
+	"testing/synctest"
 
 	"github.com/jackc/pgx/v5"
 	"golang.org/x/sys/unix"
 
-	"github.com/pgtempest/pgtempest/internal/pgtest"
-	"github.com/pgtempest/pgtempest/internal/sandbox"
-	"github.com/pgtempest/pgtempest/internal/storm"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/internal/lab/sandbox"
+	"github.com/pgtempest/pgtempest/internal/lab/storm"
+	"github.com/pgtempest/pgtempest/pgstat/internal/pace"
+	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 )
 
 func TestALockedCatalogCostsOnlyItsOwnSections(t *testing.T) {
@@ -156,7 +160,7 @@ func TestAHungMountCostsOnlyTheFilesOnIt(t *testing.T) {
 		holds(s.RAMDisks.Known() && s.RAMDisks.Value[0].UsedBytes == bytes && s.Waits.Known() && s.Catalogs.Known(), s)))
 }
 
-func TestAMonitorIsAModestGuest(t *testing.T) {
+func TestAMonitorKeepsFewConnectionsAndNoTransaction(t *testing.T) {
 	t.Parallel()
 	c := pgtest.Start(t, "log_statement = all", "log_line_prefix = '%a: '")
 	c.MountByHand("fast", "8m")
@@ -190,4 +194,38 @@ func TestABrokenQueryCostsOneSection(t *testing.T) {
 	await(t, watch(t, c.AdminString()), func(s Snapshot) error {
 		return holds(strings.Contains(s.Catalogs.Problem, "does not exist") && s.Churn.Known() && s.Waits.Known() && s.Sessions.Known(), s)
 	})
+}
+
+// faultyMonitor returns a monitor that is not running yet, and has no server.
+func faultyMonitor() *Monitor {
+	return &Monitor{schedule: schedule.New(0), conns: newMonitorConns(Config{}, "erp", nil), sources: &sources{clusterSources: &clusterSources{}}, snapshots: make(chan Snapshot, 1)}
+}
+
+func isFault(s Snapshot) bool {
+	return s.Database == "erp" && strings.HasPrefix(s.Server.Problem, "a fault in pgtempest: ") && s.Catalogs.Problem == s.Server.Problem
+}
+
+func TestAPanicInAssemblingCostsOnlyThatSnapshot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := faultyMonitor()
+		list := sessionList{indexes: []int{7}} // out of range
+		m.sources.sessions.Add(m.schedule, cadence{Share: 1}, func(context.Context, *pace.Meter) (sessionList, error) {
+			defer func() { list = sessionList{} }()
+			return list, nil
+		})
+		go m.run(t.Context())
+		if first, second := <-m.Snapshots(), <-m.Snapshots(); !isFault(first) || !second.Sessions.Known() {
+			t.Errorf("got %+v and then %+v", first, second)
+		}
+	})
+}
+
+func TestAPanicInTheScheduleIsToldInALastSnapshot(t *testing.T) {
+	m := faultyMonitor()
+	m.schedule = nil
+	go m.run(t.Context())
+	last := <-m.Snapshots()
+	if _, open := <-m.Snapshots(); !isFault(last) || open {
+		t.Errorf("got %+v, and open = %v", last, open)
+	}
 }

@@ -7,12 +7,14 @@ import (
 	"strings"
 	"time"
 
-	"github.com/pgtempest/pgtempest/internal/connect"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/pgstat/internal/pace"
+	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
+	"github.com/pgtempest/pgtempest/pgstat/internal/window"
 )
 
-// waitsSQL avoids pg_stat_activity, which handles every statement's text
-// whichever columns are read. A session that waits for its client is idle.
+// waitsSQL avoids pg_stat_activity, which copies every statement's text whichever
+// columns are read. A session that waits for input from its client counts as idle.
 const waitsSQL = `
 	select coalesce(pg_stat_get_backend_wait_event_type(id), ''), coalesce(event, ''), count(*)::float8
 	from (select id, pg_stat_get_backend_wait_event(id) as event
@@ -27,8 +29,8 @@ const hidden = "<insufficient privilege>"
 
 type waitEvent struct{ Type, Event string }
 
-// eventOf names a wait the same way on every version. It reports false for
-// idling, and for a process that ended while it was being read.
+// eventOf names a wait the same way on every version. It reports false for a process
+// that has nothing to do, and for one that ended while it was being read.
 func eventOf(versionNum int, waitType, event string) (waitEvent, bool) {
 	switch {
 	case waitType == "Activity", event == "ClientRead", event == "WalSenderWaitForWAL", event == "WalSenderWaitForWal",
@@ -43,38 +45,36 @@ func eventOf(versionNum int, waitType, event string) (waitEvent, bool) {
 }
 
 type waitReader struct {
-	monitor *Monitor
-	samples tally[waitEvent]
-	listed  time.Time // the last list of sessions that was used as a sample
-	waiting bool
+	conns    *monitorConns
+	sessions *source[sessionList]
+
+	samples window.Tally[waitEvent]
+	listed  time.Time // of the last list of sessions that was used as a sample
 }
 
-// eager samples faster while sessions wait, since most waits are over in milliseconds.
-func (r *waitReader) eager() bool { return r.waiting }
-
 func (r *waitReader) read(ctx context.Context, meter *pace.Meter) (Waits, error) {
-	r.waiting = false
 	sample, err := r.sample(ctx, meter)
 	if err != nil {
 		return Waits{}, err
 	}
 	for event := range sample {
-		r.waiting = r.waiting || event.Type == "LWLock" || event.Type == "IO"
+		// These waits are over in milliseconds, so sample faster while there are any.
+		meter.Hurry = meter.Hurry || event.Type == "LWLock" || event.Type == "IO"
 	}
 	now := time.Now()
-	r.samples.add(now, sample)
-	return Waits{Average: ranked(r.samples.mean(now, time.Minute)), Latest: ranked(r.samples.mean(now, time.Second))}, nil
+	r.samples.Add(now, sample)
+	return Waits{Average: ranked(r.samples.Mean(now, time.Minute)), Latest: ranked(r.samples.Mean(now, time.Second))}, nil
 }
 
 // sample asks the server only if the sessions have not just been listed.
 func (r *waitReader) sample(ctx context.Context, meter *pace.Meter) (map[waitEvent]float64, error) {
-	if list := r.monitor.sessions.soon(); list.Known() && !list.Value.hidden && list.At.After(r.listed) && time.Since(list.At) < eagerStep {
+	if list := r.sessions.Fresh(); list.Known() && !list.Value.hidden && list.At.After(r.listed) && time.Since(list.At) < schedule.ShortStep {
 		r.listed = list.At
 		return list.Value.waits, nil
 	}
-	sample, links := map[waitEvent]float64{}, r.monitor.links
-	return sample, links.inCluster(ctx, meter, func(ctx context.Context, conn *connect.Conn) error {
-		rows, err := connect.Rows[Wait](ctx, conn, waitsSQL, links.pids())
+	sample := map[waitEvent]float64{}
+	return sample, r.conns.inCluster(ctx, meter, func(ctx context.Context, conn *connect.Conn) error {
+		rows, err := connect.Rows[Wait](ctx, conn, waitsSQL, r.conns.pids())
 		for _, row := range rows {
 			if row.Type == hidden {
 				return missingGrant(conn, "pg_monitor")

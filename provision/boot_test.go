@@ -11,9 +11,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/pgtempest/pgtempest/internal/pgtest"
-	"github.com/pgtempest/pgtempest/internal/safedir"
-	"github.com/pgtempest/pgtempest/internal/sandbox"
+	"github.com/pgtempest/pgtempest/internal/host/safedir"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/internal/lab/sandbox"
 	"github.com/pgtempest/pgtempest/provision"
 )
 
@@ -60,7 +60,7 @@ func TestLineWithATrailingCommentIsTakenOver(t *testing.T) {
 	}
 }
 
-func TestRAMDiskHiddenByALateMountIsMended(t *testing.T) {
+func TestRAMDiskHiddenByALateMountIsRepaired(t *testing.T) {
 	r := start(t)
 	volume := r.Folder.Path + "/volume"
 	pgtest.Must(t, os.Mkdir(volume, 0o755))

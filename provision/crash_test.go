@@ -14,9 +14,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/pgtempest/pgtempest/internal/pgtest"
-	"github.com/pgtempest/pgtempest/internal/sandbox"
-	"github.com/pgtempest/pgtempest/internal/state"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/internal/lab/sandbox"
+	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/provision"
 )
 
@@ -80,68 +80,6 @@ func (r *rig) killAfter(step int, undo bool) {
 	if err != nil || len(setups) != 1 || setups[0].Unfinished == nil {
 		r.t.Fatalf("the interruption is not on record: %v, %v", setups, err)
 	}
-}
-
-func TestKilledSetupIsFinishedOrUndone(t *testing.T) {
-	r := start(t)
-	for step := -1; step < len(r.plan(provision.Spec{}).Steps) && !t.Failed(); step++ {
-		t.Log("killed after step", step)
-		r.killAfter(step, false)
-		r.undo()
-		r.wantPristine()
-
-		r.killAfter(step, false)
-		r.setup(provision.Spec{})
-		r.wantSetUp()
-		r.undo()
-		r.wantPristine()
-	}
-}
-
-func TestKilledUndoIsFinishedOrReversed(t *testing.T) {
-	r := start(t)
-	r.setup(provision.Spec{})
-	for step, steps := -1, len(r.planUndo().Steps); step < steps && !t.Failed(); step++ {
-		t.Log("killed after step", step)
-		r.killAfter(step, true)
-		r.setup(provision.Spec{})
-		r.wantSetUp()
-
-		r.killAfter(step, true)
-		r.undo()
-		r.wantPristine()
-		r.apply(r.plan(provision.Spec{}))
-	}
-}
-
-// crashAt applies a plan while the server crashes as a step begins, then recovers the server.
-func (r *rig) crashAt(plan *provision.Plan, step int) {
-	r.t.Helper()
-	err := plan.Apply(r.t.Context(), func(p provision.Progress) {
-		if p.Step == step && p.State == provision.Started {
-			r.Stop(sandbox.Immediate)
-		}
-	})
-	wantFailure(r.t, err, "stopped")
-	r.Up()
-}
-
-func TestServerCrashAtEveryStep(t *testing.T) {
-	r := start(t)
-	for step := 0; step < len(r.plan(provision.Spec{}).Steps) && !t.Failed(); step++ {
-		t.Log("crashed at step", step)
-		r.crashAt(r.plan(provision.Spec{}), step)
-		r.setup(provision.Spec{})
-		r.wantSetUp()
-		if undo := r.planUndo(); step < len(undo.Steps) {
-			r.crashAt(undo, step)
-		}
-		r.undo()
-		r.wantPristine()
-	}
-	// Recovery must not need the location that undo removed.
-	r.Stop(sandbox.Immediate)
-	r.Up()
 }
 
 func TestFullDiskStopsBeforeAnUnjournaledStep(t *testing.T) {

@@ -11,54 +11,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/pgtempest/pgtempest/internal/pgtest"
-	"github.com/pgtempest/pgtempest/internal/sandbox"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/internal/lab/sandbox"
 	"github.com/pgtempest/pgtempest/provision"
 )
-
-func TestDriftIsMended(t *testing.T) {
-	r := start(t)
-	r.setup(provision.Spec{Size: 16 * mib})
-	unmount := func() string {
-		path := r.mount().Mountpoint
-		pgtest.Must(t, unix.Unmount(path, 0))
-		return path
-	}
-	const remounting = "directories unset drain mount probe set prove"
-	for _, drift := range []struct {
-		name  string
-		cause func()
-		steps string
-	}{
-		{"mount gone", func() { unmount() }, remounting},
-		{"fstab line gone", func() { r.writeFstab(pgtest.Fstab) }, "fstab prove"},
-		{"open to the world", func() { pgtest.Must(t, unix.Chmod(r.mount().Mountpoint, 0o1777)) }, "directories prove"},
-		{"read-only", func() { pgtest.Must(t, unix.Mount("", r.mount().Mountpoint, "", unix.MS_REMOUNT|unix.MS_RDONLY, "")) }, "remount prove"},
-		{"grant gone", func() { r.sql("REVOKE ALL ON TABLESPACE temp_ram FROM erp_app") }, "probe grant prove"},
-		{"setting gone", func() { r.sql("ALTER SYSTEM RESET temp_tablespaces"); r.reload() }, "probe set prove"},
-		{"setting gone at the next reload", func() { r.sql("ALTER SYSTEM RESET temp_tablespaces") }, "probe set prove"},
-		{"guard disabled", func() { r.sql("ALTER EVENT TRIGGER pgtempest_guard_end DISABLE") }, "guard prove"},
-		{"version directory lost", func() { pgtest.Must(t, os.RemoveAll(filepath.Dir(unmount()))) }, remounting},
-		{"location lost", func() { unmount(); pgtest.Must(t, os.RemoveAll(r.location())) }, "location " + remounting},
-		{"tablespace dropped", func() { unmount(); r.sql("DROP TABLESPACE temp_ram") }, "unset tablespace directories mount probe grant set prove"},
-		{"state directory lost", func() { pgtest.Must(t, os.RemoveAll(r.StateDir)) }, "prove"},
-		{"database restored", func() {
-			admin, meanwhile := r.Connect("postgres", pgtest.Superuser), *r
-			admin.Exec("DROP DATABASE erp")
-			meanwhile.target.ConnString = r.ConnString("postgres", pgtest.Superuser)
-			meanwhile.refusesSetup(provision.Spec{}, "is gone", "erp")
-			admin.Exec("CREATE DATABASE erp OWNER erp_app")
-		}, "unmount directories guard unset drain fstab mount probe set prove"},
-	} {
-		t.Log(drift.name)
-		drift.cause()
-		wantSteps(t, r.setup(provision.Spec{}), drift.steps)
-		r.wantSetUp()
-		wantText(t, r.mount().VFSOptions, "size=16384k")
-	}
-	r.undo()
-	r.wantPristine()
-}
 
 // A boot makes a missing mount point, and its parents, as root.
 func TestDirectoriesThatABootMadeAreGivenBack(t *testing.T) {
@@ -118,7 +74,7 @@ func TestTakeOverTheRecipeInUse(t *testing.T) {
 	r.wantInRAM(pgtest.Database, pgtest.App, false)
 	wantText(t, strings.Join(r.planUndo().Warnings, ""), "did not make")
 
-	wantSteps(t, r.setup(provision.Spec{}), "directories guard fstab remount probe grant prove")
+	wantSteps(t, r.setup(provision.Spec{}), "directories guard remount fstab probe grant label prove")
 	r.wantSetUp()
 	wantText(t, r.fstab(), "size=24M", "nofail,huge=never 0 0\n"+after)
 	if rows := pgtest.Value[int](live, "select count(*) from live"); rows != 1000 {
@@ -151,7 +107,7 @@ func TestSetupThatCannotBeTakenOverIsReplaced(t *testing.T) {
 			byHand(r)
 			old, live := r.mount().Mountpoint, r.Admin()
 			r.inRAM(live, "live")
-			spec := provision.Spec{Location: r.location() + "2", Name: "temp_ram2"}
+			spec := provision.Spec{Location: r.Home + "/temp_ram2_data", Name: "temp_ram2"}
 			const drop = "DROP TABLESPACE temp_ram;"
 			r.refusesSetup(provision.Spec{}, cause, "pgtempest setup --dbname erp --location "+spec.Location+" --name "+spec.Name, "umount "+old, drop)
 

@@ -3,7 +3,7 @@ package provision
 import (
 	"context"
 
-	"github.com/pgtempest/pgtempest/internal/connect"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
 )
 
 // checkFix refuses what no remedy can do without: a direct connection and a journal.
@@ -15,8 +15,8 @@ func (t Target) checkFix(conn *connect.Conn) error {
 }
 
 // catalogConn connects to the target's database, to change its catalog.
-func (t Target) catalogConn(ctx context.Context, link *link) (*connect.Conn, error) {
-	conn, err := link.to(ctx, anyDatabase)
+func (t Target) catalogConn(ctx context.Context, db *lazyConn) (*connect.Conn, error) {
+	conn, err := db.to(ctx, anyDatabase)
 	if err != nil {
 		return nil, err
 	}

@@ -8,16 +8,16 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/pgtempest/pgtempest/internal/connect"
-	"github.com/pgtempest/pgtempest/internal/orphans"
-	"github.com/pgtempest/pgtempest/internal/units"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
+	"github.com/pgtempest/pgtempest/internal/pg/orphans"
+	"github.com/pgtempest/pgtempest/internal/text/units"
 )
 
 // PlanDropOrphans plans to drop the temp tables that sessions which have ended
 // left in the target's database. It never drops one that a live session might own.
 func (t Target) PlanDropOrphans(ctx context.Context) (*Plan, error) {
-	return t.plan(ctx, "fix", func(ctx context.Context, link *link) (*Plan, error) {
-		conn, err := t.catalogConn(ctx, link)
+	return t.plan(ctx, "fix", func(ctx context.Context, db *lazyConn) (*Plan, error) {
+		conn, err := t.catalogConn(ctx, db)
 		if err != nil {
 			return nil, err
 		}
@@ -25,7 +25,7 @@ func (t Target) PlanDropOrphans(ctx context.Context) (*Plan, error) {
 		if err != nil {
 			return nil, err
 		}
-		plan := &Plan{Title: "Drop the orphaned temp tables of database " + link.database}
+		plan := &Plan{Title: "Drop the orphaned temp tables of database " + db.database}
 		for _, schema := range schemas {
 			// Newest first, since tables mostly depend on older ones. The witness must stand to the last.
 			tables, err := connect.Rows[orphan](ctx, conn, `
@@ -39,7 +39,7 @@ func (t Target) PlanDropOrphans(ctx context.Context) (*Plan, error) {
 				step.Commands = append(step.Commands, "DROP TABLE "+orphanNames(batch, "")+";")
 			}
 			plan.premises = append(plan.premises, fmt.Sprint(tables))
-			plan.add(step, func(ctx context.Context, _ waiter) (string, error) { return dropOrphans(ctx, link, schema, tables) })
+			plan.add(step, func(ctx context.Context, _ waiter) (string, error) { return dropOrphans(ctx, db, schema, tables) })
 		}
 		return plan, nil
 	})
@@ -57,11 +57,11 @@ func orphanNames(tables []orphan, prefix string) string {
 	return strings.Join(mapped(tables, func(o orphan) string { return prefix + o.Name }), ", ")
 }
 
-func dropOrphans(ctx context.Context, link *link, schema orphans.Schema, tables []orphan) (string, error) {
-	if err := link.exec(ctx, anyDatabase, impatience...); err != nil {
+func dropOrphans(ctx context.Context, db *lazyConn, schema orphans.Schema, tables []orphan) (string, error) {
+	if err := db.exec(ctx, anyDatabase, impatience...); err != nil {
 		return "", err
 	}
-	conn, err := link.to(ctx, anyDatabase)
+	conn, err := db.to(ctx, anyDatabase)
 	if err != nil {
 		return "", err
 	}

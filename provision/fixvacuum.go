@@ -9,22 +9,23 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/pgtempest/pgtempest/internal/bloat"
-	"github.com/pgtempest/pgtempest/internal/connect"
-	"github.com/pgtempest/pgtempest/internal/postmaster"
-	"github.com/pgtempest/pgtempest/internal/units"
+	"github.com/pgtempest/pgtempest/internal/host/postmaster"
+	"github.com/pgtempest/pgtempest/internal/pg/bloat"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
+	"github.com/pgtempest/pgtempest/internal/text/quote"
+	"github.com/pgtempest/pgtempest/internal/text/units"
 )
 
 // PlanVacuum plans to vacuum system catalogs of the target's database, which
 // blocks nobody. It makes their dead rows' space reusable, but gives little back.
 func (t Target) PlanVacuum(ctx context.Context, catalogs []string) (*Plan, error) {
-	return t.plan(ctx, "fix", func(ctx context.Context, link *link) (*Plan, error) {
-		if _, err := t.connForNamedCatalogs(ctx, link, catalogs); err != nil {
+	return t.plan(ctx, "fix", func(ctx context.Context, db *lazyConn) (*Plan, error) {
+		if _, err := t.connForNamedCatalogs(ctx, db, catalogs); err != nil {
 			return nil, err
 		}
-		plan := &Plan{Title: "Vacuum the catalogs of database " + link.database}
+		plan := &Plan{Title: "Vacuum the catalogs of database " + db.database}
 		for _, catalog := range catalogs {
-			planVacuumOf(plan, link, Step{ID: "vacuum", Title: "Vacuum " + catalog}, catalog, "VACUUM")
+			planVacuumOf(plan, db, Step{ID: "vacuum", Title: "Vacuum " + catalog}, catalog, "VACUUM")
 		}
 		plan.note("New rows now reuse the space of the dead ones. To give the rest of it back, run pgtempest fix catalog-bloat --rewrite.")
 		return plan, nil
@@ -37,12 +38,12 @@ func (t Target) PlanVacuum(ctx context.Context, catalogs []string) (*Plan, error
 // It never plans REINDEX, which waits for open transactions that have written
 // to the catalog while it keeps them from going on.
 func (t Target) PlanRewrite(ctx context.Context, catalogs []string) (*Plan, error) {
-	return t.plan(ctx, "fix", func(ctx context.Context, link *link) (*Plan, error) {
-		conn, err := t.connForNamedCatalogs(ctx, link, catalogs)
+	return t.plan(ctx, "fix", func(ctx context.Context, db *lazyConn) (*Plan, error) {
+		conn, err := t.connForNamedCatalogs(ctx, db, catalogs)
 		if err != nil {
 			return nil, err
 		}
-		plan := &Plan{Title: "Rewrite the catalogs of database " + link.database}
+		plan := &Plan{Title: "Rewrite the catalogs of database " + db.database}
 		var read, written int64
 		for _, catalog := range catalogs {
 			estimate, err := bloat.Measure(ctx, conn, catalog, 64*units.MiB)
@@ -57,10 +58,10 @@ func (t Target) PlanRewrite(ctx context.Context, catalogs []string) (*Plan, erro
 				return nil, err
 			}
 			read, written = read+estimate.Relations[0].Bytes, written+compact
-			planVacuumOf(plan, link, Step{ID: "rewrite", Title: "Rewrite " + catalog + " and its indexes"}, catalog, "VACUUM FULL", "VACUUM")
+			planVacuumOf(plan, db, Step{ID: "rewrite", Title: "Rewrite " + catalog + " and its indexes"}, catalog, "VACUUM FULL", "VACUUM")
 		}
 		plan.warn("While a catalog is rewritten, new connections to %s and most statements in it wait, on standbys too. In all, this reads %s and writes about %s.",
-			link.database, units.Bytes(read), units.Bytes(written))
+			db.database, units.Bytes(read), units.Bytes(written))
 		if slices.Contains(catalogs, "pg_shdepend") {
 			plan.warn("pg_shdepend is shared, so CREATE and DROP wait for its rewrite in every database.")
 		}
@@ -68,8 +69,8 @@ func (t Target) PlanRewrite(ctx context.Context, catalogs []string) (*Plan, erro
 	})
 }
 
-func (t Target) connForNamedCatalogs(ctx context.Context, link *link, catalogs []string) (*connect.Conn, error) {
-	conn, err := t.catalogConn(ctx, link)
+func (t Target) connForNamedCatalogs(ctx context.Context, db *lazyConn, catalogs []string) (*connect.Conn, error) {
+	conn, err := t.catalogConn(ctx, db)
 	if err != nil {
 		return nil, err
 	}
@@ -83,11 +84,11 @@ func (t Target) connForNamedCatalogs(ctx context.Context, link *link, catalogs [
 }
 
 // planVacuumOf runs the verbs in turn. A rewrite needs a plain VACUUM after it, or the server goes on counting its dead rows.
-func planVacuumOf(p *Plan, link *link, step Step, catalog string, verbs ...string) {
-	name := "pg_catalog." + identifier(catalog)
+func planVacuumOf(p *Plan, db *lazyConn, step Step, catalog string, verbs ...string) {
+	name := "pg_catalog." + quote.Identifier(catalog)
 	step.Commands = slices.Concat(impatience, mapped(verbs, func(verb string) string { return verb + " " + name + ";" }))
 	p.add(step, func(ctx context.Context, wait waiter) (string, error) {
-		conn, err := link.to(ctx, anyDatabase)
+		conn, err := db.to(ctx, anyDatabase)
 		if err != nil {
 			return "", err
 		}
@@ -97,7 +98,7 @@ func planVacuumOf(p *Plan, link *link, step Step, catalog string, verbs ...strin
 			sizes = append(sizes, size)
 			return err
 		}
-		if err := link.exec(ctx, anyDatabase, impatience...); err != nil {
+		if err := db.exec(ctx, anyDatabase, impatience...); err != nil {
 			return "", err
 		}
 		attempts := []func() error{measure}

@@ -4,19 +4,17 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"golang.org/x/sys/unix"
 
-	"github.com/pgtempest/pgtempest/internal/pgtest"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 	"github.com/pgtempest/pgtempest/provision"
 )
 
-const lastingInRAM = `select count(*) from pg_class c join pg_tablespace t on t.oid = reltablespace
+const permanentInRAM = `select count(*) from pg_class c join pg_tablespace t on t.oid = reltablespace
 	where spcname = 'temp_ram' and relpersistence <> 't'`
 
 // hostile puts look-alikes of all that the guard uses ahead of pg_catalog.
@@ -39,7 +37,7 @@ const hostile = `
 	SET search_path = trap, pg_temp, pg_catalog;
 	SET standard_conforming_strings = off;`
 
-func TestGuardRefusesLastingObjects(t *testing.T) {
+func TestGuardRefusesPermanentObjects(t *testing.T) {
 	r := start(t)
 	wantText(t, strings.Join(r.setup(provision.Spec{}).Warnings, "\n"), "The guard adds", "Without it")
 	app := r.App()
@@ -63,7 +61,7 @@ func TestGuardRefusesLastingObjects(t *testing.T) {
 		"ALTER TABLE ALL IN TABLESPACE pg_default OWNED BY erp_app SET TABLESPACE temp_ram",
 		"DO $$ BEGIN BEGIN CREATE TABLE t (id int) TABLESPACE temp_ram; EXCEPTION WHEN division_by_zero THEN END; END $$",
 	}
-	if ask[int](r, "select current_setting('server_version_num')::int") >= 170000 {
+	if r.versionNum() >= 170000 {
 		refused = append(refused, "REINDEX (TABLESPACE temp_ram) TABLE kept", "REINDEX (TABLESPACE temp_ram) INDEX CONCURRENTLY kept_pkey")
 	}
 	check := func(session *pgtest.Session, statements ...string) {
@@ -83,8 +81,8 @@ func TestGuardRefusesLastingObjects(t *testing.T) {
 	replica := r.Admin()
 	replica.Exec("SET session_replication_role = replica")
 	check(replica, refused[0])
-	if n := ask[int](r, lastingInRAM); n != 0 {
-		t.Errorf("%d lasting objects got in", n)
+	if n := ask[int](r, permanentInRAM); n != 0 {
+		t.Errorf("%d permanent objects got in", n)
 	}
 	// The refused statements left empty files, which must not hold up an undo.
 	r.undo()
@@ -134,7 +132,7 @@ func TestGuardSchemaOfALesserRoleIsRefused(t *testing.T) {
 	r.App().Exec("DROP SCHEMA pgtempest_guard")
 }
 
-func TestNothingIsUnmountedOrMountedOverLastingData(t *testing.T) {
+func TestNothingIsUnmountedOrMountedOverPermanentData(t *testing.T) {
 	r := start(t)
 	wantText(t, strings.Join(r.setup(provision.Spec{Guard: new(false)}).Warnings, "\n"), "Without the guard")
 	app := r.App()
@@ -183,7 +181,7 @@ func TestDatabaseNameCannotEndTheCommentOfAStatementToPaste(t *testing.T) {
 	}
 }
 
-func TestStaleMountWithLastingFilesIsLeftAlone(t *testing.T) {
+func TestStaleMountWithPermanentFilesIsLeftAlone(t *testing.T) {
 	r := start(t)
 	r.setup(provision.Spec{})
 	stale := r.location() + "/PG_12_201909212/16384"
@@ -194,34 +192,6 @@ func TestStaleMountWithLastingFilesIsLeftAlone(t *testing.T) {
 	wantSteps(t, plan, "")
 	wantText(t, strings.Join(plan.Warnings, "\n"), stale, "left alone")
 	r.refusesUndo(stale)
-}
-
-// BenchmarkGuard times CREATE and DROP of a temp table in two databases of one
-// server, one with the guard and one without, in turns.
-func BenchmarkGuard(b *testing.B) {
-	r := rigOn(b, pgtest.Start(b, "autovacuum = off"))
-	r.sql("CREATE DATABASE bare OWNER erp_app")
-	r.setup(provision.Spec{Database: "bare"})
-	r.setup(provision.Spec{Database: pgtest.Database})
-	r.Connect("bare", pgtest.Superuser).Exec("DROP SCHEMA pgtempest_guard CASCADE")
-	sessions := []*pgtest.Session{r.Connect("bare", pgtest.App), r.App()}
-	var times [2][]time.Duration
-	for b.Loop() {
-		for i, session := range sessions {
-			began := time.Now()
-			session.Exec("CREATE TEMP TABLE t (id int PRIMARY KEY, note text)", "DROP TABLE t")
-			times[i] = append(times[i], time.Since(began))
-		}
-	}
-	median := func(times []time.Duration) float64 {
-		slices.Sort(times)
-		return float64(times[len(times)/2]) / float64(time.Microsecond)
-	}
-	bare, guarded := median(times[0]), median(times[1])
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(bare, "µs-bare")
-	b.ReportMetric(guarded, "µs-guarded")
-	b.ReportMetric(guarded-bare, "µs-added")
 }
 
 // LIKE copies the tablespace of each index, though the statement names none.

@@ -4,90 +4,105 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/moby/sys/mountinfo"
-
-	"github.com/pgtempest/pgtempest/internal/mounts"
-	"github.com/pgtempest/pgtempest/internal/safedir"
+	"github.com/pgtempest/pgtempest/internal/host/safedir"
+	"github.com/pgtempest/pgtempest/internal/setup"
 )
 
-const defaultName = "temp_ram"
-
-// settleLocation decides the tablespace's name and location, and says why there.
-func (s *site) settleLocation(spec Spec) (reason string, err error) {
-	switch handMade := s.handMade(spec.Name); {
-	case spec.Location != "":
-		s.location, reason = spec.Location, "as asked"
-	case s.stored != nil:
-		s.location, reason = s.stored.Location, "where it is set up"
-	case len(handMade) == 1:
-		s.location, reason = handMade[0].Location, "a setup made by hand is there, and is taken over"
-	case len(handMade) > 1:
-		return "", refuse("name the one to take over with --location", "several tablespaces have a RAM disk: %s",
-			listed(mapped(handMade, func(t tablespace) string { return t.Location })))
-	default:
-		s.location = s.besideDataDir(defaultName)
-		reason = "beside the data directory, since sort and hash spills move to the disk beneath it"
+// choosePlace decides the tablespace's name and location, and says why there.
+func (o *observer) choosePlace(ctx context.Context, spec Spec) (place setup.Place, reason string, err error) {
+	location, reason, err := o.chooseLocation(ctx, spec)
+	if err == nil {
+		location, err = resolveLocation(location)
 	}
-	if s.location, err = resolveLocation(s.location); err != nil {
-		return "", err
+	if err != nil {
+		return place, "", err
 	}
-	if s.stored != nil && s.stored.Location != s.location {
-		return "", refuse("leave out --location, or run pgtempest undo first", "this server is already set up in %s", s.stored.Location)
+	name := setup.DefaultName
+	if record := o.Record(); record != nil {
+		if name = record.Name; record.Location != location {
+			return place, "", refuse("leave out --location, or run pgtempest undo first", "this server is already set up in %s", record.Location)
+		}
 	}
-	s.tablespace = s.tablespaceAt(s.location)
-	return reason, s.settleName(spec.Name)
+	place = o.PlaceAt(location, cmp.Or(spec.Name, name))
+	return place, reason, o.checkName(place, spec.Name)
 }
 
-func (s *site) settleName(wanted string) error {
-	if s.tablespace != nil {
-		if s.name = s.tablespace.Name; wanted != "" && wanted != s.name {
-			return refuse("leave out --name", "the tablespace in %s is called %q", s.location, s.name)
+func (o *observer) chooseLocation(ctx context.Context, spec Spec) (location, reason string, err error) {
+	if spec.Location != "" {
+		return spec.Location, "as asked", nil
+	}
+	if record := o.Record(); record != nil {
+		return record.Location, "where it is set up", nil
+	}
+	existing, err := o.existingPlaces(ctx, spec.Name)
+	switch {
+	case err != nil:
+		return "", "", err
+	case len(existing) > 1:
+		return "", "", refuse("name the one to take over with --location", "several tablespaces have a RAM disk: %s",
+			listed(mapped(existing, func(p setup.Place) string { return p.Location })))
+	case len(existing) == 1 && len(existing[0].RAMDiskPaths()) > 0:
+		return existing[0].Location, "a setup made by hand is there, and is taken over", nil
+	case len(existing) == 1:
+		// A superuser can make any path look like a tablespace. On the server's word alone, root gives it nothing new.
+		if found, err := ownershipOf(existing[0].Location); err != nil || found == nil || found.UID != o.Owner.UID {
+			return "", "", refuse("if that is right, give it as --location",
+				"tablespace %q already exists in %s, which is not a directory of the server's account", existing[0].Name, existing[0].Location)
+		}
+		return existing[0].Location, "the tablespace of this cluster's setup is there", nil
+	case o.Standby:
+		return "", "", refuse("run setup on the primary, which prints the command for its standbys",
+			"this standby needs the same --location as its primary")
+	}
+	return defaultLocation(o.Process.DataDir, setup.DefaultName), "beside the data directory, since sort and hash spills move to the disk beneath it", nil
+}
+
+// existingPlaces returns the setups that the server has, or the one with a name. Those in use hide the rest.
+func (o *observer) existingPlaces(ctx context.Context, name string) ([]setup.Place, error) {
+	all, err := o.checker.Places(ctx, &o.Observed)
+	all = slices.DeleteFunc(all, func(p setup.Place) bool { return name != "" && name != p.Name })
+	if inUse := slices.DeleteFunc(slices.Clone(all), func(p setup.Place) bool { return !o.Setting.Names(p.Name) }); len(inUse) > 0 {
+		return inUse, err
+	}
+	return all, err
+}
+
+// defaultLocation is beside the data directory. It does not begin with that
+// directory's path, since some backup tools would then take it to be inside.
+func defaultLocation(dataDir, name string) string {
+	parent, base := filepath.Split(dataDir)
+	if name += "_" + base; strings.HasPrefix(name, base) {
+		name = "pg_" + name
+	}
+	return parent + name
+}
+
+func (o *observer) checkName(place setup.Place, asked string) error {
+	if place.Tablespace != nil {
+		if asked != "" && asked != place.Name {
+			return refuse("leave out --name", "the tablespace in %s is called %q", place.Location, place.Name)
 		}
 		return nil
 	}
-	if s.name = cmp.Or(wanted, defaultName); wanted == "" && s.stored != nil {
-		s.name = s.stored.Name
-	}
 	const longestName = 63
-	if len(s.name) > longestName || strings.HasPrefix(s.name, "pg_") || !printable(s.name) {
-		return refuse("choose up to 63 printable bytes that do not start with pg_", "%.80q cannot name a tablespace", s.name)
+	if len(place.Name) > longestName || strings.HasPrefix(place.Name, "pg_") || !printable(place.Name) {
+		return refuse("choose up to 63 printable bytes that do not start with pg_", "%.80q cannot name a tablespace", place.Name)
 	}
-	if other := find(s.tablespaces, func(t tablespace) bool { return t.Name == s.name }); other != nil {
-		if err := s.checkOnDisk(other.Location); err != nil && s.stored == nil {
-			return err // it could not be taken over
-		}
+	if other := o.TablespaceNamed(place.Name); other != nil {
 		return refuse("choose another --name, or take it over by giving that directory as --location",
-			"tablespace %q already exists in %s", s.name, other.Location)
+			"tablespace %q already exists in %s", place.Name, other.Location)
 	}
 	return nil
 }
 
 func printable(text string) bool {
 	return utf8.ValidString(text) && !strings.ContainsFunc(text, unicode.IsControl)
-}
-
-// handMade returns the tablespaces with a RAM disk in the mount table or fstab.
-// Those that are in use hide the rest.
-func (s *site) handMade(name string) []tablespace {
-	var all, inUse []tablespace
-	for _, t := range s.tablespaces {
-		if len(s.ramDisksIn(t.Location)) > 0 && (name == "" || name == t.Name) {
-			if all = append(all, t); s.setting.names(t.Name) {
-				inUse = append(inUse, t)
-			}
-		}
-	}
-	if len(inUse) > 0 {
-		return inUse
-	}
-	return all
 }
 
 func resolveLocation(location string) (string, error) {
@@ -112,66 +127,3 @@ func resolveLocation(location string) (string, error) {
 	}
 	return resolved, nil
 }
-
-// checkLocation refuses a place that would lose files, or that the server cannot use.
-func (s *site) checkLocation(ctx context.Context) error {
-	dataDir := s.process.DataDir
-	if mounts.Within(s.location, dataDir) || mounts.Within(dataDir, s.location) {
-		return s.unfit(s.tablespace, "%s overlaps the data directory, which breaks base backups and pg_upgrade", s.location)
-	}
-	for _, t := range s.tablespaces {
-		if t.Location != s.location && (mounts.Within(s.location, t.Location) || mounts.Within(t.Location, s.location)) {
-			return s.unfit(s.tablespace, "%s overlaps tablespace %q in %s", s.location, t.Name, t.Location)
-		}
-	}
-	// A cluster that itself lives in such a place is a throwaway one.
-	for _, volatile := range []string{"/tmp", "/var/tmp", "/run", "/dev", "/proc", "/sys"} {
-		if mounts.Within(s.location, volatile) && !mounts.Within(dataDir, volatile) {
-			return s.unfit(s.tablespace, "%s is beneath %s, where files do not last", s.location, volatile)
-		}
-	}
-	if err := cmp.Or(s.checkOnDisk(s.location), s.checkNoauto(), s.checkUnitName()); err != nil {
-		return err
-	}
-	return s.checkServersView(ctx)
-}
-
-func (s *site) checkOnDisk(location string) error {
-	beneath := s.mounts.Holding(filepath.Join(location, s.server.versionDir()))
-	if inMemory(beneath) && !mounts.Within(s.process.DataDir, beneath.Mountpoint) {
-		return s.unfit(s.tablespaceAt(location), "%s is itself in RAM, so spills would fill it and a reboot would remove the tablespace", beneath.Mountpoint)
-	}
-	return nil
-}
-
-func inMemory(mount *mountinfo.Info) bool { return mount.FSType == "tmpfs" || mount.FSType == "ramfs" }
-
-// unfit refuses a place, which may hold a tablespace. One that is in use cannot
-// be dropped, so the way forward is a new one beside it.
-func (s *site) unfit(existing *tablespace, cause string, args ...any) *RefusalError {
-	switch {
-	case s.stored != nil:
-		return refuse("run pgtempest undo, then set up again", cause, args...)
-	case existing == nil:
-		return refuse("choose another --location", cause, args...)
-	}
-	name := defaultName
-	taken := func(t tablespace) bool { return t.Name == name || t.Location == s.besideDataDir(name) }
-	for n := 2; slices.ContainsFunc(s.tablespaces, taken); n++ {
-		name = fmt.Sprint(defaultName, n)
-	}
-	commands := []string{
-		shell("pgtempest", "setup", "--dbname", s.server.Database, "--location", s.besideDataDir(name), "--name", name),
-		"# go on only when older sessions have reconnected, and this prints nothing:",
-		shell("find", existing.Location, "-type", "f"),
-	}
-	for _, mount := range slices.Backward(s.mounts) {
-		if inMemory(mount) && mounts.Within(mount.Mountpoint, existing.Location) {
-			commands = append(commands, shell("umount", mount.Mountpoint)+" # and delete its line from fstab")
-		}
-	}
-	commands = append(commands, "DROP TABLESPACE "+identifier(existing.Name)+";")
-	return refuse(fmt.Sprintf("set up a new tablespace, and drop %q once it is out of use", existing.Name), cause, args...).with(commands...)
-}
-
-func (s *site) besideDataDir(name string) string { return s.process.DataDir + "_" + name }

@@ -9,38 +9,40 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 
-	"github.com/pgtempest/pgtempest/internal/connect"
-	"github.com/pgtempest/pgtempest/internal/postmaster"
-	"github.com/pgtempest/pgtempest/internal/safedir"
+	"github.com/pgtempest/pgtempest/internal/host/mounts"
+	"github.com/pgtempest/pgtempest/internal/host/postmaster"
+	"github.com/pgtempest/pgtempest/internal/host/safedir"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
+	"github.com/pgtempest/pgtempest/internal/setup"
 )
 
 // checkServersView makes sure that the server sees the location, and a mount
 // in it, as this process does.
-func (s *site) checkServersView(ctx context.Context) error {
-	_, existing, err := safedir.Resolve(s.location)
+func checkServersView(ctx context.Context, db *lazyConn, place setup.Place) error {
+	_, existing, err := safedir.Resolve(place.Location)
 	if err != nil {
 		return err
 	}
-	theirMounts, err := s.process.Mounts()
+	ourMounts, err := mountinfo.GetMounts(nil)
 	if err != nil {
 		return err
 	}
-	ours, theirs := s.mounts.Holding(s.location), theirMounts.Holding(s.location)
-	sameNamespace := postmaster.SameFile("/proc/self/ns/mnt", s.process.Proc("ns/mnt"))
-	if !postmaster.SameFile(existing, s.process.Path(existing)) || !sameNamespace && !propagates(ours, theirs) {
+	ours, theirs := mounts.Table(ourMounts).Holding(place.Location), place.Mounts.Holding(place.Location)
+	sameNamespace := postmaster.SameFile("/proc/self/ns/mnt", place.Process.Proc("ns/mnt"))
+	if !postmaster.SameFile(existing, place.Process.Path(existing)) || !sameNamespace && !propagates(ours, theirs) {
 		return refuse("run pgtempest inside that namespace",
-			"the server has a mount namespace of its own, and would not see a RAM disk mounted in %s from here", s.location).
-			with(fmt.Sprintf("nsenter --target %d --mount pgtempest %s", s.process.PID, s.link.command))
+			"the server has a mount namespace of its own, and would not see a RAM disk mounted in %s from here", place.Location).
+			with(fmt.Sprintf("nsenter --target %d --mount pgtempest %s", place.Process.PID, db.command))
 	}
 	if slices.Contains(strings.Split(theirs.Options, ","), "ro") {
 		return refuse("choose another --location, or add this one to ReadWritePaths= of the server's unit",
 			"the server sees %s read-only", existing)
 	}
-	// Who owns the location itself is mended; its parents are not ours to change.
-	if existing == s.location {
+	// Setup repairs the owner of the location, but never of its parents.
+	if existing == place.Location {
 		existing = filepath.Dir(existing)
 	}
-	_, err = value[bool](ctx, s.link, anyDatabase, `select pg_stat_file($1, true) is null`, existing+"/pgtempest-absent")
+	_, err = value[bool](ctx, db, anyDatabase, `select pg_stat_file($1, true) is null`, existing+"/pgtempest-absent")
 	if connect.HasCode(err, connect.InsufficientPrivilege) {
 		return refuse("let it through with chmod o+x on each parent, or choose another --location",
 			"the server's account cannot enter %s", existing)

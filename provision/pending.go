@@ -18,8 +18,8 @@ type fileSetting struct {
 
 // pendingChanges lists what a reload would apply besides our own change. It
 // refuses if the files are so broken that a reload would apply nothing.
-func (s *site) pendingChanges(ctx context.Context) ([]string, error) {
-	broken, err := values[string](ctx, s.link, anyDatabase, `
+func pendingChanges(ctx context.Context, db *lazyConn) ([]string, error) {
+	broken, err := values[string](ctx, db, anyDatabase, `
 		select concat_ws(' ', error, name, 'in ' || sourcefile, 'line ' || sourceline) from pg_file_settings
 		where error <> 'setting could not be applied' and error not like '%without restarting%' order by seqno`)
 	if err != nil {
@@ -28,7 +28,7 @@ func (s *site) pendingChanges(ctx context.Context) ([]string, error) {
 	if len(broken) > 0 {
 		return nil, refuse("correct that first", "a reload would apply nothing, because of an error in the configuration: %s", listed(broken))
 	}
-	lines, err := rows[fileSetting](ctx, s.link, anyDatabase, `
+	lines, err := rows[fileSetting](ctx, db, anyDatabase, `
 		select coalesce(s.name, f.name), f.setting, format('%s line %s', f.sourcefile, f.sourceline),
 		       coalesce(s.reset_val, current_setting(f.name, true), ''), coalesce(s.vartype, 'string'), coalesce(s.unit, '')
 		from pg_file_settings f left join pg_settings s on lower(s.name) = lower(f.name)
@@ -49,7 +49,7 @@ func (s *site) pendingChanges(ctx context.Context) ([]string, error) {
 			pending = append(pending, fmt.Sprintf("%s = %s (%s)", line.Name, line.Value, line.Place))
 		}
 	}
-	others, err := values[string](ctx, s.link, anyDatabase, `
+	others, err := values[string](ctx, db, anyDatabase, `
 		select name || ' goes back to its default' from pg_settings
 		where source = 'configuration file' and context <> 'postmaster' and name <> 'temp_tablespaces'
 		  and lower(name) not in (select lower(name) from pg_file_settings where name is not null)

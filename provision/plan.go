@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"syscall"
 
-	"github.com/pgtempest/pgtempest/internal/state"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
+	"github.com/pgtempest/pgtempest/internal/setup/state"
 )
 
 // A Step is one change.
@@ -26,6 +28,8 @@ type Plan struct {
 	Steps      []Step   // none if there is nothing to change
 	Warnings   []string // to read before saying yes
 	Afterwards []string // to read once it is applied
+	// Verify, if set, measures again after the last step. Apply puts what it returns first in Afterwards, or fails with its error.
+	Verify func(context.Context) ([]string, error)
 
 	target  Target
 	command string // as the journal names it
@@ -42,7 +46,7 @@ type Plan struct {
 
 // A maker observes and plans. It runs once for the review and again under the
 // lock, and only the actions of the second plan are used.
-type maker func(context.Context, *link) (*Plan, error)
+type maker func(context.Context, *lazyConn) (*Plan, error)
 
 // An action carries out a step, and may return a result to show.
 type action func(context.Context, waiter) (string, error)
@@ -65,13 +69,19 @@ type Progress struct {
 }
 
 func (t Target) plan(ctx context.Context, command string, observe maker) (*Plan, error) {
-	link := &link{connString: t.ConnString, command: command}
-	defer link.close()
-	plan, err := observe(ctx, link)
+	db := &lazyConn{connString: t.ConnString, command: command}
+	defer db.close()
+	plan, err := observe(ctx, db)
 	if err != nil {
 		return nil, err
 	}
 	plan.target, plan.command = t, command
+	if t.Recycle && plan.has(drainStep) {
+		if err := checkCanRecycle(ctx, db); err != nil {
+			return nil, err
+		}
+		plan.Warnings = append([]string{"While it waits, this plan ends the idle sessions that are in its way. " + recycleRule, recycleRisk}, plan.Warnings...)
+	}
 	if plan.remake == nil {
 		plan.remake = observe
 	}
@@ -114,9 +124,9 @@ func (p *Plan) Apply(ctx context.Context, progress func(Progress)) error {
 	}
 	defer release()
 
-	link := &link{connString: p.target.ConnString, command: p.command}
-	defer link.close()
-	fresh, err := p.remake(ctx, link)
+	db := &lazyConn{connString: p.target.ConnString, command: p.command}
+	defer db.close()
+	fresh, err := p.remake(ctx, db)
 	if err != nil {
 		return err
 	}
@@ -125,11 +135,28 @@ func (p *Plan) Apply(ctx context.Context, progress func(Progress)) error {
 	}
 	fresh.target, fresh.command = p.target, p.command
 	for i, step := range fresh.Steps {
-		if err := fresh.run(ctx, i, progress); err != nil {
+		db.endVisit()
+		if err := fresh.run(ctx, db, i, progress); err != nil {
 			return fmt.Errorf("step %d of %d (%s) stopped: %w", i+1, len(p.Steps), step.Title, asFailure(err))
 		}
 	}
-	return fresh.store(nil)
+	if err := fresh.store(nil); err != nil || p.Verify == nil {
+		return err
+	}
+	db.close()
+	return p.verify(ctx)
+}
+
+// ErrNotCured is in the error of a plan whose steps all ran, but did not do what it promised.
+var ErrNotCured = errors.New("that did not help as promised")
+
+func (p *Plan) verify(ctx context.Context) error {
+	measured, err := p.Verify(ctx)
+	if err != nil {
+		return asFailure(err)
+	}
+	p.Afterwards = append(measured, p.Afterwards...)
+	return nil
 }
 
 // asFailure keeps a refusal that comes up in mid-plan from claiming that nothing changed.
@@ -151,6 +178,9 @@ func (p *Plan) lock() (release func(), err error) {
 		return func() {}, nil
 	}
 	dataDir, err := os.OpenFile(p.exclusive, os.O_RDONLY|syscall.O_DIRECTORY, 0)
+	if errors.Is(err, os.ErrNotExist) { // mount and unmount work without it
+		return state.Dir(p.target.StateDir).Lock()
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -173,12 +203,21 @@ func (p *Plan) store(run *state.Run) error {
 	return p.remember(run)
 }
 
-func (p *Plan) run(ctx context.Context, i int, progress func(Progress)) error {
+// port is that of the server that the plan changes, or zero for a plan that works without one.
+func (p *Plan) port() uint16 {
+	if !slices.Contains([]string{"setup", "undo", "fix"}, p.command) {
+		return 0
+	}
+	address, _ := connect.AddressOf(p.target.ConnString) // the plan has connected with it
+	return address.Port
+}
+
+func (p *Plan) run(ctx context.Context, db *lazyConn, i int, progress func(Progress)) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	step, journal := p.Steps[i], state.Dir(p.target.StateDir)
-	event := state.Event{Command: p.command, DataDir: p.exclusive, Step: step.ID, Title: step.Title}
+	event := state.Event{Command: p.command, DataDir: p.exclusive, Port: p.port(), Step: step.ID, Title: step.Title}
 	begun := event
 	begun.Outcome, begun.Commands, begun.Detail = state.Begun, step.Commands, step.Diff
 	err := journal.Append(begun)
@@ -190,10 +229,16 @@ func (p *Plan) run(ctx context.Context, i int, progress func(Progress)) error {
 	}
 
 	progress(Progress{Step: i, State: Started})
-	wait := waiter{p.target.Wait, func(what string) { progress(Progress{i, Waiting, what}) }}
+	wait := waiter{limit: p.target.Wait, report: func(what string) { progress(Progress{i, Waiting, what}) }}
+	if p.target.Recycle && step.ID == drainStep {
+		wait.recycler = &recycler{db: db}
+	}
 	event.Outcome = state.Done
 	if event.Detail, err = p.actions[i](ctx, wait); err != nil {
 		event.Outcome, event.Detail = state.Failed, err.Error()
+	}
+	if r := wait.recycler; r != nil && len(r.ended) > 0 {
+		event.Detail = strings.TrimSuffix(r.summary()+"; "+event.Detail, "; ")
 	}
 	if err := errors.Join(err, journal.Append(event)); err != nil {
 		return err

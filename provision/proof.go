@@ -3,103 +3,151 @@ package provision
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	"golang.org/x/sys/unix"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/pgtempest/pgtempest/internal/host/postmaster"
+	"github.com/pgtempest/pgtempest/internal/host/safedir"
+	"github.com/pgtempest/pgtempest/internal/pg/routing"
+	"github.com/pgtempest/pgtempest/internal/setup"
+	"github.com/pgtempest/pgtempest/internal/text/quote"
 )
 
-var trialTable = []string{
-	"CREATE TEMP TABLE pgtempest_proof AS SELECT 1 AS one;",
-	"SELECT pg_relation_filepath('pgtempest_proof');",
-	"ROLLBACK;",
-}
+// The trial's temp table is large enough to get a file on a 1C build too. All of it is rolled back.
+const (
+	trialTable     = "CREATE TEMP TABLE pgtempest_proof%s AS SELECT generate_series(1, 2000) AS id;"
+	trialFileSQL   = "SELECT pg_relation_filepath('pgtempest_proof');"
+	permanentTrial = "CREATE TABLE pgtempest_proof.permanent (id int PRIMARY KEY);"
+	rollbackSQL    = "ROLLBACK;"
+)
 
-// planProbe tries the RAM disk before any application is sent there, so that
+// planProbes tries each RAM disk before any application is sent there, so that
 // SELinux or a unit's sandbox fails this statement and not theirs.
-func (s *site) planProbe(p *Plan, d disk) {
-	prelude := []string{"BEGIN;", "SET LOCAL temp_tablespaces = " + identifier(s.name) + ";"}
-	p.add(Step{ID: "probe", Title: "Try the RAM disk of database " + d.Name, Commands: slices.Concat(prelude, trialTable)},
-		func(ctx context.Context, _ waiter) (string, error) {
-			if _, err := s.tryTable(ctx, d, prelude); err != nil {
-				return "", fmt.Errorf("the server cannot use %s; look at its unit's sandbox settings, and at SELinux or AppArmor denials: %w", d.path, err)
-			}
-			return "", nil
-		})
-}
-
-// planProof makes a temp table as each role would. It has no password of
-// theirs, and must not cause a failed login, so it changes role once connected.
-func (s *site) planProof(p *Plan, d disk, roles []string) {
-	roles = slices.DeleteFunc(slices.Clone(roles), func(role string) bool { return role == everybody })
-	if len(roles) == 0 {
-		roles = []string{s.server.Role}
-	}
-	become := func(role string) []string {
-		return []string{"BEGIN;", "SET LOCAL SESSION AUTHORIZATION " + identifier(role) + ";"}
-	}
-	step := Step{ID: "prove", Title: fmt.Sprintf("Prove it on a new connection to %s, as %s", d.Name, listed(roles))}
-	for _, role := range roles {
-		step.Commands = slices.Concat(step.Commands, become(role), trialTable)
-	}
-	p.add(step, func(ctx context.Context, _ waiter) (result string, err error) {
-		s.link.close()
-		if _, err := s.link.to(ctx, d.Name); err != nil {
-			return "", err
-		}
-		now, err := s.readSetting(ctx)
-		if err != nil {
-			return "", err
-		}
-		for _, role := range roles {
-			may, err := value[bool](ctx, s.link, d.Name, `select has_database_privilege($1::name, current_database(), 'temp')`, role)
-			if err != nil {
-				return "", err
-			}
-			if !may {
-				continue // it is another database's role
-			}
-			file, err := s.tryTable(ctx, d, append(become(role), loginSetting(now, d.Name, role)...))
-			if err != nil {
-				return "", fmt.Errorf("as role %q: %w", role, err)
-			}
-			result = cmp.Or(result, fmt.Sprintf("a temp table of %s went to %s, in RAM", role, file))
-		}
-		return cmp.Or(result, "none of these roles may make temp tables in this database"), nil
-	})
-}
-
-// loginSetting gives this session the value that role would get at login, if it has another.
-func loginSetting(now setting, database, role string) []string {
-	value := now.serverWide()
-	if overrides := now.overridesFor(database, role); len(overrides) > 0 {
-		value = overrides[0].Value
-	} else if now.loaded != nil {
+func (s *setupPlanner) planProbes(_ context.Context, gaps setup.Gaps) error {
+	if s.Standby {
 		return nil
 	}
-	return []string{"SELECT set_config('temp_tablespaces', " + literal(string(value)) + ", true);"}
+	disks := s.wanted.Disks
+	if len(gaps.Of(setup.NotGranted, setup.WrongSetting)) == 0 {
+		disks = gaps.Disks()
+	}
+	create := []string{"BEGIN;", fmt.Sprintf(trialTable, " TABLESPACE "+quote.Identifier(s.Name))}
+	for _, d := range disks {
+		s.plan.add(Step{ID: "probe", Title: "Try the RAM disk of database " + d.Name, Commands: slices.Concat(create, []string{trialFileSQL, rollbackSQL})},
+			func(ctx context.Context, _ waiter) (string, error) {
+				if _, err := tryTempTable(ctx, s.db, d, create); err != nil {
+					return "", fmt.Errorf("the server cannot use %s; look at its unit's sandbox settings, and at SELinux or AppArmor denials: %w", d.Path, err)
+				}
+				return "", s.db.exec(ctx, d.Name, rollbackSQL)
+			})
+	}
+	return nil
 }
 
-// tryTable makes a temp table and returns its file, which it has seen on the tmpfs as the server does.
-func (s *site) tryTable(ctx context.Context, d disk, prelude []string) (string, error) {
-	process, err := s.currentProcess(ctx)
+// planProof ends every setup. A standby can make no table, so there it only looks at the mounts.
+func (s *setupPlanner) planProof() {
+	if s.Standby {
+		s.plan.add(Step{ID: "confirm", Title: "Check that the server sees the RAM disk"}, func(ctx context.Context, _ waiter) (string, error) {
+			return "", errors.Join(mapped(s.wanted.Disks, func(d setup.Disk) error { return confirmMount(ctx, s.db, d.Path) })...)
+		})
+		return
+	}
+	roles := slices.DeleteFunc(slices.Clone(s.wanted.Roles), func(role setup.Role) bool { return role.Name == setup.Everybody })
+	if len(roles) == 0 {
+		roles = []setup.Role{s.superuser}
+	}
+	for _, d := range s.wanted.Disks {
+		p := proof{db: s.db, disk: d, roles: roles, guardSchema: s.Guard().Schema}
+		step := Step{ID: "prove", Title: fmt.Sprintf("Prove it on a new connection to %s, as %s", d.Name, listed(setup.Wanted{Roles: roles}.RoleNames()))}
+		for _, role := range roles {
+			step.Commands = slices.Concat(step.Commands, beginAs(role, routing.List(quote.Identifier(s.Name))), []string{fmt.Sprintf(trialTable, ""), trialFileSQL, permanentTrial, rollbackSQL})
+		}
+		s.plan.add(step, p.run)
+	}
+}
+
+// A proof shows that roles get temp tables in RAM, and can still make permanent ones.
+type proof struct {
+	db          *lazyConn
+	disk        setup.Disk
+	roles       []setup.Role
+	guardSchema string
+}
+
+// beginAs changes role once connected: the proof has no password of the role's, and must not cause a failed login.
+func beginAs(role setup.Role, atLogin routing.List) []string {
+	return []string{
+		// Within the transaction, this would choose the tablespace as the superuser.
+		"SELECT set_config('temp_tablespaces', " + quote.Literal(string(atLogin)) + ", false);",
+		"BEGIN;", "CREATE SCHEMA pgtempest_proof;", "GRANT ALL ON SCHEMA pgtempest_proof TO PUBLIC;",
+		"SET LOCAL default_tablespace = '';", // the role may have no right to use the one that is set
+		withRole("SET LOCAL SESSION AUTHORIZATION ", role, ""),
+	}
+}
+
+func (p proof) run(ctx context.Context, _ waiter) (result string, err error) {
+	p.db.close()
+	if _, err := p.db.to(ctx, p.disk.Name); err != nil {
+		return "", err
+	}
+	setting, err := readSetting(ctx, p.db)
 	if err != nil {
 		return "", err
 	}
-	create, locate, rollback := trialTable[0], trialTable[1], trialTable[2]
-	if err := s.link.exec(ctx, d.Name, append(slices.Clone(prelude), create)...); err != nil {
+	for _, role := range p.roles {
+		outcome, err := p.tryAs(ctx, role, setting)
+		if err != nil {
+			return "", fmt.Errorf("as role %q: %w", role.Name, err)
+		}
+		result = cmp.Or(result, outcome)
+	}
+	return cmp.Or(result, "none of these roles may make temp tables in this database"), nil
+}
+
+func (p proof) tryAs(ctx context.Context, role setup.Role, setting routing.Setting) (string, error) {
+	may, err := value[bool](ctx, p.db, p.disk.Name, `select has_database_privilege($1::oid, current_database(), 'temp')`, role.OID)
+	if err != nil || !may { // it is another database's role
 		return "", err
 	}
-	relative, err := value[string](ctx, s.link, d.Name, locate)
+	atLogin, _ := setting.For(p.disk.Name, role.Name)
+	file, err := tryTempTable(ctx, p.db, p.disk, append(beginAs(role, atLogin), fmt.Sprintf(trialTable, "")))
 	if err != nil {
 		return "", err
 	}
-	file := filepath.Join(d.path, filepath.Base(relative))
-	var beneath unix.Statfs_t
-	if !strings.HasPrefix(relative, "pg_tblspc/") || unix.Statfs(process.Path(file), &beneath) != nil || beneath.Type != unix.TMPFS_MAGIC {
+	result := fmt.Sprintf("a temp table of %s went to %s, in RAM", role.Name, file)
+	err = p.db.exec(ctx, p.disk.Name, permanentTrial, rollbackSQL)
+	// The database may have triggers of its own that keep this role from making tables.
+	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.Where != "" && !strings.Contains(refusal.Where, p.guardSchema) {
+		return result + "; a permanent one was refused, but not by the guard: " + refusal.Message, nil
+	}
+	if err != nil {
+		return "", fmt.Errorf("a permanent table cannot be made: %w", err)
+	}
+	return result, nil
+}
+
+// tryTempTable runs statements that make the trial's table, and returns its file
+// once it has seen that the server writes it to the RAM disk. The transaction stays open.
+func tryTempTable(ctx context.Context, db *lazyConn, d setup.Disk, create []string) (string, error) {
+	process, err := db.server(ctx)
+	if err == nil {
+		err = db.exec(ctx, d.Name, create...)
+	}
+	if err != nil {
+		return "", err
+	}
+	relative, err := value[string](ctx, db, d.Name, trialFileSQL)
+	if err != nil {
+		return "", err
+	}
+	dir := process.Proc("cwd/" + filepath.Dir(relative))
+	if _, err := safedir.StatTmpfs(dir); err != nil || !postmaster.SameFile(dir, process.Path(d.Path)) {
 		return "", fmt.Errorf("a new temp table went to %s, which is not on the RAM disk", relative)
 	}
-	return file, s.link.exec(ctx, d.Name, rollback)
+	return filepath.Join(d.Path, filepath.Base(relative)), nil
 }

@@ -29,6 +29,10 @@ type Target struct {
 	// Wait bounds each wait for sessions to let go, or for somebody else's
 	// change. Zero means a minute.
 	Wait time.Duration
+	// AllDatabases has the watch service cover every database, and not only that of ConnString.
+	AllDatabases bool
+	// Recycle lets a setup or an undo that waits for a pool end its idle sessions, by the rule of [Target.PlanRecycle].
+	Recycle bool
 }
 
 // A Spec is the wanted setup. A zero field keeps the stored value, or takes the
@@ -36,16 +40,20 @@ type Target struct {
 type Spec struct {
 	// Database is added to the stored ones. With none stored, the default is the connection's.
 	Database string
+	// Databases are added too.
+	Databases []string
 	// Location and Name are the tablespace's. They cannot change without an undo.
 	Location, Name string
-	// Size is that of Database's RAM disk, or of each one if Database is empty.
+	// Size is that of each named database's RAM disk, or of all of them if none is named.
 	Size int64
 	// Roles are added to the stored ones. "public" means every role.
 	Roles []string
-	// Guard says whether event triggers refuse lasting objects. With nil and nothing stored, they do.
+	// Guard says whether event triggers refuse permanent objects. With nil and nothing stored, they do.
 	Guard *bool
-	// StandbysReady vouches that the location exists wherever this server's WAL is replayed.
+	// StandbysReady confirms that the host is prepared wherever this server's WAL is replayed.
 	StandbysReady bool
+	// FollowServer adds the service that unmounts the RAM disks while the server is down. Under Patroni it is always added.
+	FollowServer bool
 }
 
 // A RefusalError is a safety check's no. Nothing has been changed.

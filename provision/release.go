@@ -10,9 +10,11 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/pgtempest/pgtempest/internal/mounts"
-	"github.com/pgtempest/pgtempest/internal/safedir"
-	"github.com/pgtempest/pgtempest/internal/state"
+	"github.com/pgtempest/pgtempest/internal/host/mounts"
+	"github.com/pgtempest/pgtempest/internal/host/safedir"
+	"github.com/pgtempest/pgtempest/internal/setup"
+	"github.com/pgtempest/pgtempest/internal/setup/state"
+	"github.com/pgtempest/pgtempest/internal/text/quote"
 )
 
 // removeIfEmpty removes a directory that holds only empty directories, down to
@@ -42,37 +44,37 @@ func notOurs(err error) bool {
 }
 
 // planRelease gives up the location: removes what was made, and hands back what was borrowed.
-func (s *site) planRelease(p *Plan, record state.Setup) {
+func planRelease(p *Plan, db *lazyConn, place setup.Place, record state.Setup) {
 	var owned []string
-	for path := s.location; record.OwnedFrom != "" && mounts.Within(path, record.OwnedFrom) && path != "/"; path = filepath.Dir(path) {
+	for path := place.Location; record.OwnedFrom != "" && mounts.Within(path, record.OwnedFrom) && path != "/"; path = filepath.Dir(path) {
 		owned = append(owned, path)
 	}
 	step := Step{ID: "release", Title: "Remove the directory", Commands: []string{checkpointSQL}}
 	if was := record.Borrowed; was != nil {
 		step.Title = "Hand the directory back as it was"
 		step.Commands = append(step.Commands,
-			shell("chown", fmt.Sprintf("%d:%d", was.UID, was.GID), s.location), shell("chmod", fmt.Sprintf("%o", was.Mode), s.location))
+			quote.Shell("chown", fmt.Sprintf("%d:%d", was.UID, was.GID), place.Location), quote.Shell("chmod", fmt.Sprintf("%o", was.Mode), place.Location))
 	} else {
-		step.Commands = append(step.Commands, shell(append([]string{"rmdir"}, owned...)...))
+		step.Commands = append(step.Commands, quote.Shell(append([]string{"rmdir"}, owned...)...))
 	}
 	p.add(step, func(ctx context.Context, _ waiter) (string, error) {
-		if err := s.link.exec(ctx, anyDatabase, checkpointSQL); err != nil {
+		if err := db.exec(ctx, anyDatabase, checkpointSQL); err != nil {
 			return "", err
 		}
-		left, err := s.removeVersionDirs()
+		left, err := removeVersionDirs(place)
 		if err != nil || len(left) > 0 {
-			return fmt.Sprintf("%s stays, since it holds %s", s.location, strings.Join(left, ", ")), err
+			return fmt.Sprintf("%s stays, since it holds %s", place.Location, strings.Join(left, ", ")), err
 		}
-		return release(s.location, owned, record.Borrowed)
+		return release(place.Location, owned, record.Borrowed)
 	})
 }
 
 // removeVersionDirs removes the empty ones, such as pg_upgrade leaves, and returns what stays.
-func (s *site) removeVersionDirs() (left []string, err error) {
-	names, err := namesIn(s.location)
+func removeVersionDirs(place setup.Place) (left []string, err error) {
+	names, err := namesIn(place.Location)
 	for _, name := range names {
 		gone := name == "lost+found"
-		if path := filepath.Join(s.location, name); versionDirPattern.MatchString(name) && !s.usedByNeighbour(path) {
+		if path := filepath.Join(place.Location, name); setup.IsVersionDir(name) && !place.UsedByNeighbour(path) {
 			if gone, err = removeIfEmpty(path, 1); err != nil {
 				return nil, err
 			}

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/pgtempest/pgtempest/internal/pgtest"
-	"github.com/pgtempest/pgtempest/internal/sandbox"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/internal/lab/sandbox"
 	"github.com/pgtempest/pgtempest/provision"
 )
 
@@ -88,7 +88,11 @@ func TestStandbyThroughPromotion(t *testing.T) {
 				primary.setup(spec)
 				primary.wantSetUp()
 				standby.catchUpWith(primary)
-				standby.inside(order{Spec: spec})
+				if when == "prepared after" {
+					standby.wantDrift("warning", "temp tables of database erp go to disk")
+				}
+				standby.inside(order{})
+				standby.wantDrift("none")
 				wantText(t, standby.fstab(), spec.Location, "size=16M")
 			}
 			if when == "undone" {
@@ -190,7 +194,7 @@ func TestUndoSaysHowToFreeASubscriptionsSpool(t *testing.T) {
 	r.wantPristine()
 }
 
-func TestStandbyIsRebuiltAsDocumented(t *testing.T) {
+func TestRebuiltStandbyIsPreparedBySetup(t *testing.T) {
 	pgtest.NeedRoot(t)
 	t.Parallel()
 	primary := rigOn(t, pgtest.StartFresh(t, pgtest.BinDir(t)))
@@ -226,8 +230,8 @@ func TestGuardOfARelocatedStandbyNeedsSetup(t *testing.T) {
 	primary.Run("pg_basebackup", "--no-sync", "--checkpoint=fast", "-R", "-T", primary.location()+"="+moved, "-D", standby.DataDir())
 	standby.Up()
 	standby.sql("select pg_promote()")
-	const lasting = "CREATE TABLE ledger (id int) TABLESPACE temp_ram"
-	standby.sql(lasting, "DROP TABLE ledger")
+	const permanent = "CREATE TABLE ledger (id int) TABLESPACE temp_ram"
+	standby.sql(permanent, "DROP TABLE ledger")
 	standby.setup(provision.Spec{Location: moved})
-	wantText(t, fmt.Sprint(standby.App().Try(lasting)), "would be lost")
+	wantText(t, fmt.Sprint(standby.App().Try(permanent)), "would be lost")
 }

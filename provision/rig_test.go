@@ -14,8 +14,8 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
-	"github.com/pgtempest/pgtempest/internal/pgtest"
-	"github.com/pgtempest/pgtempest/internal/state"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/provision"
 )
 
@@ -52,7 +52,7 @@ func (r *rig) impatient() *rig {
 	return &hasty
 }
 
-func (r *rig) location() string { return r.DataDir() + "_temp_ram" }
+func (r *rig) location() string { return r.Home + "/temp_ram_data" }
 
 func (r *rig) plan(spec provision.Spec) *provision.Plan {
 	r.t.Helper()

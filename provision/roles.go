@@ -1,162 +1,124 @@
 package provision
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
+	"unicode/utf8"
+
+	"github.com/pgtempest/pgtempest/internal/setup"
+	"github.com/pgtempest/pgtempest/internal/text/quote"
 )
 
-// everybody is the role name that stands for PUBLIC.
-const everybody = "public"
-
-func grantee(role string) string {
-	if role == everybody {
-		return "PUBLIC"
-	}
-	return identifier(role)
-}
-
-// definers names the functions that run as their owner. The server picks a
-// transaction's temp tablespace as the first role that needs one, and then
-// fails any other role that lacks the grant.
-func (s *site) definers(ctx context.Context, database string) ([]string, error) {
-	return values[string](ctx, s.link, database, `
-		select distinct format('%I.%I', nspname, proname) from pg_proc join pg_namespace n on n.oid = pronamespace
-		where prosecdef and nspname !~ '^pg_' and nspname <> 'information_schema' order by 1`)
-}
-
-// proposeRoles adds PUBLIC where the role can change unseen, unless nothing
-// guards the tablespace. The application's roles stay, for the proof to run as.
-func (s *site) proposeRoles(ctx context.Context, database string, guarded bool) (roles []string, reason string, err error) {
-	if roles, reason, err = s.applicationRoles(ctx, database); err != nil || !guarded {
-		return roles, reason, err
-	}
-	definers, err := s.definers(ctx, database)
-	if len(definers) > 0 {
-		roles, reason = append(roles, everybody), "public, since SECURITY DEFINER functions run as their owners, and one without the grant can fail"
-	}
-	return roles, reason, err
-}
-
-// applicationRoles takes the best evidence there is of who the application is.
-// Superusers need no grant.
-func (s *site) applicationRoles(ctx context.Context, database string) (roles []string, reason string, err error) {
+// proposeRoles returns PUBLIC, and the application's roles for the proof to run
+// as. The server picks a transaction's temp tablespace once, so with any
+// narrower grant a change of role within a transaction can fail.
+func proposeRoles(ctx context.Context, db *lazyConn, database string) (roles []string, reason string, err error) {
+	const whyPublic = "; public, so that no change of role within a transaction can fail"
 	for _, evidence := range []struct{ reason, roles string }{
 		{"they have temp tables now", `select relowner from pg_class where relpersistence = 't'`},
 		{"no temp table shows who makes them, but these are connected", `select usesysid from pg_stat_activity where datname = current_database()`},
 		{"nobody is connected, so this is the database's owner", `select datdba from pg_database where datname = current_database()`},
 	} {
-		roles, err = values[string](ctx, s.link, database, `
+		roles, err = values[string](ctx, db, database, `
 			select rolname from pg_roles
 			where not rolsuper and has_database_privilege(oid, current_database(), 'temp') and oid in (`+evidence.roles+`) order by 1`)
 		if err != nil || len(roles) > 0 {
-			return roles, evidence.reason, err
+			return append(roles, setup.Everybody), evidence.reason + whyPublic, err
 		}
 	}
-	return nil, "only superusers use this database now, and they need no grant", nil
+	return []string{setup.Everybody}, "only superusers use this database now" + whyPublic, nil
 }
 
-// grantees lists the roles that were granted the tablespace.
-func (s *site) grantees(ctx context.Context) ([]string, error) {
-	if s.tablespace == nil {
-		return nil, nil
-	}
-	return values[string](ctx, s.link, anyDatabase, `
-		select distinct coalesce(rolname, 'public') from pg_tablespace t cross join aclexplode(spcacl) left join pg_roles r on r.oid = grantee
-		where t.oid = $1 and grantee <> spcowner order by 1`, s.tablespace.OID)
-}
-
-// settleRoles adds the asked roles, or else those proposed for new databases, to the stored ones.
-func (s *site) settleRoles(ctx context.Context, p *Plan, asked []string, disks []disk, guarded bool) ([]string, error) {
-	existing, err := values[string](ctx, s.link, anyDatabase, `select rolname from pg_roles union all select 'public'`)
+func readRoles(ctx context.Context, db *lazyConn, names []string) ([]setup.Role, error) {
+	conn, err := db.to(ctx, anyDatabase)
 	if err != nil {
 		return nil, err
 	}
-	var roles []string
-	for _, role := range asked {
-		if !slices.Contains(existing, role) { // as SQL reads an unquoted name
-			if folded := strings.ToLower(role); slices.Contains(existing, folded) {
-				role = folded
-			} else {
-				return nil, refuse(`check --role against psql's \du`, "role %.80q does not exist", role)
+	return setup.ReadRoles(ctx, conn, names)
+}
+
+// chooseRoles adds the asked roles, or else those proposed for new databases, to the wanted ones.
+func (r request) chooseRoles(ctx context.Context, w setup.Wanted) ([]setup.Role, error) {
+	names := w.RoleNames()
+	if r.place.Stored != nil {
+		for _, stored := range r.place.Stored.Roles {
+			if !slices.Contains(names, stored) {
+				r.plan.warn("Role %q no longer exists, and is forgotten.", stored)
 			}
 		}
-		roles = append(roles, role)
 	}
-	var kept []string
-	if s.stored != nil {
-		kept = s.stored.Roles
-	} else if kept, err = s.grantees(ctx); err != nil {
+	more, err := r.newRoles(ctx, w)
+	if err != nil {
 		return nil, err
 	}
-	for _, role := range kept {
-		if slices.Contains(existing, role) {
-			roles = append(roles, role)
-		} else {
-			p.warn("Role %q no longer exists, and is forgotten.", role)
-		}
+	names = append(names, more...)
+	granted := r.place.Tablespace != nil && slices.Contains(r.place.Tablespace.Grantees, setup.Everybody)
+	if !granted && !r.place.Standby && !slices.Contains(names, setup.Everybody) {
+		r.plan.warn(`Only some roles have the grant. A transaction that changes role (SET ROLE, SECURITY DEFINER, a concurrent REFRESH) ` +
+			`can then fail with "permission denied for tablespace", in any database. Add --role public to rule that out.`)
 	}
-	for _, d := range disks {
-		if asked == nil && s.storedDatabase(d.database) == nil {
-			proposed, _, err := s.proposeRoles(ctx, d.Name, guarded)
+	return readRoles(ctx, r.observer.db, names)
+}
+
+func (r request) newRoles(ctx context.Context, w setup.Wanted) (names []string, err error) {
+	if r.reviewed != nil {
+		return r.reviewed.RoleNames(), nil
+	}
+	for _, asked := range r.spec.Roles {
+		found, err := readRoles(ctx, r.observer.db, []string{asked, strings.ToLower(asked)}) // as SQL reads an unquoted name
+		if err != nil {
+			return nil, err
+		}
+		if len(found) == 0 {
+			return nil, refuse(`check --role against psql's \du`, "role %.80q does not exist", asked)
+		}
+		names = append(names, cmp.Or(find(found, func(role setup.Role) bool { return role.Name == asked }), &found[0]).Name)
+	}
+	for _, d := range w.Disks {
+		// What the primary decided holds for its standbys and backups too. One that was promoted before that has no roles yet.
+		decided := r.place.StoredDatabase(d.Database) != nil || r.place.IsLabelled(d.Database)
+		if len(r.spec.Roles) == 0 && !r.place.Standby && (!decided || r.place.NeedsCreating() && len(w.Roles) == 0) {
+			proposed, _, err := proposeRoles(ctx, r.observer.db, d.Name)
 			if err != nil {
 				return nil, err
 			}
-			roles = append(roles, proposed...)
+			names = append(names, proposed...)
 		}
 	}
-	if len(roles) == 0 {
-		p.warn("No application role was found, so only superusers get temp tables in RAM: all others silently stay on disk. Name the application's role with --role.")
-	}
-	slices.Sort(roles)
-	roles = slices.Compact(roles)
-	return roles, s.warnOfDefiners(ctx, p, roles, disks)
+	return names, nil
 }
 
-// warnOfDefiners says why PUBLIC is about to get the grant, or what may fail without it.
-func (s *site) warnOfDefiners(ctx context.Context, p *Plan, roles []string, disks []disk) error {
-	if s.server.Standby {
-		return nil // grants are the primary's
+// withRole writes a statement around a role's name. A name in another encoding
+// would be refused in this database, so the server then looks it up itself.
+func withRole(before string, role setup.Role, after string) string {
+	switch {
+	case role.Name == setup.Everybody:
+		return before + "PUBLIC" + after + ";"
+	case utf8.ValidString(role.Name):
+		return before + quote.Identifier(role.Name) + after + ";"
 	}
-	if missing, err := s.missingGrants(ctx, []string{everybody}); err != nil || len(missing) == 0 {
-		return err
-	}
-	for _, d := range disks {
-		switch definers, err := s.definers(ctx, d.Name); {
-		case err != nil:
-			return err
-		case len(definers) == 0:
-		case slices.Contains(roles, everybody):
-			p.warn("Every role gets the grant. Database %s has SECURITY DEFINER functions (%s), "+
-				"and a transaction that makes temp tables as two roles can fail unless both have it.", d.Name, listed(definers))
-		default:
-			p.warn(`Database %s has SECURITY DEFINER functions (%s). A transaction that makes temp tables as two roles can fail `+
-				`with "permission denied for tablespace" unless both have the grant. Add --role public to rule that out.`, d.Name, listed(definers))
-		}
-	}
+	return "DO " + quote.Body(fmt.Sprintf("BEGIN EXECUTE %s || quote_ident(pg_get_userbyid(%d)) || %s; END",
+		quote.Literal(before), role.OID, quote.Literal(after))) + ";"
+}
+
+func (s *setupPlanner) planGrants(_ context.Context, gaps setup.Gaps) error {
+	grants := mapped(gaps, func(gap setup.Gap) string {
+		return withRole("GRANT CREATE ON TABLESPACE "+quote.Identifier(s.Name)+" TO ", *gap.Role, "")
+	})
+	s.plan.add(Step{ID: "grant", Title: "Let the application use the tablespace", Commands: grants}, s.db.sql(anyDatabase, grants...))
 	return nil
 }
 
-func (s *site) missingGrants(ctx context.Context, roles []string) ([]string, error) {
-	if s.tablespace == nil {
-		return roles, nil
-	}
-	return values[string](ctx, s.link, anyDatabase,
-		`select role from unnest($1::text[]) role where not has_tablespace_privilege(role::name, $2::oid, 'create')`, roles, s.tablespace.OID)
-}
-
-func (s *site) planGrant(p *Plan, roles []string) {
-	if len(roles) > 0 {
-		grant := "GRANT CREATE ON TABLESPACE " + identifier(s.name) + " TO " + strings.Join(mapped(roles, grantee), ", ") + ";"
-		p.add(Step{ID: "grant", Title: "Let the application use the tablespace", Commands: []string{grant}}, s.link.sql(anyDatabase, grant))
-	}
-}
-
-func (s *site) planRevoke(ctx context.Context, p *Plan) error {
-	roles, err := s.grantees(ctx)
-	if len(roles) > 0 {
-		revoke := "REVOKE CREATE ON TABLESPACE " + identifier(s.name) + " FROM " + strings.Join(mapped(roles, grantee), ", ") + " CASCADE;"
-		p.add(Step{ID: "revoke", Title: "Close the tablespace to the application", Commands: []string{revoke}}, s.link.sql(anyDatabase, revoke))
+func planRevoke(ctx context.Context, p *Plan, db *lazyConn, place setup.Place) error {
+	roles, err := readRoles(ctx, db, place.Tablespace.Grantees)
+	revokes := mapped(roles, func(role setup.Role) string {
+		return withRole("REVOKE CREATE ON TABLESPACE "+quote.Identifier(place.Name)+" FROM ", role, " CASCADE")
+	})
+	if len(revokes) > 0 {
+		p.add(Step{ID: "revoke", Title: "Close the tablespace to the application", Commands: revokes}, db.sql(anyDatabase, revokes...))
 	}
 	return err
 }

@@ -6,15 +6,17 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/pgtempest/pgtempest/internal/pgtest"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 	"github.com/pgtempest/pgtempest/provision"
 )
 
-// withDefiner adds a function that makes a temp table as a role that nobody logs in as.
-func (r *rig) withDefiner() {
-	r.sql("CREATE ROLE keeper", "ALTER FUNCTION pg_catalog.pi() SECURITY DEFINER",
+// roleChanges are the ways in which a transaction makes a temp table as another role than it began with.
+func (r *rig) roleChanges() []string {
+	r.sql("CREATE ROLE keeper", "GRANT keeper TO erp_app",
 		"CREATE FUNCTION report() RETURNS void LANGUAGE plpgsql SECURITY DEFINER AS $$ BEGIN CREATE TEMP TABLE inside (id int); END $$",
-		"ALTER FUNCTION report() OWNER TO keeper")
+		"ALTER FUNCTION report() OWNER TO keeper",
+		"CREATE MATERIALIZED VIEW totals AS SELECT 1 AS id", "CREATE UNIQUE INDEX ON totals (id)", "ALTER MATERIALIZED VIEW totals OWNER TO keeper")
+	return []string{"SELECT report()", "SET LOCAL ROLE keeper; CREATE TEMP TABLE inside (id int)", "REFRESH MATERIALIZED VIEW CONCURRENTLY totals"}
 }
 
 // asTwoRoles makes a temp table in one transaction as the application, and then as another role.
@@ -27,43 +29,61 @@ func (r *rig) asTwoRoles(second string) error {
 
 func warnings(plan *provision.Plan) string { return strings.Join(plan.Warnings, "\n") }
 
-func TestDefinerFunctionsMakePublicTheProposal(t *testing.T) {
+func TestNoChangeOfRoleFailsUnderTheDefaultGrant(t *testing.T) {
 	r := start(t)
-	r.withDefiner()
-	survey, err := r.target.Survey(t.Context(), "")
-	pgtest.Must(t, err)
-	if !slices.Equal(survey.Proposal.Roles, []string{pgtest.App, "public"}) {
-		t.Errorf("the proposal is %q", survey.Proposal.Roles)
+	changes := r.roleChanges()
+	for _, guard := range []bool{true, false} {
+		plan := r.setup(provision.Spec{Guard: &guard})
+		for _, change := range changes {
+			pgtest.Must(t, r.asTwoRoles(change))
+		}
+		wantText(t, stepOf(t, plan, "prove").Title, "as erp_app")
+		if grants := stepOf(t, plan, "grant").Commands; !slices.Equal(grants, []string{"GRANT CREATE ON TABLESPACE temp_ram TO PUBLIC;"}) {
+			t.Errorf("the grants are %q, and one to a role would keep it from being dropped", grants)
+		}
+		r.undo()
+		r.wantPristine()
 	}
-	wantText(t, survey.RolesReason, "SECURITY DEFINER")
+}
 
-	plan := r.setup(provision.Spec{})
-	pgtest.Must(t, r.asTwoRoles("SELECT report()"))
-	wantText(t, warnings(plan), "Every role", "SECURITY DEFINER", "(public.report)")
-	wantText(t, stepOf(t, plan, "prove").Title, "as erp_app")
+func TestNarrowGrantIsWarnedOf(t *testing.T) {
+	r := start(t)
+	changes := r.roleChanges()
+	wantText(t, warnings(r.setup(provision.Spec{Roles: []string{pgtest.App}})), "--role public")
+	for _, change := range changes {
+		wantText(t, fmt.Sprint(r.asTwoRoles(change)), "permission denied for tablespace")
+	}
+	if got := warnings(r.setup(provision.Spec{Roles: []string{"PUBLIC"}})); strings.Contains(got, "--role public") {
+		t.Errorf("it still warns: %s", got)
+	}
+	for _, change := range changes {
+		pgtest.Must(t, r.asTwoRoles(change))
+	}
+}
+
+func TestProofMakesAPermanentTableAndKeepsNone(t *testing.T) {
+	r := start(t)
+	const refuse = `RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN
+		IF EXISTS (SELECT FROM pg_event_trigger_ddl_commands() WHERE schema_name = 'pgtempest_proof') THEN RAISE 'no tables today'; END IF; END $$`
+	plan := r.plan(provision.Spec{})
+	wantFailure(t, plan.Apply(t.Context(), func(p provision.Progress) {
+		if p.State == provision.Started && plan.Steps[p.Step].ID == "prove" {
+			r.sql("CREATE OR REPLACE FUNCTION " + ask[string](r, "select distinct evtfoid::regprocedure::text from pg_event_trigger") + refuse)
+		}
+	}), "a permanent table cannot be made", "no tables today", "in PL/pgSQL function pgtempest_guard.")
+
+	// The database's own rules are no fault of the setup.
+	r.sql("CREATE FUNCTION audit() "+refuse, "CREATE EVENT TRIGGER audit ON ddl_command_end WHEN TAG IN ('CREATE TABLE') EXECUTE FUNCTION audit()")
+	r.setup(provision.Spec{})
+	r.sql("DROP EVENT TRIGGER audit")
 	r.undo()
 	r.wantPristine()
 }
 
-func TestDefinerFunctionsWithoutPublicAreWarnedOf(t *testing.T) {
+func TestProofNeedsNoRightOnTheDefaultTablespace(t *testing.T) {
 	r := start(t)
-	r.withDefiner()
-	r.sql("GRANT keeper TO erp_app")
-	const setRole = "SET LOCAL ROLE keeper; CREATE TEMP TABLE inside (id int)"
-	unguarded := r.plan(provision.Spec{Guard: new(false)})
-	wantText(t, warnings(unguarded), "--role public")
-	wantText(t, stepOf(t, unguarded, "grant").Commands[0], "TO erp_app;")
-
-	wantText(t, warnings(r.setup(provision.Spec{Roles: []string{pgtest.App}})), "public.report", "--role public")
-	wantText(t, warnings(r.plan(provision.Spec{})), "--role public")
-	for _, second := range []string{"SELECT report()", setRole} {
-		wantText(t, fmt.Sprint(r.asTwoRoles(second)), "permission denied for tablespace")
-	}
-
-	if got := warnings(r.setup(provision.Spec{Roles: []string{"public"}})); strings.Contains(got, "--role public") {
-		t.Errorf("it still warns: %s", got)
-	}
-	for _, second := range []string{"SELECT report()", setRole} {
-		pgtest.Must(t, r.asTwoRoles(second))
-	}
+	r.Run("/bin/mkdir", r.Home+"/fast")
+	r.sql("CREATE TABLESPACE fast LOCATION '"+r.Home+"/fast'", "ALTER DATABASE erp SET default_tablespace = fast")
+	r.setup(provision.Spec{})
+	r.wantSetUp()
 }

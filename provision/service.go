@@ -12,46 +12,50 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/pgtempest/pgtempest/internal/connect"
-	"github.com/pgtempest/pgtempest/internal/safedir"
-	"github.com/pgtempest/pgtempest/internal/state"
-	"github.com/pgtempest/pgtempest/internal/units"
-	"github.com/pgtempest/pgtempest/packaging/systemd"
+	"github.com/pgtempest/pgtempest/internal/host/memory"
+	"github.com/pgtempest/pgtempest/internal/host/safedir"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
+	"github.com/pgtempest/pgtempest/internal/setup"
+	"github.com/pgtempest/pgtempest/internal/setup/state"
+	"github.com/pgtempest/pgtempest/internal/text/quote"
+	"github.com/pgtempest/pgtempest/internal/text/units"
+	"github.com/pgtempest/pgtempest/provision/internal/systemd"
 )
 
 // PlanWatch plans to run pgtempest watch on the target as a systemd service, now
 // and after every boot. With a growTo other than zero, the service may grow each
 // RAM disk to that size, rounded down to whole MiB. Flags such as "--listen=127.0.0.1:9792"
-// are passed on to it, and those given earlier stay. No password is stored.
+// or "--follow-server" are passed on to it, and those given earlier stay; one that
+// ends in "=" is taken away. No password is stored.
 func (t Target) PlanWatch(ctx context.Context, growTo int64, flags ...string) (*Plan, error) {
 	growTo, err := wholeCeiling(growTo)
 	if err != nil {
 		return nil, err
 	}
-	return t.plan(ctx, "service", func(ctx context.Context, link *link) (*Plan, error) {
+	return t.plan(ctx, "service", func(ctx context.Context, db *lazyConn) (*Plan, error) {
 		v, err := t.service()
 		if err != nil {
 			return nil, err
 		}
-		s := &site{Target: t, link: link}
-		for _, observe := range []func(context.Context) (string, error){s.observeServer, s.observeHost, s.observeStored} {
+		o := t.newObserver(db)
+		for _, observe := range []func(context.Context) (string, error){o.observeServer, o.observeHost, o.observeRecord} {
 			if _, err := observe(ctx); err != nil {
 				return nil, err
 			}
 		}
-		p := &Plan{Title: "Run pgtempest watch as the service " + v.name, exclusive: s.process.DataDir}
+		p := &Plan{Title: "Run pgtempest watch as the service " + string(v.name), exclusive: o.Process.DataDir}
 		options, err := v.options(p, growTo, flags)
 		if err == nil {
-			err = s.checkCeiling(ctx, p, growTo)
+			err = checkCeiling(ctx, p, &o.Observed, growTo)
 		}
 		if err == nil {
-			err = v.planFiles(p, options, s.process.Unit())
+			err = v.planRunning(ctx, p, systemd.Config{Options: options, ServerUnit: o.Process.Unit()})
 		}
 		if err != nil {
 			return nil, err
 		}
-		if len(p.Steps) > 0 || !v.is(ctx, "enabled") || !v.is(ctx, "active") {
-			v.planStart(p)
+		if slices.Contains(flags, vacuumOption) {
+			p.warn("The service will vacuum the system catalogs every few seconds while churn fills them. That blocks no statement, but writes some WAL.")
 		}
 		if config, err := pgconn.ParseConfig(t.ConnString); err == nil && config.Password != "" {
 			p.warn("The service gets no password. If role %s needs one, put it in root's ~/.pgpass: until then the service "+
@@ -73,15 +77,18 @@ func wholeCeiling(growTo int64) (int64, error) {
 
 // PlanUnwatch plans to take away what [Target.PlanWatch] made. It needs only the target's port, not its server.
 func (t Target) PlanUnwatch(ctx context.Context) (*Plan, error) {
-	return t.plan(ctx, "service", func(ctx context.Context, _ *link) (*Plan, error) {
+	return t.plan(ctx, "service", func(ctx context.Context, _ *lazyConn) (*Plan, error) {
 		v, err := t.service()
 		if err != nil {
 			return nil, err
 		}
-		p := &Plan{Title: "Remove the service " + v.name}
-		if v.is(ctx, "enabled") || v.is(ctx, "active") {
-			planSystemctl(p, "service-stop", "Stop "+v.name+", and keep it from starting at boot", []string{"disable", "--now", v.name})
+		p := &Plan{Title: "Remove the service " + string(v.name)}
+		if name := string(v.name); v.name.Enabled(ctx) || v.name.Active(ctx) {
+			planSystemctl(p, "service-stop", "Stop "+name+", and keep it from starting at boot", []string{"disable", "--now", name})
 			p.warn("A RAM disk will no longer grow before it fills. One that has grown keeps its size until pgtempest setup or a reboot.")
+		}
+		if slices.Contains(v.name.Options(), systemd.FollowOption) {
+			p.warn(notFollowing)
 		}
 		v.planRemoval(p)
 		p.note("History stays in %s.", filepath.Join(v.StateDir, "history"))
@@ -93,7 +100,7 @@ func (t Target) PlanUnwatch(ctx context.Context) (*Plan, error) {
 type service struct {
 	Target
 	address connect.Address
-	name    string
+	name    systemd.Service
 }
 
 func (t Target) service() (*service, error) {
@@ -101,7 +108,7 @@ func (t Target) service() (*service, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err := os.Stat("/run/systemd/system"); err != nil {
+	if !systemd.Running() {
 		return nil, refuse("have this host's own service manager run pgtempest watch, with the same flags but for --enable", "this host does not run systemd")
 	}
 	if os.Geteuid() != 0 {
@@ -113,51 +120,67 @@ func (t Target) service() (*service, error) {
 	if err := t.checkJournal(); err != nil {
 		return nil, err
 	}
-	return &service{t, address, strings.Replace(systemd.Name, "@", fmt.Sprint("@", address.Port), 1)}, nil
+	if t.AllDatabases {
+		address.Database = ""
+	}
+	return &service{t, address, systemd.ServiceFor(address.Port)}, nil
 }
 
-func (s *site) checkCeiling(ctx context.Context, p *Plan, growTo int64) error {
+func checkCeiling(ctx context.Context, p *Plan, o *setup.Observed, growTo int64) error {
 	if growTo == 0 {
 		return nil
 	}
-	if s.stored == nil {
+	if record := o.Record(); record == nil {
 		p.warn("No RAM disk is set up on this server. The service protects one once pgtempest setup has made it or taken it over.")
-	} else if !slices.ContainsFunc(s.stored.Databases, func(d state.Database) bool { return d.Size < growTo }) {
+	} else if !slices.ContainsFunc(record.Databases, func(d state.Database) bool { return d.Size < growTo }) {
 		return refuse("give a larger --grow-to", "%s is not above the set size of any RAM disk", units.Bytes(growTo))
 	}
-	memory, err := s.memory(ctx)
-	if err == nil && growTo > memory.Available {
-		p.warn("Only %s of memory is available now, so a RAM disk would stop short of %s.", units.Bytes(memory.Available), units.Bytes(growTo))
+	usable, err := memory.Of(ctx, o.Process)
+	if err == nil && growTo > usable.Available {
+		p.warn("Only %s of memory is available %s, so a RAM disk would stop short of %s.",
+			units.Bytes(usable.Available), usable.AvailableLimit.Where(), units.Bytes(growTo))
 	}
 	return err
 }
 
-var (
-	serviceFlag   = regexp.MustCompile(`^--[a-z-]+=[\w.:\[\]-]*$`)
-	storedOptions = regexp.MustCompile(`(?m)^Environment="OPTIONS=(.*)"$`)
-)
+const vacuumOption = "--vacuum-catalogs"
+
+const notFollowing = "The RAM disk will no longer be unmounted when the server stops. Run pgtempest unmount before each rewind, rebuild or restore. " +
+	"Patroni does those by itself, and would fail."
 
 // options joins the flags that the service has with those that it is given.
 func (v *service) options(p *Plan, growTo int64, flags []string) ([]string, error) {
 	const growFlag = "--grow-to="
-	var options []string
-	if stored := storedOptions.FindStringSubmatch(contentOf(v.dropIn())); stored != nil {
-		options = strings.Fields(stored[1])
-	}
-	if i := slices.IndexFunc(options, func(o string) bool { return strings.HasPrefix(o, growFlag) }); i >= 0 && growTo == 0 {
-		p.warn("The service has %s now, and will no longer grow a RAM disk. Give that flag again to keep it.", options[i])
-		options = slices.Delete(options, i, i+1)
-	}
+	current, grow := v.name.Options(), growFlag
 	if growTo != 0 {
-		flags = append([]string{growFlag + safedir.ExactSize(growTo)}, flags...)
+		grow += safedir.ExactSize(growTo)
+	} else if i := slices.IndexFunc(current, func(o string) bool { return strings.HasPrefix(o, growFlag) }); i >= 0 {
+		// Adding one protection is no reason to lose another.
+		if slices.Contains(flags, systemd.FollowOption) || slices.Contains(flags, vacuumOption) {
+			grow = current[i]
+		} else {
+			p.warn("The service has %s now, and will no longer grow a RAM disk. Give that flag again to keep it.", current[i])
+		}
 	}
+	options, err := mergeOptions(current, append([]string{grow}, flags...)...)
+	if err == nil && slices.Contains(current, systemd.FollowOption) && !slices.Contains(options, systemd.FollowOption) {
+		p.warn(notFollowing)
+	}
+	return options, err
+}
+
+var serviceFlag = regexp.MustCompile(`^--[a-z-]+(=[\w.:\[\]-]*)?$`)
+
+// mergeOptions puts each flag in place of the option of the same name. A flag that ends in "=" only takes the option away.
+func mergeOptions(current []string, flags ...string) ([]string, error) {
+	nameOf := func(flag string) string { name, _, _ := strings.Cut(flag, "="); return name }
+	options := slices.Clone(current)
 	for _, flag := range flags {
 		if !serviceFlag.MatchString(flag) {
 			return nil, refuse("write it like --listen=127.0.0.1:9792", "%q cannot be passed to the service", flag)
 		}
-		name, value, _ := strings.Cut(flag, "=")
-		options = slices.DeleteFunc(options, func(o string) bool { return strings.HasPrefix(o, name+"=") })
-		if value != "" {
+		options = slices.DeleteFunc(options, func(option string) bool { return nameOf(option) == nameOf(flag) })
+		if !strings.HasSuffix(flag, "=") {
 			options = append(options, flag)
 		}
 	}
@@ -179,7 +202,7 @@ func trustedProgram() (string, error) {
 		if stat.Uid != 0 || stat.Mode&0o002 != 0 || stat.Mode&0o020 != 0 && stat.Gid != 0 {
 			return "", refuse("install it where only root can write, and run it from there",
 				"the service runs as root, and another account can change %s", path).
-				with(shell("install", "-o", "root", "-m", "755", program, "/usr/local/bin/pgtempest"))
+				with(quote.Shell("install", "-o", "root", "-m", "755", program, "/usr/local/bin/pgtempest"))
 		}
 	}
 	return program, nil

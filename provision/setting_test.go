@@ -6,9 +6,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/pgtempest/pgtempest/internal/connect"
-	"github.com/pgtempest/pgtempest/internal/pgtest"
-	"github.com/pgtempest/pgtempest/internal/sandbox"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/internal/lab/sandbox"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
+	"github.com/pgtempest/pgtempest/internal/setup/protection"
+	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/provision"
 )
 
@@ -26,7 +28,7 @@ func TestOverridesAreHandedOver(t *testing.T) {
 	r := start(t)
 	r.sql("ALTER ROLE erp_app SET temp_tablespaces = ''", "ALTER ROLE erp_app IN DATABASE erp SET temp_tablespaces = pg_default",
 		"ALTER DATABASE erp SET temp_tablespaces = ''", "ALTER DATABASE postgres SET temp_tablespaces = ''")
-	plan := r.impatient().plan(provision.Spec{})
+	plan := r.impatient().plan(provision.Spec{Roles: []string{pgtest.App}})
 	wantText(t, strings.Join(plan.Warnings, "\n"), "role erp_app has a value of its own")
 	wantFailure(t, plan.Apply(t.Context(), nil), "ALTER ROLE erp_app RESET temp_tablespaces;")
 	r.wantInRAM(pgtest.Database, pgtest.App, false)
@@ -39,7 +41,7 @@ func TestOverridesAreHandedOver(t *testing.T) {
 	// An override that names the tablespace is as good as the server-wide value.
 	r.sql("ALTER SYSTEM RESET temp_tablespaces", "ALTER ROLE erp_app SET temp_tablespaces = temp_ram")
 	r.reload()
-	wantSteps(t, r.setup(provision.Spec{Size: 8 * mib}), "fstab remount prove")
+	wantSteps(t, r.setup(provision.Spec{Size: 8 * mib}), "remount fstab label prove")
 	app, undo := r.App(), r.planUndo()
 	pgtest.Must(t, undo.Apply(t.Context(), func(p provision.Progress) {
 		switch step := undo.Steps[p.Step]; {
@@ -92,7 +94,7 @@ func TestProofFailsWhenTheApplicationStaysOnDisk(t *testing.T) {
 	plan := r.plan(provision.Spec{})
 	wantFailure(t, plan.Apply(t.Context(), func(p provision.Progress) {
 		if p.State == provision.Started && plan.Steps[p.Step].ID == "prove" {
-			r.sql("REVOKE ALL ON TABLESPACE temp_ram FROM erp_app")
+			r.sql("REVOKE ALL ON TABLESPACE temp_ram FROM PUBLIC")
 		}
 	}), `as role "erp_app"`, "went to base/")
 }
@@ -138,7 +140,7 @@ func TestOwnedConfigurationIsHandedOver(t *testing.T) {
 				r.reload()
 			}
 		}, "postgresql.conf, or in whatever writes it:\ntemp_tablespaces = 'temp_ram'", "temp_tablespaces = ''"},
-		"Patroni": {func(r *rig) { r.Run("/usr/bin/touch", r.DataDir()+"/patroni.dynamic.json") },
+		"Patroni": {(*rig).underPatroni,
 			"patronictl edit-config --pg temp_tablespaces=temp_ram", "patronictl edit-config"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -205,4 +207,33 @@ func TestReviewListsWhatTheReloadWouldAlsoApply(t *testing.T) {
 
 	r.Configure("half edited = = ")
 	r.refusesSetup(provision.Spec{}, "syntax error", "postgresql.conf line")
+}
+
+// underPatroni leaves the file that Patroni would, and stands in for the watch that setup then asks for.
+func (r *rig) underPatroni() {
+	r.Run("/usr/bin/touch", r.DataDir()+"/patroni.dynamic.json")
+	release, err := protection.MarkFollowed(state.Dir(r.StateDir), uint16(r.Port))
+	pgtest.Must(r.t, err)
+	r.t.Cleanup(release)
+}
+
+func TestPatroniIsAskedForOneChange(t *testing.T) {
+	pgtest.NeedRoot(t)
+	t.Parallel()
+	primary := rigOn(t, pgtest.StartFresh(t, pgtest.BinDir(t)))
+	standby, spec := primary.standbyWithOwnVolume()
+	primary.Run("/usr/bin/touch", primary.DataDir()+"/patroni.dynamic.json")
+	spec.StandbysReady = true
+	primary.refusesSetup(spec, "without systemd", "pgtempest watch --follow-server")
+	primary.underPatroni()
+	standby.underPatroni()
+	standby.impatient().inside(order{Spec: spec})
+	primary.whenWaiting(primary.plan(spec), "hand-over", func(string) {
+		primary.Configure("temp_tablespaces = 'temp_ram'")
+		primary.reload()
+	})
+	primary.withDatabases("crm")
+	spec.Database = "crm"
+	primary.impatient().setup(spec)
+	primary.wantInRAM("crm", pgtest.App, true)
 }

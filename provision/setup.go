@@ -1,12 +1,13 @@
 package provision
 
 import (
+	"cmp"
 	"context"
-	"reflect"
-	"slices"
-	"strings"
+	"errors"
 
-	"github.com/pgtempest/pgtempest/internal/state"
+	"github.com/pgtempest/pgtempest/internal/setup"
+	"github.com/pgtempest/pgtempest/internal/setup/protection"
+	"github.com/pgtempest/pgtempest/internal/setup/state"
 )
 
 // PlanSetup plans what is missing for the temp tables of spec's databases to be
@@ -15,157 +16,162 @@ func (t Target) PlanSetup(ctx context.Context, spec Spec) (*Plan, error) {
 	return t.plan(ctx, "setup", t.setupMaker(spec, nil))
 }
 
-// setupMaker plans a setup. Proposals drift with the load, so the second plan
-// is held to what the reviewed one decided.
-func (t Target) setupMaker(spec Spec, reviewed *state.Setup) maker {
-	return func(ctx context.Context, link *link) (*Plan, error) {
-		site, err := t.observe(ctx, link)
+// setupMaker plans a setup. Proposals change with the load, so the second plan
+// keeps what the reviewed one decided.
+func (t Target) setupMaker(spec Spec, reviewed *setup.Wanted) maker {
+	return func(ctx context.Context, db *lazyConn) (*Plan, error) {
+		o, err := t.observe(ctx, db)
 		if err != nil {
 			return nil, err
 		}
-		s := &setup{site: site, spec: spec, reviewed: reviewed}
-		title := "Move temp tables to RAM"
-		if site.server.Standby {
-			title = "Prepare a standby to keep temp tables in RAM"
-		}
-		s.plan = site.newPlan(title, &s.record)
-		for _, stage := range []func(context.Context) error{
-			s.decidePlace, s.decideDisks, s.decideRecord,
-			s.planTablespace, s.planGuards, s.planDisks, s.planUse, s.planEnd,
-		} {
-			if err := stage(ctx); err != nil {
-				return nil, err
-			}
-		}
-		if s.stored != nil && s.stored.Unfinished == nil && !s.plan.has("tablespace") {
-			s.plan.Title = strings.Replace(s.plan.Title, title, "Update the RAM disk's setup", 1)
-		}
-		s.plan.remake = t.setupMaker(spec, &s.record)
-		return s.plan, nil
-	}
-}
-
-// A setup is a plan in the making. Its order is what keeps the application
-// safe: guard, mount, grant, set.
-type setup struct {
-	*site
-	spec     Spec
-	reviewed *state.Setup
-	plan     *Plan
-
-	record   state.Setup
-	disks    []disk
-	stale    []string // RAM disks of no database of this server
-	diverted bool
-}
-
-// divert keeps new temp tables out of the tablespace until it is ready for them.
-func (s *setup) divert(ctx context.Context) error {
-	if s.diverted || !s.setting.names(s.name) {
-		return nil
-	}
-	s.diverted = true
-	s.plan.warn("New temp tables go to the default tablespace until the RAM disk is mounted. If this stops on the way, they stay there until setup is run again.")
-	return s.planSwitchOff(ctx, s.plan, "Keep new temp tables out of the tablespace for now")
-}
-
-func (s *setup) planDisks(ctx context.Context) error {
-	var unmounted []database
-	for _, d := range s.disks {
-		if d.mounted == nil {
-			unmounted = append(unmounted, d.database)
-			continue
-		}
-		names, moves, err := s.lastingIn(ctx, d.database)
+		place, _, err := o.choosePlace(ctx, spec)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		if len(names) > 0 {
-			s.plan.warn("Data that is meant to last is in RAM, and the next reboot loses it: %s. Move it now, starting with: %s", listed(names), moves[0])
+		if err := o.checkPlace(ctx, place); err != nil {
+			return nil, err
 		}
+		s := &setupPlanner{Place: place, target: t, db: db, spec: spec, superuser: o.role}
+		s.plan = newRecordedPlan(place, setupTitle(place), &s.record)
+		if s.wanted, err = (request{spec, reviewed, o, place, s.plan}).wanted(ctx); err != nil {
+			return nil, err
+		}
+		if s.gaps, err = o.checker.Gaps(ctx, place, s.wanted); err == nil && s.leaveWaitingDatabases() {
+			s.gaps, err = o.checker.Gaps(ctx, place, s.wanted)
+		}
+		if err != nil {
+			return nil, err
+		}
+		s.record, s.plan.remake = place.RecordOf(s.wanted), t.setupMaker(spec, &s.wanted)
+		return s.plan, s.repair(ctx)
 	}
-	if len(unmounted) > 0 && s.tablespace != nil {
-		if err := s.checkNothingLasting(ctx, unmounted...); err != nil {
-			return err
-		}
-		if !s.server.Standby { // where there are no temp tables
-			if err := s.divert(ctx); err != nil {
-				return err
-			}
-			s.planDrain(s.plan, &s.record, unmounted...)
-		}
+}
+
+func setupTitle(place setup.Place) string {
+	switch {
+	case place.Stored != nil && place.Stored.Unfinished == nil && !place.NeedsCreating():
+		return "Update the RAM disk's setup"
+	case place.Standby:
+		return "Prepare a standby to keep temp tables in RAM"
 	}
-	title := "Mount the RAM disk at every boot"
-	if !slices.ContainsFunc(s.disks, func(d disk) bool { return find(s.fstab.Entries(), mounting(d.path)) == nil }) {
-		title = "Update the RAM disk's line in fstab"
-	}
-	if err := s.planFstab(s.plan, title, s.fstabDisks(), s.stale); err != nil {
+	return "Move temp tables to RAM"
+}
+
+// A setupPlanner turns gaps into steps.
+type setupPlanner struct {
+	setup.Place
+	target Target
+	db     *lazyConn
+	spec   Spec
+	wanted setup.Wanted
+	gaps   setup.Gaps
+	record state.Setup
+	plan   *Plan
+
+	superuser setup.Role // the connection's
+	replicas  []string
+}
+
+// A repair plans the steps for some kinds of gap. It runs only if there is such a gap.
+type repair struct {
+	kinds []setup.Kind
+	plan  func(*setupPlanner, context.Context, setup.Gaps) error
+}
+
+func repairOf(plan func(*setupPlanner, context.Context, setup.Gaps) error, kinds ...setup.Kind) repair {
+	return repair{kinds, plan}
+}
+
+// repairs are the only way for a step to get into a setup, so doctor knows of
+// every one. Their order keeps the application safe: guard, mount, grant, set.
+var repairs = []repair{
+	repairOf((*setupPlanner).explainManualWork, setup.NeedsAPerson),
+	repairOf((*setupPlanner).planFollower, setup.NotFollowed),
+	repairOf((*setupPlanner).planSELinuxRules, setup.NoSELinuxRule),
+	repairOf((*setupPlanner).planLocation, setup.WrongLocation, setup.NoTablespace, setup.WrongRecord),
+	repairOf((*setupPlanner).planSELinuxLabel, setup.WrongSELinuxLabel),
+	repairOf((*setupPlanner).planStaleUnmount, setup.StaleRAMDisk),
+	repairOf((*setupPlanner).planDetours, setup.NotMounted),
+	repairOf((*setupPlanner).planTablespace, setup.NoTablespace),
+	repairOf((*setupPlanner).planMissedCheckpoint, setup.Unfinished),
+	repairOf((*setupPlanner).planDirectories, setup.WrongDirectory),
+	repairOf((*setupPlanner).planGuards, setup.WrongGuard),
+	repairOf((*setupPlanner).planRemounts, setup.WrongMountOptions), // a full RAM disk must not wait for another database's pool
+	repairOf((*setupPlanner).planDrain, setup.NotMounted),
+	repairOf((*setupPlanner).planFstab, setup.WrongFstabLine, setup.StaleRAMDisk, setup.Unfinished),
+	repairOf((*setupPlanner).planMounts, setup.NotMounted),
+	repairOf((*setupPlanner).planProbes, setup.NotMounted, setup.NotGranted, setup.WrongSetting, setup.DetourLeft),
+	repairOf((*setupPlanner).planGrants, setup.NotGranted),
+	repairOf((*setupPlanner).planSetting, setup.WrongSetting),
+	repairOf((*setupPlanner).planEndOfDetours, setup.NotMounted, setup.DetourLeft),
+	repairOf((*setupPlanner).planLabel, setup.WrongLabel),
+}
+
+func (s *setupPlanner) repair(ctx context.Context) error {
+	if err := cmp.Or(s.checkReplicas(ctx), s.warnOfPermanentData(ctx)); err != nil {
 		return err
 	}
-	if s.plan.has("fstab") {
-		s.warnOfLateMount(s.plan)
+	s.warnOfReversedUndo()
+	for _, r := range repairs {
+		if gaps := s.gaps.Of(r.kinds...); len(gaps) > 0 {
+			if err := r.plan(s, ctx, gaps); err != nil {
+				return err
+			}
+		}
 	}
-	for _, d := range s.disks {
-		s.planMount(s.plan, d)
+	if len(s.gaps) == len(s.gaps.Of(setup.NeedsAPerson)) {
+		return nil
+	}
+	s.planProof() // as any step does, it also stores the record
+	s.offerFollower()
+	s.addClosingNotes()
+	return s.target.checkPrivileges()
+}
+
+// explainManualWork refuses if it stands in the way of a wanted RAM disk, and otherwise warns.
+func (s *setupPlanner) explainManualWork(_ context.Context, gaps setup.Gaps) error {
+	for _, gap := range gaps {
+		if gap.Disk != nil {
+			return &RefusalError{Cause: gap.Detail, Next: gap.Next}
+		}
+		s.plan.warn("Setup cannot repair this: %s. %s", gap.Detail, gap.Next)
 	}
 	return nil
 }
 
-// fstabDisks have the stored limits, whatever the live ones must stay at for now.
-func (s *setup) fstabDisks() []disk {
-	disks := slices.Clone(s.disks)
-	for i, stored := range s.record.Databases {
-		disks[i].want.Size, disks[i].want.Inodes = stored.Size, stored.Inodes
-	}
-	return disks
-}
-
-func (s *setup) planUse(ctx context.Context) error {
-	now := s.setting
-	if s.diverted {
-		now = now.without(s.name)
-	}
-	if !s.server.Standby {
-		missing, err := s.missingGrants(ctx, s.record.Roles)
-		if err != nil {
-			return err
-		}
-		if overrides, serverWide := now.obstacles(s.name, s.disks, s.record.Roles); len(missing) > 0 || len(overrides) > 0 || serverWide {
-			for _, d := range s.disks {
-				s.planProbe(s.plan, d)
-			}
-		}
-		s.planGrant(s.plan, missing)
-	}
-	return s.planSwitchOn(ctx, s.plan, now, s.disks, s.record.Roles)
-}
-
-func (s *setup) planEnd(context.Context) error {
-	if len(s.plan.Steps) == 0 && s.stored != nil && s.stored.Unfinished == nil && reflect.DeepEqual(s.record, *s.stored) {
+// planFollower refuses a new mount that it cannot protect. A resize or a repair may be urgent, and goes ahead.
+func (s *setupPlanner) planFollower(ctx context.Context, gaps setup.Gaps) error {
+	err := s.target.planFollower(ctx, s.plan, s.Process)
+	refusal, refused := errors.AsType[*RefusalError](err)
+	if refused && !s.spec.FollowServer && len(s.gaps.Of(setup.NotMounted)) == 0 && len(s.gaps) > len(gaps) {
+		s.plan.warn("Setup cannot repair this: %s.", refusal)
 		return nil
 	}
-	if s.server.Standby {
-		s.plan.add(Step{ID: "confirm", Title: "Check that the server sees the RAM disk"}, func(ctx context.Context, _ waiter) (string, error) {
-			for _, d := range s.disks {
-				if err := s.confirmMount(ctx, d.path); err != nil {
-					return "", err
-				}
-			}
-			return "", nil
-		})
-		s.plan.note("This host is ready. The tablespace, the grant and the guard come from the primary. After a promotion, run setup here to prove it.")
-		return s.checkPrivileges()
+	return err
+}
+
+// offerFollower is for a server that somebody may rewind, rebuild or restore by hand.
+func (s *setupPlanner) offerFollower() {
+	if !s.plan.has("mount") || !s.Standby && len(s.replicas) == 0 {
+		return
 	}
-	for _, d := range s.disks {
-		s.planProof(s.plan, d, s.record.Roles)
+	if len(s.gaps.Of(setup.NotFollowed)) == 0 && !protection.Followed(s.StateDir, s.Process.Port) {
+		s.plan.warn("A mounted RAM disk makes pg_rewind, a rebuild and a restore of this server fail. " +
+			"Add --follow-server for a service that unmounts it whenever the server is down.")
 	}
-	if s.plan.has("mount", "grant", "set", "hand-over") {
+	s.plan.note("Before a rewind, a rebuild or a restore of this server, stop it and run pgtempest unmount, " +
+		"unless pgtempest watch --follow-server does that for you.")
+}
+
+func (s *setupPlanner) addClosingNotes() {
+	if s.Standby {
+		s.plan.note("This host is ready. The tablespace, the grant and the guard come from the primary. After a promotion, pgtempest doctor here tells whether any temp table misses the RAM disk.")
+	} else if s.plan.has("mount", "grant", "set", "hand-over") {
 		s.plan.note("Temp tables that exist already stay on disk, even after TRUNCATE: pooled connections move when they reconnect.")
 		s.plan.note("A RAM disk cures neither catalog bloat nor LockManager waits.")
 	}
 	if s.plan.has("tablespace") {
-		s.plan.note("Take a new base backup: a restore from an older one needs %s to exist. pg_basebackup onto this host now needs -T, and -Ft -D - no longer works.", s.location)
+		s.plan.note("Take a new base backup: a restore from an older one needs %s to exist. pg_basebackup onto this host now needs -T, and -Ft -D - no longer works.", s.Location)
 		s.plan.note("After pg_upgrade, or after restoring a database, run setup again. Run undo before pg_upgrade --swap.")
 	}
-	return s.checkPrivileges()
 }

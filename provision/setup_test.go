@@ -11,10 +11,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/pgtempest/pgtempest/internal/pgtest"
-	"github.com/pgtempest/pgtempest/internal/sandbox"
-	"github.com/pgtempest/pgtempest/internal/storm"
-	"github.com/pgtempest/pgtempest/internal/units"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/internal/lab/sandbox"
+	"github.com/pgtempest/pgtempest/internal/lab/storm"
+	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/provision"
 )
 
@@ -104,7 +104,7 @@ func TestResize(t *testing.T) {
 	r.setup(provision.Spec{Size: 16 * mib})
 	app := r.App()
 	app.Exec("CREATE TEMP TABLE big AS SELECT g, repeat('x', 1000) FROM generate_series(1, 5000) g")
-	wantSteps(t, r.setup(provision.Spec{Size: 48 * mib}), "fstab remount prove")
+	wantSteps(t, r.setup(provision.Spec{Size: 48 * mib}), "remount fstab label prove")
 	wantText(t, r.mount().VFSOptions, "size=49152k", "nr_inodes=24576")
 	wantText(t, r.fstab(), "size=48M")
 	r.refusesSetup(provision.Spec{Size: 4 * mib}, "too much for a size of 4 MiB")
@@ -128,7 +128,7 @@ func TestResize(t *testing.T) {
 func TestMoreDatabasesAndRoles(t *testing.T) {
 	r := start(t)
 	r.sql("CREATE ROLE crm_app LOGIN", "CREATE ROLE report LOGIN", "CREATE DATABASE crm OWNER crm_app")
-	r.setup(provision.Spec{Size: 16 * mib})
+	r.setup(provision.Spec{Size: 16 * mib, Roles: []string{pgtest.App}})
 	r.wantInRAM("erp", "report", false)
 	wantSteps(t, r.setup(provision.Spec{Roles: []string{"REPORT"}}), "probe grant prove")
 	r.wantInRAM("erp", "report", true)
@@ -151,16 +151,6 @@ func TestMoreDatabasesAndRoles(t *testing.T) {
 	if triggers := pgtest.Value[int](r.Connect("sales", pgtest.Superuser), "select count(*) from pg_event_trigger"); triggers != 0 {
 		t.Errorf("%d triggers are left in the second database", triggers)
 	}
-}
-
-func TestEverybodyAndNobody(t *testing.T) {
-	r := start(t)
-	wantText(t, strings.Join(r.setup(provision.Spec{Database: "postgres"}).Warnings, "\n"), "No application role")
-	r.wantInRAM("postgres", pgtest.App, false)
-	r.setup(provision.Spec{Roles: []string{"PUBLIC"}})
-	r.wantInRAM("postgres", pgtest.App, true)
-	r.undo()
-	r.wantPristine()
 }
 
 func TestTwoClustersShareAnFstabAndAStateDirectory(t *testing.T) {
@@ -212,7 +202,7 @@ func TestSurvey(t *testing.T) {
 		}
 	}
 	proposal := survey.Proposal
-	if proposal.Database != "erp" || proposal.Location != r.location() || !slices.Equal(proposal.Roles, []string{"clerk"}) ||
+	if proposal.Database != "erp" || proposal.Location != r.location() || !slices.Equal(proposal.Roles, []string{"clerk", "public"}) ||
 		proposal.Size <= 0 || proposal.Size > survey.Memory/4 || survey.Existing || !slices.Equal(survey.Databases, []string{"erp", "postgres"}) {
 		t.Errorf("%+v", survey)
 	}

@@ -7,7 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/pgtempest/pgtempest/internal/connect"
+	"github.com/pgtempest/pgtempest/internal/host/memory"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
+	"github.com/pgtempest/pgtempest/internal/setup"
 )
 
 // A CheckStatus is the outcome of a [Check].
@@ -33,11 +35,14 @@ type Survey struct {
 	Checks    []Check
 	Proposal  Spec
 	Databases []string
+	InRAM     []string // those of Databases that are set up already
 
 	SizeReason, RolesReason, LocationReason string
 
 	Memory   int64 // that the server can use, of which a percentage is taken
 	Existing bool  // there is a setup already, stored or made by hand
+	// Replicated is set for a standby, and for a server with standbys or an archive. Spec.FollowServer is for those.
+	Replicated bool
 }
 
 // Survey checks the server and the host, and proposes a Spec for a database, or
@@ -46,31 +51,32 @@ func (t Target) Survey(ctx context.Context, database string) (Survey, error) {
 	if database != "" {
 		t.ConnString = connect.With(t.ConnString, "dbname", database)
 	}
-	s := &surveyor{site: &site{Target: t, link: &link{connString: t.ConnString, command: "setup"}}}
-	defer s.link.close()
+	s := &surveyor{observer: t.newObserver(&lazyConn{connString: t.ConnString, command: "setup"})}
+	defer s.db.close()
 	for _, observation := range s.observations() {
 		detail, err := observation.run(ctx)
 		if err := s.check(observation.name, detail, err, Failed); err != nil || s.failed() {
-			return s.Survey, err
+			return s.found, err
 		}
 	}
-	for _, d := range s.databases {
+	for _, d := range s.Databases {
 		if d.Connectable && d.Name != "template1" {
-			s.Databases = append(s.Databases, d.Name)
+			s.found.Databases = append(s.found.Databases, d.Name)
 		}
 	}
-	err := s.check("Privileges", "this account may mount, and replace fstab", cmp.Or(s.checkPrivileges(), s.checkFstabWritable()), Failed)
+	err := s.check("Privileges", "this account may mount, and replace fstab", cmp.Or(t.checkPrivileges(), checkFstabWritable(s.Fstab)), Failed)
 	for _, stage := range []func(context.Context) error{s.proposePlace, s.proposeUse, s.checkConfiguration, s.checkReplication} {
 		if err == nil {
 			err = stage(ctx)
 		}
 	}
-	return s.Survey, err
+	return s.found, err
 }
 
 type surveyor struct {
-	*site
-	Survey
+	*observer
+	place setup.Place
+	found Survey
 }
 
 // check records an outcome, with the given status for a refusal, and returns any other error.
@@ -81,68 +87,76 @@ func (s *surveyor) check(name, detail string, err error, refused CheckStatus) er
 	} else if err != nil {
 		return err
 	}
-	s.Checks = append(s.Checks, check)
+	s.found.Checks = append(s.found.Checks, check)
 	return nil
 }
 
 func (s *surveyor) failed() bool {
-	return slices.ContainsFunc(s.Checks, func(c Check) bool { return c.Status == Failed })
+	return slices.ContainsFunc(s.found.Checks, func(c Check) bool { return c.Status == Failed })
 }
 
 // proposePlace only warns, since another location may do.
 func (s *surveyor) proposePlace(ctx context.Context) (err error) {
-	if s.LocationReason, err = s.settleLocation(Spec{}); err == nil {
-		err = cmp.Or(s.checkLocation(ctx), s.checkUnshared())
+	if s.place, s.found.LocationReason, err = s.choosePlace(ctx, Spec{}); err == nil {
+		err = s.checkPlace(ctx, s.place)
 	}
-	s.Proposal = Spec{Database: s.server.Database, Location: s.location, Name: s.name, Guard: new(s.stored == nil || !s.stored.NoGuard)}
-	s.Existing = s.stored != nil || s.tablespace != nil
-	return s.check("Location", s.location, err, Warned)
+	s.place.Observed, s.place.Name = &s.Observed, cmp.Or(s.place.Name, setup.DefaultName) // it is empty after a refusal
+	s.found.Existing = s.place.Stored != nil || s.place.Tablespace != nil
+	return s.check("Location", s.place.Location, err, Warned)
 }
 
 func (s *surveyor) proposeUse(ctx context.Context) error {
-	memory, err := s.memory(ctx)
+	usable, err := memory.Of(ctx, s.Process)
 	if err != nil {
 		return err
 	}
-	s.Memory = memory.Bytes
-	d, _ := s.diskOf(*s.databaseNamed(s.server.Database)) // what is wrong with it is for the plan to refuse
-	if s.Proposal.Size, s.SizeReason, err = s.proposeSize(ctx, d); err != nil {
+	wanted, err := s.checker.Wanted(ctx, s.place)
+	if err != nil {
 		return err
 	}
-	if s.storedDatabase(d.database) != nil && len(s.stored.Roles) > 0 {
-		s.Proposal.Roles, s.RolesReason = s.stored.Roles, "as it is set up"
+	database, proposal := *s.DatabaseNamed(s.database), &s.found.Proposal
+	*proposal = Spec{Database: database.Name, Location: s.place.Location, Name: s.place.Name, Guard: new(!wanted.NoGuard)}
+	s.found.Memory, s.found.InRAM = usable.Total, wanted.DatabaseNames()
+	if proposal.Size, s.found.SizeReason, err = proposeSize(ctx, s.place, database); err != nil {
+		return err
+	}
+	if s.place.StoredDatabase(database) != nil && len(wanted.Roles) > 0 {
+		proposal.Roles, s.found.RolesReason = wanted.RoleNames(), "as it is set up"
 		return nil
 	}
-	s.Proposal.Roles, s.RolesReason, err = s.proposeRoles(ctx, d.Name, *s.Proposal.Guard)
+	proposal.Roles, s.found.RolesReason, err = proposeRoles(ctx, s.db, database.Name)
 	return err
 }
 
 func (s *surveyor) checkConfiguration(ctx context.Context) error {
 	var trial Plan
-	disks := []disk{{database: *s.databaseNamed(s.server.Database)}}
-	err := s.planSwitchOn(ctx, &trial, s.setting, disks, s.Proposal.Roles)
+	wanted := setup.Wanted{
+		Disks: []setup.Disk{{Database: *s.DatabaseNamed(s.database)}},
+		Roles: mapped(s.found.Proposal.Roles, func(name string) setup.Role { return setup.Role{Name: name} }),
+	}
+	err := (&switcher{Place: s.place, db: s.db, plan: &trial}).planOn(ctx, wanted)
 	switch {
 	case err != nil || len(trial.Warnings) == 0:
 		return s.check("Configuration", "nobody else owns the setting or has left a change pending", err, Failed)
 	case trial.has("hand-over"):
-		s.Checks = append(s.Checks, Check{"Configuration", "somebody else owns temp_tablespaces: the plan says what to set, and waits for it", Warned})
+		s.found.Checks = append(s.found.Checks, Check{"Configuration", "somebody else owns temp_tablespaces: the plan says what to set, and waits for it", Warned})
 	default:
-		s.Checks = append(s.Checks, Check{"Configuration", strings.Join(trial.Warnings, " "), Warned})
+		s.found.Checks = append(s.found.Checks, Check{"Configuration", strings.Join(trial.Warnings, " "), Warned})
 	}
 	return nil
 }
 
 func (s *surveyor) checkReplication(ctx context.Context) error {
-	replayers, err := s.replayers(ctx)
+	replicas, err := replicasOf(ctx, s.db)
 	check := Check{Name: "Replication", Detail: "no standby, replication slot or WAL archive"}
 	switch {
-	case s.server.Standby:
+	case s.Standby:
 		check.Detail, check.Status = "this is a standby: setup prepares its host, and needs the primary's location", Warned
-	case len(replayers) > 0 && s.tablespace != nil:
-		check.Detail = "the tablespace exists already, so nothing new is replayed"
-	case len(replayers) > 0:
-		check.Detail, check.Status = "each of these needs the location before the tablespace is created: "+listed(replayers), Warned
+	case len(replicas) > 0 && s.place.IsSetUp(*s.DatabaseNamed(s.database)):
+		check.Detail = "this database is set up already, so the standbys need nothing new"
+	case len(replicas) > 0:
+		check.Detail, check.Status = "each of these must be prepared first: "+listed(replicas), Warned
 	}
-	s.Checks = append(s.Checks, check)
+	s.found.Checks, s.found.Replicated = append(s.found.Checks, check), s.Standby || len(replicas) > 0
 	return err
 }

@@ -3,79 +3,91 @@ package provision
 import (
 	"context"
 	"fmt"
+	"path/filepath"
+	"slices"
+
+	"github.com/pgtempest/pgtempest/internal/setup"
+	"github.com/pgtempest/pgtempest/internal/text/quote"
 )
 
 // checkpointSQL follows CREATE TABLESPACE. Crash recovery that replays the
 // statement stops for good if the location is gone, or is not the server's.
 const checkpointSQL = "CHECKPOINT;"
 
-func (s *setup) createsTablespace() bool { return s.tablespace == nil && !s.server.Standby }
-
-func (s *setup) planTablespace(ctx context.Context) error {
-	if err := s.planLocation(s.plan, &s.record); err != nil {
-		return err
-	}
-	if err := s.planUnmount(s.plan, "Unmount the RAM disks that no database uses any more", s.stale); err != nil {
-		return err
-	}
-	switch {
-	case s.createsTablespace():
-		if err := s.planCreate(ctx); err != nil {
-			return err
-		}
-	case s.stoppedAt("tablespace"), s.stoppedAt("checkpoint"):
-		s.plan.add(Step{ID: "checkpoint", Title: "Checkpoint the new tablespace (a burst of writes)", Commands: []string{checkpointSQL}},
-			s.link.sql(anyDatabase, checkpointSQL))
-	}
-	return s.planDirectories(s.plan, s.disks)
-}
-
-func (s *setup) planCreate(ctx context.Context) error {
-	if err := s.checkReplayers(ctx, s.plan, s.spec.StandbysReady, s.disks); err != nil {
-		return err
-	}
+func (s *setupPlanner) planTablespace(ctx context.Context, _ setup.Gaps) error {
 	if err := s.planClearing(ctx); err != nil {
 		return err
 	}
-	if err := s.divert(ctx); err != nil {
-		return err
+	create := []string{
+		fmt.Sprintf("CREATE TABLESPACE %s LOCATION %s;", quote.Identifier(s.Name), quote.Literal(s.Location)),
+		labelSQL(s.Place, s.wanted), checkpointSQL,
 	}
-	create := []string{fmt.Sprintf("CREATE TABLESPACE %s LOCATION %s;", identifier(s.name), literal(s.location)), checkpointSQL}
-	s.plan.add(Step{ID: "tablespace", Title: "Create the tablespace, and checkpoint (a burst of writes)", Commands: create}, s.link.sql(anyDatabase, create...))
-	if dataDisk, ours := s.mounts.Holding(s.process.DataDir), s.mounts.Holding(s.location); dataDisk.Major != ours.Major || dataDisk.Minor != ours.Minor {
+	s.plan.add(Step{ID: "tablespace", Title: "Create the tablespace, and checkpoint (a burst of writes)", Commands: create}, s.db.sql(anyDatabase, create...))
+	if dataDisk, ours := s.Mounts.Holding(s.Process.DataDir), s.Mounts.Holding(s.Location); dataDisk.Major != ours.Major || dataDisk.Minor != ours.Minor {
 		s.plan.warn("Sort and hash spills, and temp tables of other databases, move to the file system on %s, which is not the data directory's. Make sure that it has room.", ours.Mountpoint)
+	}
+	return nil
+}
+
+func (s *setupPlanner) planMissedCheckpoint(context.Context, setup.Gaps) error {
+	if !s.NeedsCreating() && stoppedAt(s.Place, "tablespace", "checkpoint") {
+		s.plan.add(Step{ID: "checkpoint", Title: "Checkpoint the new tablespace (a burst of writes)", Commands: []string{checkpointSQL}},
+			s.db.sql(anyDatabase, checkpointSQL))
 	}
 	return nil
 }
 
 // planClearing removes a version directory that no tablespace owns, since
 // CREATE TABLESPACE refuses one. A crash or an early promotion leaves it.
-func (s *setup) planClearing(ctx context.Context) error {
-	if found, err := ownershipOf(s.versionDir()); err != nil || found == nil {
+func (s *setupPlanner) planClearing(ctx context.Context) error {
+	if found, err := ownershipOf(s.VersionDir()); err != nil || found == nil {
 		return err
 	}
-	dirs, err := s.tablespaceDirs()
+	dirs, err := tablespaceDirs(s.Place)
 	if err != nil {
 		return err
 	}
-	foreign := s.stored == nil || s.usedByNeighbour(s.versionDir())
+	foreign := s.Stored == nil || s.UsedByNeighbour(s.VersionDir())
 	for _, dir := range dirs {
-		lasting, err := holdsLastingFiles(ctx, dir)
-		if foreign = foreign || lasting; err != nil {
+		permanent, err := setup.HoldsPermanentData(ctx, dir)
+		if foreign = foreign || permanent; err != nil {
 			return err
 		}
 	}
 	if foreign {
-		return refuse("choose another --location", "%s is, or was, another server's tablespace", s.versionDir())
+		return refuse("choose another --location", "%s is, or was, another server's tablespace", s.VersionDir())
 	}
-	if err := s.planUnmount(s.plan, "Unmount the RAM disk while the tablespace is created", mapped(s.disks, func(d disk) string { return d.path })); err != nil {
+	paths := mapped(s.wanted.Disks, func(d setup.Disk) string { return d.Path })
+	if err := planUnmount(s.plan, s.db, "Unmount the RAM disk while the tablespace is created", paths); err != nil {
 		return err
 	}
 	s.plan.add(Step{ID: "clear", Title: "Remove the empty directories of a former tablespace",
-		Commands: []string{shell("find", s.versionDir(), "-type", "d", "-empty", "-delete")}},
+		Commands: []string{quote.Shell("find", s.VersionDir(), "-type", "d", "-empty", "-delete")}},
 		func(context.Context, waiter) (string, error) {
-			_, err := removeIfEmpty(s.versionDir(), 1)
+			_, err := removeIfEmpty(s.VersionDir(), 1)
 			return "", err
 		})
 	return nil
+}
+
+// tablespaceDirs lists the directories of databases, and that of spills.
+func tablespaceDirs(place setup.Place) ([]string, error) {
+	names, err := namesIn(place.VersionDir())
+	names = slices.DeleteFunc(names, func(name string) bool { return name != spillDir && setup.OIDOf(name) == 0 })
+	return mapped(names, func(name string) string { return filepath.Join(place.VersionDir(), name) }), err
+}
+
+func labelSQL(place setup.Place, w setup.Wanted) string {
+	return fmt.Sprintf("COMMENT ON TABLESPACE %s IS %s;", quote.Identifier(place.Name), quote.Literal(place.Comment(w)))
+}
+
+func (s *setupPlanner) planLabel(context.Context, setup.Gaps) error {
+	planLabel(s.plan, s.db, s.Place, s.wanted)
+	return nil
+}
+
+func planLabel(p *Plan, db *lazyConn, place setup.Place, w setup.Wanted) {
+	comment := labelSQL(place, w)
+	p.add(Step{ID: "label", Title: "Note the RAM disks on the tablespace, for standbys and restored servers", Commands: []string{comment}},
+		db.sql(anyDatabase, comment))
 }

@@ -11,6 +11,8 @@ import (
 type waiter struct {
 	limit  time.Duration
 	report func(what string)
+	// recycler is nil unless the step may end the idle sessions that it waits for.
+	recycler *recycler
 }
 
 // until asks what is pending until nothing is. The answer completes "waiting for".

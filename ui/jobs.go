@@ -5,105 +5,160 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
 	"sync/atomic"
 
-	"github.com/pgtempest/pgtempest/internal/bench"
-	"github.com/pgtempest/pgtempest/internal/plain"
+	tea "github.com/charmbracelet/bubbletea"
+
+	"github.com/pgtempest/pgtempest/internal/lab/bench"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
+	"github.com/pgtempest/pgtempest/internal/text/plain"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/provision"
 )
 
-// ask does work that changes nothing, and that ends with the console.
-func ask[T any](l *live, work func(context.Context) (T, error), done func(T, error)) {
-	ctx := l.watching
-	go func() {
-		defer l.restoreOnPanic()
-		result, err := work(ctx)
-		l.deliver(ctx, func() { done(result, err) })
-	}()
+// This file turns the slow actions of the panes into commands.
+
+// An answerMsg is the result of a query, for the pane that asked.
+type answerMsg[T any] struct {
+	value T
+	err   error
+	pane  func(T, error)
 }
 
-func (l *live) restoreOnPanic() {
-	if fault := recover(); fault != nil {
-		l.terminal.close()
-		panic(fault)
+// query is a command for work that changes nothing. It stops when the console leaves the database.
+func query[T any](f *feed, pane func(T, error), work func() (T, error)) tea.Cmd {
+	return func() tea.Msg {
+		value, err := work()
+		if f.ctx.Err() != nil {
+			return nil
+		}
+		return answerMsg[T]{value, err, pane}
 	}
 }
 
 func (l *live) statement(session pgstat.Session, done func(string, error)) {
-	monitor := l.monitor
-	ask(l, func(ctx context.Context) (string, error) { return monitor.Statement(ctx, session) }, done)
+	f := l.feed
+	l.queue(query(f, done, func() (string, error) { return f.monitor.Statement(f.ctx, session) }))
+}
+
+func (l *live) tempTables(session pgstat.Session, done func([]pgstat.TempTable, error)) {
+	f := l.feed
+	l.queue(query(f, done, func() ([]pgstat.TempTable, error) { return f.monitor.TempTables(f.ctx, session) }))
 }
 
 func (l *live) survey(database string, done func(provision.Survey, error)) {
-	target := l.target
-	ask(l, func(ctx context.Context) (provision.Survey, error) { return target.Survey(ctx, database) }, done)
+	f := l.feed
+	l.queue(query(f, done, func() (provision.Survey, error) { return f.target.Survey(f.ctx, database) }))
 }
 
 func (l *live) plan(planner func(context.Context, provision.Target) (*provision.Plan, error), done func(*provision.Plan, error)) {
-	target := l.target
-	ask(l, func(ctx context.Context) (*provision.Plan, error) { return planner(ctx, target) }, done)
+	f, target := l.feed, l.feed.target
+	if l.config.AllDatabases && l.latest.Database != "" { // the one that the console started on may be gone
+		target.ConnString = connect.With(target.ConnString, "dbname", l.latest.Database)
+	}
+	l.queue(query(f, done, func() (*provision.Plan, error) { return planner(f.ctx, target) }))
 }
 
-// A runningChange is a plan being applied. It does not depend on the console or the terminal.
+// A job is long work that reports progress of type P. It does not depend on the console or the terminal.
+type job[P any] struct {
+	// finish does the work, or waits for the call that is doing it.
+	finish     func() error
+	progress   chan P
+	onProgress func(P)
+	onDone     func(error)
+}
+
+type progressMsg[P any] struct {
+	job      *job[P]
+	progress P
+}
+
+type doneMsg[P any] struct {
+	job *job[P]
+	err error
+}
+
+func newJob[P any](work func(report func(P)) error, onProgress func(P), onDone func(error)) *job[P] {
+	j := &job[P]{progress: make(chan P, 1024), onProgress: onProgress, onDone: onDone}
+	j.finish = sync.OnceValue(func() error {
+		err := work(func(p P) {
+			select {
+			case j.progress <- p:
+			default: // a stalled terminal must not hold up the work
+			}
+		})
+		close(j.progress)
+		return err
+	})
+	return j
+}
+
+func (j *job[P]) start() tea.Cmd {
+	return tea.Batch(j.next, func() tea.Msg {
+		_ = j.finish() // next reports the error
+		return nil
+	})
+}
+
+// next is the command that waits for the job's next message.
+func (j *job[P]) next() tea.Msg {
+	if p, ok := <-j.progress; ok {
+		return progressMsg[P]{j, p}
+	}
+	return doneMsg[P]{j, j.finish()}
+}
+
+// A runningChange is a plan that is being applied.
 type runningChange struct {
-	title    string
-	ended    chan error
-	detached atomic.Bool // the console has closed
+	*job[provision.Progress]
+	title         string
+	consoleClosed atomic.Bool
 }
 
 func (l *live) apply(plan *provision.Plan, progress func(provision.Progress), done func(error)) (stop func()) {
-	ctx, stop := context.WithCancel(l.lifetime)
-	change := &runningChange{title: plan.Title, ended: make(chan error, 1)}
-	l.change = change
-	go func() {
-		defer l.restoreOnPanic()
+	ctx, stop := context.WithCancel(l.ctx)
+	change := &runningChange{title: plan.Title}
+	change.job = newJob(func(report func(provision.Progress)) error {
 		defer stop()
 		err := plan.Apply(ctx, func(p provision.Progress) {
-			if !change.detached.Load() {
-				l.offer(func() { progress(p) })
+			if !change.consoleClosed.Load() {
+				report(p)
 			} else if p.State == provision.Done {
 				fmt.Fprintln(os.Stderr, "done:", plain.Line(plan.Steps[p.Step].Title))
 			}
 		})
 		if errors.Is(err, context.Canceled) {
-			err = errors.New("stopped before the end: what is ticked is done, and the same change can be started again")
+			return errors.New("stopped before the end: the steps marked ✓ are done, and you can start the same change again")
 		}
-		change.ended <- err
-		l.post(l.lifetime, func() {
-			l.change = nil
-			l.monitor.Refresh()
-			done(err)
-		})
-	}()
+		return err
+	}, progress, done)
+	l.change = change
+	l.queue(change.start())
 	return stop
 }
 
-func (l *live) benchmark(ascii bool) func(func(float64, string), func(func(int) []string, error)) func() {
-	return func(progress func(float64, string), done func(func(int) []string, error)) func() {
-		watching, connString := l.watching, l.target.ConnString
-		ctx, stop := context.WithCancel(watching)
-		l.background.Go(func() {
-			defer l.restoreOnPanic()
-			defer stop()
-			report, err := bench.Options{}.Launch(ctx, connString, func(p bench.Progress) { l.offer(func() { progress(p.Done, p.Step) }) })
-			if ctx.Err() != nil {
-				err = errors.New("the benchmark was stopped, and has cleaned up")
-			}
-			l.deliver(watching, func() { done(func(width int) []string { return report.Lines(width, ascii) }, err) })
-		})
-		return stop
-	}
+// finishWithoutConsole waits for the change, and prints its steps as they end.
+func (c *runningChange) finishWithoutConsole() error {
+	c.consoleClosed.Store(true)
+	fmt.Fprintf(os.Stderr, "Finishing what is under way (Ctrl-C stops it): %s\n", plain.Line(c.title))
+	return c.finish()
 }
 
-// end stops watching, and waits for a change that is under way.
-func (l *live) end() error {
-	l.unwatch()
-	l.background.Wait()
-	if l.change == nil {
-		return nil
-	}
-	l.change.detached.Store(true)
-	fmt.Fprintf(os.Stderr, "Finishing what is under way (Ctrl-C stops it): %s\n", plain.Line(l.change.title))
-	return <-l.change.ended
+func (l *live) benchmark(progress func(float64, string), done func(func(int) []string, error)) (stop func()) {
+	ctx, stop := context.WithCancel(l.feed.ctx)
+	connString := l.feed.target.ConnString
+	var lines func(width int) []string
+	run := newJob(func(report func(bench.Progress)) error {
+		defer stop()
+		result, err := bench.Options{}.Launch(ctx, connString, report)
+		if ctx.Err() != nil {
+			return errors.New("the benchmark was stopped, and has cleaned up")
+		}
+		lines = func(width int) []string { return result.Lines(width, l.config.ASCII) }
+		return err
+	}, func(p bench.Progress) { progress(p.Done, p.Step) }, func(err error) { done(lines, err) })
+	l.beforeExit = append(l.beforeExit, func() { _ = run.finish() }) // it removes its cluster
+	l.queue(run.start())
+	return stop
 }

@@ -2,178 +2,153 @@ package ui
 
 import (
 	"context"
-	"slices"
-	"sync"
 	"time"
 
-	"github.com/pgtempest/pgtempest/internal/connect"
-	"github.com/pgtempest/pgtempest/internal/diagnose"
-	"github.com/pgtempest/pgtempest/internal/history"
-	"github.com/pgtempest/pgtempest/internal/overflow"
-	"github.com/pgtempest/pgtempest/internal/state"
+	tea "github.com/charmbracelet/bubbletea"
+
+	"github.com/pgtempest/pgtempest/internal/lab/bench"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/provision"
 	"github.com/pgtempest/pgtempest/views"
 )
 
-// chartedPast is how much history the charts start with.
-const chartedPast = 8 * time.Minute
-
-// live feeds the console from a server.
+// live is the model of the console on a server.
 type live struct {
-	*shell
+	model
+	// ctx is the caller's. A change goes on using it after the console has closed.
+	ctx    context.Context
 	config Config
-	// lifetime is the program's, which a change may use after the console has closed.
-	lifetime context.Context
 
-	// These belong to the database that is being watched.
-	watching context.Context
-	unwatch  func()
-	monitor  *pgstat.Monitor
-	target   provision.Target
-
-	background sync.WaitGroup
-	change     *runningChange
+	choice int    // of config.Databases
+	opened string // by the operator, or empty
+	feed   *feed
+	latest pgstat.Snapshot // of the feed
+	change *runningChange  // nil if there is none
+	// beforeExit waits for background work that has something to clean up.
+	beforeExit []func()
 }
 
 func newLive(ctx context.Context, config Config) *live {
-	l := &live{shell: newShell(), config: config, lifetime: ctx, unwatch: func() {}}
-	options := abilities(config.ASCII)
+	options := displayOptions(config.ASCII, config.NoMouse)
+	config.ASCII = options.ASCII
+	l := &live{ctx: ctx, config: config}
 	options.Interval = config.Interval
 	options.Actions = views.Actions{
-		Quit:    l.quit,
-		Copy:    l.terminal.copy,
-		Refresh: func() { l.monitor.Refresh() },
-		SetInterval: func(interval time.Duration) {
-			l.config.Interval = interval
-			l.monitor.SetInterval(interval)
-		},
-		Switch: func(choice int) {
-			if l.watch(choice) == nil { // every choice parsed when it was listed
-				l.console.Reset()
-			}
-		},
-		Statement: l.statement,
-		Survey:    l.survey,
+		Quit: l.quit, Copy: l.copy, SetMouse: l.setMouse, Refresh: l.refresh, SetInterval: l.setInterval,
+		Switch: l.switchTo, Open: l.open, Statement: l.statement, TempTables: l.tempTables, Survey: l.survey, Profile: l.profile,
+		ReadPast: l.readPast, Report: l.report, Proof: func() views.Proof { return proofForViews(l.feed.proof.Ledger(), &l.latest) },
 	}
 	for _, database := range config.Databases {
 		options.Actions.Choices = append(options.Actions.Choices, database.Label)
 	}
 	if !config.ReadOnly {
-		options.Actions.Plan, options.Actions.Apply, options.Actions.Bench = l.plan, l.apply, l.benchmark(options.ASCII)
+		options.Actions.Plan, options.Actions.Apply, options.Actions.Bench = l.plan, l.apply, l.benchmark
 	}
 	l.console = views.NewConsole(options)
 	return l
 }
 
-func (l *live) watch(choice int) error {
-	connString := l.config.Databases[choice].ConnString
-	address, err := connect.AddressOf(connString)
+// Init implements tea.Model.
+func (l *live) Init() tea.Cmd { return l.feed.start() }
+
+// Update implements tea.Model.
+func (l *live) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
+	switch msg := msg.(type) {
+	case frameMsg:
+		if msg.feed == l.feed {
+			l.latest = msg.frame.Snapshot
+			l.console.Show(msg.frame)
+			l.queue(l.feed.nextFrame)
+			l.followOpened()
+		}
+	case pastMsg:
+		if msg.feed == l.feed {
+			for _, snapshot := range msg.snapshots {
+				l.console.Chart(snapshot)
+			}
+			l.queue(l.feed.nextPast)
+		}
+	case answerMsg[[]pgstat.TempTable]:
+		msg.pane(msg.value, msg.err)
+	case answerMsg[provision.Survey]:
+		msg.pane(msg.value, msg.err)
+	case answerMsg[views.Profile]:
+		msg.pane(msg.value, msg.err)
+	case answerMsg[*provision.Plan]:
+		msg.pane(msg.value, msg.err)
+	case progressMsg[provision.Progress]:
+		msg.job.onProgress(msg.progress)
+		l.queue(msg.job.next)
+	case doneMsg[provision.Progress]:
+		l.change = nil
+		l.refresh()
+		msg.job.onDone(msg.err)
+	case progressMsg[bench.Progress]:
+		msg.job.onProgress(msg.progress)
+		l.queue(msg.job.next)
+	case doneMsg[bench.Progress]:
+		msg.job.onDone(msg.err)
+	}
+	return l, l.update(msg)
+}
+
+func (l *live) refresh() { l.feed.monitor.Refresh() }
+
+func (l *live) setInterval(interval time.Duration) {
+	l.config.Interval = interval
+	l.feed.monitor.SetInterval(interval)
+}
+
+// watch replaces the feed with one on a choice, or on one database of its server.
+func (l *live) watch(choice int, only string) error {
+	f, err := openFeed(l.ctx, l.config, l.config.Databases[choice].ConnString, only)
 	if err != nil {
 		return err
 	}
-	l.unwatch()
-	ctx, stop := context.WithCancel(l.lifetime)
-	monitor, err := pgstat.Watch(ctx, pgstat.Config{ConnString: connString, Interval: l.config.Interval, Fstab: l.config.Fstab, StateDir: l.config.StateDir})
-	if err != nil {
-		stop()
-		return err
+	if old := l.feed; old != nil {
+		old.cancel()
+		l.queue(f.start(), func() tea.Msg {
+			old.close()
+			return nil
+		})
 	}
-	l.watching, l.unwatch, l.monitor = ctx, stop, monitor
-	l.target = provision.Target{ConnString: connString, Fstab: l.config.Fstab, StateDir: l.config.StateDir}
-	l.background.Go(func() { l.relay(ctx, monitor, history.Dir(l.config.StateDir, address)) })
+	l.choice, l.feed, l.latest, l.beforeExit = choice, f, pgstat.Snapshot{}, append(l.beforeExit, f.close)
 	return nil
 }
 
-// relay shows and records a monitor's snapshots until ctx ends.
-func (l *live) relay(ctx context.Context, monitor *pgstat.Monitor, historyDir string) {
-	defer monitor.Close()
-	recorder := history.StandIn(historyDir)
-	defer recorder.Close()
-	stateDir := state.Dir(l.config.StateDir)
-	journal := eventFeed{dir: stateDir}
-	var (
-		rules           overflow.Rules
-		protections     []overflow.Protection
-		protectionsRead time.Time
-	)
-	// The past can wait for the first frame, and watch has yet to write its last seconds.
-	began := time.Now()
-	defer time.AfterFunc(150*time.Millisecond, func() { l.recall(ctx, historyDir, began.Add(-chartedPast), began) }).Stop()
-	defer time.AfterFunc(history.Lag+time.Second, func() { l.recall(ctx, historyDir, began.Add(-history.Lag), began) }).Stop()
-
-	filledIn := began.Add(time.Second) // the first snapshots are mostly empty
-	for snapshot := range monitor.Snapshots() {
-		if snapshot.TakenAt.Sub(protectionsRead) > 10*time.Second || snapshot.TakenAt.Before(filledIn) {
-			protections, protectionsRead = overflow.Protections(stateDir, snapshot), snapshot.TakenAt
-		}
-		findings := rules.Findings(snapshot, protections)
-		frame := views.Frame{Snapshot: snapshot, Findings: forViews(findings), Events: journal.latest()}
-		if snapshot.TakenAt.After(filledIn) {
-			recorder.Add(history.Sample{Snapshot: snapshot, Findings: findings})
-		}
-		if l.config.Notice != "" {
-			frame.Findings = append([]views.Finding{{ID: "notice", Severity: diagnose.Info.String(), Summary: l.config.Notice}}, frame.Findings...)
-		}
-		l.deliver(ctx, func() { l.console.Show(frame) })
+// switchTo stays on the current choice if the other's connection string is not valid.
+func (l *live) switchTo(choice int) {
+	if l.watch(choice, "") == nil {
+		l.opened = ""
+		l.console.Reset()
 	}
 }
 
-// deliver runs a callback unless the console has moved on to another database,
-// and waits for it, so that work never piles up behind a stalled terminal.
-func (l *live) deliver(ctx context.Context, run callback) {
-	done := make(chan struct{})
-	l.post(ctx, func() {
-		defer close(done)
-		if ctx.Err() == nil {
-			run()
-		}
-	})
-	select {
-	case <-done:
-	case <-ctx.Done():
+func (l *live) open(database string) {
+	l.opened = database
+	l.followOpened()
+}
+
+// followOpened gives the open database a feed of its own, as with -d. The cluster's feed stays for
+// as long as it reads that database closely anyway, since a new one would lose what it has found.
+func (l *live) followOpened() {
+	only := l.opened
+	if l.feed.only == "" && l.latest.Database == l.opened {
+		only = ""
+	}
+	if only != l.feed.only {
+		_ = l.watch(l.choice, only) // the connection string has been parsed before
 	}
 }
 
-func (l *live) recall(ctx context.Context, dir string, from, to time.Time) {
-	recording, err := history.Open(dir)
-	if err != nil {
-		return // the charts start empty
+// end stops watching, and waits for a change that is under way.
+func (l *live) end() error {
+	l.feed.cancel()
+	for _, wait := range l.beforeExit {
+		wait()
 	}
-	const batchSize = 60 // each delivery draws a frame
-	var batch []pgstat.Snapshot
-	flush := func() {
-		snapshots := batch
-		batch = nil
-		l.deliver(ctx, func() {
-			for _, snapshot := range snapshots {
-				l.console.Chart(snapshot)
-			}
-		})
+	if l.change == nil {
+		return nil
 	}
-	for sample := range recording.Range(from, to) {
-		if batch = append(batch, sample.Snapshot); len(batch) == batchSize {
-			flush()
-		}
-	}
-	flush()
-}
-
-// An eventFeed follows what watch has done to the RAM disks.
-type eventFeed struct {
-	dir     state.Dir
-	written time.Time
-	lines   []string
-}
-
-func (f *eventFeed) latest() []string {
-	if written := f.dir.JournalWritten(); !written.Equal(f.written) {
-		const searched = 200
-		events, _ := f.dir.Tail(searched) // a journal that cannot be read has nothing to show
-		f.written, f.lines = written, nil
-		for _, event := range slices.DeleteFunc(events, func(e state.Event) bool { return e.Command != "watch" || e.Outcome == state.Begun }) {
-			f.lines = append(f.lines, event.At.Local().Format("Jan 2 15:04:05  ")+event.Title)
-		}
-	}
-	return f.lines
+	return l.change.finishWithoutConsole()
 }

@@ -4,10 +4,16 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"sync"
 	"time"
 
-	"github.com/pgtempest/pgtempest/internal/history"
-	"github.com/pgtempest/pgtempest/internal/tty"
+	tea "github.com/charmbracelet/bubbletea"
+
+	"github.com/pgtempest/pgtempest/internal/output/proof"
+	"github.com/pgtempest/pgtempest/internal/setup/state"
+	"github.com/pgtempest/pgtempest/internal/text/tty"
+	"github.com/pgtempest/pgtempest/internal/watch/history"
+	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/views"
 )
 
@@ -16,8 +22,9 @@ type ReplayConfig struct {
 	// Dir is a state directory, or a copy of its history. The console opens on the recording that was written last.
 	Dir string
 	// At is the moment to open on, as people type it. Empty means the end.
-	At    string
-	ASCII bool
+	At      string
+	ASCII   bool
+	NoMouse bool
 }
 
 // Replay shows the console on recorded history. It needs no server.
@@ -29,12 +36,19 @@ func Replay(ctx context.Context, config ReplayConfig) error {
 	if len(recordings) == 0 {
 		return fmt.Errorf("nothing is recorded in %s: run pgtempest watch or the console first", config.Dir)
 	}
-	p := &player{shell: newShell()}
-	options := abilities(config.ASCII)
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	p := &player{ctx: ctx, journal: state.Dir(config.Dir)}
+	options := displayOptions(config.ASCII, config.NoMouse)
 	options.Actions = views.Actions{
-		Quit: p.quit, Copy: p.terminal.copy, Choices: recordings,
-		Switch: func(choice int) { _ = p.open(recordings[choice]) }, // one that cannot be opened leaves this one showing
-		Replay: &views.Replay{Play: func(playing bool) { p.playing = playing }, Step: p.step, Jump: p.jump, Finding: p.finding},
+		Quit: p.quit, Copy: p.copy, SetMouse: p.setMouse, ReadPast: p.readPast, Report: p.report,
+		Proof:  func() views.Proof { return proofForViews(p.ledger, &p.shown) },
+		Switch: func(choice int) { _ = p.open(recordings[choice]) }, // if it cannot be opened, the current one stays
+		Open:   p.openDatabase,
+		Replay: &views.Replay{Play: p.play, Step: p.step, Jump: p.jump, Finding: p.finding, Timeline: p.timeline},
+	}
+	for _, dir := range recordings {
+		options.Actions.Choices = append(options.Actions.Choices, history.Name(dir))
 	}
 	p.console = views.NewConsole(options)
 	err = p.open(recordings[0])
@@ -45,18 +59,49 @@ func Replay(ctx context.Context, config ReplayConfig) error {
 		return err
 	}
 
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	go p.keepTime(ctx)
-	return p.run(ctx)
+	ctx, release := catchSignals(ctx)
+	defer release()
+	return runOnTerminal(ctx, p, options.Mouse)
 }
 
-// A player feeds the console from a recording.
+// A player is the model of the console on a recording.
 type player struct {
-	*shell
+	model
+	ctx     context.Context
+	journal state.Dir
+
 	recording *history.Recording
+	ledger    proof.Ledger
+	events    func() []views.Event
+	opened    string
+	shown     pgstat.Snapshot
 	at        time.Time
 	playing   bool
+	ticking   bool // a tickMsg is on its way
+}
+
+// A tickMsg moves a recording that is playing on by a second.
+type tickMsg struct{}
+
+// Init implements tea.Model.
+func (*player) Init() tea.Cmd { return nil }
+
+// Update implements tea.Model.
+func (p *player) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
+	if _, ok := msg.(tickMsg); ok {
+		if p.ticking = false; p.playing {
+			p.step(time.Second)
+			p.play(true)
+		}
+	}
+	return p, p.update(msg)
+}
+
+func (p *player) play(playing bool) {
+	if p.playing = playing; playing && !p.ticking {
+		p.ticking = true
+		p.queue(tea.Every(time.Second, func(time.Time) tea.Msg { return tickMsg{} }))
+	}
 }
 
 func (p *player) open(dir string) error {
@@ -64,24 +109,22 @@ func (p *player) open(dir string) error {
 	if err != nil {
 		return err
 	}
-	p.recording, p.at = recording, time.Time{}
+	p.opened, p.recording, p.at, p.playing = "", recording, time.Time{}, false
+	p.ledger, p.events = history.ProofOf(dir), sync.OnceValue(func() []views.Event { return eventsOf(p.ctx, recording, p.journal) })
 	p.console.Reset()
 	_, last := recording.Span()
 	p.show(recording.At(last))
 	return nil
 }
 
-func (p *player) keepTime(ctx context.Context) {
-	for tick := time.Tick(time.Second); ctx.Err() == nil; <-tick {
-		p.offer(func() {
-			if p.playing {
-				p.step(time.Second)
-			}
-		})
-	}
+// openDatabase charts again, since the charts are now about another database.
+func (p *player) openDatabase(name string) {
+	at := p.at
+	p.opened, p.at = name, time.Time{}
+	p.show(p.recording.At(at))
 }
 
-// show moves to a sample, and charts whatever of its past is not charted yet.
+// show moves to a sample, and adds to the charts the earlier samples that they lack.
 func (p *player) show(sample history.Sample, ok bool) {
 	if !ok {
 		return
@@ -96,13 +139,13 @@ func (p *player) show(sample history.Sample, ok bool) {
 	for past := range p.recording.Range(from, until) {
 		p.console.Chart(past.Snapshot)
 	}
-	p.at = to
+	p.at, p.shown = to, sample.Snapshot
 	p.console.Show(views.Frame{Snapshot: sample.Snapshot, Findings: forViews(sample.Findings), Omitted: sample.SessionsLeftOut})
 }
 
 func (p *player) step(by time.Duration) {
 	first, _ := p.recording.Span()
-	// The clock on the screen shows seconds, so a step goes from the end of one to the end of another.
+	// The clock on the screen shows seconds, so count from the end of the second that it shows.
 	now := p.at.Truncate(time.Second).Add(time.Second - 1)
 	to := now.Add(by)
 	if to.Before(first) {

@@ -1,5 +1,5 @@
-// Package ui runs the console on a terminal: it takes keys, keeps time, and does
-// in the background whatever the panes of package views ask for.
+// Package ui runs the console on a terminal, as a Bubble Tea program. Keys and
+// snapshots come in as messages, and what the panes of package views ask for goes out as commands.
 package ui
 
 import (
@@ -8,8 +8,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/pgtempest/pgtempest/internal/diagnose"
-	"github.com/pgtempest/pgtempest/internal/tty"
+	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
+	"github.com/pgtempest/pgtempest/internal/text/tty"
 	"github.com/pgtempest/pgtempest/views"
 )
 
@@ -17,11 +17,14 @@ import (
 type Config struct {
 	// Databases are those that the operator can switch between. The console opens on the first.
 	Databases []Database
-	Interval  time.Duration
-	Fstab     string
-	StateDir  string
-	ReadOnly  bool
-	ASCII     bool
+	// AllDatabases makes each of Databases stand for its whole server.
+	AllDatabases bool
+	Interval     time.Duration
+	Fstab        string
+	StateDir     string
+	ReadOnly     bool
+	ASCII        bool
+	NoMouse      bool
 	// Notice, if set, is shown among the findings.
 	Notice string
 }
@@ -39,11 +42,13 @@ func Run(ctx context.Context, config Config) error {
 	if err := tty.Check(); err != nil {
 		return err
 	}
+	shown, release := catchSignals(ctx)
+	defer release()
 	l := newLive(ctx, config)
-	if err := l.watch(0); err != nil {
+	if err := l.watch(0, ""); err != nil {
 		return err
 	}
-	err := l.run(ctx)
+	err := runOnTerminal(shown, l, displayOptions(config.ASCII, config.NoMouse).Mouse)
 	return cmp.Or(l.end(), err)
 }
 
@@ -51,7 +56,7 @@ func forViews(findings []diagnose.Finding) []views.Finding {
 	shown := make([]views.Finding, len(findings))
 	for i, f := range findings {
 		shown[i] = views.Finding{
-			ID: f.ID, Severity: f.Severity.String(), Summary: f.Summary, Evidence: f.Evidence, Statements: f.Statements,
+			ID: f.ID, Database: f.Database, Severity: f.Severity.String(), Summary: f.Summary, Evidence: f.Evidence, Statements: f.Statements,
 			Cost: f.Cost, Remedy: f.Remedy, Risk: f.Risk, Fixable: f.Fixable,
 		}
 	}

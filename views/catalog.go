@@ -1,10 +1,14 @@
 package views
 
 import (
+	"math"
 	"slices"
+	"strings"
 	"time"
 
-	"github.com/pgtempest/pgtempest/internal/units"
+	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
+	"github.com/pgtempest/pgtempest/internal/output/figures"
+	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
 )
@@ -14,16 +18,33 @@ type catalogPane struct{ *scene }
 func (catalogPane) title() string       { return "Catalog" }
 func (catalogPane) bindings() []binding { return nil }
 
+var allCatalogs = ofDatabase(newSeries(figures.CatalogBytes.Of))
+
+// catalogSizes has a series for each row of the pane.
+var catalogSizes = func() (sizes [9]series) {
+	for i := range sizes {
+		sizes[i] = ofDatabase(seriesFrom(figures.Catalogs, func(s *pgstat.Snapshot) float64 {
+			if i >= len(s.Catalogs.Value) {
+				return math.NaN()
+			}
+			return float64(s.Catalogs.Value[i].Bytes)
+		}))
+	}
+	return sizes
+}()
+
 var (
 	catalogsPlot = plot{layers: []plotLayer{{"all these catalogs", draw.Blue, allCatalogs}}, format: size}
 	churnPlot    = plot{layers: []plotLayer{{"created", draw.Blue, created}, {"truncated", draw.Violet, truncated}}, format: whole}
+	// Over hours the worst database changes, and its churn alone would hide a storm in another.
+	clusterChurnPlot = plot{layers: []plotLayer{{"created", draw.Blue, allCreated}, {"truncated, in all databases", draw.Violet, allTruncated}}, format: whole}
 )
 
 func (p catalogPane) render(width, height int) draw.Block {
 	top := min(height, 13+max(height-20, 0)/2)
 	return slices.Concat(
 		panel(p.scene, "Catalogs of "+p.Snapshot.Database, p.Snapshot.Catalogs, width, top, p.sizes),
-		panel(p.scene, "Churn, in relations a second", p.Snapshot.Churn, width, height-top, p.churn),
+		panel(p.scene, "Churn in "+p.Snapshot.Database+", in relations a second", p.Snapshot.Churn, width, height-top, p.churn),
 	)
 }
 
@@ -37,17 +58,19 @@ func (p catalogPane) sizes(catalogs []pgstat.Catalog, width, height int) draw.Bl
 		{Title: "VACUUMED", Width: 9, Right: true},
 	}}
 	content := draw.Block{table.Heading()}
-	for i, catalog := range catalogs[:min(len(catalogs), mostCatalogs)] {
+	for i, catalog := range catalogs[:min(len(catalogs), len(catalogSizes))] {
 		vacuumed := draw.Faint.Text("not yet")
 		if !catalog.Vacuumed.IsZero() {
 			vacuumed = draw.Plain.Text(units.Duration(p.now().Sub(catalog.Vacuumed)) + " ago")
 		}
 		row := table.Row(draw.Plain.Text(catalog.Name), draw.Plain.Text(units.Bytes(catalog.HeapBytes)), draw.Strong.Text(units.Bytes(catalog.Bytes)),
 			growth(catalog.Growth, time.Minute, ""), draw.Plain.Text(units.Count(catalog.DeadRows)), vacuumed)
-		content = append(content, slices.Concat(row, draw.Line{draw.Gap(2)}, p.spark(draw.Blue, table.Rest()-2, firstCatalog+metric(i))))
+		content = append(content, slices.Concat(row, draw.Line{draw.Gap(2)}, p.spark(draw.Blue, table.Rest()-2, catalogSizes[i])))
 	}
-	if holder := vacuumHolder(p.scene); holder != nil {
+	if holder := p.vacuumHolder(width); holder != nil {
 		content = append(content, holder...)
+	} else if event := p.lastVacuumEvent(); event != "" {
+		content = append(content, draw.Line{draw.Amber.Text(event)})
 	} else {
 		content = append(content, draw.Line{draw.Faint.Text("A RAM disk does not shrink these: temp tables write catalog rows anyway.")})
 	}
@@ -61,21 +84,31 @@ func (p catalogPane) churn(churn pgstat.Churn, width, height int) draw.Block {
 		draw.Strong.Text(whole(churn.Dropped)), draw.Plain.Text(" dropped"),
 		draw.Faint.Text("  (indexes and TOAST count too)"),
 	}
-	return append(draw.Block{summary}, p.plot(churnPlot, width, height-1)...)
+	chart := churnPlot
+	if p.zoom.level > 0 && p.showsAll() {
+		chart = clusterChurnPlot
+	}
+	return append(draw.Block{summary}, p.plot(chart, width, height-1)...)
 }
 
-// vacuumHolder names the session that has kept dead catalog rows longest, once that is long enough to matter.
-func vacuumHolder(s *scene) draw.Block {
-	var oldest pgstat.Session
-	for _, session := range s.Snapshot.Sessions.Value {
-		vacuums := session.Kind == "autovacuum" || session.Kind == "VACUUM" // which holds no other back
-		if session.Database == s.Snapshot.Database && !vacuums && session.XminAge > oldest.XminAge {
-			oldest = session
-		}
-	}
-	held := s.now().Sub(oldest.Transaction)
-	if oldest.Transaction.IsZero() || held < 30*time.Second {
+// vacuumHolder shows the summary of the vacuum-held-back finding, if there is one, in at most two lines.
+func (s *scene) vacuumHolder(width int) draw.Block {
+	i := slices.IndexFunc(s.Findings, func(f Finding) bool {
+		return f.ID == diagnose.VacuumHeldBack && (f.Database == "" || f.Database == s.Snapshot.Database)
+	})
+	if i < 0 {
 		return nil
 	}
-	return draw.Block{{draw.Warn.Textf("pid %d has held vacuum back %s", oldest.PID, units.Duration(held))}}
+	lines := draw.Warn.Wrap(s.Findings[i].Summary, width)
+	return lines[:min(len(lines), 2)]
+}
+
+// lastVacuumEvent is the latest news from watch about vacuuming the database that is shown.
+func (s *scene) lastVacuumEvent() string {
+	for _, event := range slices.Backward(s.Events) {
+		if strings.Contains(strings.ToLower(event), "vacuum") && strings.Contains(event, "database "+s.Snapshot.Database) {
+			return event
+		}
+	}
+	return ""
 }

@@ -1,30 +1,39 @@
 package views
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/pgtempest/pgtempest/provision"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
 )
 
-// A change takes one plan from review to its result. Every change that the
-// console makes goes through one, whether setup, a fix or ending a session.
+// A change takes one plan from review to its result. Everything that the
+// console changes goes through it: setup, fixes, and ending a session.
 type change struct {
 	*scene
 	phase    phase
+	planner  planner
 	plan     *provision.Plan
 	progress []*provision.Progress // by step; nil until it starts
 	err      error
-	consent  field
+	confirm  *field
 	stop     func()
 	text     scroller
+	// reviewed is the plan as drawn for one size. With many databases it has thousands of lines.
+	reviewed    draw.Block
+	reviewedFor [2]int
+	exact       bool // the review shows the commands
+
+	// recycling is set once the operator has asked for the same change again, with idle sessions ended.
+	recycling bool
+	replan    bool // when the run that is being stopped has ended
 
 	// leave goes back, and finish goes on after success.
 	leave, finish func()
-	// show, if set, brings it back to the front, since the operator may look elsewhere meanwhile.
+	// show, if set, brings the change back to the front. The operator can look at other panes while it runs.
 	show func()
 }
 
@@ -38,14 +47,38 @@ const (
 )
 
 func newChange(s *scene, plan planner, leave, finish func()) *change {
-	c := &change{scene: s, leave: leave, finish: finish}
-	s.do.Plan(plan, func(plan *provision.Plan, err error) {
+	c := &change{scene: s, planner: plan, confirm: newField(""), leave: leave, finish: finish}
+	c.makePlan()
+	return c
+}
+
+func (c *change) makePlan() {
+	c.phase, c.plan, c.progress, c.err, c.reviewed, c.text = planning, nil, nil, nil, nil, scroller{}
+	planner, recycling := c.planner, c.recycling
+	c.do.Plan(func(ctx context.Context, target provision.Target) (*provision.Plan, error) {
+		target.Recycle = recycling
+		return planner(ctx, target)
+	}, func(plan *provision.Plan, err error) {
 		c.plan, c.err, c.phase = plan, err, reviewing
 		if err != nil || len(plan.Steps) == 0 {
 			c.phase = ended
 		}
 	})
-	return c
+}
+
+// recycleBinding is offered once a step has waited for a pool. It stops the change, and opens a new review.
+func (c *change) recycleBinding() binding {
+	waits := slices.ContainsFunc(c.progress, func(p *provision.Progress) bool {
+		return p != nil && p.State == provision.Waiting && strings.Contains(p.Detail, "--recycle")
+	})
+	return bind("c", "recycle the pool", func() {
+		if c.recycling = true; c.phase == applying {
+			c.replan = true
+			c.stop()
+		} else {
+			c.makePlan()
+		}
+	}).onlyIf(waits && !c.recycling && c.stop != nil)
 }
 
 // propose opens a change over the current pane.
@@ -66,7 +99,7 @@ func (c *change) title() string {
 
 func (c *change) field() *field {
 	if c.phase == reviewing {
-		return &c.consent
+		return c.confirm
 	}
 	return nil
 }
@@ -77,18 +110,24 @@ func (c *change) bindings() []binding {
 	case c.phase == planning:
 		return []binding{leave}
 	case c.phase == reviewing:
-		return []binding{c.text.binding(), bind("enter", "answer", c.answer), leave, bind("ctrl+y", "copy", func() { c.copy(script(c.plan)) })}
+		toggle := func() { c.exact, c.reviewed, c.text = !c.exact, nil, scroller{} }
+		several, atEnd := len(c.plan.Steps) > 1, c.text.top+c.text.page >= c.text.lines
+		return []binding{
+			bind("tab", either(c.exact, "summary", "exact commands"), toggle).onlyIf(several),
+			bind("pgdown", "exact commands", toggle).onlyIf(several && atEnd && !c.exact).inHelpOnly(),
+			c.text.binding(), bind("enter", "answer", c.answer), leave, c.copyBinding("ctrl+y", "copy", func() string { return script(c.plan) }),
+		}
 	case c.phase == applying:
-		return []binding{bind("x", "stop here", c.stop)}
+		return []binding{bind("x", "stop here", c.stop).onlyIf(c.stop != nil), c.recycleBinding()}
 	case c.err != nil:
-		return []binding{leave, bind("enter", "back", c.leave).inHelpOnly(), c.text.binding(), bind("y", "copy", func() { c.copy(failureText(c.err)) })}
+		return []binding{leave, c.recycleBinding(), bind("enter", "back", c.leave).inHelpOnly(), c.text.binding(), c.copyBinding("y", "copy", func() string { return failureText(c.err) })}
 	}
 	return []binding{bind("enter", "go on", c.finish), bind("esc", "go on", c.finish).inHelpOnly(), c.text.binding()}
 }
 
 func (c *change) answer() {
-	answer := strings.ToLower(strings.TrimSpace(c.consent.String()))
-	c.consent = field{}
+	answer := strings.ToLower(strings.TrimSpace(c.confirm.Value()))
+	c.confirm.Reset()
 	switch {
 	case answer == "n" || answer == "no":
 		c.leave()
@@ -105,10 +144,12 @@ func (c *change) apply() {
 	c.stop = c.do.Apply(c.plan,
 		func(p provision.Progress) { c.progress[p.Step] = &p },
 		func(err error) {
-			if err == nil {
-				c.settles = c.now().Add(10 * time.Second)
+			c.phase, c.changing, c.err, c.text = ended, nil, err, scroller{}
+			if c.replan && err != nil {
+				c.replan = false
+				c.makePlan()
 			}
-			if c.phase, c.changing, c.err, c.text = ended, nil, err, (scroller{}); c.show != nil {
+			if c.show != nil {
 				c.show()
 			}
 		})
@@ -121,9 +162,12 @@ func (c *change) render(width, height int) draw.Block {
 	case c.phase == planning:
 		content = draw.Block{{draw.Faint.Text("Looking at the server and the host…")}}
 	case c.phase == reviewing:
-		content = review(c.plan, innerWidth)
+		if c.reviewed == nil || c.reviewedFor != [2]int{width, height} {
+			c.reviewed, c.reviewedFor = review(c.plan, c.exact, innerWidth, innerHeight-2), [2]int{width, height}
+		}
+		content = c.reviewed
 		question := draw.Warn.Text("Nothing is changed yet. Type yes to go ahead: ")
-		fixed = draw.Block{nil, append(draw.Line{question}, c.consent.render(12)...)}
+		fixed = draw.Block{nil, append(draw.Line{question}, c.confirm.render(12)...)}
 	case c.progress != nil:
 		content = c.steps(innerWidth, innerHeight)
 	case c.err != nil:
@@ -136,7 +180,7 @@ func (c *change) render(width, height int) draw.Block {
 	return draw.Box(c.title(), c.text.note(), content, width, height)
 }
 
-// steps puts the outcome above the list, so that it is in sight however long that is.
+// steps puts the outcome above the list, so that a long list cannot hide it.
 func (c *change) steps(width, height int) draw.Block {
 	var block draw.Block
 	switch {
@@ -148,13 +192,13 @@ func (c *change) steps(width, height int) draw.Block {
 		if proof := slices.IndexFunc(c.plan.Steps, func(s provision.Step) bool { return s.ID == "prove" }); proof >= 0 && c.progress[proof] != nil {
 			block = draw.Good.Wrap("Done: "+c.progress[proof].Detail, width, draw.Good.Text("✓ "))
 		}
-		block = append(slices.Concat(block, notes(c.plan.Afterwards, draw.Accent.Text("i "), width)), nil)
+		block = append(slices.Concat(block, notes(c.afterwards(), draw.Accent.Text("i "), width)), nil)
 	}
 	for i, step := range c.plan.Steps {
-		mark, ink, news := draw.Faint.Text("· "), draw.Faint, c.progress[i]
+		mark, ink, latest := draw.Faint.Text("· "), draw.Faint, c.progress[i]
 		switch {
-		case news == nil:
-		case news.State == provision.Done:
+		case latest == nil:
+		case latest.State == provision.Done:
 			mark, ink = draw.Good.Text("✓ "), draw.Plain
 		case c.phase == ended:
 			mark, ink = draw.Bad.Text("✗ "), draw.Bad
@@ -162,16 +206,26 @@ func (c *change) steps(width, height int) draw.Block {
 			mark, ink = draw.Accent.Text("▸ "), draw.Strong
 		}
 		block = append(block, ink.Wrap(step.Title, width, mark)...)
-		if news != nil && news.State == provision.Waiting {
-			block = append(block, draw.Warn.Wrap("waiting for "+news.Detail, width, draw.Gap(4))...)
-		} else if news != nil && news.Detail != "" {
-			block = append(block, draw.Faint.Wrap(news.Detail, width, draw.Gap(4))...)
+		if latest != nil && latest.State == provision.Waiting {
+			block = append(block, draw.Warn.Wrap("waiting for "+strings.Replace(latest.Detail, "With --recycle", "If you press c", 1), width, draw.Gap(4))...)
+		} else if latest != nil && latest.Detail != "" {
+			block = append(block, draw.Faint.Wrap(latest.Detail, width, draw.Gap(4))...)
 		}
-		if news != nil && c.phase == applying {
+		if latest != nil && c.phase == applying {
 			c.text.reveal(len(block)-1, height)
 		}
 	}
 	return block
+}
+
+func (c *change) afterwards() (lines []string) {
+	for _, note := range c.plan.Afterwards {
+		if strings.Contains(note, "pgtempest fix") {
+			note = c.inKeys(note, Finding{})
+		}
+		lines = append(lines, note)
+	}
+	return lines
 }
 
 func refusalIn(err error) *provision.RefusalError {

@@ -2,74 +2,127 @@ package views
 
 import (
 	"math"
+	"slices"
 	"sort"
 	"time"
 
-	"github.com/pgtempest/pgtempest/internal/units"
+	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
 )
 
 // A timeline maps the past onto the columns of a chart.
 type timeline struct {
 	readings []reading
+	database string
 	step     int64 // seconds to a column
 	first    int64 // the first column, in steps since 1970
 	columns  int
 }
 
-// timeline fills a chart from the left, squeezes it when it is full, and only
-// then scrolls, a column every five seconds. So most frames change one column,
-// which keeps the console light on a slow line.
+// timeline fills a chart from the left. When the chart is full, a column becomes two
+// seconds and then five, and only then does it scroll. So most frames change
+// only one column, and little is sent over a slow connection.
 func (s *scene) timeline(width int) timeline {
-	readings := s.trend.readings
-	for len(readings) > 0 && readings[len(readings)-1].at.After(s.now()) {
-		readings = readings[:len(readings)-1] // they came during a pause
-	}
+	readings := s.upToNow(s.trend.readings)
 	if len(readings) == 0 || width < 1 {
 		return timeline{}
 	}
-	oldest, newest := readings[0].at.Unix(), readings[len(readings)-1].at.Unix()
 	finest := int64(math.Ceil(s.interval.Seconds()))
+	steps := []int64{finest, max(finest, 2), max(finest, 5)}
+	if distant := s.upToNow(s.zoom.peaks); len(distant) > 0 {
+		span, unit := min(zoomSpans[s.zoom.level], s.now().Sub(distant[0].at)), int64(1)
+		if span > s.now().Sub(readings[0].at)+peakStep {
+			readings, unit = distant, int64(peakStep.Seconds())
+		}
+		steps = []int64{max(finest, (int64(span.Seconds())/(unit*int64(max(width-1, 1)))+1)*unit)}
+	}
+	oldest, newest := readings[0].at.Unix(), readings[len(readings)-1].at.Unix()
 	var step int64
-	for _, step = range []int64{finest, max(finest, 2), max(finest, 5)} {
+	for _, step = range steps {
 		if newest/step-oldest/step < int64(width) {
 			break
 		}
 	}
 	first := max(oldest/step, newest/step-int64(width)+1)
-	from := sort.Search(len(readings), func(i int) bool { return readings[i].at.Unix() >= first*step })
-	return timeline{readings[from:], step, first, int(newest/step-first) + 1}
+	from, _ := findReading(readings, time.Unix(first*step, 0))
+	return timeline{readings[from:], s.Snapshot.Database, step, first, int(newest/step-first) + 1}
 }
 
-// layer averages a sum of metrics into columns.
-func (t timeline) layer(ink draw.Ink, sumOf ...metric) draw.Layer {
-	values, readings := make([]float64, t.columns), t.readings
-	for column := range values {
-		var total, count float64
+// upToNow leaves out what arrived during a pause, and what a replay has not reached.
+func (s *scene) upToNow(readings []reading) []reading {
+	return readings[:sort.Search(len(readings), func(i int) bool { return readings[i].at.After(s.now()) })]
+}
+
+// layers gives each column the reading at which the stack was highest, so that a short storm shows however long the chart is.
+func (t timeline) layers(stack ...plotLayer) []draw.Layer {
+	layers, readings := make([]draw.Layer, len(stack)), t.readings
+	for i, layer := range stack {
+		layers[i] = draw.Layer{Values: slices.Repeat([]float64{math.NaN()}, t.columns), Ink: layer.ink}
+	}
+	anyDatabase := !databaseSeries[stack[0].series]
+	for column := range t.columns {
+		var peak *reading
+		var highest float32
 		for end := (t.first + int64(column) + 1) * t.step; len(readings) > 0 && readings[0].at.Unix() < end; readings = readings[1:] {
 			var sum float32
-			for _, which := range sumOf {
-				sum += readings[0].values[which]
+			for _, layer := range stack {
+				sum += readings[0].values[layer.series]
 			}
-			if !math.IsNaN(float64(sum)) {
-				total, count = total+float64(sum), count+1
+			if sum >= highest && (anyDatabase || readings[0].database == t.database) { // never true of NaN
+				peak, highest = &readings[0], sum
 			}
 		}
-		values[column] = total / count
-		// A tick that falls on the edge of a second can skip a column; that is no gap in the data.
-		if count > 0 && column > 1 && math.IsNaN(values[column-1]) {
-			values[column-1] = values[column-2]
+		for i := 0; peak != nil && i < len(stack); i++ {
+			values := layers[i].Values
+			// Readings are not exactly a second apart, so one column can be empty without any data missing.
+			if values[column] = float64(peak.values[stack[i].series]); column > 1 && math.IsNaN(values[column-1]) && t.step < int64(peakStep.Seconds()) {
+				values[column-1] = values[column-2]
+			}
 		}
 	}
-	return draw.Layer{Values: values, Ink: ink}
+	return layers
 }
 
-func (s *scene) spark(ink draw.Ink, width int, sumOf ...metric) draw.Line {
-	layer := s.timeline(width).layer(ink, sumOf...)
-	return draw.Spark(draw.Ceiling(layer), width, layer)
+var tickSteps = []time.Duration{
+	15 * time.Second, 30 * time.Second, time.Minute, 2 * time.Minute, 5 * time.Minute, 10 * time.Minute, 15 * time.Minute, 30 * time.Minute,
+	time.Hour, 2 * time.Hour, 3 * time.Hour, 6 * time.Hour, 12 * time.Hour, units.Day, 2 * units.Day, 7 * units.Day, 28 * units.Day, 364 * units.Day,
 }
 
-// A plot is a chart with a caption that gives its legend, its ceiling and its span.
+// axis writes round clock times beneath their columns.
+func (t timeline) axis(width int, zone *time.Location) (axis draw.Line) {
+	if t.step == 0 {
+		return nil
+	}
+	const labelRoom = 12
+	i, _ := slices.BinarySearch(tickSteps, time.Duration(labelRoom*t.step)*time.Second)
+	every := int64(tickSteps[min(i, len(tickSteps)-1)].Seconds())
+	_, offset := time.Unix(t.first*t.step, 0).In(zone).Zone()
+	for tick := (t.first*t.step+int64(offset)+every-1)/every*every - int64(offset); ; tick += every {
+		at, layout := time.Unix(tick, 0).In(zone), "15:04"
+		switch {
+		case every < 60:
+			layout = time.TimeOnly
+		case every >= 3600 && at.Hour() == 0 || every >= 86400:
+			layout = "Jan 2"
+		}
+		column, label := int(tick/t.step-t.first), draw.Faint.Text("╰"+at.Format(layout))
+		if column+(draw.Line{label}).Width() > width {
+			return axis
+		}
+		axis = append(axis, draw.Gap(column-axis.Width()), label)
+	}
+}
+
+func (s *scene) spark(ink draw.Ink, width int, which ...series) draw.Line {
+	stack := make([]plotLayer, len(which))
+	for i := range which {
+		stack[i] = plotLayer{ink: ink, series: which[i]}
+	}
+	layers := s.timeline(width).layers(stack...)
+	return draw.Spark(draw.Ceiling(layers...), width, layers...)
+}
+
+// A plot is a chart with a legend and axes.
 type plot struct {
 	layers  []plotLayer
 	format  func(float64) string
@@ -79,10 +132,10 @@ type plot struct {
 type plotLayer struct {
 	name   string
 	ink    draw.Ink
-	metric metric
+	series series
 }
 
-// withPlot fills what room is left beneath content with a plot.
+// withPlot adds a plot in the room that is left beneath content.
 func (s *scene) withPlot(content draw.Block, p plot, width, height int) draw.Block {
 	if roomy := 6; height-len(content) >= roomy {
 		content = append(content, nil)
@@ -90,21 +143,34 @@ func (s *scene) withPlot(content draw.Block, p plot, width, height int) draw.Blo
 	return append(content, s.plot(p, width, height-len(content))...)
 }
 
-// plot draws nothing unless there is room for a caption and two rows.
+// plot draws nothing unless there is room for the legend, a row and the times.
 func (s *scene) plot(p plot, width, height int) draw.Block {
-	if height < 3 {
+	const gutter = 8 // for the values
+	if height < 3 || width <= gutter {
 		return nil
 	}
-	line := s.timeline(width)
+	line := s.timeline(width - gutter)
 	var legend draw.Line
-	layers := make([]draw.Layer, len(p.layers))
-	for i, layer := range p.layers {
-		layers[i] = line.layer(layer.ink, layer.metric)
+	layers := line.layers(p.layers...)
+	for _, layer := range p.layers {
 		legend = append(legend, layer.ink.Text("■"), draw.Faint.Text(" "+layer.name+"  "))
 	}
 	if p.ceiling == 0 {
 		p.ceiling = draw.Ceiling(layers...)
 	}
-	scale := draw.Faint.Textf("↑ %s  → %s", p.format(p.ceiling), units.Duration(time.Duration(line.step*int64(width))*time.Second))
-	return append(draw.Block{draw.Spread(legend, draw.Line{scale}, width)}, draw.Chart(layers, p.ceiling, width, height-1)...)
+	if s.zoom.loading {
+		legend = draw.Line{draw.Warn.Text("reading history…")}
+	}
+	block := draw.Block{legend}
+	for i, row := range draw.Chart(layers, p.ceiling, width-gutter, height-2) {
+		label := ""
+		switch i {
+		case 0:
+			label = shortUnits.Replace(p.format(p.ceiling))
+		case height - 3:
+			label = "0"
+		}
+		block = append(block, append(draw.Line{draw.Faint.Text(label).Right(gutter - 1), draw.Frame.Text("│")}, row...))
+	}
+	return append(block, append(draw.Line{draw.Gap(gutter)}, line.axis(width-gutter, s.now().Location())...))
 }

@@ -14,19 +14,20 @@ import (
 
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/provision"
+	"github.com/pgtempest/pgtempest/views/internal/draw"
 )
 
-func open(shell *fakeShell) *Console {
-	c := NewConsole(Options{Actions: shell.actions()})
-	c.Show(stormy(noon, shell.text))
+func open(fake *fakeUI) *Console {
+	c := NewConsole(Options{Actions: fake.actions()})
+	c.Show(stormy(noon, fake.text))
 	return c
 }
 
 func TestTheFirstScreenHasEveryFigureAt80x24(t *testing.T) {
-	expect(t, press(open(&fakeShell{text: "erp"})),
+	expect(t, press(open(&fakeUI{text: "erp"})),
 		"erp@db1:5432 PostgreSQL 17.10 primary 12:04:31 every 1s", "in RAM 212,408 798 MiB", "on disk 3,120 41 MiB", "spills 2 1.2 GiB",
 		"310 new", "1,530 trunc", "78%", "798 MiB of 1 GiB +1M/s", "41%", "full in about 4m", "pg_class 583 MiB +6M/min",
-		"pid 977 has held vacuum back 42m", "LWLock LockManager", "11.4", "on CPU", "<0.1", "CPU 62%", "I/O wait 4%", "writes 5 MiB/s",
+		"Vacuum of the catalogs is held back", "by pid 977 (erp), for 42m", "LWLock LockManager", "11.4", "on CPU", "<0.1", "CPU 62%", "I/O wait 4%", "writes 5 MiB/s",
 		"31 GiB free of 512 GiB", "swap none", "4121 erp idle 96 487 MiB", "3702 mystery ? ? ?", "left by dead sessions", "? help q quit")
 }
 
@@ -48,21 +49,30 @@ func TestOldFiguresShowTheirAge(t *testing.T) {
 }
 
 func TestSessionsSortFilterAndKeepTheirChoice(t *testing.T) {
-	shell := &fakeShell{text: "erp"}
-	c := open(shell)
+	fake := &fakeUI{text: "erp"}
+	c := open(fake)
 	expect(t, press(c, "2"), "▸ 4121")
 	expect(t, press(c, "s"), "by files", "▸ 977")
 	expect(t, press(c, "/", "a", "n", "a", "l", "enter"), "977 report", "no:4121")
-	expect(t, press(c, "esc", "s", "s", "s", "s", "s", "down"), "▸ 977")
+	expect(t, press(c, "esc", "s", "s", "down"), "▸ 977")
 
 	// The order changes between choosing and pressing; the choice must not.
 	frame := stormy(noon.Add(time.Second), "erp")
 	frame.Snapshot.Sessions.Value[1].TempBytes.OnDisk = 1 << 40
 	c.Show(frame)
 	expect(t, press(c, "enter"), "Session 977", "ANALYZE t_3", "its role has no grant")
-	if press(c, "y"); shell.copied != "ANALYZE t_3" {
-		t.Errorf("copied %q", shell.copied)
+	if press(c, "y"); fake.copied != "ANALYZE t_3" {
+		t.Errorf("copied %q", fake.copied)
 	}
+}
+
+func TestSessionsShowTheirChurn(t *testing.T) {
+	c, frame := NewConsole(Options{}), stormy(noon, "erp")
+	frame.Snapshot.Sessions.Value[1].Churn, frame.Snapshot.Sessions.Value[1].ChurnKnown = pgstat.Churn{Created: 40, Truncated: 2}, true
+	c.Show(frame)
+	expect(t, press(c, "2"), "CHURN/S", "487 MiB ?", "1 MiB 42")
+	expect(t, press(c, "1", "s", "s", "s"), "by churn", "▸ 977 report in tx 1 MiB 42")
+	expect(t, press(c, "enter"), "40 created, 2 truncated")
 }
 
 func TestAHiddenLargestHolderIsNotListedLast(t *testing.T) {
@@ -73,14 +83,14 @@ func TestAHiddenLargestHolderIsNotListedLast(t *testing.T) {
 }
 
 func TestOtherPanesCanBeReadWhileAChangeWaits(t *testing.T) {
-	c := open(&fakeShell{text: "erp"})
+	c := open(&fakeUI{text: "erp"})
 	expect(t, press(c, "K", "y", "enter"), "waiting for erp")
 	expect(t, press(c, "2", "K"), "LAST STATEMENT", "Another change is under way")
 	expect(t, press(c, "x"), "waiting for erp")
 }
 
 func TestPauseHoldsTheScreen(t *testing.T) {
-	c := open(&fakeShell{text: "erp"})
+	c := open(&fakeUI{text: "erp"})
 	before := press(c, " ")
 	c.Show(stormy(noon.Add(9*time.Second), "erp"))
 	if after := press(c); after != before {
@@ -89,33 +99,59 @@ func TestPauseHoldsTheScreen(t *testing.T) {
 	expect(t, press(c, " "), "12:04:40")
 
 	press(c, " ")
-	c.Reset() // as for another database, which must not stay blank
+	c.Reset() // a switch to another database ends the pause
 	c.Show(stormy(noon.Add(10*time.Second), "crm"))
 	expect(t, press(c), "crm@db1", "no:paused")
 }
 
-func TestAVacuumIsNotSaidToHoldVacuumBack(t *testing.T) {
-	for kind, want := range map[string]string{"SELECT": "held vacuum back", "VACUUM": "no:held vacuum back"} {
-		c, frame := open(&fakeShell{text: "erp"}), stormy(noon, "erp")
-		frame.Snapshot.Sessions.Value = []pgstat.Session{{PID: 7, Database: "erp", Kind: kind, XminAge: 9, Transaction: noon.Add(-time.Hour)}}
-		c.Show(frame)
-		expect(t, press(c), want)
+func TestOnlyTheFindingSaysWhoHoldsVacuumBack(t *testing.T) {
+	c, frame := open(&fakeUI{text: "erp"}), stormy(noon, "erp")
+	expect(t, press(c, "3"), "Vacuum of the catalogs is held back by pid 977 (erp), for 42m")
+	frame.Findings = nil // pid 977 is still in its transaction
+	c.Show(frame)
+	expect(t, press(c), "no:977", "no:back")
+	expect(t, press(c, "1"), "no:pid 977", "no:back")
+}
+
+func TestAGaugeChangesColourWhereTheFindingDoes(t *testing.T) {
+	for percent, want := range map[int64]draw.Ink{79: draw.Green, 80: draw.Amber, 94: draw.Amber, 95: draw.Red} {
+		if got := fillGauge("space", percent, 100, 40)[1].Ink(); got != want {
+			t.Errorf("at %d%% the ink is %d, want %d", percent, got, want)
+		}
 	}
 }
 
+func TestSetupDriftIsHiddenOnlyWhileAChangeRuns(t *testing.T) {
+	actions, frame := (&fakeUI{text: "erp"}).actions(), stormy(noon, "erp")
+	frame.Findings = []Finding{{ID: "setup-drift", Summary: "setup has not finished"}}
+	var finish func(error)
+	actions.Apply = func(_ *provision.Plan, _ func(provision.Progress), done func(error)) func() {
+		finish = done
+		return func() {}
+	}
+	c := NewConsole(Options{Actions: actions})
+	c.Show(frame)
+	press(c, "K", "y", "enter")
+	c.Show(frame)
+	expect(t, press(c), "no:setup has not finished")
+	finish(nil)
+	c.Show(frame)
+	expect(t, press(c), "setup has not finished")
+}
+
 func TestNothingChangesWithoutAYes(t *testing.T) {
-	shell := &fakeShell{text: "erp"}
-	c := open(shell)
+	fake := &fakeUI{text: "erp"}
+	c := open(fake)
 	press(c, "K", "enter", "K", "enter", "n", "enter", "C", "esc")
 	c.Paste("Kyes\n")
-	if press(c, "enter", "esc"); shell.applied != 0 {
+	if press(c, "enter", "esc"); fake.applied != 0 {
 		t.Fatal("a change was applied")
 	}
-	if press(c, "K", "y", "e", "s", "enter"); shell.applied != 1 {
+	if press(c, "K", "y", "e", "s", "enter"); fake.applied != 1 {
 		t.Fatal("the change was not applied")
 	}
 
-	readOnly := shell.actions()
+	readOnly := fake.actions()
 	readOnly.Plan, readOnly.Apply = nil, nil
 	c = NewConsole(Options{Actions: readOnly})
 	c.Show(stormy(noon, "erp"))
@@ -125,15 +161,15 @@ func TestNothingChangesWithoutAYes(t *testing.T) {
 }
 
 func TestTheWizardGoesBackAndKeepsWhatWasTyped(t *testing.T) {
-	shell := &fakeShell{text: "erp"}
-	c := open(shell)
+	fake := &fakeUI{text: "erp"}
+	c := open(fake)
 	expect(t, press(c, "6", "e", "up", "up", "ctrl+u", "5", "1", "2", "enter"), "● Choose", "write 512M or 512G")
 	expect(t, press(c, "m", "enter"), "● Review", "Type yes")
 	expect(t, press(c, "esc"), "● Choose", "512m")
 
-	shell.refusal = &provision.RefusalError{Cause: "standby s1 replays this", Commands: []string{"mkdir it"}, Standbys: true}
+	fake.refusal = &provision.RefusalError{Cause: "standby s1 replays this", Commands: []string{"mkdir it"}, Standbys: true}
 	expect(t, press(c, "enter"), "Prepare the standbys", "standby s1", "mkdir it", "no:Type yes")
-	shell.refusal = nil
+	fake.refusal = nil
 	expect(t, press(c, "S"), "Type yes")
 	expect(t, press(c, "esc", "esc"), "● Check")
 }
@@ -147,18 +183,22 @@ func TestRolesSurviveTheirField(t *testing.T) {
 
 var colourCode = regexp.MustCompile("\x1b\\[[0-9;]*m")
 
-func TestNoPaneOverflowsOrLetsTextThroughAtAnySize(t *testing.T) {
-	nasty := rapid.SampledFrom([]string{
+func TestNoPaneOverflowsOrPrintsControlCharacters(t *testing.T) {
+	awkward := rapid.SampledFrom([]string{
 		"\x1b[2J", "\x1b]52;c;x\a", "\u202e", "\u009b", "\x00", "\xff", "\r\n", "\t", "表", "e\u0301", "❤\ufe0f", "👍🏻", " ", "word", strings.Repeat("long ", 400),
 	})
-	keys := rapid.SampledFrom(strings.Fields("1 2 3 4 5 6 enter enter enter esc down up end pgdown tab / s K f e y x ? d w u right 表 backspace +"))
+	keys := rapid.SampledFrom(strings.Fields("1 2 3 4 5 6 7 a enter enter enter esc down up end pgdown tab / s K f e y x ? d w u right 表 backspace +"))
 	narrow := runewidth.Condition{StrictEmojiNeutral: true}
 	rapid.Check(t, func(t *rapid.T) {
-		shell := &fakeShell{text: strings.Join(rapid.SliceOfN(nasty, 0, 6).Draw(t, "text"), "")}
+		fake := &fakeUI{text: strings.Join(rapid.SliceOfN(awkward, 0, 6).Draw(t, "text"), "")}
 		ascii := rapid.Bool().Draw(t, "ascii")
-		c := NewConsole(Options{Actions: shell.actions(), ASCII: ascii, Colors: rapid.SampledFrom([]int{0, 16, 256}).Draw(t, "colors")})
+		c := NewConsole(Options{Actions: fake.actions(), ASCII: ascii, Colors: rapid.SampledFrom([]int{0, 16, 256}).Draw(t, "colors")})
+		frame := stormy
+		if rapid.Bool().Draw(t, "cluster") {
+			frame = cluster
+		}
 		for second := range rapid.IntRange(0, 4).Draw(t, "frames") {
-			c.Show(stormy(noon.Add(time.Duration(second*second)*time.Second), shell.text))
+			c.Show(frame(noon.Add(time.Duration(second*second)*time.Second), fake.text))
 		}
 		for _, key := range rapid.SliceOfN(keys, 12, 25).Draw(t, "keys") {
 			c.Press(key)
@@ -180,8 +220,8 @@ func TestNoPaneOverflowsOrLetsTextThroughAtAnySize(t *testing.T) {
 }
 
 func TestEveryPaneAtEverySmallSize(t *testing.T) {
-	for _, keys := range [][]string{{"1"}, {"2"}, {"2", "enter"}, {"3"}, {"4"}, {"5"}, {"6"}, {"6", "enter"}, {"6", "e"}, {"6", "e", "esc"}, {"K"}, {"?"}, {"d"}} {
-		c := open(&fakeShell{text: "erp"})
+	for _, keys := range everyScreen {
+		c := openCluster((&fakeUI{text: "erp"}).actions())
 		press(c, keys...)
 		for width := 1; width <= 16; width++ {
 			for height := 1; height <= 14; height++ {

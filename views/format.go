@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/pgtempest/pgtempest/internal/units"
+	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
 )
@@ -23,7 +23,7 @@ func sizePerSecond(x float64) string { return size(x) + "/s" }
 
 var shortUnits = strings.NewReplacer(" ", "", "iB", "")
 
-// growth writes a change in size for each per, and calls a tiny one steady.
+// growth writes how much a size changes in the time per. Less than 1 KiB is "steady".
 func growth(rate pgstat.Rate, per time.Duration, unit string) draw.Span {
 	change := rate.PerSecond * per.Seconds()
 	for _, unit := range []float64{float64(units.MiB), float64(units.GiB)} {
@@ -40,4 +40,16 @@ func growth(rate pgstat.Rate, per time.Duration, unit string) draw.Span {
 		return draw.Good.Text(shortUnits.Replace(size(change)) + unit)
 	}
 	return draw.Amber.Text("+" + shortUnits.Replace(size(change)) + unit)
+}
+
+func either(which bool, yes, no string) string {
+	if which {
+		return yes
+	}
+	return no
+}
+
+// naming puts a name after some words, and shortens it so that both fit in width.
+func naming(words, name string, width int) string {
+	return words + draw.Shorten(name, width-len(words))
 }

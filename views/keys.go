@@ -2,51 +2,70 @@ package views
 
 import (
 	"slices"
+	"strconv"
 	"time"
+
+	"github.com/charmbracelet/bubbles/key"
 
 	"github.com/pgtempest/pgtempest/views/internal/draw"
 )
 
-// A binding is a key and what it does. The hints and the help are drawn from the same values.
+// A binding is some keys and what they do. The hints in the footer and the help are both drawn from the bindings.
 type binding struct {
-	keys  []string
-	label string // the keys as the help shows them
-	does  string
-	quiet bool // only in the help, not in the hints
-	run   func(key string)
+	key.Binding
+	noHint    bool // it is shown only in the help
+	notInHelp bool
+	run       func(pressed string)
 }
 
-func bind(key, does string, run func()) binding {
-	label := key
-	if key == " " {
+// A keyName is a key as Bubble Tea names it, in the form that [key.Matches] takes.
+type keyName string
+
+func (k keyName) String() string { return string(k) }
+
+func bindKeys(label, does string, run func(pressed string), keys ...string) binding {
+	return binding{Binding: key.NewBinding(key.WithKeys(keys...), key.WithHelp(label, does)), run: run}
+}
+
+func bind(name, does string, run func()) binding {
+	label := name
+	if name == " " {
 		label = "space"
 	}
-	return binding{keys: []string{key}, label: label, does: does, run: func(string) { run() }}
+	return bindKeys(label, does, func(string) { run() }, name)
 }
 
-func (b binding) inHelpOnly() binding {
-	b.quiet = true
+// onlyIf disables a binding unless ok. A disabled binding does nothing, and is shown nowhere.
+func (b binding) onlyIf(ok bool) binding {
+	b.SetEnabled(ok && b.Enabled())
 	return b
 }
+
+// hintIf keeps a binding out of the footer unless ok.
+func (b binding) hintIf(ok bool) binding {
+	b.noHint = b.noHint || !ok
+	return b
+}
+
+func (b binding) inHelpOnly() binding { return b.hintIf(false) }
 
 // moves binds the keys that step through a list whose page has this many rows.
 func moves(does string, page int, move func(by int)) binding {
-	const far = 1 << 30
-	page = max(page-1, 1)
-	steps := map[string]int{
-		"up": -1, "k": -1, "down": 1, "j": 1, "pgup": -page, "pgdown": page, "home": -far, "g": -far, "end": far, "G": far,
-	}
-	b := binding{label: "↑↓", does: does, run: func(key string) { move(steps[key]) }}
-	for key := range steps {
-		b.keys = append(b.keys, key)
-	}
-	return b
+	return bindKeys("↑↓", does, func(pressed string) {
+		const far = 1 << 30
+		page := max(page-1, 1)
+		move(map[string]int{
+			"up": -1, "k": -1, "down": 1, "j": 1, "pgup": -page, "pgdown": page, "home": -far, "g": -far, "end": far, "G": far,
+		}[pressed])
+	}, "up", "k", "down", "j", "pgup", "pgdown", "home", "g", "end", "G")
 }
 
-// bindings lists the front pane's keys before the console's own, which they override.
-func (c *Console) bindings() []binding { return slices.Concat(c.front().bindings(), c.ownBindings()) }
+// bindings lists the front pane's keys before the global ones, which they override.
+func (c *Console) bindings() []binding {
+	return slices.Concat(c.front().bindings(), c.globalBindings())
+}
 
-func (c *Console) ownBindings() []binding {
+func (c *Console) globalBindings() []binding {
 	s := &c.scene
 	keys := c.navigation()
 	if s.changing != nil && s.changing.show != nil {
@@ -57,25 +76,33 @@ func (c *Console) ownBindings() []binding {
 	} else {
 		keys = append(keys, c.liveBindings()...)
 	}
-	if s.do.Quit != nil {
-		keys = append(keys, binding{keys: []string{"q", "ctrl+c"}, label: "q", does: "quit", run: func(string) { s.do.Quit() }})
-	}
-	return keys
+	return append(keys, s.zoomBinding().hintIf(c.overlay == nil), bindKeys("q", "quit", func(string) { s.do.Quit() }, "q", "ctrl+c").onlyIf(s.do.Quit != nil))
 }
 
 func (c *Console) navigation() []binding {
 	s := &c.scene
-	keys := []binding{
-		{keys: []string{"1", "2", "3", "4", "5", "6"}, label: "1-6", does: "go to a pane", quiet: true,
-			run: func(key string) { c.focus(int(key[0] - '1')) }},
-		bind("tab", "next pane", func() { c.focus(c.current + 1) }).inHelpOnly(),
-		bind("shift+tab", "previous pane", func() { c.focus(c.current - 1) }).inHelpOnly(),
-		bind("?", "help", func() { s.open(newHelp(s, c.tabs[c.current], c.ownBindings())) }),
+	var digits []string
+	for _, tab := range c.tabs() {
+		digits = append(digits, strconv.Itoa(tab+1))
 	}
-	if len(s.do.Choices) > 1 && s.changing == nil {
-		keys = append(keys, bind("d", "database", func() { s.open(&picker{scene: s}) }))
+	return []binding{
+		bindKeys("1-"+digits[len(digits)-1], "go to a pane", func(digit string) { c.focus(int(digit[0] - '1')) }, digits...).inHelpOnly(),
+		bind("tab", "next pane", func() { c.focusBy(1) }).inHelpOnly(),
+		bind("shift+tab", "previous pane", func() { c.focusBy(-1) }).inHelpOnly(),
+		bind("?", "help", func() { s.open(newHelp(s, c.front(), c.overlay, c.globalBindings())) }),
+		bind("esc", "all databases", func() { c.openDatabase("") }).onlyIf(s.opened != ""),
+		c.switchBinding(), s.reportBinding(), s.mouseBinding(),
 	}
-	return keys
+}
+
+// switchBinding offers the other choices. With none, it leads to the Databases pane.
+func (c *Console) switchBinding() binding {
+	s := &c.scene
+	if s.do.Switch == nil || len(s.do.Choices) < 2 {
+		return bind("d", "databases", func() { c.focus(databasesTab) }).onlyIf(s.coversCluster).inHelpOnly()
+	}
+	p := &picker{scene: s}
+	return bind("d", p.offers(), func() { s.open(p) }).onlyIf(s.changing == nil)
 }
 
 var intervals = []time.Duration{
@@ -89,13 +116,9 @@ func (c *Console) liveBindings() []binding {
 	if s.paused {
 		pause = "resume"
 	}
-	keys := []binding{bind(" ", pause, func() { s.paused, s.Frame = !s.paused, c.next })}
-	if s.do.SetInterval == nil {
-		return keys
-	}
-	changeInterval := func(key string) {
+	changeInterval := func(pressed string) {
 		at, exact := slices.BinarySearch(intervals, s.interval)
-		if key == "-" {
+		if pressed == "-" {
 			at--
 		} else if exact {
 			at++
@@ -103,20 +126,26 @@ func (c *Console) liveBindings() []binding {
 		s.interval = intervals[max(0, min(at, len(intervals)-1))]
 		s.do.SetInterval(s.interval)
 	}
-	return append(keys,
-		binding{keys: []string{"+", "=", "-"}, label: "+ -", does: "longer or shorter interval", quiet: true, run: changeInterval},
+	return []binding{
+		bind(" ", pause, func() {
+			s.paused = !s.paused
+			s.show(c.latest)
+		}),
+		bindKeys("+ -", "longer or shorter interval", changeInterval, "+", "=", "-").inHelpOnly().onlyIf(s.do.SetInterval != nil),
 		bind("r", "read the costly figures now", func() {
 			s.do.Refresh()
 			s.say(draw.Faint, "Reading everything again.")
-		}).inHelpOnly())
+		}).inHelpOnly().onlyIf(s.do.Refresh != nil),
+	}
 }
 
 func (c *Console) replayBindings() []binding {
 	s, replay := &c.scene, c.scene.do.Replay
-	steps := map[string]time.Duration{
-		"left": -time.Second, "right": time.Second, "<": -time.Minute, ">": time.Minute, "[": -time.Hour, "]": time.Hour,
+	step := func(label, does, back, forward string, by time.Duration) binding {
+		return bindKeys(label, does, func(pressed string) {
+			replay.Step(map[string]time.Duration{back: -by, forward: by}[pressed])
+		}, back, forward).onlyIf(replay.Step != nil)
 	}
-	step := func(key string) { replay.Step(steps[key]) }
 	play := "pause"
 	if s.paused {
 		play = "play"
@@ -125,17 +154,18 @@ func (c *Console) replayBindings() []binding {
 		bind(" ", play, func() {
 			s.paused = !s.paused
 			replay.Play(!s.paused)
-		}),
-		{keys: []string{"left", "right"}, label: "←→", does: "step", run: step},
-		{keys: []string{"<", ">"}, label: "< >", does: "a minute back or on", quiet: true, run: step},
-		{keys: []string{"[", "]"}, label: "[ ]", does: "an hour back or on", quiet: true, run: step},
-		{keys: []string{"n", "N"}, label: "n N", does: "finding", run: func(key string) {
-			if !replay.Finding(key == "n") {
+		}).onlyIf(replay.Play != nil),
+		step("←→", "step", "left", "right", time.Second),
+		step("< >", "a minute back or on", "<", ">", time.Minute).inHelpOnly(),
+		step("[ ]", "an hour back or on", "[", "]", time.Hour).inHelpOnly(),
+		bindKeys("n N", "finding", func(pressed string) {
+			if !replay.Finding(pressed == "n") {
 				s.say(draw.Faint, "No finding begins further that way.")
 			}
-		}},
+		}, "n", "N").onlyIf(replay.Finding != nil),
+		bind("e", "events", s.openEvents).onlyIf(replay.Timeline != nil && replay.Jump != nil),
 		bind("t", "time", func() {
-			s.open(&prompt{scene: s, heading: "Go to a time", question: "Such as 03:10, 2h ago or 2026-03-02T03:10:00Z.", submit: replay.Jump})
-		}),
+			s.ask("Go to a time", "Such as 03:10, 2h ago or 2026-03-02T03:10:00Z.", replay.Jump)
+		}).onlyIf(replay.Jump != nil),
 	}
 }

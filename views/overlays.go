@@ -8,18 +8,25 @@ import (
 
 func back(s *scene) binding { return bind("esc", "back", s.close) }
 
-// A picker switches to another database or cluster.
+// A picker switches to another of the choices.
 type picker struct {
 	*scene
 	chosen int
 	list   scroller
 }
 
-func (*picker) title() string { return "Watch another database" }
+func (p *picker) title() string { return "Watch another " + p.offers() }
+
+func (p *picker) offers() string {
+	if p.do.Replay != nil {
+		return "recording"
+	}
+	return either(p.coversCluster, "server", "database")
+}
 
 func (p *picker) bindings() []binding {
 	return []binding{
-		moves("choose", p.list.page, func(by int) { p.chosen = max(0, min(p.chosen+by, len(p.do.Choices)-1)) }),
+		moves("choose", p.list.page, func(by int) { p.chosen = within(p.chosen+by, len(p.do.Choices)) }),
 		bind("enter", "watch it", func() { p.do.Switch(p.chosen) }),
 		back(p.scene),
 	}
@@ -28,11 +35,9 @@ func (p *picker) bindings() []binding {
 func (p *picker) render(width, height int) draw.Block {
 	innerWidth, innerHeight := draw.Inside(width, height)
 	var rows draw.Block
-	for i, choice := range p.do.Choices {
-		rows = append(rows, pick(draw.Line{draw.Plain.Text(" " + choice)}, i == p.chosen, innerWidth))
+	for i, end := p.list.around(p.chosen, len(p.do.Choices), innerHeight); i < end; i++ {
+		rows = append(rows, listRow(draw.Line{draw.Plain.Text(" " + p.do.Choices[i])}, i == p.chosen, innerWidth))
 	}
-	p.list.reveal(p.chosen, innerHeight)
-	rows = p.list.window(rows, innerHeight)
 	return draw.Box(p.title(), p.list.note(), rows, width, height)
 }
 
@@ -41,17 +46,21 @@ type prompt struct {
 	*scene
 	heading, question string
 	submit            func(string) error
-	answer            field
+	answer            *field
 	problem           error
 }
 
+func (s *scene) ask(heading, question string, submit func(string) error) {
+	s.open(&prompt{scene: s, heading: heading, question: question, submit: submit, answer: newField("")})
+}
+
 func (p *prompt) title() string { return p.heading }
-func (p *prompt) field() *field { return &p.answer }
+func (p *prompt) field() *field { return p.answer }
 
 func (p *prompt) bindings() []binding {
 	return []binding{bind("enter", "go on", func() {
 		p.close()
-		if p.problem = p.submit(p.answer.String()); p.problem != nil {
+		if p.problem = p.submit(p.answer.Value()); p.problem != nil {
 			p.open(p)
 		}
 	}), bind("esc", "back", p.close)}
@@ -69,28 +78,33 @@ func (p *prompt) render(width, height int) draw.Block {
 // help lists the keys of the pane that it was opened from, and explains the figures.
 type help struct {
 	*scene
-	pane         string
-	local, every []binding
-	text         scroller
+	pane          string
+	local, global []binding
+	text          scroller
+	beneath       pane // the overlay to go back to, if any
 }
 
-func newHelp(s *scene, over pane, every []binding) *help {
-	return &help{scene: s, pane: over.title(), local: over.bindings(), every: every}
+func newHelp(s *scene, over, beneath pane, global []binding) *help {
+	return &help{scene: s, pane: over.title(), local: over.bindings(), global: global, beneath: beneath}
 }
 
 func (*help) title() string { return "Help" }
 
 func (h *help) bindings() []binding {
-	return []binding{back(h.scene), h.text.binding(), bind("?", "close", h.close)}
+	leave := func() { h.open(h.beneath) }
+	return []binding{bind("esc", "back", leave), h.text.binding(), bind("?", "close", leave)}
 }
 
 var glossary = [][2]string{
-	{"temp files", "Files of temp tables and their indexes, in every database."},
+	{"cluster", "All the databases of the server together."},
+	{"temp files", "Files of temp tables and their indexes."},
 	{"spills", "Sorts and hashes too large for work_mem. They stay on disk."},
 	{"churn/s", "Relations created (new) and truncated (trunc) each second."},
+	{"relation", "A table or an index. Each has files of its own."},
+	{"catalogs", "The system tables, such as pg_class, that list every table."},
 	{"waits", "The average number of sessions in each wait."},
 	{"? and …", "Cannot be read; not read yet. Neither means zero."},
-	{"40s ago", "A costly figure is read less often, never more heavily."},
+	{"40s ago", "The age of a figure that is costly, and so read less often."},
 }
 
 func (h *help) render(width, height int) draw.Block {
@@ -98,13 +112,15 @@ func (h *help) render(width, height int) draw.Block {
 	column := func(heading string, keys []binding) draw.Block {
 		block := draw.Block{{draw.Strong.Text(heading)}}
 		for _, b := range keys {
-			block = append(block, draw.Line{draw.Accent.Text(b.label).Left(10), draw.Plain.Text(b.does)})
+			if b.Enabled() && !b.notInHelp {
+				block = append(block, draw.Line{draw.Accent.Text(b.Help().Key).Left(10), draw.Plain.Text(b.Help().Desc)})
+			}
 		}
 		return block
 	}
-	left, right := column("Everywhere", h.every), column(h.pane, h.local)
-	if len(h.local) == 0 {
-		right = nil
+	left, right := column("Everywhere", h.global), column(h.pane, h.local)
+	if len(right) == 1 {
+		right = nil // only a heading
 	}
 	rows, half := max(len(left), len(right)), min(innerWidth/2+2, 44)
 	content := append(draw.Beside(left.Fit(half, rows), right.Fit(innerWidth-half, rows)), nil)

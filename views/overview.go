@@ -2,11 +2,13 @@ package views
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"time"
 
-	"github.com/pgtempest/pgtempest/internal/diagnose"
-	"github.com/pgtempest/pgtempest/internal/units"
+	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
+	"github.com/pgtempest/pgtempest/internal/output/figures"
+	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
 )
@@ -20,7 +22,7 @@ func (overview) title() string         { return "Overview" }
 func (o overview) bindings() []binding { return o.holders.bindings() }
 func (o overview) field() *field       { return o.holders.field() }
 
-// render gives each row six lines at 80x24, and spends any more on charts.
+// render gives each row of boxes six lines at 80x24. On a taller screen the extra lines show charts.
 func (o overview) render(width, height int) draw.Block {
 	rowHeight := min(6+max(height-20, 0)/3, height/2)
 	if rowHeight < 9 {
@@ -30,77 +32,94 @@ func (o overview) render(width, height int) draw.Block {
 	hostWidth := width * 3 / 8
 	s := o.Snapshot
 	return slices.Concat(
-		draw.Beside(o.filesBox(half, rowHeight), panel(o.scene, "RAM disk", s.RAMDisks, width-half, rowHeight, o.ramDisk)),
-		draw.Beside(panel(o.scene, "Catalog", s.Catalogs, half, rowHeight, o.catalogs),
-			panel(o.scene, "Waits, last minute", s.Waits, width-half, rowHeight, o.waits, o.waitsSpark(rowHeight)...)),
+		draw.Beside(o.filesBox(half, rowHeight), panel(o.scene, ramDiskTitle(s, width-half), s.RAMDisks, width-half, rowHeight, o.ramDisk)),
+		draw.Beside(o.catalogBox(half, rowHeight),
+			panel(o.scene, "Waits, cluster, 1 min", s.Waits, width-half, rowHeight, o.waits, o.waitsSpark(rowHeight)...)),
 		draw.Beside(panel(o.scene, "Host", s.Host, hostWidth, rest, o.host), o.holders.box("Who holds the space", width-hostWidth, rest)),
 	)
 }
 
-// filesBox holds four sections, any of which may be unknown by itself.
+// filesBox does not use panel, because it shows several sections and each can be unknown separately.
 func (o overview) filesBox(width, height int) draw.Block {
 	s := o.Snapshot
 	innerWidth, innerHeight := draw.Inside(width, height)
-	const figures = 29
-	row := func(name string, ink draw.Ink, count, bytes draw.Span, sumOf ...metric) draw.Line {
+	const textWidth = 29
+	row := func(name string, ink draw.Ink, count, bytes draw.Span, sumOf ...series) draw.Line {
 		line := draw.Line{draw.Plain.Text(name).Left(7), count.Right(10), bytes.Right(11), draw.Gap(1)}
-		return append(line, o.spark(ink, innerWidth-figures, sumOf...)...)
+		return append(line, o.spark(ink, innerWidth-textWidth, sumOf...)...)
 	}
-	files, bytes, spills, churn := s.TempFiles, s.TempBytes, s.Spills, s.Churn
+	files, bytes, spills := s.TempFiles, s.TempBytes, s.Spills
 	content := draw.Block{
 		row("in RAM", draw.Green, figure(files, units.Count(files.Value.InRAM)), figure(bytes, units.Bytes(bytes.Value.InRAM)), filesInRAM),
 		row("on disk", draw.Amber, figure(files, units.Count(files.Value.OnDisk)), figure(bytes, units.Bytes(bytes.Value.OnDisk)), filesOnDisk),
+		o.shareOfDatabase(innerWidth),
 		row("spills", draw.Violet, figure(spills, units.Count(spills.Value.Files)), figure(spills, units.Bytes(spills.Value.Bytes)), spillBytes),
-		append(draw.Line{
-			draw.Plain.Text("churn/s"), figure(churn, whole(churn.Value.Created)).Right(6), draw.Faint.Text(" new"),
-			figure(churn, whole(churn.Value.Truncated)).Right(5), draw.Faint.Text(" trunc "),
-		}, o.spark(draw.Blue, innerWidth-figures, created, truncated)...),
 	}
 	note := age(o.scene, bytes)
 	switch {
 	case files.Problem != "" && !files.At.IsZero():
 		content[2] = draw.Line{draw.Warn.Text(files.Problem)}
 	case files.Problem != "":
-		reason := absence(files, innerWidth)
-		content = slices.Concat(reason[:min(len(reason), max(innerHeight-2, 1))], content[2:])
+		reason := whyUnknown(files, innerWidth)
+		content = slices.Concat(reason[:min(len(reason), max(innerHeight-1, 1))], content[3:])
 	case note != nil && age(o.scene, files) == nil:
 		note = append(draw.Line{draw.Faint.Text("sizes ")}, note...)
 	}
 	content = o.withPlot(content, filesPlot, innerWidth, innerHeight)
-	return draw.Box("Temp files", note, content, width, height)
+	return draw.Box("Temp files, cluster", note, content, width, height)
+}
+
+// shareOfDatabase says how much of the cluster's temp files belongs to the database that the other boxes show.
+func (o overview) shareOfDatabase(width int) draw.Line {
+	d, _ := databaseNamed(&o.Snapshot, o.Snapshot.Database)
+	// The figures line up with those above, unless the name needs the room.
+	amounts := draw.Line{
+		draw.Gap(1), figure(d.TempFiles, units.Count(d.TempFiles.Value.Total())), figure(d.TempBytes, units.Bytes(d.TempBytes.Value.Total())).Right(11),
+	}
+	name := draw.Line{draw.Faint.Text(naming("in ", d.Name, width-amounts.Width()))}
+	const aligned = 28
+	return draw.Spread(name, amounts, min(max(aligned, name.Width()+amounts.Width()), width))
 }
 
 var filesPlot = plot{layers: []plotLayer{{"in RAM", draw.Green, filesInRAM}, {"on disk", draw.Amber, filesOnDisk}}, format: whole}
 
-// mainRAMDisk is the one to show when there is room for one: the fullest.
+// mainRAMDisk picks the RAM disk to show: the watched database's, unless another is in more trouble.
 func mainRAMDisk(s pgstat.Snapshot) (pgstat.RAMDisk, bool) {
 	if len(s.RAMDisks.Value) == 0 {
 		return pgstat.RAMDisk{}, false
 	}
-	// The watched database's goes first unless another is in trouble, so that the box does not flip.
 	rank := func(d pgstat.RAMDisk) float64 {
 		fill := diagnose.Fill(d)
 		if d.Database == s.Database {
-			return max(fill, nearlyFull)
+			return max(fill, diagnose.FillWarning)
 		}
 		return fill
 	}
 	return slices.MaxFunc(s.RAMDisks.Value, func(a, b pgstat.RAMDisk) int { return cmp.Compare(rank(a), rank(b)) }), true
 }
 
-const nearlyFull, full = 0.75, 0.9
+func ramDiskTitle(s pgstat.Snapshot, width int) string {
+	if disk, _ := mainRAMDisk(s); disk.Database != "" {
+		return naming("RAM disk of ", disk.Database, width-4)
+	}
+	return "RAM disk, cluster"
+}
+
+var ramDiskBytes = ofDatabase(seriesFrom(figures.RAMDisks, func(s *pgstat.Snapshot) float64 {
+	if disk, ok := mainRAMDisk(*s); ok {
+		return float64(disk.UsedBytes)
+	}
+	return math.NaN()
+}))
+
+var fillInks = map[diagnose.Severity]draw.Ink{diagnose.Info: draw.Green, diagnose.Warning: draw.Amber, diagnose.Critical: draw.Red}
 
 func fillGauge(name string, used, limit int64, width int) draw.Line {
 	line := draw.Line{draw.Plain.Text(name).Left(7)}
 	if limit == 0 {
 		return append(line, draw.Faint.Text("no limit"))
 	}
-	fill, ink := units.Share(used, limit), draw.Green
-	if fill >= full {
-		ink = draw.Red
-	} else if fill >= nearlyFull {
-		ink = draw.Amber
-	}
+	fill, ink := units.Share(used, limit), fillInks[diagnose.FillSeverity(pgstat.RAMDisk{UsedBytes: used, SizeBytes: limit})]
 	return append(append(line, draw.Gauge(fill, width-12, ink)...), draw.Strong.Text(units.Percent(fill)).Right(5))
 }
 
@@ -113,20 +132,23 @@ func (o overview) ramDisk(disks []pgstat.RAMDisk, width, height int) draw.Block 
 		}
 		return content
 	}
-	outlook := draw.Line{draw.Plain.Text("full in").Left(8), draw.Faint.Text("no steady rise")}
+	outlook := draw.Line{draw.Faint.Text("not filling")}
 	switch {
 	case diagnose.Fill(disk) > 0.995:
 		outlook = draw.Line{draw.Bad.Text("full now")}
 	case disk.FullIn > 0 && units.Share(disk.UsedBytes, disk.SizeBytes) < 0.1 && disk.FullIn > time.Hour/4:
-		outlook[1] = draw.Faint.Text("not soon") // so far off, the forecast would jump about
+		outlook = draw.Line{draw.Faint.Text("filling slowly")} // a forecast this far ahead would keep changing
 	case disk.FullIn > 0:
-		outlook[1] = draw.Warn.Text("about " + units.Duration(disk.FullIn))
+		outlook = draw.Line{draw.Plain.Text("full in "), draw.Warn.Text("about " + units.Duration(disk.FullIn))}
 	}
-	if len(disks) > 1 || disk.Database != o.Snapshot.Database {
-		outlook = draw.Spread(outlook, draw.Line{draw.Faint.Text(" " + disk.Database)}, width)
-	} else {
-		const figures = 25
-		outlook = append(outlook.Fit(figures), o.spark(draw.Green, width-figures, ramDiskBytes)...)
+	const textWidth = 25
+	switch hasOwn := slices.ContainsFunc(disks, func(d pgstat.RAMDisk) bool { return d.Database == o.Snapshot.Database }); {
+	case !hasOwn && disk.Database != "":
+		outlook = draw.Spread(outlook, draw.Line{draw.Amber.Text(naming(" none for ", o.Snapshot.Database, width-outlook.Width()))}, width)
+	case len(disks) > 1:
+		outlook = draw.Spread(outlook, draw.Line{draw.Faint.Textf(" 1 of %d disks", len(disks))}, width)
+	default:
+		outlook = append(outlook.Fit(textWidth), o.spark(draw.Green, width-textWidth, ramDiskBytes)...)
 	}
 	content := draw.Block{
 		fillGauge("space", disk.UsedBytes, disk.SizeBytes, width),
@@ -138,30 +160,41 @@ func (o overview) ramDisk(disks []pgstat.RAMDisk, width, height int) draw.Block 
 	return o.withPlot(content, used, width, height)
 }
 
+// catalogBox has all that is one database's: its catalogs, and the churn that fills them.
+func (o overview) catalogBox(width, height int) draw.Block {
+	s := o.Snapshot
+	innerWidth, innerHeight := draw.Inside(width, height)
+	churn := draw.Line{
+		draw.Plain.Text("churn/s"), figure(s.Churn, whole(s.Churn.Value.Created)).Right(6), draw.Faint.Text(" new"),
+		figure(s.Churn, whole(s.Churn.Value.Truncated)).Right(6), draw.Faint.Text(" trunc "),
+	}
+	churn = append(churn, o.spark(draw.Violet, innerWidth-churn.Width(), created, truncated)...)
+	content := append(draw.Block{churn}, sectionBlock(s.Catalogs, innerWidth, innerHeight-1, o.catalogs)...)
+	note := age(o.scene, s.Catalogs)
+	return draw.Box(naming("Catalog of ", s.Database, innerWidth-note.Width()-2*len(note)), note, content, width, height)
+}
+
 func (o overview) catalogs(catalogs []pgstat.Catalog, width, height int) draw.Block {
-	holder := vacuumHolder(o.scene)
+	holder := o.vacuumHolder(width)
 	var content draw.Block
-	for i, catalog := range catalogs[:min(len(catalogs), 4-len(holder))] {
+	for i, catalog := range catalogs[:min(len(catalogs), max(3, min(height/2, 4))-len(holder))] {
 		line := draw.Line{
 			draw.Plain.Text(catalog.Name).Left(12), draw.Plain.Text(units.Bytes(catalog.Bytes)).Right(9), draw.Gap(1),
 			growth(catalog.Growth, time.Minute, "/min").Right(9), draw.Gap(1),
 		}
-		content = append(content, append(line, o.spark(draw.Blue, width-line.Width(), firstCatalog+metric(i))...))
+		content = append(content, append(line, o.spark(draw.Blue, width-line.Width(), catalogSizes[i])...))
 	}
 	content = append(content, holder...)
 	return o.withPlot(content, catalogsPlot, width, height)
 }
 
-// waitsSpark stands in for the chart where there is no room for one.
+// waitsSpark replaces the chart when the box is too low for one.
 func (o overview) waitsSpark(height int) draw.Line {
 	const width = 12
 	if height > 6 {
 		return nil
 	}
-	var layers []draw.Layer
-	for _, class := range waitClasses {
-		layers = append(layers, o.timeline(width).layer(class.ink, class.metric))
-	}
+	layers := o.timeline(width).layers(waitClasses...)
 	return draw.Spark(draw.Ceiling(layers...), width, layers...)
 }
 
@@ -177,10 +210,10 @@ func (o overview) waits(waits pgstat.Waits, width, height int) draw.Block {
 }
 
 func (o overview) host(host pgstat.Host, width, height int) draw.Block {
-	row := func(name string, value draw.Span, ink draw.Ink, which metric, ceiling float64) draw.Line {
+	row := func(name string, value draw.Span, ink draw.Ink, which series, ceiling float64) draw.Line {
 		line := draw.Line{draw.Plain.Text(name).Left(8), value.Right(10), draw.Gap(1)}
 		room := width - line.Width()
-		layer := o.timeline(room).layer(ink, which)
+		layer := o.timeline(room).layers(plotLayer{ink: ink, series: which})[0]
 		return append(line, draw.Spark(cmp.Or(ceiling, draw.Ceiling(layer)), room, layer)...)
 	}
 	swap := draw.Plain.Text(units.Bytes(host.SwapUsedBytes))

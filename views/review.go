@@ -1,21 +1,66 @@
 package views
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/pgtempest/pgtempest/internal/setup/guard"
 	"github.com/pgtempest/pgtempest/provision"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
 )
 
-// review shows a plan: its steps in brief, what to beware of, and then each step exactly.
-func review(plan *provision.Plan, width int) draw.Block {
-	var brief, exact draw.Block
+// review shows what a plan risks and what it changes, or else the exact commands. It shows both if there is room, or only one step.
+func review(plan *provision.Plan, exact bool, width, height int) draw.Block {
+	var risks draw.Block
+	// The guard's small print stands beside its commands.
+	warnings := slices.DeleteFunc(slices.Clone(plan.Warnings), func(w string) bool { return slices.Contains(guard.Notes, w) })
+	if len(warnings) > 0 {
+		risks = slices.Concat(draw.Block{{draw.Strong.Text("What it risks")}}, notes(warnings, draw.Warn.Text(" ▲ "), width), draw.Block{nil})
+	}
+	switch {
+	case len(plan.Steps) == 1:
+		return slices.Concat(risks, exactSteps(plan, width))
+	case exact:
+		return exactSteps(plan, width)
+	}
+	summary := slices.Concat(changes(plan, width), draw.Block{nil}, risks)
+	if both := slices.Concat(summary, exactSteps(plan, width)); len(both) <= height {
+		return both
+	}
+	return summary[:len(summary)-1]
+}
+
+// changes gives one line to all the steps of a kind, so that the risks stay in sight with many databases too.
+func changes(plan *provision.Plan, width int) draw.Block {
+	block := draw.Block{{draw.Strong.Text("What will change"), draw.Faint.Text("  (Tab shows the exact commands)")}}
+	alike := map[string]int{}
+	for _, step := range plan.Steps {
+		alike[step.ID]++
+	}
+	for _, step := range plan.Steps {
+		title, count := step.Title, alike[step.ID]
+		if delete(alike, step.ID); count > 1 && step.ID == "mount" && count <= 3 { // each takes memory
+			alike[step.ID] = count
+		} else if count > 1 {
+			title += fmt.Sprintf(" (+%d more)", count-1)
+		}
+		if count > 0 && !slices.Contains(stepsThatOnlyLook, step.ID) {
+			block = append(block, draw.Plain.Wrap(title, width, draw.Accent.Text(" · "))...)
+		}
+	}
+	return block
+}
+
+var stepsThatOnlyLook = []string{"probe", "prove", "service-proof"}
+
+func exactSteps(plan *provision.Plan, width int) (block draw.Block) {
 	for i, step := range plan.Steps {
-		number := draw.Accent.Textf("%2d ", i+1)
-		brief = append(brief, draw.Plain.Wrap(step.Title, width, number)...)
-		exact = append(append(exact, nil), draw.Strong.Wrap(step.Title, width, number)...)
-		exact = append(exact, commands(step.Commands, width)...)
+		block = append(block, draw.Strong.Wrap(step.Title, width, draw.Accent.Textf("%2d ", i+1))...)
+		if step.ID == "guard" && !slices.ContainsFunc(plan.Steps[:i], func(s provision.Step) bool { return s.ID == step.ID }) && slices.Contains(plan.Warnings, guard.Notes[0]) {
+			block = append(block, notes(guard.Notes, draw.Warn.Text(" ▲ "), width)...)
+		}
+		block = append(block, commands(step.Commands, width)...)
 		for line := range strings.Lines(step.Diff) {
 			ink := draw.Faint
 			if strings.HasPrefix(line, "+") {
@@ -23,14 +68,11 @@ func review(plan *provision.Plan, width int) draw.Block {
 			} else if strings.HasPrefix(line, "-") {
 				ink = draw.Red
 			}
-			exact = append(exact, ink.Wrap(strings.TrimRight(line, "\r\n"), width, draw.Gap(3))...)
+			block = append(block, ink.Wrap(strings.TrimRight(line, "\r\n"), width, draw.Gap(3))...)
 		}
+		block = append(block, nil)
 	}
-	warnings := notes(plan.Warnings, draw.Warn.Text(" ▲ "), width)
-	if len(plan.Steps) == 1 {
-		return slices.Concat(warnings, exact)
-	}
-	return slices.Concat(brief, warnings, draw.Block{nil, {draw.Faint.Text("Each step follows exactly. ↓")}}, exact)
+	return block[:len(block)-1]
 }
 
 func commands(lines []string, width int) draw.Block {

@@ -9,8 +9,8 @@ import (
 
 	"github.com/charmbracelet/x/ansi"
 
-	"github.com/pgtempest/pgtempest/internal/pgtest"
-	"github.com/pgtempest/pgtempest/internal/units"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/provision"
 )
@@ -26,14 +26,17 @@ func at[T any](now time.Time, value T) pgstat.Section[T] {
 	return pgstat.Section[T]{Value: value, At: now}
 }
 
-// stormy is a server in trouble, with text wherever the server supplies some.
+// stormy is a frame of a server in trouble. The given text fills every name and statement that a server supplies.
 func stormy(now time.Time, text string) Frame {
 	rate := func(x float64) pgstat.Rate { return pgstat.Rate{PerSecond: x, Known: true} }
 	lockManager := pgstat.Wait{Type: "LWLock", Event: "LockManager", Sessions: 11.4}
 	waits := []pgstat.Wait{lockManager, {Type: pgstat.OnCPU, Event: pgstat.OnCPU, Sessions: 7.9}, {Type: "IO", Event: text, Sessions: 0.01}}
 	return Frame{
-		Events:   []string{text},
-		Findings: []Finding{{ID: "catalog-bloat", Severity: "warning", Summary: text, Evidence: []string{text}, Remedy: text, Fixable: true}},
+		Events: []string{text},
+		Findings: []Finding{
+			{ID: "catalog-bloat", Severity: "warning", Summary: text, Evidence: []string{text}, Remedy: text, Fixable: true},
+			{ID: "vacuum-held-back", Severity: "warning", Summary: "Vacuum of the catalogs is held back by pid 977 (" + text + "), for 42m"},
+		},
 		Snapshot: pgstat.Snapshot{
 			TakenAt: now, Address: "db1:5432", Database: text,
 			Server:    at(now, pgstat.Server{VersionNum: 170010}),
@@ -62,22 +65,32 @@ func stormy(now time.Time, text string) Frame {
 	}
 }
 
-// A fakeShell answers at once. The real one is tested through a terminal, against a server.
-type fakeShell struct {
+// A fakeUI answers every action at once. The real one, package ui, is tested on a terminal against a server.
+type fakeUI struct {
 	text    string
 	refusal error
 	applied int
 	copied  string
+
+	more       []string // databases
+	replicated bool
 }
 
-func (f *fakeShell) actions() Actions {
+func (f *fakeUI) actions() Actions {
 	return Actions{
-		Quit: func() {}, Refresh: func() {}, SetInterval: func(time.Duration) {}, Switch: func(int) {},
-		Choices: []string{f.text, f.text},
-		Copy:    func(text string) { f.copied = text },
+		Quit: func() {}, Refresh: func() {}, SetInterval: func(time.Duration) {}, Switch: func(int) {}, Open: func(string) {},
+		SetMouse: func(bool) {}, Proof: func() Proof { return Proof{Rows: []ProofRow{{Name: f.text}}, Notes: []string{f.text}} },
+		ReadPast: func(_, _ time.Time, _ func(pgstat.Snapshot), done func()) { done() },
+		Report:   func(_ string, _, _ time.Time, done func(string, error)) { done(f.text, nil) },
+		Choices:  []string{f.text, f.text},
+		Copy:     func(text string) { f.copied = text },
+		TempTables: func(_ pgstat.Session, done func([]pgstat.TempTable, error)) {
+			done([]pgstat.TempTable{{Name: f.text}}, nil)
+		},
 		Survey: func(_ string, done func(provision.Survey, error)) {
 			done(provision.Survey{
-				Checks: []provision.Check{{Name: f.text, Detail: f.text}}, Databases: []string{f.text, "other"}, Memory: 8 * units.GiB,
+				Checks: []provision.Check{{Name: f.text, Detail: f.text}}, Databases: append([]string{f.text, "other"}, f.more...), InRAM: []string{"other"},
+				Replicated: f.replicated, Memory: 8 * units.GiB,
 				Proposal: provision.Spec{Database: f.text, Location: f.text, Roles: []string{f.text}, Size: units.GiB}, SizeReason: f.text,
 			}, nil)
 		},
@@ -100,11 +113,12 @@ func (f *fakeShell) actions() Actions {
 func press(c *Console, keys ...string) string {
 	for _, key := range keys {
 		c.Press(key)
-		c.Render(80, 24) // the shell draws after every key
+		c.Render(80, 24) // package ui draws after every key
 	}
 	return ansi.Strip(c.Render(80, 24))
 }
 
+// expect checks that the screen has each text, or lacks it if it starts with "no:".
 func expect(t *testing.T, screen string, texts ...string) {
 	t.Helper()
 	squeezed := strings.Join(strings.Fields(screen), " ")

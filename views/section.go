@@ -3,38 +3,44 @@ package views
 import (
 	"time"
 
-	"github.com/pgtempest/pgtempest/internal/units"
+	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
 )
 
-// This file is the one way that panes show what is old or not known.
+// All panes use this file to show values that are old or unknown.
 
-// panel draws a section in a box. A value that is old shows its age, one that is
-// stale is greyed, and where there never was one the reason stands in its place.
+// panel draws a section in a box. An old value shows its age.
 func panel[T any](s *scene, title string, section pgstat.Section[T], width, height int,
-	content func(value T, width, height int) draw.Block, freshNote ...draw.Span,
+	content func(value T, width, height int) draw.Block, noteIfFresh ...draw.Span,
 ) draw.Block {
-	innerWidth, innerHeight := draw.Inside(width, height)
-	if section.At.IsZero() {
-		return draw.Box(title, nil, absence(section, innerWidth), width, height)
+	note := age(s, section)
+	if note == nil && !section.At.IsZero() {
+		note = noteIfFresh
 	}
-	block := content(section.Value, innerWidth, innerHeight)
+	innerWidth, innerHeight := draw.Inside(width, height)
+	return draw.Box(title, note, sectionBlock(section, innerWidth, innerHeight, content), width, height)
+}
+
+// sectionBlock draws a section's value. If the last reading failed, the value is
+// grey and the reason is beneath it. If there is no value, there is only the reason.
+func sectionBlock[T any](section pgstat.Section[T], width, height int, content func(value T, width, height int) draw.Block) draw.Block {
+	if section.At.IsZero() {
+		return whyUnknown(section, width)
+	}
+	block := content(section.Value, width, height)
 	if section.Problem != "" {
 		for i, line := range block {
 			block[i] = line.Tint(draw.Faint)
 		}
-		if innerHeight > 1 {
-			block = append(block.Fit(innerWidth, innerHeight-1), draw.Line{draw.Warn.Text(section.Problem)})
+		if height > 1 {
+			block = append(block.Fit(width, height-1), draw.Line{draw.Warn.Text(section.Problem)})
 		}
 	}
-	if note := age(s, section); note != nil {
-		return draw.Box(title, note, block, width, height)
-	}
-	return draw.Box(title, freshNote, block, width, height)
+	return block
 }
 
-func absence[T any](section pgstat.Section[T], width int) draw.Block {
+func whyUnknown[T any](section pgstat.Section[T], width int) draw.Block {
 	if section.Problem == "" {
 		return draw.Block{{draw.Faint.Text("reading…")}}
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/pgtempest/pgtempest/pgstat"
@@ -21,94 +20,115 @@ func (p sessionsPane) render(width, height int) draw.Block { return p.box("Sessi
 // A sessionList is shared by the overview and the Sessions pane.
 type sessionList struct {
 	*scene
-	order   int
-	filter  field
-	editing bool
-	list    scroller
-	// chosen follows one session as the order changes. Until a key moves it, the first is chosen.
-	chosen int32
+	order    *sessionColumn
+	reversed bool
+	grouping int
+	// openGroup is the group whose sessions are shown, if any.
+	openGroup *string
+	filter    filter
+	list      scroller
+	// chosen survives a change of order. Zero means the first row.
+	chosen rowID
 }
 
-type sessionOrder struct {
-	name    string
-	compare func(a, b *pgstat.Session) int
+type rowID struct {
+	pid   int32
+	group string
 }
 
-var sessionOrders = []sessionOrder{
-	{"size", func(a, b *pgstat.Session) int { return cmp.Compare(b.TempBytes.Total(), a.TempBytes.Total()) }},
-	{"files", func(a, b *pgstat.Session) int { return cmp.Compare(b.TempFiles.Total(), a.TempFiles.Total()) }},
-	{"files on disk", func(a, b *pgstat.Session) int { return cmp.Compare(b.TempFiles.OnDisk, a.TempFiles.OnDisk) }},
-	{"spill", func(a, b *pgstat.Session) int { return cmp.Compare(b.SpillBytes, a.SpillBytes) }},
-	{"state", func(a, b *pgstat.Session) int {
-		return cmp.Or(cmp.Compare(a.State, b.State), a.StateSince.Compare(b.StateSince))
-	}},
-	{"pid", func(a, b *pgstat.Session) int { return cmp.Compare(a.PID, b.PID) }},
+func (r sessionRow) id() rowID {
+	if r.count > 0 {
+		return rowID{-1, r.group}
+	}
+	return rowID{pid: r.PID}
 }
 
-func (l *sessionList) rows() (rows []*pgstat.Session, chosen int) {
-	rows = make([]*pgstat.Session, 0, len(l.Snapshot.Sessions.Value))
-	words := strings.Fields(strings.ToLower(l.filter.String()))
+func (l *sessionList) showsTotals() bool { return l.grouping > 0 && l.openGroup == nil }
+
+// orders are the columns that the list can be sorted by now.
+func (l *sessionList) orders() []*sessionColumn {
+	if l.showsTotals() {
+		return append(numbersOf(sortColumns), countColumn, groupings[l.grouping].sessionColumn)
+	}
+	return sortColumns
+}
+
+func (l *sessionList) rows() (rows []sessionRow, chosen int) {
+	rows = make([]sessionRow, 0, len(l.Snapshot.Sessions.Value))
+	by := groupings[l.grouping]
 	for i := range l.Snapshot.Sessions.Value {
-		if session := &l.Snapshot.Sessions.Value[i]; len(words) == 0 || matches(session, words) {
-			rows = append(rows, session)
+		if session := &l.Snapshot.Sessions.Value[i]; (!l.filter.active() || l.matches(session)) && (l.openGroup == nil || by.of(session) == *l.openGroup) {
+			rows = append(rows, sessionRow{Session: session})
 		}
 	}
-	slices.SortStableFunc(rows, sessionOrders[l.order].compare)
-	if l.order == 0 && len(rows) > 0 && l.Snapshot.Ownership.Value.Unknown.Bytes > rows[0].TempBytes.Total() {
-		// The largest holder is among those that cannot be told apart.
-		unsure := slices.DeleteFunc(slices.Clone(rows), func(s *pgstat.Session) bool { return s.TempKnown })
-		rows = slices.Concat(unsure, slices.DeleteFunc(rows, func(s *pgstat.Session) bool { return !s.TempKnown }))
+	if l.showsTotals() {
+		rows = by.totals(rows)
 	}
-	return rows, max(0, slices.IndexFunc(rows, func(s *pgstat.Session) bool { return s.PID == l.chosen }))
+	if slices.SortStableFunc(rows, l.order.compare); l.reversed {
+		slices.Reverse(rows)
+	} else if l.order == sizeColumn && len(rows) > 0 && l.Snapshot.Ownership.Value.Unknown.Bytes > rows[0].TempBytes.Total() {
+		// The largest holder may be a session whose files are not known, so those go first.
+		unsure := slices.DeleteFunc(slices.Clone(rows), func(s sessionRow) bool { return s.TempKnown })
+		rows = slices.Concat(unsure, slices.DeleteFunc(rows, func(s sessionRow) bool { return !s.TempKnown }))
+	}
+	return rows, max(0, slices.IndexFunc(rows, func(row sessionRow) bool { return row.id() == l.chosen }))
 }
 
-func matches(s *pgstat.Session, words []string) bool {
-	text := strings.ToLower(strings.Join([]string{
-		strconv.Itoa(int(s.PID)), s.User, s.Database, s.Application, s.State, s.WaitType, s.WaitEvent, s.Kind, s.Statement,
-	}, " "))
-	return !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(text, word) })
+func (l *sessionList) matches(s *pgstat.Session) bool {
+	return l.filter.matches(strconv.Itoa(int(s.PID)), s.User, s.Database, s.Application, s.Client, s.State, s.WaitType, s.WaitEvent, s.Kind, s.Statement)
 }
 
-func (l *sessionList) field() *field {
-	if l.editing {
-		return &l.filter
-	}
-	return nil
-}
+func (l *sessionList) field() *field { return l.filter.field() }
 
 func (l *sessionList) bindings() []binding {
-	clearFilter := bind("esc", "clear filter", func() { l.filter, l.editing = field{}, false })
-	if l.editing {
-		return []binding{bind("enter", "keep filter", func() { l.editing = false }), clearFilter}
-	}
-	withChosen := func(do func(pgstat.Session)) func() {
+	withRow := func(do func(sessionRow)) func() {
 		return func() {
 			if rows, chosen := l.rows(); len(rows) > 0 {
-				do(*rows[chosen])
+				do(rows[chosen])
 			}
 		}
 	}
-	move := moves("choose a session", l.list.page, func(by int) {
+	withSession := func(do func(pgstat.Session)) func() { return withRow(func(row sessionRow) { do(*row.Session) }) }
+	move := moves("choose", l.list.page, func(by int) {
 		if rows, chosen := l.rows(); len(rows) > 0 {
-			l.chosen = rows[max(0, min(chosen+by, len(rows)-1))].PID
+			l.chosen = rows[within(chosen+by, len(rows))].id()
 		}
 	})
-	clearFilter.quiet = len(l.filter.text) == 0
-	return append([]binding{
+	totals := l.showsTotals()
+	keys := []binding{
 		move.inHelpOnly(),
-		bind("enter", "details", withChosen(func(s pgstat.Session) { l.open(newSessionDetail(l.scene, s)) })),
-		bind("/", "filter", func() { l.editing = true }),
-		clearFilter,
-		bind("s", "sort", func() { l.order, l.chosen = (l.order+1)%len(sessionOrders), 0 }),
-		bind("y", "copy the statement", withChosen(func(s pgstat.Session) { l.copyStatement(s) })).inHelpOnly(),
-	}, signalBindings(l.scene, withChosen)...)
+		bind("esc", "back to the totals", l.rearrange(func() { l.openGroup = nil })).onlyIf(l.openGroup != nil),
+		bind("enter", "its sessions", withRow(func(row sessionRow) { l.rearrange(func() { l.openGroup = &row.group })() })).onlyIf(totals),
+		bind("enter", "details", withSession(func(s pgstat.Session) { l.open(newSessionPage(l.scene, s)) })).onlyIf(!totals),
+		bind("s", "sort", l.rearrange(func() {
+			orders := l.orders()
+			l.order, l.reversed = orders[(slices.Index(orders, l.order)+1)%len(orders)], false
+		})),
+		bind("S", "reverse the order", l.rearrange(func() { l.reversed = !l.reversed })).inHelpOnly(),
+		bind("b", "totals", l.rearrange(func() { l.grouping, l.openGroup = (l.grouping+1)%len(groupings), nil })),
+	}
+	if !totals {
+		keys = append(keys, bind("y", "copy the statement", withSession(l.copyStatement)).inHelpOnly().onlyIf(l.do.Copy != nil))
+		keys = append(keys, signalBindings(l.scene, withSession)...)
+	}
+	return l.filter.over(keys...)
+}
+
+// rearrange returns what makes a change, and then shows the top of the list.
+func (l *sessionList) rearrange(change func()) func() {
+	return func() {
+		if change(); !slices.Contains(l.orders(), l.order) {
+			l.order, l.reversed = sizeColumn, false
+		}
+		l.chosen = rowID{}
+	}
 }
 
 func (s *scene) copyStatement(session pgstat.Session) {
 	s.wholeStatement(session, func(text string, _ error) { s.copy(text) })
 }
 
-// wholeStatement falls back on the part that the snapshot has.
+// wholeStatement fetches a statement's full text. If it cannot, done gets the start that the snapshot has.
 func (s *scene) wholeStatement(session pgstat.Session, done func(string, error)) {
 	known := cmp.Or(session.Statement, session.Kind)
 	if s.do.Statement == nil {
@@ -121,12 +141,11 @@ func (s *scene) wholeStatement(session pgstat.Session, done func(string, error))
 func signalBindings(s *scene, withSession func(func(pgstat.Session)) func()) []binding {
 	type signaller func(provision.Target, context.Context, int32, time.Time) (*provision.Plan, error)
 	signal := func(key, does string, plan signaller) binding {
-		b := bind(key, does, withSession(func(session pgstat.Session) {
+		return s.changeBinding(key, does, withSession(func(session pgstat.Session) {
 			s.propose(func(ctx context.Context, target provision.Target) (*provision.Plan, error) {
 				return plan(target, ctx, session.PID, session.Started)
 			})
 		}))
-		return s.ifChangeable(b)
 	}
-	return []binding{signal("C", "cancel", provision.Target.PlanCancel), signal("K", "terminate", provision.Target.PlanTerminate)}
+	return []binding{signal("K", "terminate", provision.Target.PlanTerminate), signal("C", "cancel", provision.Target.PlanCancel)}
 }

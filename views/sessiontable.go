@@ -2,18 +2,24 @@ package views
 
 import (
 	"cmp"
-	"strconv"
+	"slices"
 	"strings"
 	"time"
 
-	"github.com/pgtempest/pgtempest/internal/units"
+	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
 )
 
 func (l *sessionList) box(title string, width, height int) draw.Block {
-	if l.order != 0 {
-		title += ", by " + sessionOrders[l.order].name
+	title += either(l.opened == "", ", cluster", " in "+l.opened)
+	if by := groupings[l.grouping]; l.openGroup != nil {
+		title += ", " + by.name() + " " + cmp.Or(*l.openGroup, "none")
+	} else if l.showsTotals() {
+		title += ", totals by " + by.name()
+	}
+	if l.order != sizeColumn || l.reversed {
+		title += ", sorted by " + l.order.name() + either(l.reversed, ", reversed", "")
 	}
 	section := l.Snapshot.Sessions
 	if owners := l.Snapshot.Ownership; section.Known() && owners.Known() && owners.At.Before(section.At) {
@@ -22,62 +28,76 @@ func (l *sessionList) box(title string, width, height int) draw.Block {
 	return panel(l.scene, title, section, width, height, l.table)
 }
 
-func (l *sessionList) table(_ []pgstat.Session, width, height int) draw.Block {
-	// A narrow table has room for one count, which must be the one that it is sorted by.
-	filesFrom, onDiskFrom, spillFrom := 0, 90, 120
-	switch sessionOrders[l.order].name {
-	case "files on disk":
-		filesFrom, onDiskFrom = onDiskFrom, 0
-	case "spill":
-		filesFrom, spillFrom = onDiskFrom, 0
+// columns picks those that fit. The one that the list is sorted by is always among them.
+func (l *sessionList) columns(width int) ([]*sessionColumn, draw.Table) {
+	const narrow = 60
+	offered, fixed := sessionColumns, []*sessionColumn{pidColumn, l.order}
+	if l.showsTotals() {
+		by := groupings[l.grouping].sessionColumn
+		offered, fixed = append([]*sessionColumn{by, countColumn}, numbersOf(sessionColumns)...), []*sessionColumn{by, countColumn, l.order}
 	}
-	table := draw.Table{Width: width - 1, Columns: []draw.Column{
-		{Title: "PID", Width: 7, Right: true},
-		{Title: "USER", Width: min(max(width/11, 8), 16)},
-		{Title: "DATABASE", Width: 12, From: 130},
-		{Title: "APPLICATION", Width: 16, From: 110},
-		{Title: "STATE", Width: min(max(width/10, 10), 14)},
-		{Title: "WAIT", Width: 18, From: 150},
-		{Title: "FILES", Width: min(max(width/11, 6), 9), Right: true, From: filesFrom},
-		{Title: "ON DISK", Width: 8, Right: true, From: onDiskFrom},
-		{Title: "SIZE", Width: 8, Right: true},
-		{Title: "SPILL", Width: 9, Right: true, From: spillFrom},
-		{Title: "LAST STATEMENT", From: 60},
-	}}
-	var content draw.Block
-	if l.editing {
-		content = append(content, append(draw.Line{draw.Accent.Text("/ ")}, l.filter.render(width-2)...))
-	} else if len(l.filter.text) > 0 {
-		content = append(content, draw.Line{draw.Accent.Text("/ "), draw.Plain.Text(l.filter.String())})
+	need := func(c *sessionColumn) int {
+		switch {
+		case slices.Contains(fixed, c):
+			return 0
+		case width < narrow && c == filesColumn: // the overview is about space
+			return stateColumn.need
+		case l.showsAll() && c == databaseColumn: // databases often share one role, so the database says more
+			return roleColumn.need
+		case l.showsAll() && c == roleColumn:
+			return databaseColumn.need
+		}
+		return c.need
 	}
-	content = append(content, pick(table.Heading(), false, width))
-
-	rows, chosen := l.rows()
-	room := max(height-len(content)-1, 0)
-	l.list.page = room
-	l.list.reveal(chosen, room)
-	l.list.top = max(0, min(l.list.top, len(rows)-room))
-	shown := rows[min(l.list.top, len(rows)):min(l.list.top+room, len(rows))]
-	for i, session := range shown {
-		content = append(content, pick(l.row(table, session), l.list.top+i == chosen, width))
+	widthOf := func(c *sessionColumn) int {
+		switch {
+		case c == offered[0] && l.showsTotals():
+			return min(max(width/4, c.width), 40)
+		case l.showsTotals():
+			return c.width + 1 // for a plus sign
+		case c == databaseColumn, c == roleColumn:
+			return min(max(width/13, c.width), 24)
+		case c == applicationColumn:
+			return min(max(width/11, c.width), 24)
+		case c == filesColumn && width >= narrow:
+			return c.width + 1
+		}
+		return c.width
 	}
-	return append(content, l.remainder(len(rows)-len(shown), len(rows) == 0))
+	room, hasStatement := width, width >= narrow && !l.showsTotals()
+	if hasStatement {
+		room -= max(width/8, len(statementColumn.title)) + 2 // text that follows a number has a wider gap
+	}
+	var fitting []*sessionColumn
+	for _, c := range slices.SortedStableFunc(slices.Values(offered), func(a, b *sessionColumn) int { return need(a) - need(b) }) {
+		if room >= widthOf(c)+1 || need(c) == 0 {
+			fitting, room = append(fitting, c), room-widthOf(c)-1
+		}
+	}
+	shown := slices.DeleteFunc(slices.Clone(offered), func(c *sessionColumn) bool { return !slices.Contains(fitting, c) })
+	if hasStatement {
+		shown = append(shown, statementColumn)
+	}
+	table := draw.Table{Width: width, Columns: make([]draw.Column, len(shown))}
+	for i, c := range shown {
+		table.Columns[i] = draw.Column{Title: c.title, Width: widthOf(c), Right: c.number || c == pidColumn}
+	}
+	return shown, table
 }
 
-func (l *sessionList) row(table draw.Table, s *pgstat.Session) draw.Line {
-	held := func(text string) draw.Span {
-		if !s.TempKnown {
-			return draw.Faint.Text("?")
+func (l *sessionList) table(_ []pgstat.Session, width, height int) draw.Block {
+	columns, table := l.columns(width - 1)
+	content := append(l.filter.render(width), listRow(table.Heading(), false, width))
+	rows, chosen := l.rows()
+	first, end := l.list.around(chosen, len(rows), height-len(content)-1)
+	cells := make([]draw.Span, len(columns))
+	for i := first; i < end; i++ {
+		for j, column := range columns {
+			cells[j] = column.cell(l.scene, rows[i], table.Columns[j].Width)
 		}
-		return draw.Plain.Text(text)
+		content = append(content, listRow(table.Row(cells...), i == chosen, width))
 	}
-	return table.Row(
-		draw.Plain.Text(strconv.Itoa(int(s.PID))), draw.Plain.Text(s.User), draw.Plain.Text(s.Database), draw.Plain.Text(s.Application),
-		l.state(s), classOf(pgstat.Wait{Type: s.WaitType}).ink.Text(s.WaitEvent),
-		held(units.Count(s.TempFiles.Total())), held(units.Count(s.TempFiles.OnDisk)), held(units.Bytes(s.TempBytes.Total())),
-		figure(l.Snapshot.Spills, units.Bytes(s.SpillBytes)),
-		draw.Faint.Text(strings.Join(strings.Fields(cmp.Or(s.Statement, s.Kind)), " ")),
-	)
+	return append(content, l.footnote(len(rows)-(end-first), len(rows) == 0))
 }
 
 func (s *scene) state(session *pgstat.Session) draw.Span {
@@ -96,11 +116,11 @@ func (s *scene) state(session *pgstat.Session) draw.Span {
 	return draw.Plain.Text(session.State + lasted)
 }
 
-// remainder accounts for what the rows leave out.
-func (l *sessionList) remainder(hidden int, none bool) draw.Line {
+// footnote counts the sessions and the files that the rows do not show.
+func (l *sessionList) footnote(hidden int, none bool) draw.Line {
 	var notes []string
 	switch hidden += l.Omitted; {
-	case none && len(l.filter.text) > 0:
+	case none && l.filter.active():
 		notes = append(notes, "no session matches")
 	case none:
 		notes = append(notes, "no sessions")

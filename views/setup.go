@@ -26,13 +26,13 @@ func (w *setupPane) bindings() []binding {
 }
 
 func (w *setupPane) field() *field {
-	if t, ok := w.stage.(typist); ok {
-		return t.field()
+	if stage, ok := w.stage.(form); ok {
+		return stage.field()
 	}
 	return nil
 }
 
-// enter starts from what is there now, unless the operator is in the middle of something.
+// enter picks the stage that suits the server, unless the operator is in the middle of another.
 func (w *setupPane) enter() {
 	switch w.stage.(type) {
 	case nil, *checkStage, *migrationStage:
@@ -51,18 +51,26 @@ func (w *setupPane) check()     { w.startCheck(false) }
 func (w *setupPane) migration() { w.stage = &migrationStage{setupPane: w} }
 
 func (w *setupPane) review(spec provision.Spec, from pane) {
-	if !w.mayChange() {
-		return
-	}
-	plan := func(ctx context.Context, target provision.Target) (*provision.Plan, error) {
+	w.reviewPlan(func(ctx context.Context, target provision.Target) (*provision.Plan, error) {
 		return target.PlanSetup(ctx, spec)
+	}, from)
+	if review, ok := w.stage.(*reviewStage); ok {
+		review.confirmStandbys = func() {
+			spec.StandbysReady = true
+			w.review(spec, from)
+		}
 	}
-	w.stage = &reviewStage{newChange(w.scene, plan, func() { w.stage = from }, w.migration), w, spec, from}
+}
+
+func (w *setupPane) reviewPlan(plan planner, from pane) {
+	if w.mayChange() {
+		w.stage = &reviewStage{change: newChange(w.scene, plan, func() { w.stage = from }, w.migration)}
+	}
 }
 
 func (w *setupPane) render(width, height int) draw.Block {
 	if w.stage == nil {
-		return draw.Box(w.title(), nil, absence(w.Snapshot.RAMDisks, width), width, height)
+		return draw.Box(w.title(), nil, whyUnknown(w.Snapshot.RAMDisks, width), width, height)
 	}
 	current := w.stage.title()
 	if review, ok := w.stage.(*reviewStage); ok {
@@ -71,42 +79,36 @@ func (w *setupPane) render(width, height int) draw.Block {
 			current = "Apply"
 		}
 	}
-	trail := draw.Line{draw.Gap(1)}
+	stages := draw.Line{draw.Gap(1)}
 	for i, name := range stageNames {
 		if i > 0 {
-			trail = append(trail, draw.Frame.Text(" → "))
+			stages = append(stages, draw.Frame.Text(" → "))
 		}
 		if name == current {
-			trail = append(trail, draw.Accent.Text("● "+name))
+			stages = append(stages, draw.Accent.Text("● "+name))
 		} else {
-			trail = append(trail, draw.Faint.Text(name))
+			stages = append(stages, draw.Faint.Text(name))
 		}
 	}
-	return slices.Concat(draw.Block{trail}, w.stage.render(width, max(height-1, 0)))
+	return slices.Concat(draw.Block{stages}, w.stage.render(width, max(height-1, 0)))
 }
 
-// A reviewStage is a change that can also be held up by standbys.
+// A reviewStage is the wizard's change. If the server has standbys, it first asks the operator to prepare them.
 type reviewStage struct {
 	*change
-	wizard *setupPane
-	spec   provision.Spec
-	from   pane
+	confirmStandbys func() // nil unless the plan is a setup
 }
 
 func (r *reviewStage) awaitsStandbys() bool {
 	refusal := refusalIn(r.err)
-	return refusal != nil && refusal.Standbys && r.progress == nil
+	return refusal != nil && refusal.Standbys && r.progress == nil && r.confirmStandbys != nil
 }
 
 func (r *reviewStage) bindings() []binding {
 	if !r.awaitsStandbys() {
 		return r.change.bindings()
 	}
-	return append([]binding{bind("S", "every standby is ready", func() {
-		spec := r.spec
-		spec.StandbysReady = true
-		r.wizard.review(spec, r.from)
-	})}, r.change.bindings()...)
+	return append([]binding{bind("S", "every standby is ready", r.confirmStandbys)}, r.change.bindings()...)
 }
 
 func (r *reviewStage) render(width, height int) draw.Block {
@@ -117,7 +119,7 @@ func (r *reviewStage) render(width, height int) draw.Block {
 	refusal := refusalIn(r.err)
 	content := slices.Concat(
 		draw.Warn.Wrap(refusal.Cause, innerWidth), draw.Block{nil},
-		draw.Plain.Wrap("Run this first, then press S here:", innerWidth), commands(refusal.Commands, innerWidth))
+		draw.Plain.Wrap("Run this first, then press S here. A long command goes on in the next line, and y copies it whole.", innerWidth), commands(refusal.Commands, innerWidth))
 	content = r.text.window(content, innerHeight)
 	return draw.Box("Prepare the standbys", r.text.note(), content, width, height)
 }

@@ -14,14 +14,15 @@ type checkStage struct {
 	text   scroller
 }
 
-// startCheck looks at the server. When editing, it goes straight on unless it has something to say.
+// startCheck checks the server. When a setup is being edited and every check passes, it skips to the next stage.
 func (w *setupPane) startCheck(editing bool) {
 	c := &checkStage{setupPane: w}
 	w.stage = c
+	w.sampleForWizard()
 	w.do.Survey(w.Snapshot.Database, func(survey provision.Survey, err error) {
 		c.survey, c.err = &survey, err
-		quiet := !slices.ContainsFunc(survey.Checks, func(check provision.Check) bool { return check.Status != provision.Passed })
-		if editing && err == nil && quiet && w.stage == c && w.do.Plan != nil {
+		allPassed := !slices.ContainsFunc(survey.Checks, func(check provision.Check) bool { return check.Status != provision.Passed })
+		if editing && err == nil && allPassed && w.stage == c && w.do.Plan != nil {
 			w.stage = newChooseStage(w, survey)
 		}
 	})
@@ -50,7 +51,7 @@ func (c *checkStage) bindings() []binding {
 	if c.survey != nil && c.survey.Existing {
 		keys = append(keys, bind("esc", "back", c.migration), c.undoBinding())
 	}
-	return append(keys, c.benchBindings("is it worth it?")...)
+	return append(keys, c.benchBinding("is it worth it?"))
 }
 
 func (c *checkStage) render(width, height int) draw.Block {
@@ -62,11 +63,11 @@ func (c *checkStage) render(width, height int) draw.Block {
 	case c.err != nil:
 		content = failure(c.err, innerWidth)
 	default:
-		verdict := draw.Bad.Text("Mend what is marked ✗, then press Enter. Nothing has been changed.")
+		verdict := draw.Bad.Text("Repair what is marked ✗, then press Enter. Nothing has been changed.")
 		if c.passed() {
 			verdict = draw.Good.Text("Ready. Press Enter to go on: nothing changes until you say yes.")
 		}
-		content = draw.Block{{verdict}, nil}
+		content = slices.Concat(draw.Block{{verdict}, nil}, c.mostToSave(innerWidth))
 		marks := [...]draw.Span{provision.Passed: draw.Good.Text("✓ "), provision.Warned: draw.Warn.Text("▲ "), provision.Failed: draw.Bad.Text("✗ ")}
 		checks := slices.Clone(c.survey.Checks)
 		slices.SortStableFunc(checks, func(a, b provision.Check) int { return int(b.Status - a.Status) })

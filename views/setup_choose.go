@@ -1,114 +1,153 @@
 package views
 
 import (
-	"encoding/csv"
 	"errors"
-	"io"
 	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/pgtempest/pgtempest/internal/units"
+	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
+	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/provision"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
 )
 
 // The rows of the form.
 const (
-	databaseRow = iota
+	databasesRow = iota
 	rolesRow
 	locationRow
 	sizeRow
 	guardRow
+	followRow // only with a standby or an archive
 	formRows
 )
 
 type chooseStage struct {
 	*setupPane
-	survey  provision.Survey
-	row     int
-	typed   [formRows]field
-	noGuard bool
-	loading string // the database whose proposal is on its way
-	problem error
-	text    scroller
+	survey   provision.Survey
+	ticked   []string
+	row      int
+	typed    [formRows]*field // nil for the rows that are not text
+	proposed [formRows]string // what each field held before it was edited
+	on       [formRows]bool   // for the rows that are switches
+	problem  error
+	text     scroller
 }
 
 func newChooseStage(w *setupPane, survey provision.Survey) *chooseStage {
-	c := &chooseStage{setupPane: w}
-	c.fillIn(survey)
+	c := &chooseStage{setupPane: w, survey: survey}
+	c.on[guardRow] = survey.Proposal.Guard == nil || *survey.Proposal.Guard
+	c.fillIn(locationRow, survey.Proposal.Location)
+	c.tick(survey.Proposal.Database)
+	for _, f := range w.Findings { // doctor would advise the same
+		if f.ID == diagnose.TempOnDisk && slices.Contains(survey.Databases, f.Database) && !slices.Contains(c.ticked, f.Database) && len(survey.InRAM) == 0 {
+			c.tick(f.Database)
+		}
+	}
 	return c
 }
 
-func (c *chooseStage) fillIn(survey provision.Survey) {
-	c.survey, c.noGuard = survey, survey.Proposal.Guard != nil && !*survey.Proposal.Guard
-	c.typed[rolesRow] = newField(joinRoles(survey.Proposal.Roles))
-	c.typed[locationRow] = newField(survey.Proposal.Location)
-	c.typed[sizeRow] = newField(units.Bytes(survey.Proposal.Size))
+func (*chooseStage) title() string   { return "Choose" }
+func (c *chooseStage) field() *field { return c.typed[c.row] }
+
+func (c *chooseStage) inRAM(database string) bool { return slices.Contains(c.survey.InRAM, database) }
+
+// asSurveyed reports whether the proposal is for just what is ticked.
+func (c *chooseStage) asSurveyed() bool {
+	return slices.Equal(c.ticked, []string{c.survey.Proposal.Database})
 }
 
-func (*chooseStage) title() string { return "Choose" }
-
-func (c *chooseStage) field() *field {
-	if c.row == databaseRow || c.row == guardRow {
-		return nil
+// tick ticks the databases, or clears them if all are ticked. The roles and the
+// size that were proposed for one database are not offered for another.
+func (c *chooseStage) tick(databases ...string) {
+	others := slices.DeleteFunc(slices.Clone(c.ticked), func(name string) bool { return slices.Contains(databases, name) })
+	if len(c.ticked)-len(others) < len(databases) {
+		others = append(others, databases...)
 	}
-	return &c.typed[c.row]
+	c.ticked, c.problem = others, nil
+	roles, size := "", ""
+	if c.asSurveyed() {
+		roles, size = joinRoles(c.survey.Proposal.Roles), units.Bytes(c.survey.Proposal.Size)
+	}
+	c.fillIn(rolesRow, roles)
+	c.fillIn(sizeRow, size)
+}
+
+// fillIn puts a proposal in a field, unless the operator has typed there.
+func (c *chooseStage) fillIn(row int, text string) {
+	if c.typed[row] == nil || !c.edited(row) {
+		c.typed[row] = newField(text)
+		c.typed[row].proposed = true
+		c.proposed[row] = c.typed[row].Value()
+	}
+}
+
+func (c *chooseStage) edited(row int) bool { return c.typed[row].Value() != c.proposed[row] }
+func (c *chooseStage) noSize() bool        { return strings.TrimSpace(c.typed[sizeRow].Value()) == "" }
+
+func (c *chooseStage) rows() int {
+	if c.survey.Replicated {
+		return formRows
+	}
+	return followRow
 }
 
 func (c *chooseStage) bindings() []binding {
-	steps := map[string]int{"up": -1, "shift+tab": -1, "left": -1, "down": 1, "tab": 1, "right": 1, " ": 1}
+	steps := map[string]int{"up": -1, "shift+tab": -1, "down": 1, "tab": 1}
 	keys := []binding{
-		{keys: []string{"up", "down", "tab", "shift+tab"}, label: "↑↓", does: "field",
-			run: func(key string) { c.row = (c.row + formRows + steps[key]) % formRows }},
+		bindKeys("↑↓", "field", func(pressed string) { c.row = (c.row + c.rows() + steps[pressed]) % c.rows() }, "up", "down", "tab", "shift+tab"),
 		bind("enter", "review", c.submit),
 		bind("esc", "back", c.check),
 	}
-	if c.field() != nil {
-		return append(keys, bind("ctrl+u", "clear", func() {})) // the field does it; this is its hint
+	switch {
+	case c.field() != nil:
+		return append(keys, bind("ctrl+u", "clear", func() {})) // only for the hint: the field handles the key
+	case c.row == databasesRow:
+		return append(keys, bindKeys("space", "list", func(string) { c.stage = newTickList(c) }, " ", "left", "right"))
 	}
-	return append(keys, binding{keys: []string{"left", "right", " "}, label: "←→", does: "change", run: func(key string) {
-		if c.row == guardRow {
-			c.noGuard = !c.noGuard
-		} else {
-			c.turnDatabase(steps[key])
-		}
-	}})
-}
-
-func (c *chooseStage) turnDatabase(by int) {
-	names := c.survey.Databases
-	if c.loading != "" || len(names) < 2 {
-		return
-	}
-	c.loading = names[(slices.Index(names, c.survey.Proposal.Database)+len(names)+by)%len(names)]
-	c.do.Survey(c.loading, func(survey provision.Survey, err error) {
-		if c.problem = err; err == nil {
-			c.fillIn(survey)
-		}
-		c.survey.Databases, c.survey.Proposal.Database, c.loading = names, c.loading, ""
-	})
+	return append(keys, bindKeys("←→", "change", func(string) { c.on[c.row] = !c.on[c.row] }, "left", "right", " "))
 }
 
 func (c *chooseStage) submit() {
-	if c.loading != "" {
+	spec, row, err := c.spec()
+	if c.problem = err; err != nil {
+		c.row = row
 		return
-	}
-	spec := c.survey.Proposal
-	spec.Location, spec.Guard = strings.TrimSpace(c.typed[locationRow].String()), new(!c.noGuard)
-	if spec.Roles, c.problem = splitRoles(c.typed[rolesRow].String()); c.problem != nil {
-		c.row = rolesRow
-		return
-	}
-	// The proposal is shown rounded, and is kept exact unless it was edited.
-	if typed := c.typed[sizeRow].String(); typed != units.Bytes(spec.Size) {
-		if spec.Size, c.problem = units.ParseSize(typed, c.survey.Memory); c.problem != nil {
-			c.row = sizeRow
-			return
-		}
 	}
 	c.review(spec, c)
+}
+
+// spec reads the form, or says which row is wrong. A field rounds a size and drops
+// control characters, so a proposal that was not edited is taken from the survey.
+func (c *chooseStage) spec() (spec provision.Spec, row int, err error) {
+	proposal := c.survey.Proposal
+	spec = provision.Spec{
+		Databases: c.ticked, Location: proposal.Location, Name: proposal.Name, Guard: new(c.on[guardRow]), FollowServer: c.on[followRow],
+	}
+	if len(c.ticked) == 0 && (len(c.survey.InRAM) == 0 || !c.noSize()) {
+		// Provision would set up the connection's database, or give this size to all.
+		return spec, databasesRow, errors.New("no database is ticked: press Space, and tick one")
+	}
+	if c.edited(locationRow) {
+		spec.Location = strings.TrimSpace(c.typed[locationRow].Value())
+	}
+	if c.edited(rolesRow) {
+		if spec.Roles, err = splitRoles(c.typed[rolesRow].Value()); err != nil {
+			return spec, rolesRow, err
+		}
+	} else if c.asSurveyed() {
+		spec.Roles = proposal.Roles
+	}
+	switch {
+	case c.noSize():
+	case c.edited(sizeRow):
+		spec.Size, err = units.ParseSize(c.typed[sizeRow].Value(), c.survey.Memory)
+	default:
+		spec.Size = proposal.Size
+	}
+	return spec, sizeRow, err
 }
 
 func sentence(clause string) string {
@@ -119,59 +158,93 @@ func sentence(clause string) string {
 	return string(unicode.ToUpper(first)) + strings.TrimSuffix(clause[size:], ".") + "."
 }
 
-func joinRoles(roles []string) string {
-	quoted := slices.Clone(roles)
-	for i, role := range quoted {
-		if strings.ContainsAny(role, `," `) {
-			quoted[i] = `"` + strings.ReplaceAll(role, `"`, `""`) + `"`
-		}
+// someOf names a few databases, and counts the rest.
+func someOf(names []string) string {
+	const few = 2
+	if len(names) <= few+1 {
+		return strings.Join(names, ", ")
 	}
-	return strings.Join(quoted, ", ")
+	return strings.Join(names[:few], ", ") + " and " + units.Count(int64(len(names)-few)) + " more"
 }
 
-func splitRoles(text string) ([]string, error) {
-	reader := csv.NewReader(strings.NewReader(strings.TrimSpace(text)))
-	reader.TrimLeadingSpace = true
-	roles, err := reader.Read()
-	if err != nil && !errors.Is(err, io.EOF) {
-		return nil, errors.New(`the roles cannot be read: put commas between them, and quote odd names like "my,role"`)
+func (c *chooseStage) databasesReason() string {
+	reason := "Each gets a RAM disk for its temp tables. Spills never go to RAM."
+	if len(c.survey.InRAM) > 0 {
+		reason = "In RAM already, and staying there: " + someOf(c.survey.InRAM) + "."
 	}
-	for i, role := range roles {
-		roles[i] = strings.TrimSpace(role)
+	return reason + " Press Space for the list of " + units.Plural(int64(len(c.survey.Databases)), "database") + "."
+}
+
+func (c *chooseStage) rolesReason() string {
+	if c.asSurveyed() {
+		return c.survey.RolesReason
 	}
-	return slices.DeleteFunc(roles, func(role string) bool { return role == "" }), nil
+	return "If this is empty, every role may use the RAM disks of the new databases."
+}
+
+// alsoResized lists the databases in RAM whose size would change along with others.
+func (c *chooseStage) alsoResized() []string {
+	if c.noSize() || c.asSurveyed() {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(c.ticked), func(name string) bool { return !c.inRAM(name) })
+}
+
+func (c *chooseStage) sizeReason() string {
+	switch {
+	case c.noSize():
+		return "If this is empty, each new database gets a size that suits its temp tables, and the others keep theirs."
+	case c.asSurveyed():
+		return c.survey.SizeReason
+	}
+	return "Each ticked database gets this size."
 }
 
 func (c *chooseStage) render(width, height int) draw.Block {
 	innerWidth, innerHeight := draw.Inside(width, height)
-	database, guard := c.survey.Proposal.Database, "on"
-	if c.loading != "" {
-		database = c.loading + "…"
+	ticked := someOf(c.ticked)
+	if len(c.ticked) == 0 {
+		ticked = "none ticked"
 	}
-	if c.noGuard {
-		guard = "off"
+	items := [formRows]struct{ name, value, reason string }{
+		databasesRow: {"Databases", ticked, c.databasesReason()},
+		rolesRow:     {"Roles", c.typed[rolesRow].Value(), c.rolesReason()},
+		locationRow:  {"Location", c.typed[locationRow].Value(), c.survey.LocationReason},
+		sizeRow:      {"Size", c.typed[sizeRow].Value(), c.sizeReason()},
+		guardRow:     {"Guard", either(c.on[guardRow], "on", "off"), "Refuses permanent tables in RAM, where a reboot would wipe them."},
+		followRow: {
+			"Service", either(c.on[followRow], "add it", "do not add it"),
+			"Unmounts the RAM disks while the server is down. A rewind, a rebuild or a restore fails if they are mounted.",
+		},
 	}
 	var content draw.Block
-	for row, item := range [formRows]struct{ name, value, reason string }{
-		databaseRow: {"Database", database, "Its temp tables move to RAM. Sort and hash spills stay on disk."},
-		rolesRow:    {"Roles", c.typed[rolesRow].String(), c.survey.RolesReason},
-		locationRow: {"Location", c.typed[locationRow].String(), c.survey.LocationReason},
-		sizeRow:     {"Size", c.typed[sizeRow].String(), c.survey.SizeReason},
-		guardRow:    {"Guard", guard, "Refuses permanent tables in RAM, where a reboot would wipe them."},
-	} {
+	for row, item := range items[:c.rows()] {
 		const labelWidth = 12
 		line := draw.Line{draw.Plain.Text("  " + item.name).Left(labelWidth), draw.Strong.Text(item.value)}
 		if row == c.row {
-			line = draw.Line{draw.Accent.Text("▸ " + item.name).Left(labelWidth), draw.Selected.Text("← " + item.value + " →")}
-			if c.field() != nil {
+			line[0] = draw.Accent.Text("▸ " + item.name).Left(labelWidth)
+			switch {
+			case c.field() != nil:
 				line = append(line[:1], c.field().render(innerWidth-labelWidth)...)
+			case row == databasesRow:
+				line[1] = draw.Selected.Text(" " + item.value + " ")
+			default:
+				line[1] = draw.Selected.Text("← " + item.value + " →")
 			}
 		}
 		content = append(content, line)
 		if row == c.row && c.problem != nil {
 			content = append(content, draw.Bad.Wrap(c.problem.Error(), innerWidth, draw.Gap(labelWidth))...)
 		}
-		content = append(content, draw.Faint.Wrap(sentence(item.reason), innerWidth, draw.Gap(labelWidth))...)
+		if resized := c.alsoResized(); row == sizeRow && len(resized) > 0 {
+			content = append(content, draw.Warn.Wrap("That resizes "+someOf(resized)+".", innerWidth, draw.Gap(labelWidth))...)
+		}
+		// On a low screen the reasons of the other rows give way, so that every row is in sight.
+		reason := draw.Faint.Wrap(sentence(item.reason), innerWidth, draw.Gap(labelWidth))
+		if room := max((innerHeight-c.rows())/c.rows(), 1); row != c.row && c.survey.Replicated && len(reason) > room {
+			reason = nil
+		}
+		content = append(content, reason...)
 		if row == c.row {
 			c.text.reveal(len(content)-1, innerHeight)
 		}
@@ -179,7 +252,7 @@ func (c *chooseStage) render(width, height int) draw.Block {
 			content = append(content, nil)
 		}
 	}
-	if c.row == databaseRow {
+	if c.row == databasesRow {
 		c.text.top = 0
 	}
 	content = c.text.window(content, innerHeight)

@@ -1,18 +1,24 @@
 package views
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/pgtempest/pgtempest/internal/units"
+	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
+	"github.com/pgtempest/pgtempest/internal/findings/remedy"
+	"github.com/pgtempest/pgtempest/internal/output/figures"
+	"github.com/pgtempest/pgtempest/internal/output/proof"
+	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/provision"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
 )
 
-// The migrationStage shows the files moving, and is the home of a finished setup.
+// The migrationStage shows the files moving to RAM. Once there is a RAM disk, the wizard opens on it.
 type migrationStage struct {
 	*setupPane
 	list scroller
@@ -22,20 +28,24 @@ func (*migrationStage) title() string { return "Migration" }
 func (*migrationStage) field() *field { return nil }
 
 func (m *migrationStage) bindings() []binding {
-	keys := []binding{m.list.binding(), bind("enter", "proof", func() { m.stage = &proofStage{setupPane: m.setupPane} })}
+	keys := []binding{m.list.binding(), bind("enter", "proof", func() {
+		m.stage = &proofStage{setupPane: m.setupPane}
+		m.sample()
+	})}
 	if m.do.Survey == nil {
 		return keys
 	}
 	return append(keys,
-		m.ifChangeable(bind("e", "edit setup", func() { m.startCheck(true) })), m.ifChangeable(bind("w", "keep watch", m.offerWatch)), m.undoBinding())
+		m.recycleBinding("").onlyIf(len(diagnose.Stragglers(m.Snapshot)) > 0),
+		m.changeBinding("e", "add or edit", func() { m.startCheck(true) }), m.changeBinding("w", "keep watch", m.offerWatch), m.undoBinding())
 }
 
 func (w *setupPane) undoBinding() binding {
-	return w.ifChangeable(bind("u", "undo", func() {
+	return w.changeBinding("u", "undo", func() {
 		w.propose(func(ctx context.Context, target provision.Target) (*provision.Plan, error) {
 			return target.PlanUndo(ctx)
 		})
-	}))
+	})
 }
 
 func (m *migrationStage) offerWatch() {
@@ -44,28 +54,72 @@ func (m *migrationStage) offerWatch() {
 	}
 	const question = "A service can record history for replay, and grow the RAM disk before it fills: a full one " +
 		"fails every session's temp tables.\n\nHow large may it grow? Such as 4G or 25%. Leave this empty to only record."
-	m.open(&prompt{scene: m.scene, heading: "Keep watch when nobody is looking", question: question, submit: func(answer string) (err error) {
+	m.ask("Keep watch when nobody is looking", question, func(answer string) (err error) {
 		var growTo int64
 		if strings.TrimSpace(answer) != "" {
 			if growTo, err = units.ParseSize(answer, m.Snapshot.Host.Value.MemoryBytes); err != nil {
 				return err
 			}
 		}
-		m.propose(func(ctx context.Context, target provision.Target) (*provision.Plan, error) {
-			return target.PlanWatch(ctx, growTo)
-		})
+		m.offerVacuuming(growTo)
 		return nil
-	}})
+	})
 }
+
+func (m *migrationStage) offerVacuuming(growTo int64) {
+	const question = "Temp tables fill the system catalogs with dead rows, and a RAM disk does not change that. The service can vacuum " +
+		"the catalogs every few seconds. That blocks no statement, and takes at most 5% of a core.\n\nShould it do that? Type yes or no."
+	m.ask("Keep the catalogs small too?", question, func(answer string) error {
+		flag, valid := map[string]string{"y": "", "yes": "", "n": "=", "no": "=", "": "="}[strings.ToLower(strings.TrimSpace(answer))]
+		if !valid {
+			return errors.New("type yes or no")
+		}
+		m.proposeWatch(growTo, vacuumFlag+flag)
+		return nil
+	})
+}
+
+const vacuumFlag = "--vacuum-catalogs"
+
+func (s *scene) proposeWatch(growTo int64, flags ...string) {
+	s.propose(func(ctx context.Context, target provision.Target) (*provision.Plan, error) {
+		return target.PlanWatch(ctx, growTo, flags...)
+	})
+}
+
+// recycleBinding is for one database, or for all that are shown.
+func (s *scene) recycleBinding(database string) binding {
+	return s.changeBinding("c", "recycle the pool", s.fix(diagnose.RoleOnDisk, remedy.Options{Recycle: true, Database: cmp.Or(database, s.opened)}))
+}
+
+// movedFiles counts the temp files of the databases that have a RAM disk, or of all if none has.
+func movedFiles(s *pgstat.Snapshot) pgstat.Split {
+	if len(s.RAMDisks.Value) == 0 || len(s.Databases.Value) == 0 {
+		return s.TempFiles.Value
+	}
+	files := pgstat.Split{InRAM: s.TempFiles.Value.InRAM}
+	for i := range s.Databases.Value {
+		if d := &s.Databases.Value[i]; d.TempFiles.Value.OnDisk > 0 && proof.HasRAMDisk(s, d.Name) {
+			files.OnDisk += d.TempFiles.Value.OnDisk
+		}
+	}
+	return files
+}
+
+var (
+	movedOnDisk   = seriesFrom(figures.TempFiles, func(s *pgstat.Snapshot) float64 { return float64(movedFiles(s).OnDisk) })
+	migrationPlot = plot{layers: []plotLayer{{"in RAM", draw.Green, filesInRAM}, {"on disk", draw.Amber, movedOnDisk}}, format: whole}
+)
 
 func (m *migrationStage) render(width, height int) draw.Block {
 	top := min(height, 9+max(height-19, 0)/2)
 	return slices.Concat(
-		panel(m.scene, "Where the temp files are", m.Snapshot.TempFiles, width, top, m.progress),
-		panel(m.scene, "Sessions still on disk", m.Snapshot.Sessions, width, height-top, m.stragglers))
+		panel(m.scene, "Temp files of the databases that were moved", m.Snapshot.TempFiles, width, top, m.progress),
+		panel(m.scene, "Sessions still on disk"+either(m.opened == "", "", " in "+m.opened), m.Snapshot.Sessions, width, height-top, m.sessionsOnDisk))
 }
 
-func (m *migrationStage) progress(files pgstat.Split, width, height int) draw.Block {
+func (m *migrationStage) progress(_ pgstat.Split, width, height int) draw.Block {
+	files := movedFiles(&m.Snapshot)
 	moved := draw.Line{draw.Faint.Text("There are no temp tables now.")}
 	if files.Total() > 0 {
 		inRAM := units.Share(files.InRAM, files.Total())
@@ -77,38 +131,53 @@ func (m *migrationStage) progress(files pgstat.Split, width, height int) draw.Bl
 	if disks := m.Snapshot.RAMDisks; len(disks.Value) == 0 && disks.Known() {
 		content = append(content, draw.Line{draw.Plain.Text("There is no RAM disk.")})
 	}
-	for _, disk := range m.Snapshot.RAMDisks.Value {
+	events := m.Events[max(0, len(m.Events)-max(height/4, 1)):]
+	disks, room := m.Snapshot.RAMDisks.Value, max(min(height-len(content)-len(events), 6), 1)
+	if len(disks) > room {
+		disks = disks[:room-1]
+	}
+	for _, disk := range disks {
 		content = append(content, draw.Line{
 			draw.Plain.Textf("%s: %s of %s  ", disk.Database, units.Bytes(disk.UsedBytes), units.Bytes(disk.SizeBytes)), draw.Faint.Text(disk.Path),
 		})
 	}
-	for _, event := range m.Events[max(0, len(m.Events)-max(height/4, 1)):] {
+	if more := len(m.Snapshot.RAMDisks.Value) - len(disks); more > 0 {
+		content = append(content, draw.Line{draw.Faint.Text("and " + units.Plural(int64(more), "more RAM disk"))})
+	}
+	for _, event := range events {
 		content = append(content, draw.Line{draw.Amber.Text(event)})
 	}
-	return m.withPlot(content, filesPlot, width, height)
+	return m.withPlot(content, migrationPlot, width, height)
 }
 
-func (m *migrationStage) stragglers(sessions []pgstat.Session, width, height int) draw.Block {
+func (m *migrationStage) sessionsOnDisk(sessions []pgstat.Session, width, height int) draw.Block {
 	table := draw.Table{Width: width, Columns: []draw.Column{
-		{Title: "PID", Width: 7, Right: true}, {Title: "USER", Width: 10}, {Title: "APPLICATION", Width: 18, From: 110},
+		{Title: "PID", Width: 7, Right: true}, {Title: either(m.showsAll(), "DATABASE", "USER"), Width: 12}, {Title: "APPLICATION", Width: 18, From: 110},
 		{Title: "FILES", Width: 7, Right: true}, {Title: "WHY"},
 	}}
 	var rows draw.Block
-	unknown := 0
+	var unknown, notMoved int
 	for i := range sessions {
-		if s := &sessions[i]; s.TempFiles.OnDisk > 0 {
-			rows = append(rows, table.Row(draw.Plain.Text(strconv.Itoa(int(s.PID))), draw.Plain.Text(s.User), draw.Plain.Text(s.Application),
+		if s := &sessions[i]; len(m.Snapshot.RAMDisks.Value) > 0 && !proof.HasRAMDisk(&m.Snapshot, s.Database) {
+			notMoved += int(min(s.TempFiles.OnDisk, 1))
+		} else if s.TempFiles.OnDisk > 0 {
+			rows = append(rows, table.Row(draw.Plain.Text(strconv.Itoa(int(s.PID))), draw.Plain.Text(draw.Shorten(either(m.showsAll(), s.Database, s.User), table.Columns[1].Width)), draw.Plain.Text(s.Application),
 				draw.Plain.Text(units.Count(s.TempFiles.OnDisk)), draw.Plain.Text(m.whyOnDisk(s))))
 		} else if !s.TempKnown {
 			unknown++
 		}
 	}
-	switch files := m.Snapshot.TempFiles; {
-	case files.Known() && files.Value.OnDisk == 0:
-		return draw.Block{{draw.Good.Text("✓ None: no temp table is on disk.")}}
-	case unknown > 0:
+	if unknown > 0 {
 		rows = append(rows, draw.Line{draw.Faint.Text("Not known yet for " + units.Plural(int64(unknown), "session") + ".")})
 	}
+	var others draw.Block
+	if notMoved > 0 {
+		others = draw.Faint.Wrap("Databases that have no RAM disk have "+units.Plural(int64(notMoved), "session")+" with temp tables on disk.", width)
+	}
+	if m.Snapshot.TempFiles.Known() && movedFiles(&m.Snapshot).OnDisk == 0 {
+		return append(draw.Block{{draw.Good.Text("✓ None: no temp table " + either(notMoved > 0, "of a moved database ", "") + "is on disk.")}}, others...)
+	}
+	rows = append(rows, others...)
 	return append(draw.Block{table.Heading()}, m.list.window(rows, height-1)...)
 }
 

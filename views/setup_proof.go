@@ -1,11 +1,10 @@
 package views
 
 import (
-	"math"
 	"slices"
 
-	"github.com/pgtempest/pgtempest/internal/bench"
-	"github.com/pgtempest/pgtempest/internal/units"
+	"github.com/pgtempest/pgtempest/internal/lab/bench"
+	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
 )
 
@@ -24,11 +23,8 @@ type proofStage struct {
 func (*proofStage) title() string { return "Proof" }
 func (*proofStage) field() *field { return nil }
 
-func (w *setupPane) benchBindings(does string) []binding {
-	if w.do.Bench == nil {
-		return nil
-	}
-	return []binding{bind("b", does, func() { w.stage = &proofStage{setupPane: w, asking: true} })}
+func (w *setupPane) benchBinding(does string) binding {
+	return bind("b", does, func() { w.stage = &proofStage{setupPane: w, asking: true} }).onlyIf(w.do.Bench != nil)
 }
 
 func (p *proofStage) bindings() []binding {
@@ -42,7 +38,7 @@ func (p *proofStage) bindings() []binding {
 		p.stage = nil
 		p.enter()
 	})
-	return append([]binding{leave, p.text.binding()}, p.benchBindings("benchmark")...)
+	return []binding{leave, p.text.binding(), p.benchBinding("benchmark"), p.sampleBinding()}
 }
 
 func (p *proofStage) run() {
@@ -74,31 +70,19 @@ func (p *proofStage) render(width, height int) draw.Block {
 }
 
 func (p *proofStage) beforeAndAfter(width int) draw.Block {
+	if p.do.Proof == nil {
+		return nil
+	}
 	table := draw.Table{Width: width, Columns: []draw.Column{
-		{Title: "YOUR WORKLOAD, ON AVERAGE", Width: 30}, {Title: "ON DISK", Width: 11, Right: true}, {Title: "IN RAM", Width: 11, Right: true},
+		{Title: "YOUR WORKLOAD", Width: 32}, {Title: "ON DISK", Width: 12, Right: true}, {Title: "IN RAM", Width: 12, Right: true}, {Title: "CHANGE", Width: 8, Right: true},
 	}}
-	cell := func(m *mean, which metric, format func(float64) string) draw.Span {
-		if math.IsNaN(m.of(which)) {
-			return draw.Faint.Text("not seen")
-		}
-		if fewest := 20.0; m.counts[filesOnDisk] < fewest { // a few seconds would show only noise
-			return draw.Faint.Text("too few yet")
-		}
-		return draw.Strong.Text(format(m.of(which)))
+	proof, block := p.do.Proof(), draw.Block{table.Heading()}
+	for _, row := range proof.Rows {
+		block = append(block, table.Row(draw.Plain.Text(row.Name), draw.Plain.Text(row.OnDisk), draw.Plain.Text(row.InRAM), draw.Strong.Text(row.Change)))
 	}
-	before, after := &p.trend.onDisk, &p.trend.inRAM
-	block := draw.Block{table.Heading()}
-	for _, row := range []struct {
-		name   string
-		metric metric
-		format func(float64) string
-	}{
-		{"relations created a second", created, whole}, {"relations truncated a second", truncated, whole},
-		{"sessions waiting for I/O", onIO, units.Figure}, {"sessions waiting for LWLocks", onLWLock, units.Figure},
-		{"CPU", cpuBusy, units.Percent}, {"I/O wait", ioWait, units.Percent}, {"disk writes", diskWrites, sizePerSecond},
-	} {
-		block = append(block, table.Row(draw.Plain.Text(row.name), cell(before, row.metric, row.format), cell(after, row.metric, row.format)))
+	block = append(append(block, p.samplingNote(width)...), nil)
+	for _, note := range append(proof.Notes, "A RAM disk cures neither catalog bloat nor LockManager waits.") {
+		block = append(block, draw.Faint.Wrap(note, width)...)
 	}
-	block = append(block, table.Row(draw.Faint.Text("readings"), draw.Faint.Text(whole(before.counts[filesOnDisk])), draw.Faint.Text(whole(after.counts[filesOnDisk]))))
-	return append(block, draw.Faint.Wrap("These are different moments, so a change in demand shows here too. A RAM disk cures neither catalog bloat nor LockManager waits.", width)...)
+	return block
 }

@@ -5,27 +5,43 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/pgtempest/pgtempest/internal/units"
+	"github.com/pgtempest/pgtempest/internal/output/figures"
+	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
 )
 
-// waitClasses are named by wait type, except the last, which takes the rest.
-var waitClasses = []plotLayer{
-	{pgstat.OnCPU, draw.Green, onCPU}, {"LWLock", draw.Red, onLWLock}, {"IO", draw.Blue, onIO},
-	{"Lock", draw.Amber, onLock}, {"other", draw.Violet, onOther},
+var (
+	onLWLock    = waitClass("LWLock", draw.Red)
+	onIO        = waitClass("IO", draw.Blue)
+	waitClasses = []plotLayer{waitClass(pgstat.OnCPU, draw.Green), onLWLock, onIO, waitClass("Lock", draw.Amber), waitClass("other", draw.Violet)}
+	waitsPlot   = plot{layers: waitClasses, format: units.Figure}
+)
+
+func className(wait pgstat.Wait) string {
+	switch wait.Type {
+	case pgstat.OnCPU, "LWLock", "IO", "Lock":
+		return wait.Type
+	}
+	return "other"
 }
 
-var waitsPlot = plot{layers: waitClasses, format: units.Figure}
+func waitClass(name string, ink draw.Ink) plotLayer {
+	return plotLayer{name, ink, seriesFrom(figures.Waits, func(s *pgstat.Snapshot) (sessions float64) {
+		for _, wait := range s.Waits.Value.Latest {
+			if className(wait) == name {
+				sessions += wait.Sessions
+			}
+		}
+		return sessions
+	})}
+}
 
 func classOf(wait pgstat.Wait) plotLayer {
-	if i := slices.IndexFunc(waitClasses, func(c plotLayer) bool { return c.name == wait.Type }); i >= 0 {
-		return waitClasses[i]
-	}
-	return waitClasses[len(waitClasses)-1]
+	return waitClasses[slices.IndexFunc(waitClasses, func(c plotLayer) bool { return c.name == className(wait) })]
 }
 
-// sessionCount never rounds something down to nothing.
+// sessionCount writes an average number of sessions, and never rounds it down to zero.
 func sessionCount(sessions float64) draw.Span {
 	if sessions < 0.05 {
 		return draw.Plain.Text("<0.1")
@@ -51,18 +67,33 @@ func waitBars(waits []pgstat.Wait, width int) draw.Block {
 
 type waitsPane struct {
 	*scene
-	list scroller
+	list     scroller
+	blockers blockerList
 }
 
-func (*waitsPane) title() string         { return "Waits" }
-func (p *waitsPane) bindings() []binding { return []binding{p.list.binding()} }
+func (*waitsPane) title() string { return "Waits" }
+
+func (p *waitsPane) bindings() []binding {
+	if rows, chosen := p.blockers.rows(); len(rows) > 0 {
+		return p.blockers.bindings(rows, chosen)
+	}
+	return []binding{p.list.binding()}
+}
+
+// topBox shows the blockers while there are any, in place of the chart.
+func (p *waitsPane) topBox(width, height int) draw.Block {
+	if rows, chosen := p.blockers.rows(); len(rows) > 0 {
+		return p.blockers.box(rows, chosen, width, height)
+	}
+	return panel(p.scene, "Busy sessions, cluster", p.Snapshot.Waits, width, height, func(_ pgstat.Waits, width, height int) draw.Block {
+		return p.plot(waitsPlot, width, height)
+	})
+}
 
 func (p *waitsPane) render(width, height int) draw.Block {
-	top, left := height*9/20, width*9/20
+	top, left := height*11/20, width*9/20
 	return slices.Concat(
-		panel(p.scene, "Busy sessions", p.Snapshot.Waits, width, top, func(_ pgstat.Waits, width, height int) draw.Block {
-			return p.plot(waitsPlot, width, height)
-		}),
+		p.topBox(width, top),
 		draw.Beside(
 			panel(p.scene, "Last minute", p.Snapshot.Waits, left, height-top, func(waits pgstat.Waits, width, height int) draw.Block {
 				return p.list.follow(waitBars(waits.Average, width), height)
@@ -74,12 +105,10 @@ func (p *waitsPane) render(width, height int) draw.Block {
 
 func (p *waitsPane) activity(activity []pgstat.Activity, width, height int) draw.Block {
 	if !p.Snapshot.Waits.Known() {
-		return absence(p.Snapshot.Waits, width)
+		return whyUnknown(p.Snapshot.Waits, width)
 	}
 	const roomForApplication = 62
-	if width < roomForApplication {
-		activity = mergeApplications(activity)
-	}
+	activity = mergeActivity(activity, width >= roomForApplication)
 	table := draw.Table{Width: width, Columns: []draw.Column{
 		{Title: "AVG", Width: 5, Right: true},
 		{Title: "STATEMENT", Width: 12},
@@ -93,10 +122,13 @@ func (p *waitsPane) activity(activity []pgstat.Activity, width, height int) draw
 	return append(draw.Block{table.Heading()}, p.list.window(rows, height-1)...)
 }
 
-func mergeApplications(activity []pgstat.Activity) []pgstat.Activity {
+// mergeActivity adds up the databases, and the applications too unless they are shown.
+func mergeActivity(activity []pgstat.Activity, byApplication bool) []pgstat.Activity {
 	var merged []pgstat.Activity
 	for _, a := range activity {
-		if i := slices.IndexFunc(merged, func(m pgstat.Activity) bool { return m.Kind == a.Kind && m.Type == a.Type && m.Event == a.Event }); i >= 0 {
+		if i := slices.IndexFunc(merged, func(m pgstat.Activity) bool {
+			return m.Kind == a.Kind && m.Type == a.Type && m.Event == a.Event && (!byApplication || m.Application == a.Application)
+		}); i >= 0 {
 			merged[i].Sessions += a.Sessions
 		} else {
 			merged = append(merged, a)

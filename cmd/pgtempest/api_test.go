@@ -2,79 +2,78 @@ package main
 
 import (
 	"flag"
-	"go/importer"
-	"go/token"
-	"go/types"
-	"io"
+	"fmt"
 	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"testing"
 
-	"github.com/aymanbagabas/go-udiff"
-
-	"github.com/pgtempest/pgtempest/internal/pgtest"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 )
 
-var newAPI = flag.Bool("new-api", false, "rewrite testdata/api.txt")
+const (
+	// releasedFile is what release ca88f1f promised. Nothing ever changes it.
+	releasedFile = "testdata/api.txt"
+	// addedFile is what has been promised since.
+	addedFile = "testdata/api-added.txt"
 
-// Once released, a line of api.txt never changes or goes.
-func TestExportedNamesAreThePromisedOnes(t *testing.T) {
-	const module, promised = "github.com/pgtempest/pgtempest/", "testdata/api.txt"
-	libraries := []string{module + "pgstat", module + "provision", module + "ui", module + "views"}
-	compiled := importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) {
-		file, err := exec.Command("go", "list", "-export", "-f", "{{.Export}}", path).Output()
-		if err != nil {
-			return nil, err
-		}
-		return os.Open(strings.TrimSpace(string(file)))
-	})
-	var lines []string
-	for _, path := range libraries {
-		library, err := compiled.Import(path)
-		pgtest.Must(t, err)
-		for _, name := range library.Scope().Names() {
-			lines = append(lines, promisesOf(library.Scope().Lookup(name), func(used *types.Package) string {
-				// Clues has no methods or fields that a caller could use.
-				if strings.Contains(used.Path(), ".") && !slices.Contains(libraries, used.Path()) && used.Name() != "clue" {
-					t.Errorf("%s.%s exposes %s", library.Name(), name, used.Path())
-				}
-				return used.Name()
-			})...)
-		}
-	}
-	got := strings.Join(lines, "\n") + "\n"
-	if *newAPI {
-		pgtest.Must(t, os.WriteFile(promised, []byte(got), 0o644))
-	}
-	want, err := os.ReadFile(promised)
-	if pgtest.Must(t, err); got != string(want) {
-		t.Errorf("if this is meant, run the test with -new-api:\n%s", udiff.Unified(promised, "now", string(want), got))
-	}
+	addCommand = "go test ./cmd/pgtempest -run TestAPI -new-api"
+)
+
+var newAPI = flag.Bool("new-api", false, "add new promises to "+addedFile)
+
+// TestAPI covers all that other programs may rely on: see currentAPI.
+func TestAPI(t *testing.T) {
+	pgtest.Must(t, comparePromises(t, currentAPI(t), releasedFile, addedFile, *newAPI))
 }
 
-func promisesOf(object types.Object, qualify types.Qualifier) []string {
-	if !object.Exported() {
+// comparePromises fails if a promised line is not current, whatever update says.
+// A current line that is not promised yet fails too, unless update lets it be added.
+func comparePromises(t *testing.T, current []string, releasedFile, addedFile string, update bool) error {
+	added := readLines(t, addedFile)
+	promised := slices.Concat(readLines(t, releasedFile), added)
+	broken, unlisted := without(promised, current), without(current, promised)
+	switch {
+	case len(broken) > 0:
+		return fmt.Errorf("these promises are broken, so bring them back:\n%s", strings.Join(broken, "\n"))
+	case len(unlisted) == 0:
 		return nil
+	case !update:
+		return fmt.Errorf("to promise these for good, run: %s\n%s", addCommand, strings.Join(unlisted, "\n"))
 	}
-	named, isNamed := object.Type().(*types.Named)
-	if _, isType := object.(*types.TypeName); !isType || !isNamed {
-		return []string{types.ObjectString(object, qualify)}
-	}
-	name := object.Pkg().Name() + "." + object.Name()
-	lines := []string{"type " + name + " struct"}
-	if fields, ok := named.Underlying().(*types.Struct); ok {
-		for field := range fields.Fields() {
-			if field.Exported() {
-				lines = append(lines, "field "+name+"."+field.Name()+" "+types.TypeString(field.Type(), qualify))
-			}
+	added = slices.Sorted(slices.Values(append(added, unlisted...)))
+	return os.WriteFile(addedFile, []byte(strings.Join(added, "\n")+"\n"), 0o644)
+}
+
+func readLines(t *testing.T, file string) []string {
+	content, err := os.ReadFile(file)
+	pgtest.Must(t, err)
+	return strings.FieldsFunc(string(content), func(r rune) bool { return r == '\n' })
+}
+
+func without(lines, others []string) []string {
+	return slices.DeleteFunc(slices.Clone(lines), func(line string) bool { return slices.Contains(others, line) })
+}
+
+func TestAnUpdateAddsPromisesAndNeverRemovesOne(t *testing.T) {
+	for _, c := range []struct {
+		current          string
+		update           bool
+		says, addedAfter string
+	}{
+		{"old later", false, "<nil>", "later"},
+		{"old later new", false, addCommand, "later"},
+		{"old later new", true, "<nil>", "later new"},
+		{"later new", true, "bring them back:\nold", "later"},
+		{"old new", true, "bring them back:\nlater", "later"},
+		{"later", false, "bring them back:\nold", "later"},
+	} {
+		released, added := t.TempDir()+"/released", t.TempDir()+"/added"
+		pgtest.Must(t, os.WriteFile(released, []byte("old\n"), 0o600))
+		pgtest.Must(t, os.WriteFile(added, []byte("later\n"), 0o600))
+		err := comparePromises(t, strings.Fields(c.current), released, added, c.update)
+		if after := strings.Join(slices.Concat(readLines(t, released), readLines(t, added)), " "); !strings.Contains(fmt.Sprint(err), c.says) || after != "old "+c.addedAfter {
+			t.Errorf("%+v: got %v, and the files hold %q", c, err, after)
 		}
-	} else {
-		lines[0] = types.ObjectString(object, qualify)
 	}
-	for method := range named.Methods() {
-		lines = append(lines, promisesOf(method, qualify)...)
-	}
-	return lines
 }

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/pgtempest/pgtempest/internal/plain"
+	"github.com/pgtempest/pgtempest/internal/text/plain"
 )
 
 // confirm asks whether to do something, such as "run the benchmark", and fails on anything but yes.
@@ -47,16 +47,16 @@ func promptPassword(role string) (string, error) {
 	if _, err := term.MakeRaw(fd); err != nil {
 		return "", err
 	}
-	password, err := term.NewTerminal(silent{os.Stdin}, "").ReadPassword("")
+	password, err := term.NewTerminal(noEcho{os.Stdin}, "").ReadPassword("")
 	if err != nil {
 		err = errors.New("no password was given")
 	}
 	return password, errors.Join(err, term.Restore(fd, before))
 }
 
-// silent reads from a terminal and writes nothing to it.
-type silent struct{ *os.File }
+// noEcho reads from a terminal and writes nothing to it.
+type noEcho struct{ *os.File }
 
-func (silent) Write(p []byte) (int, error) { return len(p), nil }
+func (noEcho) Write(p []byte) (int, error) { return len(p), nil }
 
 func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }

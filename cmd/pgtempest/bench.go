@@ -13,9 +13,9 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/pgtempest/pgtempest/internal/bench"
-	"github.com/pgtempest/pgtempest/internal/plain"
-	"github.com/pgtempest/pgtempest/internal/tty"
+	"github.com/pgtempest/pgtempest/internal/lab/bench"
+	"github.com/pgtempest/pgtempest/internal/text/plain"
+	"github.com/pgtempest/pgtempest/internal/text/tty"
 )
 
 type benchFlags struct {
@@ -46,7 +46,7 @@ func newBenchCommand(o *options) *cobra.Command {
 }
 
 func (f *benchFlags) run(ctx context.Context, o *options, args []string) error {
-	connString, err := f.agreeOnServer(ctx, o, args)
+	connString, err := f.confirmServer(ctx, o, args)
 	if err != nil {
 		return err
 	}
@@ -69,8 +69,8 @@ func (f *benchFlags) run(ctx context.Context, o *options, args []string) error {
 	return err
 }
 
-// agreeOnServer checks the flags, finds the server and gets consent to load its host.
-func (f *benchFlags) agreeOnServer(ctx context.Context, o *options, args []string) (connString string, err error) {
+// confirmServer checks the flags, finds the server and gets consent to load its host.
+func (f *benchFlags) confirmServer(ctx context.Context, o *options, args []string) (connString string, err error) {
 	if err := f.Check(); err != nil {
 		return "", usageError(err)
 	}

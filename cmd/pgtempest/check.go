@@ -10,46 +10,53 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/pgtempest/pgtempest/internal/diagnose"
-	"github.com/pgtempest/pgtempest/internal/overflow"
-	"github.com/pgtempest/pgtempest/internal/plugin"
-	"github.com/pgtempest/pgtempest/internal/state"
+	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
+	"github.com/pgtempest/pgtempest/internal/output/nagios"
 )
 
 func newCheckCommand(o *options) *cobra.Command {
-	limits, timeout := plugin.Limits{Fill: plugin.Threshold{Warning: 80, Critical: 95}}, 20*time.Second
+	limits := nagios.Limits{Fill: nagios.Threshold{Warning: nagios.Above(100 * diagnose.FillWarning), Critical: nagios.Above(100 * diagnose.FillCritical)}}
+	timeout, showVersion := 20*time.Second, false
 	cmd := &cobra.Command{
 		Use:   "check [URI]",
 		Short: "A Nagios and Icinga plugin: one line, and exit 0, 1, 2 or 3",
 		Long: `Check prints one line with performance data, and exits 0 (OK), 1 (WARNING), 2 (CRITICAL) or
-3 (UNKNOWN). It weighs the thresholds, and every finding that is a warning or worse.
+3 (UNKNOWN). It weighs the thresholds, and every finding that is a warning or worse. The line
+names the findings that could not be checked. With no database named, it checks them all.
 
 A RAM disk that pgtempest watch protects is measured against what it can grow to. A threshold
-of 0 is none. As in psql, -w means --no-password: write --warning in full.`,
+of 0 is none, and ranges such as 10:20, 10:, ~:20 and @10:20 work as in other plugins. As in psql, -w means --no-password: write --warning in full.`,
 		Example: "  sudo pgtempest check -p 5432 --warning 70 --critical 90 --critical-catalog 2G",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			// A default gives way to the one threshold that was given.
+			if showVersion {
+				printVersion(cmd)
+				return nil
+			}
+			// If only one threshold is given, the other default moves so that warning stays below critical.
 			fill, flags := &limits.Fill, cmd.Flags()
-			if !flags.Changed("warning") && fill.Critical > 0 {
-				fill.Warning = min(fill.Warning, fill.Critical)
-			} else if !flags.Changed("critical") {
-				fill.Critical = max(fill.Warning, fill.Critical)
+			if swapped(*fill) && !flags.Changed("warning") {
+				fill.Warning = fill.Critical
+			} else if swapped(*fill) && !flags.Changed("critical") {
+				fill.Critical = fill.Warning
+			}
+			if flags.Changed("warning") || flags.Changed("critical") { // the operator's own thresholds replace the rule's
+				limits.Ignored = append(limits.Ignored, diagnose.RAMDiskFilling)
 			}
 			result, err := o.check(cmd.Context(), args, limits, timeout)
 			if err != nil {
-				result = plugin.Failure(err)
+				result = nagios.Failure(err)
 			}
-			return verdict(cmd, result)
+			return printResult(cmd, result)
 		},
 	}
-	// To a monitoring system, exit code 2 would not mean wrong usage.
+	// Wrong usage is UNKNOWN here, since a monitoring system reads exit code 2 as CRITICAL.
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return verdict(cmd, plugin.Failure(fmt.Errorf("%w: thresholds are --warning and --critical, and %s --help has the rest", err, cmd.CommandPath())))
+		return printResult(cmd, nagios.Failure(fmt.Errorf("%w: thresholds are --warning and --critical, and %s --help has the rest", err, cmd.CommandPath())))
 	})
 	flags := cmd.Flags()
 	for _, level := range []struct {
 		name                 string
-		fill, files, catalog *float64
+		fill, files, catalog *nagios.Range
 	}{
 		{"warning", &limits.Fill.Warning, &limits.Files.Warning, &limits.Catalog.Warning},
 		{"critical", &limits.Fill.Critical, &limits.Files.Critical, &limits.Catalog.Critical},
@@ -60,18 +67,23 @@ of 0 is none. As in psql, -w means --no-password: write --warning in full.`,
 	}
 	flags.StringSliceVar(&limits.Ignored, "ignore", nil, "leave out the findings with these `ids`, or all")
 	flags.VarP((*seconds)(&timeout), "timeout", "t", "give up after this long")
+	flags.BoolVarP(&showVersion, "version", "V", false, "print the version")
 	return cmd
 }
 
-func (o *options) check(ctx context.Context, args []string, limits plugin.Limits, timeout time.Duration) (plugin.Result, error) {
-	for _, t := range []plugin.Threshold{limits.Fill, limits.Files, limits.Catalog} {
-		if t.Critical > 0 && t.Warning > t.Critical {
-			return plugin.Result{}, errors.New("a warning threshold is above its critical one: swap them")
-		}
+func swapped(t nagios.Threshold) bool {
+	warning, plainWarning := t.Warning.Limit()
+	critical, plainCritical := t.Critical.Limit()
+	return plainWarning && plainCritical && warning > critical
+}
+
+func (o *options) check(ctx context.Context, args []string, limits nagios.Limits, timeout time.Duration) (nagios.Result, error) {
+	if slices.ContainsFunc([]nagios.Threshold{limits.Fill, limits.Files, limits.Catalog}, swapped) {
+		return nagios.Result{}, errors.New("a warning threshold is above its critical one: swap them")
 	}
 	for _, id := range limits.Ignored {
-		if id != plugin.AllFindings && !slices.Contains(diagnose.IDs(), id) {
-			return plugin.Result{}, fmt.Errorf("--ignore %q names no finding: choose from all, %s", id, strings.Join(diagnose.IDs(), ", "))
+		if id != nagios.AllFindings && !slices.Contains(diagnose.IDs(), id) {
+			return nagios.Result{}, fmt.Errorf("--ignore %q names no finding: choose from all, %s", id, strings.Join(diagnose.IDs(), ", "))
 		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
@@ -82,13 +94,12 @@ func (o *options) check(ctx context.Context, args []string, limits plugin.Limits
 		err = fmt.Errorf("no answer within %s: check the server, or raise --timeout", timeout)
 	}
 	if err != nil {
-		return plugin.Result{}, err
+		return nagios.Result{}, err
 	}
-	stretched := overflow.Stretch(snapshot, overflow.Protections(state.Dir(o.stateDir), snapshot))
-	return plugin.Judge(stretched, diagnose.Findings(snapshot), limits), nil
+	return nagios.Judge(snapshot, diagnose.Findings(snapshot), diagnose.Unchecked(snapshot), limits), nil
 }
 
-func verdict(cmd *cobra.Command, result plugin.Result) error {
+func printResult(cmd *cobra.Command, result nagios.Result) error {
 	fmt.Fprintln(cmd.OutOrStdout(), result)
 	return &exitError{code: int(result.State())}
 }

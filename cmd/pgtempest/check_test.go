@@ -1,15 +1,18 @@
 package main
 
 import (
+	"os"
+	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
 
-	"github.com/pgtempest/pgtempest/internal/pgtest"
-	"github.com/pgtempest/pgtempest/internal/sandbox"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/internal/lab/sandbox"
 )
 
-func wantVerdict(t *testing.T, c *pgtest.Cluster, flags string, code int, pattern string) {
+func wantCheck(t *testing.T, c *pgtest.Cluster, flags string, code int, pattern string) {
 	t.Helper()
 	result := pgtest.Finish(t, c.Pgtempest(strings.Fields("check --timeout 90 "+flags)...))
 	line := regexp.MustCompile(`^PGTEMPEST [A-Z]+ - [^|\n]+( \|( \w+=[\d.]+[%B]?;[\d.]*;[\d.]*;0(;100)?)+)?\n$`)
@@ -21,16 +24,37 @@ func wantVerdict(t *testing.T, c *pgtest.Cluster, flags string, code int, patter
 func TestCheckGivesEachVerdict(t *testing.T) {
 	t.Parallel()
 	c, _ := watchedCluster(t)
-	wantVerdict(t, c, "", 0, `OK - RAM disk of erp is 0% full .* ram_disk_space=0%;80;95;0;100`)
+	wantCheck(t, c, "", 0, `OK - RAM disk of erp is 0% full .* ram_disk_space=0%;80;95;0;100`)
 	pgtest.Must(t, holdMiB(c.App(), 14))
-	wantVerdict(t, c, "", 1, `WARNING - RAM disk of erp is 88% full \(14 MiB of 16 MiB\)`)
-	wantVerdict(t, c, "--critical 70,5% --warning-files 100k", 2, `CRITICAL - .*%;70.5;70.5;.* files_on_disk=0;100000;;0`)
+	wantCheck(t, c, "", 1, `WARNING - RAM disk of erp is 88% full \(14 MiB of 16 MiB\)`)
+	wantCheck(t, c, "--critical 70,5% --warning-files 100k", 2, `CRITICAL - .*%;70.5;70.5;.* files_on_disk=0;100000;;0`)
 
 	watch := startDaemon(t, c.Pgtempest("watch", "--grow-to", "64M"))
 	watch.logs("Grew")
-	wantVerdict(t, c, "", 0, `OK - RAM disk of erp is 22% full \(14 MiB of 64 MiB\)`)
+	wantCheck(t, c, "", 0, `OK - RAM disk of erp is 22% full \(14 MiB of 64 MiB\)`)
 	c.Stop(sandbox.Fast)
-	wantVerdict(t, c, "", 3, `UNKNOWN - no PostgreSQL server at`)
+	wantCheck(t, c, "", 3, `UNKNOWN - no PostgreSQL server at`)
+}
+
+func TestCheckSaysWhatItCouldNotCheck(t *testing.T) {
+	t.Parallel()
+	c, _ := watchedCluster(t)
+	c.Admin() // a session that the plain role may not see
+	wantCheck(t, c, "-U "+pgtest.App, 0, `OK - .*, not checked: .*lock-manager-waits.*needs GRANT`)
+
+	// In a pid namespace of its own, check sees the server as a remote one.
+	local := c.Pgtempest("check", "--timeout", "90")
+	remote := exec.Command("unshare", append([]string{"--pid", "--fork", "--mount-proc"}, append(local.Args, "--warning", "0", "--critical", "0")...)...)
+	remote.Env = local.Env
+	if result := pgtest.Finish(t, remote); result.Code != 0 || !regexp.MustCompile(`not checked: .*setup-drift`).MatchString(result.Stdout) {
+		t.Errorf("from another host: %+v", result)
+	}
+
+	records, _ := filepath.Glob(c.StateDir + "/setup-*.json")
+	pgtest.Must(t, os.WriteFile(records[0], []byte("{"), 0o644))
+	if result := pgtest.Finish(t, c.Pgtempest("check")); result.Code == 0 || !strings.Contains(result.Stdout, "setup-drift") {
+		t.Errorf("with a damaged record: %+v", result)
+	}
 }
 
 func TestCheckCallsWrongUsageUnknown(t *testing.T) {
@@ -39,9 +63,9 @@ func TestCheckCallsWrongUsageUnknown(t *testing.T) {
 	for flags, says := range map[string]string{
 		"-w 80 -c 90": "thresholds are --warning and --critical", "--warning 120": "below 100", "--warning nan": "below 100",
 		"--warning 90 --critical 80": "swap them", "--critical-catalog 2": "2M or 2G", "--ignore bloat": "catalog-bloat",
-		"--refresh 0": "out of range", "a b": "more than one database",
+		"--refresh 0": "out of range", "a b c": "too many arguments",
 	} {
-		wantVerdict(t, c, flags, 3, "UNKNOWN - .*"+says)
+		wantCheck(t, c, flags, 3, "UNKNOWN - .*"+says)
 	}
 }
 

@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/pgtempest/pgtempest/internal/pgtest"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 )
 
 // withPasswords makes the application's role need a password.
@@ -59,8 +59,8 @@ func TestConnectingIsAsWithPsql(t *testing.T) {
 		"invalid port":                            command("", "-h", c.Home, "-p", "abc", "password=hunter2"),
 	} {
 		result := pgtest.Finish(t, cmd)
-		if result.Code != exitFailed || result.Stdout != "" || strings.Count(result.Stderr, "\n") != 1 ||
-			!strings.Contains(result.Stderr, want) || strings.Contains(result.Stderr, "hunter") {
+		if result.Code != exitFailed || !strings.Contains(result.Stdout, `"error"`) || strings.Count(result.Stderr, "\n") != 1 ||
+			!strings.Contains(result.Stderr, want) || strings.Contains(result.Stdout+result.Stderr, "hunter") {
 			t.Errorf("want %q, got %+v", want, result)
 		}
 	}
@@ -78,7 +78,7 @@ func TestWrongUsageExitsWithTwo(t *testing.T) {
 	t.Parallel()
 	for want, args := range map[string][]string{
 		"unknown flag": {"status", "--nope"}, "did you mean status": {"stauts"}, "out of range": {"--refresh", "1ms"},
-		"like 30s": {"--refresh", "soon"}, "more than one": {"status", "a", "b"}, "contradict": {"-w", "-W"}, "needs a terminal": {"demo"},
+		"like 30s": {"--refresh", "soon"}, "too many arguments": {"status", "a", "b", "c"}, "contradict": {"-w", "-W"}, "needs a terminal": {"demo"},
 	} {
 		if result := pgtest.Finish(t, exec.Command(pgtest.Program(t), args...)); result.Code != exitUsage || !strings.Contains(result.Stderr, want) {
 			t.Errorf("%v: %+v", args, result)

@@ -4,8 +4,9 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/pgtempest/pgtempest/internal/tty"
-	"github.com/pgtempest/pgtempest/internal/units"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
+	"github.com/pgtempest/pgtempest/internal/text/tty"
+	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/ui"
 )
 
@@ -14,7 +15,7 @@ func runConsole(ctx context.Context, o *options, args []string) error {
 		return err
 	}
 	// Looking first means that a bad address gets the same line with or without a terminal.
-	choices, err := o.resolve(ctx, watchPatience)
+	choices, err := o.resolve(ctx, monitorConnectTimeout)
 	if err != nil {
 		return err
 	}
@@ -22,14 +23,27 @@ func runConsole(ctx context.Context, o *options, args []string) error {
 		return usageError(err)
 	}
 	config := o.consoleConfig()
-	for _, choice := range choices.All {
-		label := fmt.Sprintf("%-24s port %-6d %s at the start", choice.Database, choice.Port, units.Plural(choice.Sessions, "session"))
-		config.Databases = append(config.Databases, ui.Database{Label: label, ConnString: choice.ConnString})
-	}
-	settleOnOneCore()
+	config.AllDatabases, config.Databases = choices.GuessedDatabase, consoleChoices(choices)
+	limitToOneCoreSoon()
 	return ui.Run(ctx, config)
 }
 
 func (o *options) consoleConfig() ui.Config {
-	return ui.Config{Interval: o.refresh, Fstab: o.fstab, StateDir: o.stateDir, ReadOnly: o.readOnly, ASCII: o.ascii}
+	return ui.Config{Interval: o.refresh, Fstab: o.fstab, StateDir: o.stateDir, ReadOnly: o.readOnly, ASCII: o.ascii, NoMouse: o.noMouse}
+}
+
+// consoleChoices lists the databases, or the servers if the console covers all of their databases.
+func consoleChoices(choices connect.Choices) (offered []ui.Database) {
+	seen := map[uint16]bool{}
+	for _, choice := range choices.All {
+		label := fmt.Sprintf("%-24s port %-6d %s at the start", choice.Database, choice.Port, units.Plural(choice.Sessions, "session"))
+		if choices.GuessedDatabase {
+			if seen[choice.Port] {
+				continue
+			}
+			seen[choice.Port], label = true, fmt.Sprintf("port %-6d with database %s", choice.Port, choice.Database)
+		}
+		offered = append(offered, ui.Database{Label: label, ConnString: choice.ConnString})
+	}
+	return offered
 }

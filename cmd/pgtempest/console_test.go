@@ -11,8 +11,8 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 
-	"github.com/pgtempest/pgtempest/internal/pgtest"
-	"github.com/pgtempest/pgtempest/internal/sandbox"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/internal/lab/sandbox"
 )
 
 func console(t *testing.T, c *pgtest.Cluster) *pgtest.Terminal {
@@ -37,7 +37,7 @@ func TestSessionsAreEndedOnlyAfterAYes(t *testing.T) {
 
 	term := console(t, c)
 	term.Press("2/sleep", pgtest.Enter)
-	term.Await("pg_sleep")
+	term.Await("SELECT pg_sle")
 	term.Press(pgtest.Enter)
 	term.Await("lastword", "\ufffd[2J")
 	term.Press("y")
@@ -87,7 +87,7 @@ func TestKeysAnswerWhileTheServerDoesNot(t *testing.T) {
 	c := pgtest.Start(t)
 	c.App().Exec("CREATE TEMP TABLE old (id int)")
 	pgtest.Must(t, syscall.Kill(c.PID(), syscall.SIGSTOP))
-	defer syscall.Kill(c.PID(), syscall.SIGCONT) //nolint:errcheck // only for a test that ends early
+	defer syscall.Kill(c.PID(), syscall.SIGCONT) //nolint:errcheck // it matters only if the test ends early
 	term := console(t, c)
 	term.Await("on disk         1")
 	term.Press("?")
@@ -106,7 +106,7 @@ func TestTheConsoleOutlivesItsServer(t *testing.T) {
 		c.App().Exec("CREATE TEMP TABLE old AS SELECT 1 id")
 		term.Await("on disk         1", "pg_class")
 		c.Stop(mode)
-		term.Await("Reconnecting: no PostgreSQL server", "Temp files ──────────────── stale", "on disk         1")
+		term.Await("Reconnecting: no PostgreSQL server", "Temp files, cluster ─────── stale", "on disk         1")
 		c.Up()
 		term.AwaitGone("stale")
 	}
@@ -137,4 +137,65 @@ func TestPlainerTerminals(t *testing.T) {
 	if term.Await("use pgtempest status"); term.Wait() != exitUsage {
 		t.Error("a dumb terminal is not a usage error")
 	}
+}
+
+func TestTheConsoleSwitchesToAnotherDatabase(t *testing.T) {
+	t.Parallel()
+	c := pgtest.Start(t)
+	admin := c.Admin()
+	admin.Exec("CREATE DATABASE crm")
+	term := console(t, c)
+	term.Await("erp@", "pg_class")
+	term.Press("d", pgtest.DownArrow)
+	term.Await("▸ crm")
+	term.Press(pgtest.Enter, "3")
+	term.Await("crm@", "Catalogs of crm", "pg_class")
+	pgtest.Until(t, "it leaves the first database", func() bool {
+		return pgtest.Value[int](admin, "select count(*) from pg_stat_activity where datname = 'erp' and application_name like 'pgtempest%' and pid <> pg_backend_pid()") == 0
+	})
+	if term.Press("q"); term.Wait() != 0 {
+		t.Errorf("it ended badly:\n%s", term.Screen())
+	}
+}
+
+func TestWithNoDatabaseNamedTheConsoleCoversThemAll(t *testing.T) {
+	t.Parallel()
+	c := pgtest.Start(t, "autovacuum = off")
+	admin := c.Admin()
+	admin.Exec(`CREATE DATABASE "Склад"`)
+	c.App().Exec("CREATE TEMP TABLE held AS SELECT 1 id")
+	store := c.Connect("Склад", pgtest.Superuser)
+	store.Exec(`DO $$ BEGIN FOR i IN 1..120 LOOP
+		EXECUTE (SELECT 'CREATE TEMP TABLE wide (' || string_agg('c' || n || ' int', ',') || '); DROP TABLE wide' FROM generate_series(1, 1200) n);
+	END LOOP; END $$`)
+	attributes := func() int64 { return pgtest.Value[int64](store, "select pg_relation_size('pg_attribute')") }
+	bloated := attributes()
+
+	cmd := c.Pgtempest("--refresh", "200ms")
+	cmd.Env = append(cmd.Env, "PGDATABASE=")
+	term := pgtest.NewTerminal(t, cmd, 80, 24)
+	term.Await("Temp files, cluster", "Catalog of Склад", "Склад: The catalogs waste")
+	term.Press("7/erp", pgtest.Enter)
+	term.Await("▸erp", "8 KiB")
+	term.Press(pgtest.Enter)
+	term.Await("erp@", "Catalog of erp", "pg_class", "Who holds the space in erp", "esc all databases")
+	term.Press(pgtest.Escape)
+	term.Await("▸7 Databases", "Склад: The catalogs waste")
+	term.Press("5")
+	term.Await("catalog-bloat, warning, database Склад")
+	term.Press("R")
+	term.Await("Type yes")
+	term.Press("yes", pgtest.Enter)
+	if term.Await("✓ Done"); attributes() > bloated/4 {
+		t.Errorf("pg_attribute went from %d to %d bytes", bloated, attributes())
+	}
+	term.Press("q")
+	term.Wait()
+
+	term = pgtest.NewTerminal(t, c.Pgtempest("replay"), 80, 24)
+	term.Await("cluster ", "replay")
+	term.Press("7/erp", pgtest.Enter, pgtest.Enter)
+	term.Await("erp@", "Who holds the space in erp", "8 KiB")
+	term.Press(pgtest.Escape)
+	term.Await("▸7 Databases")
 }

@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/pgtempest/pgtempest/internal/demo"
-	"github.com/pgtempest/pgtempest/internal/sandbox"
-	"github.com/pgtempest/pgtempest/internal/tty"
+	"github.com/pgtempest/pgtempest/internal/lab/demo"
+	"github.com/pgtempest/pgtempest/internal/lab/sandbox"
+	"github.com/pgtempest/pgtempest/internal/text/tty"
 	"github.com/pgtempest/pgtempest/ui"
 )
 
@@ -33,12 +33,12 @@ func newDemoCommand(o *options) *cobra.Command {
 			if sandbox.Isolated() {
 				return runDemo(cmd.Context(), o, "")
 			}
-			mendTerminal := tty.Remember()
+			restoreTerminal := tty.Remember()
 			code, err := sandbox.Rerun()
 			if err != nil {
 				return runDemo(cmd.Context(), o, "This demo can watch but not mount: "+err.Error())
 			}
-			mendTerminal() // in case it was killed
+			restoreTerminal() // in case it was killed
 			sandbox.Sweep(sandbox.DefaultParent)
 			if code != 0 {
 				return &exitError{code: code}
@@ -59,7 +59,7 @@ func runDemo(ctx context.Context, o *options, cannotMount string) error {
 	defer scene.Stop()
 
 	config := o.consoleConfig()
-	config.Databases = []ui.Database{{ConnString: scene.ConnString}}
+	config.Databases, config.AllDatabases = []ui.Database{{ConnString: scene.ConnString}}, true
 	config.Fstab, config.StateDir, config.Notice = scene.Fstab, scene.StateDir, cannotMount
 	// Without a namespace, a mount would be the machine's own.
 	config.ReadOnly = config.ReadOnly || cannotMount != ""

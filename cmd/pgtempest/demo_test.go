@@ -11,14 +11,14 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/pgtempest/pgtempest/internal/pgtest"
-	"github.com/pgtempest/pgtempest/internal/postmaster"
-	"github.com/pgtempest/pgtempest/internal/sandbox"
+	"github.com/pgtempest/pgtempest/internal/host/postmaster"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/internal/lab/sandbox"
 )
 
 const nobody = 65534
 
-// startDemo runs the demo as an ordinary user if it can change user at all, and finds its server.
+// startDemo runs the demo and finds its server. With ordinary set, a test that is root runs it as nobody.
 func startDemo(t *testing.T, ordinary bool, wrapper ...string) (*pgtest.Terminal, postmaster.Process) {
 	t.Helper()
 	argv := slices.Concat(wrapper, []string{pgtest.Program(t), "demo"})
@@ -28,7 +28,7 @@ func startDemo(t *testing.T, ordinary bool, wrapper ...string) (*pgtest.Terminal
 		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
 	}
 	term := pgtest.NewTerminal(t, cmd, 120, 40)
-	term.Await("erp_app", "pg_class")
+	term.Await("Catalog of erp", "pg_class", "SELECT count")
 	for _, server := range postmaster.All() {
 		for pid := server.PID; pid > 1; pid = parentOf(pid) {
 			if pid == cmd.Process.Pid {
@@ -59,7 +59,7 @@ func gone(path string) func() bool {
 	}
 }
 
-func TestTheDemoDoesTheRealThingAsRootOrNot(t *testing.T) {
+func TestTheDemoMountsARAMDiskAsRootOrNot(t *testing.T) {
 	for _, ordinary := range []bool{false, true} {
 		term, server := startDemo(t, ordinary)
 		throughWizard(term)
@@ -102,7 +102,7 @@ func TestAKilledDemoLeavesNothing(t *testing.T) {
 }
 
 func TestWithoutNamespacesTheDemoStillWatches(t *testing.T) {
-	// In a user namespace that may have none beneath it, as on a kernel that forbids them.
+	// It runs in a user namespace that cannot create others, which is like a kernel that forbids them.
 	term, _ := startDemo(t, true, "/usr/bin/unshare", "--user", "--map-current-user", "--keep-caps", "/bin/sh", "-c",
 		`echo 0 > /proc/sys/user/max_user_namespaces && exec setpriv --ambient-caps=-all --inh-caps=-all "$@"`, "sh")
 	term.Await("can watch but not mount", "private mount namespace")

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/pgtempest/pgtempest/internal/pgtest"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 )
 
 func TestDoctorOnAHealthyServer(t *testing.T) {
@@ -22,7 +22,7 @@ func TestDoctorOnAHealthyServer(t *testing.T) {
 	}
 }
 
-func TestDoctorFindsWhatFixThenMends(t *testing.T) {
+func TestDoctorFindsWhatFixThenRepairs(t *testing.T) {
 	t.Parallel()
 	c := pgtest.Start(t)
 	c.MountByHand("by_hand", "8m")

@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/pgtempest/pgtempest/internal/diagnose"
-	"github.com/pgtempest/pgtempest/internal/plain"
-	"github.com/pgtempest/pgtempest/internal/remedy"
+	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
+	"github.com/pgtempest/pgtempest/internal/findings/remedy"
+	"github.com/pgtempest/pgtempest/internal/text/plain"
 )
 
 func newFixCommand(o *options) *cobra.Command {
@@ -22,8 +22,10 @@ func newFixCommand(o *options) *cobra.Command {
 		Use:   "fix ID [URI]",
 		Short: "Carry out the remedy for one of doctor's findings",
 		Long: `Fix looks at the server as doctor does, and plans the remedy for one finding. It shows its plan first.
+With no database named, it acts on each one that has the finding. Afterwards it measures again, and
+exits 1 if the remedy did not help.
 
-It can vacuum or rewrite the catalogs, drop orphaned temp tables, end a session, and make, mend,
+It can vacuum or rewrite the catalogs, drop orphaned temp tables, end a session, and make, repair,
 grant or grow a RAM disk. Changes to the application or to cluster-wide settings are left to you.`,
 		Example:   "  sudo pgtempest fix catalog-bloat --rewrite --dry-run\n  sudo pgtempest fix ram-disk-filling --pid 4121",
 		ValidArgs: diagnose.IDs(),
@@ -44,18 +46,25 @@ grant or grow a RAM disk. Changes to the application or to cluster-wide settings
 		if err != nil {
 			return err
 		}
-		snapshot, err := o.examine(ctx, choices.All[0])
+		snapshot, err := o.examine(ctx, choices)
 		if err != nil {
 			return err
 		}
-		planned, err := remedy.Plan(ctx, target, snapshot, id, choice)
-		if err == nil && len(planned.Steps) == 0 {
-			fmt.Fprintf(os.Stderr, "%s.\n", plain.Line(planned.Title))
+		batch, err := remedy.PlanAll(ctx, target, snapshot, id, choice)
+		if err != nil {
+			return plan.carryOut(ctx, nil, err)
 		}
-		return plan.carryOut(ctx, planned, err)
+		if len(batch.Review.Steps) == 0 {
+			fmt.Fprintf(os.Stderr, "%s.\n", plain.Line(batch.Review.Title))
+		}
+		if choice.Recycle {
+			plan.command = "fix " + id + " --recycle"
+		}
+		return plan.carryOutWith(ctx, batch.Review, batch.Apply, nil)
 	}
 	cmd.Flags().BoolVar(&choice.Rewrite, "rewrite", false, "for catalog-bloat: give the space back with VACUUM FULL, which blocks the database meanwhile")
 	cmd.Flags().Int32Var(&choice.PID, "pid", 0, "end the session with this `pid`, in place of the usual remedy")
+	cmd.Flags().BoolVar(&choice.Recycle, "recycle", false, "for role-on-disk: end the idle sessions whose temp tables are all empty, a few at a time")
 	plan.register(cmd)
 	return cmd
 }

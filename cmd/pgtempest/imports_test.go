@@ -6,46 +6,82 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/pgtempest/pgtempest/internal/pgtest"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 )
 
-func TestImportsRunOneWay(t *testing.T) {
-	const module = "github.com/pgtempest/pgtempest/"
-	// A package may depend only on those with a lower number, even through an internal package.
-	layers := map[string]int{"pgstat": 1, "provision": 1, "views": 2, "ui": 3, "cmd": 4}
-	top := func(path string) string {
-		name, _, _ := strings.Cut(strings.TrimPrefix(path, module), "/")
-		return name
+const module = "github.com/pgtempest/pgtempest/"
+
+// layers are the groups of packages, the lowest first. Groups of one layer do not import each other.
+var layers = [][]string{
+	{"internal/text", "packaging"},
+	{"internal/host"},
+	{"internal/pg"},
+	{"internal/setup"},
+	{"pgstat", "provision"},
+	{"internal/findings"},
+	{"internal/output"},
+	{"internal/watch"},
+	{"internal/lab"},
+	{"views"},
+	{"ui"},
+	{"cmd"},
+}
+
+// groupOf returns the group of one of this module's packages, and its layer or -1.
+func groupOf(path string) (group string, layer int) {
+	for layer, groups := range layers {
+		for _, group := range groups {
+			if strings.HasPrefix(path+"/", module+group+"/") {
+				return group, layer
+			}
+		}
 	}
-	listing, err := exec.Command("go", "list", "-f", `{{.ImportPath}}|{{join .Imports " "}}|{{join .Deps " "}}`, module+"...").Output()
+	return "", -1
+}
+
+// importsByPackage lists what each package of the product imports, without its tests.
+func importsByPackage(t *testing.T) map[string][]string {
+	listing, err := exec.Command("go", "list", "-f", `{{.ImportPath}} {{join .Imports " "}}`, module+"...").Output()
 	pgtest.Must(t, err)
-	seen := map[string]bool{}
+	imports := map[string][]string{}
 	for line := range strings.Lines(string(listing)) {
-		fields := strings.Split(line, "|")
-		importer, layer := fields[0], top(fields[0])
-		seen[layer] = true
-		draws := layer == "ui" || layer == "views"
-		for imported := range strings.FieldsSeq(fields[1]) {
-			charm := slices.Contains([]string{"github.com/charmbracelet/bubbletea", "github.com/charmbracelet/lipgloss"}, imported)
+		fields := strings.Fields(line)
+		imports[fields[0]] = fields[1:]
+	}
+	return imports
+}
+
+func TestAGroupImportsOnlyGroupsBeneathIt(t *testing.T) {
+	empty := slices.Concat(layers...)
+	for importer, imports := range importsByPackage(t) {
+		group, layer := groupOf(importer)
+		if layer < 0 {
+			t.Errorf("%s is in no group", importer)
+		}
+		empty = slices.DeleteFunc(empty, func(g string) bool { return g == group })
+		for _, imported := range imports {
+			if theirGroup, theirLayer := groupOf(imported); theirGroup != group && theirLayer >= layer {
+				t.Errorf("%s imports %s, which is not beneath it", importer, imported)
+			}
+		}
+	}
+	if len(empty) > 0 {
+		t.Errorf("these groups have no package: %v", empty)
+	}
+}
+
+func TestOnlyTheConsoleDrawsAndItDoesNotQuery(t *testing.T) {
+	charm := []string{"bubbletea", "bubbles", "lipgloss"}
+	for importer, imports := range importsByPackage(t) {
+		group, _ := groupOf(importer)
+		console := group == "ui" || group == "views"
+		for _, imported := range imports {
+			draws := slices.ContainsFunc(charm, func(name string) bool { return strings.HasPrefix(imported, "github.com/charmbracelet/"+name) })
+			queries := strings.HasPrefix(imported, "github.com/jackc/")
 			reachesOut := slices.Contains([]string{"os", "os/exec", "net", "syscall"}, imported)
-			if charm && !draws || draws && strings.HasPrefix(imported, "github.com/jackc/") || layer == "views" && reachesOut {
+			if draws && !console || queries && console || reachesOut && group == "views" {
 				t.Errorf("%s imports %s", importer, imported)
 			}
-		}
-		for dependency := range strings.FieldsSeq(fields[2]) {
-			// What has no layer of its own sits beneath views.
-			own := layers[layer]
-			if own == 0 {
-				own = layers["views"]
-			}
-			if strings.HasPrefix(dependency, module) && top(dependency) != layer && layers[top(dependency)] >= own {
-				t.Errorf("%s depends on %s", importer, dependency)
-			}
-		}
-	}
-	for layer := range layers {
-		if !seen[layer] {
-			t.Errorf("there is no package %s", layer)
 		}
 	}
 }

@@ -11,9 +11,8 @@ import (
 	"os/signal"
 	"runtime"
 	"syscall"
-	"time"
 
-	"github.com/pgtempest/pgtempest/internal/plain"
+	"github.com/pgtempest/pgtempest/internal/text/plain"
 )
 
 // Exit codes are part of the command-line contract.
@@ -36,10 +35,6 @@ func usageError(cause error) error { return &exitError{exitUsage, cause} }
 
 func main() { os.Exit(run()) }
 
-// settleOnOneCore is for a monitor that stays. Once its first readings are in,
-// a second core would only spin for work, at a fifth of the whole cost.
-func settleOnOneCore() { time.AfterFunc(3*time.Second, func() { runtime.GOMAXPROCS(1) }) }
-
 func run() int {
 	// A database host has dozens of cores, and the runtime would spend memory and wake-ups on each.
 	runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), 2))
@@ -55,6 +50,9 @@ func run() int {
 	}
 	if exit.cause != nil {
 		fmt.Fprintln(os.Stderr, "pgtempest:", plain.Text(err.Error()))
+		if wantsJSON(os.Args[1:]) && !wroteJSON {
+			_ = writeJSON(os.Stdout, failureJSON{1, err.Error(), exit.code}) // the exit code says it too
+		}
 	}
 	return exit.code
 }

@@ -10,18 +10,20 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/pgtempest/pgtempest/internal/connect"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
 )
 
 // options are the flags that every command takes.
 type options struct {
 	connection connect.Flags
+	databases  []string // every -d; as in psql, the last one is connected to
 	noPassword bool
 	fstab      string
 	stateDir   string
 	refresh    time.Duration
 	readOnly   bool
 	ascii      bool
+	noMouse    bool
 }
 
 func (o *options) register(root *cobra.Command) {
@@ -30,7 +32,7 @@ func (o *options) register(root *cobra.Command) {
 	flags.StringVarP(&o.connection.Host, "host", "h", "", "server host or socket directory (default: the busiest local server)")
 	flags.StringVarP(&o.connection.Port, "port", "p", "", "server port")
 	flags.StringVarP(&o.connection.User, "username", "U", "", "role to connect as (default for root: the server's own account)")
-	flags.StringVarP(&o.connection.Database, "dbname", "d", "", "database name, URI or connection string (default: the busiest)")
+	flags.VarP(databaseFlag{o}, "dbname", "d", "database name, URI or connection string (default: watch all, set up the busiest)")
 	flags.BoolVarP(&o.noPassword, "no-password", "w", false, "never ask for a password")
 	flags.BoolVarP(&o.connection.AskPassword, "password", "W", false, "ask for a password")
 	flags.StringVar(&o.fstab, "fstab", "/etc/fstab", "the `file` that lists mounts for the next boot")
@@ -38,7 +40,18 @@ func (o *options) register(root *cobra.Command) {
 	o.refresh = time.Second
 	flags.Var((*seconds)(&o.refresh), "refresh", "time between readings")
 	flags.BoolVar(&o.readOnly, "read-only", false, "refuse every change to the server and the host")
+	flags.BoolVar(&o.noMouse, "no-mouse", false, "leave the mouse to the terminal, for copying text")
 	flags.BoolVar(&o.ascii, "ascii", false, "draw with ASCII only (default: when the locale is not UTF-8)")
+}
+
+type databaseFlag struct{ *options }
+
+func (f databaseFlag) String() string { return f.connection.Database }
+func (databaseFlag) Type() string     { return "string" }
+
+func (f databaseFlag) Set(name string) error {
+	f.connection.Database, f.databases = name, append(f.databases, name)
+	return nil
 }
 
 func defaultStateDir() string {
@@ -52,7 +65,7 @@ func defaultStateDir() string {
 	return filepath.Join(home, ".local/state/pgtempest")
 }
 
-// accept checks the flags, and takes a database or URI given without -d.
+// accept checks the flags, and like psql takes a database and a role that are given without -d and -U.
 func (o *options) accept(positional []string) error {
 	const fastest, slowest = 100 * time.Millisecond, time.Hour
 	switch {
@@ -60,24 +73,36 @@ func (o *options) accept(positional []string) error {
 		return usageError(fmt.Errorf("--refresh %s is out of range: choose from %s to 1h", o.refresh, fastest))
 	case o.noPassword && o.connection.AskPassword:
 		return usageError(errors.New("-w and -W contradict each other: give one of them"))
-	case len(positional) > 1, len(positional) == 1 && o.connection.Database != "":
-		return usageError(errors.New("more than one database is named: give one name or URI, and see --help for the commands"))
-	case len(positional) == 1:
-		o.connection.Database = positional[0]
+	}
+	for _, place := range []*string{&o.connection.Database, &o.connection.User} {
+		if *place == "" && len(positional) > 0 {
+			*place, positional = positional[0], positional[1:]
+		}
+	}
+	if len(positional) > 0 {
+		return usageError(errors.New("there are too many arguments: give at most a database and a role, and see --help for the commands"))
 	}
 	return nil
 }
 
-// resolve finds the databases within reach. A server that stays silent for
-// longer than patience is among them, with its Trouble.
-func (o *options) resolve(ctx context.Context, patience time.Duration) (connect.Choices, error) {
+// connectFlags adds the password prompt, if one may be shown.
+func (o *options) connectFlags() (connect.Flags, error) {
 	flags := o.connection
 	if !o.noPassword && isTerminal(os.Stdin) {
 		flags.Prompt = promptPassword
 	} else if flags.AskPassword {
-		return connect.Choices{}, usageError(errors.New("-W needs a terminal: put the password in ~/.pgpass"))
+		return flags, usageError(errors.New("-W needs a terminal: put the password in ~/.pgpass"))
 	}
-	return connect.Resolve(ctx, flags, patience)
+	return flags, nil
+}
+
+// resolve finds the databases within reach. A server that does not answer in time is listed with its Trouble.
+func (o *options) resolve(ctx context.Context, timeout time.Duration) (connect.Choices, error) {
+	flags, err := o.connectFlags()
+	if err != nil {
+		return connect.Choices{}, err
+	}
+	return connect.Resolve(ctx, flags, timeout)
 }
 
 // refuseIfReadOnly stops a command that changes or loads the server.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/pgtempest/pgtempest/internal/connect"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/provision"
 )
 
@@ -20,6 +20,7 @@ import (
 type planFlags struct {
 	command           string
 	dryRun, yes, json bool
+	recycle           bool
 	wait              time.Duration
 }
 
@@ -32,8 +33,12 @@ func (f *planFlags) register(cmd *cobra.Command) {
 	flags.Var((*seconds)(&f.wait), "wait", "how long to wait for sessions, or for a change that you must make")
 }
 
-// target checks the flags and finds the server to change.
-func (f *planFlags) target(ctx context.Context, o *options, args []string) (provision.Target, connect.Choices, error) {
+// offerRecycling is for a command that may have to wait for a pool.
+func (f *planFlags) offerRecycling(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&f.recycle, "recycle", false, "while waiting for a pool, end its idle sessions whose temp tables are all empty")
+}
+
+func (f *planFlags) check(o *options, args []string) error {
 	err := o.accept(args)
 	switch {
 	case err != nil:
@@ -42,7 +47,18 @@ func (f *planFlags) target(ctx context.Context, o *options, args []string) (prov
 	case !f.dryRun:
 		err = o.refuseIfReadOnly(f.command)
 	}
-	if err != nil {
+	return err
+}
+
+// hostTarget is a target without a connection.
+func (f *planFlags) hostTarget(o *options) provision.Target {
+	// A Wait of zero would mean the default.
+	return provision.Target{Fstab: o.fstab, StateDir: o.stateDir, Wait: max(f.wait, time.Millisecond), Recycle: f.recycle}
+}
+
+// target checks the flags and finds the server to change.
+func (f *planFlags) target(ctx context.Context, o *options, args []string) (provision.Target, connect.Choices, error) {
+	if err := f.check(o, args); err != nil {
 		return provision.Target{}, connect.Choices{}, err
 	}
 	choices, err := o.resolve(ctx, 30*time.Second)
@@ -52,17 +68,25 @@ func (f *planFlags) target(ctx context.Context, o *options, args []string) (prov
 	if f.yes && choices.GuessedServer {
 		return provision.Target{}, choices, usageError(errors.New("several servers run on this host, and --yes does not guess: name one with -p"))
 	}
-	// A Wait of zero would mean the default.
-	target := provision.Target{ConnString: choices.All[0].ConnString, Fstab: o.fstab, StateDir: o.stateDir, Wait: max(f.wait, time.Millisecond)}
+	target := f.hostTarget(o)
+	// The -d of setup names what to set up, and does not narrow the service that setup may add.
+	target.ConnString, target.AllDatabases = choices.All[0].ConnString, choices.GuessedDatabase || f.command != enableCommand
 	return target, choices, choices.All[0].Trouble
 }
 
 // carryOut takes the result of planning: it shows the plan, gets consent and applies it.
 func (f *planFlags) carryOut(ctx context.Context, plan *provision.Plan, err error) error {
+	return f.carryOutWith(ctx, plan, plan.Apply, err)
+}
+
+// An applier carries out the steps that were shown.
+type applier func(context.Context, func(provision.Progress)) error
+
+func (f *planFlags) carryOutWith(ctx context.Context, plan *provision.Plan, apply applier, err error) error {
 	var outcome planOutcome
 	if err == nil {
 		outcome = newPlanOutcome(plan)
-		err = f.reviewAndApply(ctx, plan, &outcome)
+		err = f.reviewAndApply(ctx, plan, apply, &outcome)
 	}
 	if f.json {
 		if printErr := outcome.print(err); err == nil {
@@ -76,7 +100,7 @@ func (f *planFlags) carryOut(ctx context.Context, plan *provision.Plan, err erro
 	return err
 }
 
-func (f *planFlags) reviewAndApply(ctx context.Context, plan *provision.Plan, outcome *planOutcome) error {
+func (f *planFlags) reviewAndApply(ctx context.Context, plan *provision.Plan, apply applier, outcome *planOutcome) error {
 	results, asks := os.Stdout, !f.yes && !f.dryRun && len(plan.Steps) > 0
 	if f.json {
 		results = os.Stderr
@@ -97,11 +121,12 @@ func (f *planFlags) reviewAndApply(ctx context.Context, plan *provision.Plan, ou
 		}
 	}
 	signal.Ignore(syscall.SIGHUP)
-	err := plan.Apply(ctx, func(progress provision.Progress) {
+	err := apply(ctx, func(progress provision.Progress) {
 		outcome.record(progress)
 		printProgress(os.Stderr, plan, progress)
 	})
-	if _, refused := errors.AsType[*provision.RefusalError](err); err != nil && !refused {
+	outcome.Afterwards = plan.Afterwards
+	if _, refused := errors.AsType[*provision.RefusalError](err); err != nil && !refused && !errors.Is(err, provision.ErrNotCured) {
 		if ctx.Err() != nil {
 			err = errors.New("interrupted")
 		}

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/pgtempest/pgtempest/internal/tty"
+	"github.com/pgtempest/pgtempest/internal/text/tty"
 	"github.com/pgtempest/pgtempest/ui"
 )
 
@@ -21,7 +21,7 @@ func newReplayCommand(o *options) *cobra.Command {
 			if len(args) > 1 {
 				return usageError(errors.New("replay takes one directory: quote a time that has spaces, as in --at '2h ago'"))
 			}
-			config.Dir, config.ASCII = append(args, o.stateDir)[0], o.ascii
+			config.Dir, config.ASCII, config.NoMouse = append(args, o.stateDir)[0], o.ascii, o.noMouse
 			err := ui.Replay(cmd.Context(), config)
 			if errors.Is(err, tty.ErrNone) || errors.Is(err, tty.ErrDumb) {
 				return usageError(err)

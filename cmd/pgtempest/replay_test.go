@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pgtempest/pgtempest/internal/history"
-	"github.com/pgtempest/pgtempest/internal/pgtest"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/internal/watch/history"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
 
@@ -55,7 +55,7 @@ func TestReplayShowsWhatTheConsoleSawWithNoServer(t *testing.T) {
 	term.Await(" ! ")
 	term.Press("[")
 	term.AwaitGone(" ! ")
-	term.Press("nnn") // the setup by hand has findings of its own
+	term.Press("nnn") // the RAM disk that was mounted by hand causes earlier findings
 	term.Await(" ! ")
 	term.Press("t", "never", pgtest.Enter)
 	term.Await(`"never"`)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"regexp"
 	"runtime/debug"
 
 	"github.com/charmbracelet/x/ansi"
@@ -11,11 +12,11 @@ import (
 func newRootCommand() *cobra.Command {
 	var o options
 	root := &cobra.Command{
-		Use:   "pgtempest [URI]",
+		Use:   "pgtempest [DBNAME [USERNAME]]",
 		Short: "See what temp tables cost a PostgreSQL server, and move them to RAM",
 		Long: "Pgtempest shows, live, what temporary tables are doing to a PostgreSQL server, and moves them to a RAM disk " +
 			"with no restart. With no command it opens the console. It connects as psql does; with sudo and no flags, " +
-			"it finds the busiest database on this host.",
+			"it watches every database of the server on this host. In place of DBNAME you can give a URI.",
 		Example:       "  sudo pgtempest\n  pgtempest demo\n  sudo pgtempest setup --size 4G --dry-run",
 		Version:       version(),
 		Args:          mistypedCommand,
@@ -27,16 +28,22 @@ func newRootCommand() *cobra.Command {
 	cobra.EnableCommandSorting = false
 	root.AddCommand(
 		newDemoCommand(&o), newStatusCommand(&o), newDoctorCommand(&o), newFixCommand(&o), newSetupCommand(&o), newUndoCommand(&o),
+		newMountCommand(&o), newUnmountCommand(&o),
+		newProfileCommand(&o), newReportCommand(&o),
 		newBenchCommand(&o), newWatchCommand(&o), newReplayCommand(&o), newCheckCommand(&o), newManCommand(),
+		&cobra.Command{Use: "version", Short: "Print the version", Run: func(cmd *cobra.Command, _ []string) { printVersion(cmd) }},
 	)
 	for _, cmd := range append(root.Commands(), root) {
-		cmd.Long = ansi.Wordwrap(cmd.Long, 79, "")
+		cmd.Long = ansi.Wordwrap(lineBreak.ReplaceAllString(cmd.Long, "$1 $2"), 79, "")
 	}
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return usageError(fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath()))
 	})
 	return root
 }
+
+// lineBreak is one inside a paragraph.
+var lineBreak = regexp.MustCompile(`(\S)\n(\S)`)
 
 // mistypedCommand keeps "pgtempest stauts" from being taken for a database.
 func mistypedCommand(root *cobra.Command, args []string) error {
@@ -50,6 +57,10 @@ func mistypedCommand(root *cobra.Command, args []string) error {
 		}
 	}
 	return nil
+}
+
+func printVersion(cmd *cobra.Command) {
+	fmt.Fprintln(cmd.OutOrStdout(), "pgtempest version", cmd.Root().Version)
 }
 
 // release is set by the Makefile. A plain go build leaves it to the build information.

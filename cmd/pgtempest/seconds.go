@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/pgtempest/pgtempest/internal/units"
+	"github.com/pgtempest/pgtempest/internal/text/units"
 )
 
 // seconds is a duration flag that, like top's delay, takes a bare number as seconds.

@@ -2,12 +2,14 @@ package main
 
 import (
 	"context"
+	"errors"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/pgtempest/pgtempest/internal/units"
+	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/provision"
 )
 
@@ -21,12 +23,13 @@ func newSetupCommand(o *options) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "setup [URI]",
 		Short: "Move temp tables to RAM, or bring a setup back to what was asked for",
-		Long: `Setup moves a database's temp tables to a RAM disk, with no restart. It shows its plan first.
+		Long: `Setup moves the temp tables of each database to a RAM disk of its own, with no restart. It shows its plan first.
 
-Run it again to resize, to add a database or a role, to finish an interrupted run, to mend
+Run it again to resize, to add a database or a role, to finish an interrupted run, to repair
 whatever has drifted, or to take over a setup made by hand. Flags that are left out keep their
-stored values. On a standby, it prepares the host.`,
-		Example: "  sudo pgtempest setup --dry-run\n  sudo pgtempest setup -d erp --size 2G --role erp_app --yes",
+stored values. On a standby or a restored server, it prepares the host for all the databases
+that are set up.`,
+		Example: "  sudo pgtempest setup --dry-run\n  sudo pgtempest setup -d erp -d crm --size 2G --yes",
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ctx := cmd.Context()
@@ -34,12 +37,18 @@ stored values. On a standby, it prepares the host.`,
 		if _, err := units.ParseSize(size, units.TiB); err != nil && cmd.Flags().Changed("size") {
 			return usageError(err)
 		}
+		if len(o.databases) > 1 && slices.ContainsFunc(o.databases, func(name string) bool { return strings.ContainsAny(name, "=:") }) {
+			return usageError(errors.New("with several -d, each must be a plain name: give the server with -h, -p and -U"))
+		}
 		target, choices, err := plan.target(ctx, o, args)
 		if err != nil {
 			return err
 		}
 		if !choices.GuessedDatabase {
 			spec.Database = choices.All[0].Database
+		}
+		if len(o.databases) > 1 {
+			spec.Databases = o.databases
 		}
 		if cmd.Flags().Changed("no-guard") {
 			spec.Guard = new(!noGuard)
@@ -60,10 +69,12 @@ stored values. On a standby, it prepares the host.`,
 	flags.StringVar(&spec.Location, "location", "", "the `directory` of the tablespace, on disk (default: beside the data directory)")
 	flags.StringVar(&size, "size", "", "the most that the RAM disk may hold, as a `size` like 1G or 25% (default: from use and free memory)")
 	flags.StringVar(&spec.Name, "name", "", "the `name` of the tablespace (default temp_ram)")
-	flags.StringArrayVar(&spec.Roles, "role", nil, "a `role` of the application, or public; repeat for more (default: those that use temp tables)")
-	flags.BoolVar(&spec.StandbysReady, "standbys-ready", false, "vouch that the location exists on every standby")
-	flags.BoolVar(&noGuard, "no-guard", false, "leave out the triggers that refuse lasting tables in RAM; =false brings them back")
+	flags.StringArrayVar(&spec.Roles, "role", nil, "a `role` of the application, or public; repeat for more (default public)")
+	flags.BoolVar(&spec.StandbysReady, "standbys-ready", false, "confirm that every standby is prepared")
+	flags.BoolVar(&noGuard, "no-guard", false, "leave out the triggers that refuse permanent tables in RAM; =false brings them back")
+	flags.BoolVar(&spec.FollowServer, "follow-server", false, "add a service that unmounts the RAM disks while the server is down (always under Patroni)")
 	plan.register(cmd)
+	plan.offerRecycling(cmd)
 	return cmd
 }
 

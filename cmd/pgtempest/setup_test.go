@@ -9,7 +9,7 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 
-	"github.com/pgtempest/pgtempest/internal/pgtest"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 )
 
 // planRun runs a command that carries out a plan, and checks how it ends.
@@ -144,4 +144,25 @@ func TestSetupSurvivesAClosedPipe(t *testing.T) {
 	cmd.Stdout, cmd.Stderr = writer, writer
 	pgtest.Must(t, cmd.Run())
 	planRun(t, c, 0, "Nothing to change", "setup")
+}
+
+func TestSeveralDatabasesInOnePlanAndOneTakenOut(t *testing.T) {
+	t.Parallel()
+	c := pgtest.Start(t)
+	c.Admin().Exec("CREATE DATABASE склад")
+	wantMounts := func(want int) {
+		t.Helper()
+		if mounts, _ := mountinfo.GetMounts(mountinfo.PrefixFilter(c.Folder.Path)); len(mounts) != want {
+			t.Fatalf("%d mounts, want %d", len(mounts), want)
+		}
+	}
+	planRun(t, c, exitRefused, `"typo" does not exist`, "setup", "-d", "typo", "-d", "erp", "--yes")
+	planRun(t, c, exitUsage, "plain name", "setup", "-d", "dbname=склад", "-d", "erp", "--yes")
+	planRun(t, c, 0, "the same statements as in step 4", "setup", "-d", "склад", "-d", "erp", "--dry-run")
+	planRun(t, c, 0, "for database склад", "setup", "-d", "склад", "-d", "erp", "--size", "8M", "--yes")
+	wantMounts(2)
+	planRun(t, c, exitUsage, "one database", "undo", "--only", "", "--yes")
+	planRun(t, c, exitRefused, "--read-only", "undo", "--only", "склад", "--yes", "--read-only")
+	planRun(t, c, 0, "Done.", "undo", "--only", "склад", "--yes")
+	wantMounts(1)
 }

@@ -12,12 +12,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/pgtempest/pgtempest/internal/pgtest"
-	"github.com/pgtempest/pgtempest/internal/sandbox"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/internal/lab/sandbox"
 )
 
 // startSSH runs sshd on loopback, for an ordinary account with sudo that exists
-// only in the tests' namespace. It returns a way to run a command through it.
+// only in the tests' namespace. It returns a function that runs a command through ssh.
 func startSSH(t *testing.T) func(command string) *pgtest.Terminal {
 	const sshd, uid = "/usr/sbin/sshd", 54321
 	for _, program := range []string{sshd, "ssh", "sudo"} {
@@ -29,16 +29,16 @@ func startSSH(t *testing.T) func(command string) *pgtest.Terminal {
 		pgtest.Must(t, os.WriteFile(dir+"/"+name, []byte(content), mode))
 		return dir + "/" + name
 	}
-	cover := func(path, source, fsType string, flags uintptr) {
+	mountOver := func(path, source, fsType string, flags uintptr) {
 		pgtest.Must(t, unix.Mount(source, path, fsType, flags, ""))
 		t.Cleanup(func() { pgtest.Must(t, unix.Unmount(path, unix.MNT_DETACH)) })
 	}
 	accounts, err := os.ReadFile("/etc/passwd")
 	pgtest.Must(t, err)
-	cover("/etc/passwd", write("passwd", fmt.Sprintf("%sdba:x:%d:%[2]d::/:/bin/sh\n", accounts, uid), 0o644), "", unix.MS_BIND)
-	cover("/etc/shadow", write("shadow", "root:*:19000::::::\ndba:*:19000::::::\n", 0o600), "", unix.MS_BIND)
-	cover("/etc/sudoers", write("sudoers", "Defaults env_reset, use_pty, !fqdn\ndba ALL=(ALL) NOPASSWD: ALL\n", 0o440), "", unix.MS_BIND)
-	cover("/var/log", "tmpfs", "tmpfs", 0) // for the record of logins
+	mountOver("/etc/passwd", write("passwd", fmt.Sprintf("%sdba:x:%d:%[2]d::/:/bin/sh\n", accounts, uid), 0o644), "", unix.MS_BIND)
+	mountOver("/etc/shadow", write("shadow", "root:*:19000::::::\ndba:*:19000::::::\n", 0o600), "", unix.MS_BIND)
+	mountOver("/etc/sudoers", write("sudoers", "Defaults env_reset, use_pty, !fqdn\ndba ALL=(ALL) NOPASSWD: ALL\n", 0o440), "", unix.MS_BIND)
+	mountOver("/var/log", "tmpfs", "tmpfs", 0) // sshd logs each login there
 	pgtest.Must(t, os.Mkdir("/run/sshd", 0o755))
 	for _, key := range []string{"host", "user"} {
 		pgtest.Must(t, exec.Command("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", dir+"/"+key).Run())
@@ -73,7 +73,7 @@ func TestOverSSHWithSudo(t *testing.T) {
 	ssh := startSSH(t)
 	command := fmt.Sprintf("sudo %s --fstab %s --state-dir %s", pgtest.Program(t), c.Fstab, c.StateDir)
 	c.App().Exec("CREATE TEMP TABLE old AS SELECT 1 id")
-	// A transaction of the server's own account holds each plan still at its second step.
+	// holdPlans takes a lock that makes a setup wait at its second step.
 	holdPlans := func() (release func()) {
 		psql := c.Command(t.Context(), "psql", "-At", "postgres")
 		input, err := psql.StdinPipe()
@@ -90,13 +90,13 @@ func TestOverSSHWithSudo(t *testing.T) {
 	}
 
 	term := ssh(command)
-	term.Await("erp@", "on disk         1", "pg_class")
+	term.Await("Catalog of erp", "on disk         1", "pg_class")
 	term.Resize(160, 48)
 	term.Await("LAST STATEMENT", "■ in RAM")
 	term.Resize(80, 24)
 	term.AwaitGone("■ in RAM")
 
-	// The host dies in the middle of applying, as far as pgtempest can tell.
+	// Killing the console in the middle of a change has the same effect as a crash of the host.
 	release := holdPlans()
 	throughWizard(term)
 	term.Await("▸ Create the tablespace")
@@ -105,7 +105,7 @@ func TestOverSSHWithSudo(t *testing.T) {
 	term = ssh(command)
 	term.Await("setup has not finished")
 
-	// The line drops in the middle of finishing the job, which must not race the dead run's last statement.
+	// The connection drops during the second attempt, while the killed run's last statement is still waiting.
 	throughWizard(term)
 	term.Await("▸ Create the tablespace")
 	pid := consolePID(t, c)
@@ -152,6 +152,9 @@ func TestInsideTmuxAndScreen(t *testing.T) {
 		term.Await("╭ Temp files", "pg_class", "q quit")
 		term.Press("3")
 		term.Await("DEAD ROWS")
+		const home, end, ctrlW = "\x1b[1~", "\x1b[4~", "\x17"
+		term.Press("2/two wrong", ctrlW, home, "one ", end, "three", pgtest.Enter)
+		term.Await("/ one two three", "no session matches")
 		if term.Press("q"); term.Wait() != 0 {
 			t.Errorf("%s ended badly:\n%s", multiplexer[0], term.Screen())
 		}

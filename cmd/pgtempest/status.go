@@ -6,17 +6,25 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/pgtempest/pgtempest/internal/status"
+	"github.com/pgtempest/pgtempest/internal/output/status"
+	"github.com/pgtempest/pgtempest/pgstat"
 )
+
+// statusTime is just long enough for rates.
+const statusTime = 1200 * time.Millisecond
 
 func newStatusCommand(o *options) *cobra.Command {
 	var asJSON bool
+	var pid int32
 	cmd := &cobra.Command{
 		Use:   "status [URI]",
 		Short: "Print one snapshot",
 		Long:  "Status watches the server for a second, to get rates, and prints what the console would show.",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			snapshot, err := o.takeSnapshot(cmd.Context(), args, 1200*time.Millisecond)
+			if cmd.Flags().Changed("pid") {
+				return o.printSession(cmd, args, pid, asJSON)
+			}
+			snapshot, err := o.takeSnapshot(cmd.Context(), args, statusTime)
 			if err != nil {
 				return err
 			}
@@ -28,5 +36,28 @@ func newStatusCommand(o *options) *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	cmd.Flags().Int32Var(&pid, "pid", 0, "print only the session with this `pid`, with each of its temp tables")
 	return cmd
+}
+
+func (o *options) printSession(cmd *cobra.Command, args []string, pid int32, asJSON bool) error {
+	if pid <= 0 {
+		return usageError(fmt.Errorf("--pid %d names no session: take one from pgtempest status", pid))
+	}
+	if err := o.accept(args); err != nil {
+		return err
+	}
+	choices, err := o.resolve(cmd.Context(), monitorConnectTimeout)
+	if err != nil {
+		return err
+	}
+	snapshot, tables, err := pgstat.TakeSession(cmd.Context(), o.monitorConfig(choices), statusTime, pid)
+	switch {
+	case err != nil:
+		return err
+	case asJSON:
+		return writeJSON(cmd.OutOrStdout(), status.SessionDocument(snapshot, tables))
+	}
+	_, err = fmt.Fprint(cmd.OutOrStdout(), status.SessionText(snapshot, tables))
+	return err
 }

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pgtempest/pgtempest/internal/pgtest"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 )
 
 // statusContract is written out apart from the product's own types, so that a renamed key fails.

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/pgtempest/pgtempest/internal/pgtest"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 )
 
 // stockHost makes the tests' namespace look like a packaged install, and hides the machine's own sockets.
@@ -49,13 +49,13 @@ func TestSudoWithNoFlagsFindsTheBusyDatabase(t *testing.T) {
 	}
 
 	term := pgtest.NewTerminal(t, bare(), 80, 24)
-	term.Await("erp@", ":5433", "on disk         1", "pg_class")
+	term.Await("Catalog of erp", ":5433", "on disk         1", "pg_class")
 	names := busy.Run("psql", "-Atc", "select distinct usename || ' ' || split_part(application_name, ' ', 1) from pg_stat_activity where application_name like 'pgt%'")
 	if names != "postgres pgtempest\n" {
 		t.Errorf("its connections are %q", names)
 	}
 	term.Press("d")
-	term.Await("Watch another database", "port 5432")
+	term.Await("Watch another server", "port 5432")
 	term.Press(pgtest.DownArrow, pgtest.Enter)
 	term.Await(fmt.Sprint(":", quiet.Port), "on disk         0")
 

@@ -1,34 +1,39 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"strconv"
 	"strings"
 
-	"github.com/pgtempest/pgtempest/internal/units"
+	"github.com/pgtempest/pgtempest/internal/output/nagios"
+	"github.com/pgtempest/pgtempest/internal/text/units"
 )
 
-// A threshold is a flag that takes a figure in some unit.
+// A threshold is a flag that takes a figure in some unit, or a range of them.
 type threshold struct {
-	value *float64
+	value *nagios.Range
 	unit  string
 	parse func(string) (float64, error)
 }
 
-func (t threshold) String() string { return strconv.FormatFloat(*t.value, 'f', -1, 64) }
+func (t threshold) String() string { return cmp.Or(t.value.String(), "0") }
 func (t threshold) Type() string   { return t.unit }
 
 func (t threshold) Set(text string) (err error) {
-	if *t.value = 0; strings.TrimSpace(text) != "0" {
-		*t.value, err = t.parse(text)
+	*t.value, err = nagios.ParseRange(text, t.parse)
+	if limit, plain := t.value.Limit(); err == nil && plain && t.unit == "percent" && limit >= 100 {
+		err = errors.New("no fill is above that: " + percentExample)
 	}
 	return err
 }
 
+const percentExample = "write a percentage below 100, like 80 or 80%"
+
 func parsePercent(text string) (float64, error) {
 	percent, err := strconv.ParseFloat(strings.NewReplacer("%", "", " ", "", ",", ".").Replace(text), 64)
-	if inRange := percent >= 0 && percent < 100; err != nil || !inRange {
-		return 0, errors.New("write a percentage below 100, like 80 or 80%")
+	if inRange := percent >= 0 && percent <= 100; err != nil || !inRange {
+		return 0, errors.New(percentExample)
 	}
 	return percent, nil
 }

@@ -9,20 +9,20 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/pgtempest/pgtempest/internal/pgtest"
-	"github.com/pgtempest/pgtempest/internal/state"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/packaging/systemd"
 )
 
 // A serviceHost has unit directories of its own, and a systemctl that only
-// keeps notes. The boot test runs the unit under a real systemd.
+// records its calls. The boot test runs the unit under a real systemd.
 type serviceHost struct {
 	*pgtest.Cluster
 	t   *testing.T
 	dir string
 }
 
-const notingSystemctl = `#!/bin/sh
+const fakeSystemctl = `#!/bin/sh
 cd "$(dirname "$0")"
 case $1 in
 is-*) [ -e running ] && echo "${1#is-}"; exit ;;
@@ -40,7 +40,7 @@ func newServiceHost(t *testing.T, c *pgtest.Cluster) *serviceHost {
 	for _, dir := range []string{"etc", "run/systemd/system"} {
 		pgtest.Must(t, os.MkdirAll(filepath.Join(h.dir, dir), 0o755))
 	}
-	pgtest.Must(t, os.WriteFile(h.dir+"/systemctl", []byte(notingSystemctl), 0o755))
+	pgtest.Must(t, os.WriteFile(h.dir+"/systemctl", []byte(fakeSystemctl), 0o755))
 	return h
 }
 
@@ -83,6 +83,11 @@ func TestWatchIsEnabledChangedAndDisabled(t *testing.T) {
 	h, unit := newServiceHost(t, c), fmt.Sprintf("pgtempest-watch@%d.service", c.Port)
 	h.want("--enable --grow-to 16M --yes", exitRefused, "not above the set size")
 	h.want("--enable --grow-to 64M --dry-run", 0, "PGUSER=postgres PGDATABASE=erp")
+	quarter := regexp.MustCompile(`remount,.*size=(\w+),`).FindStringSubmatch(pgtest.Finish(t, c.Pgtempest("setup", "--size", "25%", "--dry-run")).Stdout)
+	if quarter == nil {
+		t.Fatal("setup --size 25% plans no size")
+	}
+	h.want("--enable --grow-to 25% --dry-run", 0, "--grow-to="+quarter[1])
 	h.wantNoFiles()
 
 	h.want("--enable --grow-to 64M --listen 9792 --keep 2d --yes", 0, "The service gets no password")

@@ -14,11 +14,11 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/pgtempest/pgtempest/internal/diagnose"
-	"github.com/pgtempest/pgtempest/internal/history"
-	"github.com/pgtempest/pgtempest/internal/pgtest"
-	"github.com/pgtempest/pgtempest/internal/sandbox"
-	"github.com/pgtempest/pgtempest/internal/state"
+	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/internal/lab/sandbox"
+	"github.com/pgtempest/pgtempest/internal/setup/state"
+	"github.com/pgtempest/pgtempest/internal/watch/history"
 )
 
 // A daemon is a program that runs until the test ends.
@@ -96,7 +96,14 @@ func httpGet(url string) (string, error) {
 // watchedCluster is a cluster that is set up with a RAM disk of 16 MiB, whose path it also returns.
 func watchedCluster(t *testing.T) (*pgtest.Cluster, string) {
 	t.Helper()
-	c := pgtest.Start(t, "temp_buffers = 1MB")
+	return withRAMDisk(t, pgtest.Start(t, smallBuffers))
+}
+
+// smallBuffers makes a temp table reach its file soon.
+const smallBuffers = "temp_buffers = 1MB"
+
+func withRAMDisk(t *testing.T, c *pgtest.Cluster) (*pgtest.Cluster, string) {
+	t.Helper()
 	if result := pgtest.Finish(t, c.Pgtempest("setup", "--size", "16M", "--role", pgtest.App, "--yes")); result.Code != 0 {
 		t.Fatalf("setup: %+v", result)
 	}
@@ -126,7 +133,7 @@ func TestWatchNamesTheHolderNearTheCeilingAndRecordsIt(t *testing.T) {
 	pgtest.Must(t, holdMiB(app, 12))
 	watch.logs("Grew the RAM disk of erp from 16 MiB to 32 MiB")
 	watch.serves(`^pgtempest_ram_disk_growths_total\{.*\} 1$`)
-	app.Exec("BEGIN") // before PostgreSQL 16, that is when a session's files can be told for certain
+	app.Exec("BEGIN") // before PostgreSQL 16, files are matched to their session for certain only during a transaction
 	pgtest.Must(t, holdMiB(app, 15))
 	page := watch.serves(`^pgtempest_finding\{id="ram-disk-filling",severity="critical"\} 1$`)
 	watch.logs("cannot grow: it is at its ceiling")
@@ -160,7 +167,7 @@ func TestWatchNamesTheHolderNearTheCeilingAndRecordsIt(t *testing.T) {
 		t.Errorf("statement text got out:\n%s", all)
 	}
 
-	// It stays grown beneath its load, until setup takes it back.
+	// The disk keeps its grown size after watch ends, until setup takes it back.
 	grown := tmpfsMiB(t, path)
 	app.Exec("COMMIT", "DROP TABLE hoard")
 	if result := pgtest.Finish(t, c.Pgtempest("setup", "--yes")); result.Code != 0 || grown != 32 || tmpfsMiB(t, path) != 16 {
@@ -188,7 +195,7 @@ func TestWatchProtectsWithNoServerAndReconnects(t *testing.T) {
 	watch.logs("(?s)Watching erp@.*No contact with the server.*Watching erp@")
 }
 
-func TestAKilledWatchLeavesWhatTheNextStartOrSetupMends(t *testing.T) {
+func TestAKilledWatchLeavesWhatTheNextStartOrSetupRepairs(t *testing.T) {
 	t.Parallel()
 	c, path := watchedCluster(t)
 	for _, mib := range []int{12, 30} {

@@ -3,14 +3,15 @@ package main
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
 
-	"github.com/pgtempest/pgtempest/internal/pgtest"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 )
 
-// throughWizard is the ordinary operator's way: Enter, Enter, yes.
+// throughWizard accepts everything that the wizard proposes.
 func throughWizard(term *pgtest.Terminal) {
 	term.Await("1 Overview")
 	term.Press("6")
@@ -39,8 +40,8 @@ func TestTheWizardMovesTablesToRAMAndBack(t *testing.T) {
 	term.Await("write 48M or 48G")
 	term.Press(" mb", pgtest.Enter)
 	term.Await("Mount a RAM disk of 48 MiB", "Type yes")
-	term.Resize(200, 150)
-	term.Await("CREATE TABLESPACE temp_ram", "+tmpfs", "mount -t tmpfs", "GRANT CREATE ON TABLESPACE temp_ram TO erp_app", "pg_reload_conf")
+	term.Resize(200, 400)
+	term.Await("CREATE TABLESPACE temp_ram", "+tmpfs", "mount -t tmpfs", "GRANT CREATE ON TABLESPACE temp_ram TO PUBLIC", "pg_reload_conf")
 	term.Resize(80, 24)
 	if fstab, _ := os.ReadFile(c.Fstab); string(fstab) != pgtest.Fstab || len(ramDisksIn(t, c.Home)) != 0 {
 		t.Fatal("something changed before the yes")
@@ -77,6 +78,56 @@ func TestTheWizardMovesTablesToRAMAndBack(t *testing.T) {
 	}
 }
 
+func TestTheWizardAddsSeveralDatabasesAndTakesOneOut(t *testing.T) {
+	t.Parallel()
+	c := pgtest.Start(t)
+	admin := c.Admin()
+	admin.Exec("CREATE DATABASE crm", `CREATE DATABASE "Склад"`)
+	if result := pgtest.Finish(t, c.Pgtempest("setup", "--yes", "--size", "8M")); result.Code != 0 {
+		t.Fatalf("%+v", result)
+	}
+	// sizeOf is the size of a database's RAM disk, or zero if it has none.
+	sizeOf := func(database string) int64 {
+		oid := pgtest.Value[string](admin, "select oid::text from pg_database where datname = '"+database+"'")
+		for _, mount := range ramDisksIn(t, c.Home) {
+			if filepath.Base(mount.Mountpoint) == oid {
+				var disk syscall.Statfs_t
+				pgtest.Must(t, syscall.Statfs(mount.Mountpoint, &disk))
+				return int64(disk.Blocks) * disk.Bsize
+			}
+		}
+		return 0
+	}
+	pgtest.Must(t, os.WriteFile(c.Fstab, []byte(pgtest.Fstab), 0o644))
+	term := console(t, c)
+	term.Await("of 8 MiB", "The setup needs repair")
+	term.Press("6e")
+	term.Await("What should move", "8 MiB")
+	term.Press(" /crm", pgtest.Enter, " /", pgtest.CtrlU, "склад", pgtest.Enter, " ")
+	term.Await("[x] Склад", "3 of 4 ticked")
+	term.Press(pgtest.Enter, pgtest.Enter)
+	term.Await("Type yes")
+	term.Press("yes", pgtest.Enter)
+	term.Await("✓ Done", "No findings")
+	if erp, crm, store := sizeOf("erp"), sizeOf("crm"), sizeOf("Склад"); erp != 8<<20 || crm < 64<<20 || store < 64<<20 {
+		t.Fatalf("the sizes are %d, %d and %d", erp, crm, store)
+	}
+
+	term.Press(pgtest.Enter, "e")
+	term.Await("What should move")
+	term.Press(" /crm", pgtest.Enter)
+	term.Await("in RAM, ", "u take out")
+	term.Press("u")
+	term.Await("Type yes")
+	term.Press("yes", pgtest.Enter)
+	term.Await("✓ Done")
+	if erp, crm, store := sizeOf("erp"), sizeOf("crm"), sizeOf("Склад"); erp != 8<<20 || crm != 0 || store == 0 {
+		t.Errorf("the sizes are %d, %d and %d", erp, crm, store)
+	}
+	term.Press(pgtest.Enter)
+	term.Await("● Migration", "No findings")
+}
+
 func TestTheWizardStopsForStandbysAndShowsWhatSlipsPastTheGuard(t *testing.T) {
 	t.Parallel()
 	c := pgtest.Start(t)
@@ -90,7 +141,7 @@ func TestTheWizardStopsForStandbysAndShowsWhatSlipsPastTheGuard(t *testing.T) {
 	term.Await("What should move")
 	term.Press(pgtest.Enter)
 	term.Await("Prepare the standbys", "offline_standby", "pgtempest setup")
-	term.Press("yes", pgtest.Enter) // not enough here
+	term.Press("yes", pgtest.Enter) // only S confirms the standbys
 	term.Await("● Choose")
 	term.Press(pgtest.Enter)
 	term.Await("Prepare the standbys")
@@ -98,6 +149,15 @@ func TestTheWizardStopsForStandbysAndShowsWhatSlipsPastTheGuard(t *testing.T) {
 	term.Await("Type yes")
 	term.Press("yes", pgtest.Enter)
 	term.Await("Done: a temp table of erp_app", "base backup")
+
+	c.Admin().Exec("CREATE DATABASE crm")
+	term.Press(pgtest.Enter, "e")
+	term.Await("What should move", "do not add it")
+	term.Press(" /crm", pgtest.Enter, " ", pgtest.Enter, pgtest.Enter)
+	term.Await("Prepare the standbys", "--dbname crm")
+	term.Press("S")
+	term.Await("Type yes", "database crm")
+	term.Press("no", pgtest.Enter)
 
 	app.Exec("EXPLAIN ANALYZE CREATE TABLE ledger TABLESPACE temp_ram AS SELECT 1 id")
 	term.Press("5")
@@ -128,11 +188,11 @@ func TestAFindingIsFixedFromItsPane(t *testing.T) {
 	term.Await("of 16 MiB")
 }
 
-func TestADroppedLineDoesNotStopAChange(t *testing.T) {
+func TestADroppedConnectionDoesNotStopAChange(t *testing.T) {
 	t.Parallel()
 	c := pgtest.Start(t)
 	c.App().Exec("CREATE TEMP TABLE old (id int)")
-	// The grant waits for this transaction, which holds the plan still while the line is cut.
+	// This lock makes the setup wait while the connection is cut.
 	blocker := c.Connect("postgres", pgtest.Superuser)
 	blocker.Exec("BEGIN", "LOCK pg_tablespace IN SHARE MODE")
 	term := console(t, c)

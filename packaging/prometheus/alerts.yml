@@ -48,6 +48,14 @@ groups:
           summary: "The RAM disk of {{ $labels.database }} on {{ $labels.instance }} has been above its set size for six hours"
           description: "A reboot takes it back. Give it a larger size with sudo pgtempest setup --size."
 
+      - alert: PgtempestDatabaseStalled
+        expr: pgtempest_database_catalog_locked == 1
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "A lock on a catalog keeps everybody out of {{ $labels.database }} on {{ $labels.instance }}"
+          description: "Run sudo pgtempest doctor to see who holds it."
+
       - alert: PgtempestCriticalFinding
         expr: pgtempest_finding{severity="critical"}
         for: 30s

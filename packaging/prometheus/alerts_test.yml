@@ -114,3 +114,17 @@ tests:
             exp_annotations:
               summary: "temp-on-disk on db1"
               description: "Run sudo pgtempest doctor for the evidence and the remedy."
+
+  - name: a database stalls
+    interval: 1m
+    input_series:
+      - {series: 'pgtempest_database_catalog_locked{instance="db1", database="crm"}', values: 1x5}
+    alert_rule_test:
+      - {alertname: PgtempestDatabaseStalled, eval_time: 0m}
+      - alertname: PgtempestDatabaseStalled
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {instance: db1, database: crm, severity: critical}
+            exp_annotations:
+              summary: "A lock on a catalog keeps everybody out of crm on db1"
+              description: "Run sudo pgtempest doctor to see who holds it."

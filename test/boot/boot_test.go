@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/pgtempest/pgtempest/internal/pgtest"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 )
 
 const (
@@ -21,13 +21,14 @@ const (
 	// mountPoint is a shell word for the directory in the fstab line that setup wrote.
 	mountPoint = `"$(findmnt --fstab -nt tmpfs -o TARGET)"`
 	mountUnit  = `"$(systemd-escape -p --suffix=mount ` + mountPoint + `)"`
+	diskSize   = "findmnt -bno SIZE " + mountPoint
 )
 
 func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }
 
 // TestOneServersLife is one story, since every boot is slow.
 func TestOneServersLife(t *testing.T) {
-	g := newGuest(t)
+	g := newGuest(t, "")
 	for i, chapter := range []struct {
 		name string
 		tell func(*testing.T, *guest)
@@ -39,21 +40,19 @@ func TestOneServersLife(t *testing.T) {
 		{"a power cut with live temp tables", powerCut},
 		{"a mount that fails does not stop the boot", failedMount},
 		{"the service grows a RAM disk that was mounted after its start", grows},
+		{"the plain unit refuses to follow the server", followerNeedsItsDropIn},
+		{"the follower is enabled", enableFollower},
+		{"the service follows the server", follows},
+		{"the service follows the server after a reboot", followsAcrossReboot},
 		{"undo", undo},
 	} {
-		if !t.Run(chapter.name, func(t *testing.T) { chapter.tell(t, g) }) {
-			t.Log(g.run(t, `cat /etc/fstab; echo; systemctl --failed; journalctl -b -n 25 -o short-monotonic
-				journalctl -b -u `+serverUnit+`; tail -n 8 /var/log/postgresql/*.log`))
-			if i == 0 {
-				return // the rest needs a setup
-			}
+		if !g.chapter(t, chapter.name, chapter.tell) && i == 0 {
+			return // the rest needs a setup
 		}
 	}
 }
 
 func setUp(t *testing.T, g *guest) {
-	g.boot(t)
-	g.run(t, `useradd erp_app; runuser -u postgres -- sh -ec 'createuser erp_app; createdb -O erp_app erp'`)
 	wantServing(t, g, "ext4")
 	holdTempTable(t, g)
 	t.Log(g.run(t, "pgtempest setup --yes"))
@@ -72,14 +71,13 @@ func enableWatch(t *testing.T, g *guest) {
 func grows(t *testing.T, g *guest) {
 	const setSize, ceiling = 32 << 20, 256 << 20
 	g.want(t, "systemctl show --value -p ProtectSystem "+watchUnit+"; systemctl is-active "+watchUnit, "strict\nactive")
-	const size = "findmnt -bno SIZE " + mountPoint
-	if before := number(t, g, size); before != setSize {
+	if before := number(t, g, diskSize); before != setSize {
 		t.Fatalf("the RAM disk starts at %d bytes", before)
 	}
 	// Ten statements of 11 MiB each overfill the set size three times, and none may fail.
 	g.run(t, asApp+` -c 'CREATE TEMP TABLE big (filler text)'`+
 		strings.Repeat(` -c "INSERT INTO big SELECT repeat('x', 1000) FROM generate_series(1, 10000)"`, 10))
-	if after := number(t, g, size); after > ceiling {
+	if after := number(t, g, diskSize); after > ceiling {
 		t.Errorf("the RAM disk has %d bytes after the load", after)
 	}
 	// The service sees the mount read-only, and must not pass that on.
@@ -107,7 +105,7 @@ func mountsInOrder(t *testing.T, g *guest) {
 	}
 	// At the last shutdown, the server stopped first and the unmount succeeded.
 	g.want(t, "journalctl -b -1 -o cat -u "+serverUnit+" -u "+mountUnit+" | grep -Eo '^(Stopped|Unmounted|Failed)'", "Stopped\nUnmounted")
-	wantNothingToMend(t, g)
+	wantNothingToRepair(t, g)
 }
 
 func powerCut(t *testing.T, g *guest) {
@@ -118,7 +116,7 @@ func powerCut(t *testing.T, g *guest) {
 	wantServing(t, g, "tmpfs")
 	g.run(t, "grep 'automatic recovery in progress' /var/log/postgresql/*.log")
 	g.want(t, asApp+` -c 'SELECT count(*) FROM ledger'`, "10000")
-	wantNothingToMend(t, g)
+	wantNothingToRepair(t, g)
 }
 
 func failedMount(t *testing.T, g *guest) {
@@ -175,10 +173,10 @@ func holdTempTable(t *testing.T, g *guest) {
 	g.await(t, fmt.Sprintf(`[ "$(%s)" -gt %d ]`, holders, before))
 }
 
-func wantNothingToMend(t *testing.T, g *guest) {
+func wantNothingToRepair(t *testing.T, g *guest) {
 	t.Helper()
 	if outcome := g.run(t, "pgtempest setup --yes --json"); !strings.Contains(outcome, `"changed": false`) {
-		t.Errorf("setup found something to mend:\n%s", outcome)
+		t.Errorf("setup found something to repair:\n%s", outcome)
 	}
 }
 

@@ -9,14 +9,15 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
-	"github.com/pgtempest/pgtempest/internal/pgtest"
-	"github.com/pgtempest/pgtempest/internal/sandbox"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/internal/lab/sandbox"
 )
 
 // patience suits software emulation on a busy host.
@@ -25,6 +26,7 @@ const patience = 5 * time.Minute
 // A guest is a Debian machine with no network. Scripts reach it over a serial port.
 type guest struct {
 	image, disk, console string
+	kernelOptions        string
 
 	qemu    *exec.Cmd
 	ended   <-chan error
@@ -33,13 +35,27 @@ type guest struct {
 	answers *bufio.Reader
 }
 
-func newGuest(t *testing.T) *guest {
+// newGuest boots a guest of the test's own, with database erp and its owner erp_app.
+func newGuest(t *testing.T, kernelOptions string) *guest {
+	t.Parallel()
 	pgtest.NeedRoot(t)
 	dir := pgtest.Folder(t).Path
-	g := &guest{image: baseImage(t), console: dir + "/console"}
+	g := &guest{image: baseImage(t), console: dir + "/console", kernelOptions: kernelOptions}
 	g.disk = newDisk(t, g.image, dir)
 	t.Cleanup(g.cutPower)
+	g.boot(t)
+	g.run(t, `useradd erp_app; runuser -u postgres -- sh -ec 'createuser erp_app; createdb -O erp_app erp'`)
 	return g
+}
+
+// chapter runs a subtest, and shows the guest's state and logs if it fails.
+func (g *guest) chapter(t *testing.T, name string, tell func(*testing.T, *guest)) bool {
+	passed := t.Run(name, func(t *testing.T) { tell(t, g) })
+	if !passed {
+		t.Log(g.run(t, `cat /etc/fstab; echo; systemctl --failed; journalctl -b -n 25 -o short-monotonic
+			journalctl -b -u `+serverUnit+` -u `+watchUnit+`; tail -n 8 /var/log/postgresql/*.log`))
+	}
+	return passed
 }
 
 // boot returns when systemd has no more to start, whatever it has reached.
@@ -49,7 +65,7 @@ func (g *guest) boot(t *testing.T) {
 		"-accel", "tcg", "-smp", "1", "-m", "2048", "-device", "virtio-rng-pci",
 		"-drive", "if=virtio,format=raw,cache=unsafe,file="+g.disk,
 		"-kernel", g.image+"/vmlinuz", "-initrd", g.image+"/initrd.img",
-		"-append", "root=/dev/vda ro console=ttyS0 loglevel=4 panic=-1 systemd.wants=agent.service",
+		"-append", "root=/dev/vda ro console=ttyS0 loglevel=4 panic=-1 systemd.wants=agent.service "+g.kernelOptions,
 		"-serial", "file:"+g.console, "-serial", "stdio")
 	g.qemu.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	port, guestEnd, err := os.Pipe()
@@ -104,6 +120,16 @@ func (g *guest) want(t *testing.T, script, want string) {
 	t.Helper()
 	if output, _ := g.try(t, script); strings.TrimSpace(output) != want {
 		t.Errorf("%s\ngot:\n%s\nwant:\n%s", script, output, want)
+	}
+}
+
+// says runs a script that must end with this exit code, and print each of the phrases.
+func (g *guest) says(t *testing.T, script string, wantCode int, phrases ...string) {
+	t.Helper()
+	output, code := g.try(t, script)
+	unwrapped := strings.Join(strings.Fields(output), " ")
+	if code != wantCode || slices.ContainsFunc(phrases, func(phrase string) bool { return !strings.Contains(unwrapped, phrase) }) {
+		t.Errorf("%s\ngot exit code %d:\n%s\nwant %d, and %q", script, code, output, wantCode, phrases)
 	}
 }
 

@@ -10,25 +10,32 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 
-	"github.com/pgtempest/pgtempest/internal/pgtest"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 )
 
 // recipe builds a stock Debian in the current directory. The packages go into the
 // image alone. The cluster gets its usual port, whatever listens on this host.
+// Files get their SELinux labels here, which would take a guest minutes.
 const recipe = `
 mmdebstrap --quiet --mode=unshare --variant=apt --architectures=amd64 \
-	--include=systemd-sysv,udev,linux-image-cloud-amd64,e2fsprogs,postgresql bookworm root ${PGTEMPEST_MIRROR:-}
+	--include=systemd-sysv,udev,linux-image-cloud-amd64,e2fsprogs,postgresql,selinux-policy-default bookworm root ${PGTEMPEST_MIRROR:-}
 sed -i 's/^port = [0-9]*/port = 5432/' root/etc/postgresql/*/main/postgresql.conf
 echo guest >root/etc/hostname
+unshare --mount-proc=root/proc chroot root setfiles -F -e /proc /etc/selinux/default/contexts/files/file_contexts /
 cp -L root/vmlinuz root/initrd.img .
 mke2fs -q -t ext4 -E lazy_itable_init=0 -d root disk 6G
 rm -rf --one-file-system root
 `
 
+var building sync.Mutex
+
 // baseImage returns a directory with a kernel, an initrd and a disk, which it builds once for each recipe.
 func baseImage(t *testing.T) string {
+	building.Lock()
+	defer building.Unlock()
 	cache := filepath.Join(cmp.Or(os.Getenv("PGTEMPEST_TOOLS"), "/opt/pgtempest-test"), "boot")
 	image := filepath.Join(cache, fmt.Sprintf("%.6x", sha256.Sum256([]byte(recipe))))
 	if _, err := os.Stat(image); err == nil {
@@ -61,6 +68,10 @@ func newDisk(t *testing.T, image, dir string) string {
 		write pgtempest /usr/bin/pgtempest
 		write agent.sh /usr/local/lib/agent.sh
 		write agent.service /etc/systemd/system/agent.service
+		ea_set /etc/fstab security.selinux system_u:object_r:etc_t:s0
+		ea_set /usr/bin/pgtempest security.selinux system_u:object_r:bin_t:s0
+		ea_set /usr/local/lib/agent.sh security.selinux system_u:object_r:lib_t:s0
+		ea_set /etc/systemd/system/agent.service security.selinux system_u:object_r:systemd_unit_t:s0
 	`, "debugfs", "-w", "-f", "-", "disk")
 	return dir + "/disk"
 }

@@ -16,7 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/pgtempest/pgtempest/internal/pgtest"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 )
 
 func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }
@@ -71,7 +71,7 @@ func exercise(t *testing.T, program string) *pgtest.Cluster {
 	demo := exec.Command(program, "demo")
 	demo.Dir = "/"
 	term := pgtest.NewTerminal(t, demo, 80, 24)
-	term.Await("erp_app", "pg_class")
+	term.Await("Catalog of erp", "pg_class", "Temp tables churn on disk")
 	if term.Press("q"); term.Wait() != 0 {
 		t.Errorf("the demo ended badly:\n%s", term.Screen())
 	}

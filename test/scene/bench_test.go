@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pgtempest/pgtempest/internal/pgtest"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 )
 
 const stormPause = 50 * time.Millisecond
@@ -141,14 +141,22 @@ func BenchmarkFiveMillionFiles(b *testing.B) {
 	b.ReportMetric(answers[len(answers)-1].Seconds()*1000, "slowest-key-ms")
 }
 
-// BenchmarkThroughput runs the storm flat out, and stops and continues the console in turns.
-func BenchmarkThroughput(b *testing.B) {
-	const rounds, turn = 10, 2 * time.Second
+// BenchmarkFullRAMDisk takes three measurements on one scene, since that takes minutes to build.
+func BenchmarkFullRAMDisk(b *testing.B) {
 	s := newScene(b, 1)
 	s.moveToRAM()
 	s.fill(fullFiles)
+	b.Run("watch", func(b *testing.B) { s.b = b; s.measureWatch(b) })
+	b.Run("throughput", func(b *testing.B) { s.b = b; s.measureThroughput(b) })
+	b.Run("holder", func(b *testing.B) { s.b = b; s.timeNamingAHolder(b) })
+}
+
+// measureThroughput runs the storm flat out, and stops and continues the console in turns.
+func (s *scene) measureThroughput(b *testing.B) {
+	const rounds, turn = 10, 2 * time.Second
 	r := s.start(tools[0])
-	r.until(s, regexp.MustCompile(`erp_app .* 1,66\d`))
+	r.untilScanned(s)
+	r.Press("1")
 	load := s.storm(0)
 	defer load.Stop()
 	var rates [2][]float64
@@ -165,11 +173,8 @@ func BenchmarkThroughput(b *testing.B) {
 	}
 }
 
-// BenchmarkWatch sets the service, without and with overflow protection, beside a console.
-func BenchmarkWatch(b *testing.B) {
-	s := newScene(b, 1)
-	s.moveToRAM()
-	s.fill(fullFiles)
+// measureWatch sets the service, without and with overflow protection, beside a console.
+func (s *scene) measureWatch(b *testing.B) {
 	defer s.storm(stormPause).Stop()
 	for _, name := range []string{"watch", "watch_and_grow"} {
 		pgtest.Must(b, exec.Command("cp", "-a", s.StateDir, s.StateDir+"-"+name).Run())
@@ -186,9 +191,9 @@ func BenchmarkWatch(b *testing.B) {
 	})
 }
 
-// BenchmarkSoak follows the console's resident size for the length of -window,
+// BenchmarkSoakConsole follows the console's resident size for the length of -window,
 // which is also long enough to take in the rarest of its scans.
-func BenchmarkSoak(b *testing.B) {
+func BenchmarkSoakConsole(b *testing.B) {
 	const readings = 12
 	s := newScene(b, 1)
 	s.moveToRAM()

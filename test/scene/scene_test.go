@@ -17,8 +17,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/pgtempest/pgtempest/internal/pgtest"
-	"github.com/pgtempest/pgtempest/internal/storm"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/internal/lab/storm"
 )
 
 var window = flag.Duration("window", 30*time.Second, "how long each scene is watched")
@@ -34,15 +34,16 @@ const (
 // A scene is a server with many idle sessions and a bloated pg_class.
 type scene struct {
 	*pgtest.Cluster
-	b        *testing.B
-	sessions []*pgtest.Session
+	b             *testing.B
+	sessions      []*pgtest.Session
+	manyDatabases bool
 }
 
 // newScene builds one at a fraction of the full size.
-func newScene(b *testing.B, divisor int) *scene {
+func newScene(b *testing.B, divisor int, configuration ...string) *scene {
 	pgtest.NeedRoot(b)
-	c := pgtest.Start(b, "max_connections = 400", "shared_buffers = 256MB", "autovacuum = off", "max_wal_size = 4GB",
-		"track_activity_query_size = 16384", "full_page_writes = off")
+	c := pgtest.Start(b, append([]string{"max_connections = 400", "shared_buffers = 256MB", "autovacuum = off", "max_wal_size = 4GB",
+		"track_activity_query_size = 16384", "full_page_writes = off"}, configuration...)...)
 	s := &scene{Cluster: c, b: b}
 	admin := c.Admin()
 	for _, t := range tools {

@@ -3,6 +3,7 @@
 package scene
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"os/exec"
@@ -14,7 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/pgtempest/pgtempest/internal/pgtest"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 )
 
 // A tool is a monitor, set to refresh every second.
@@ -24,10 +25,15 @@ type tool struct {
 	useful   *regexp.Regexp // matches its first frame that has figures from the server
 	asks     string         // a prompt to answer with Enter
 	optional bool
+	program  string // the variable that holds its path, for a build of pgtempest
 }
 
+// firstSession is a row with its role, or, where there are several databases, with its database and application.
+var firstSession = regexp.MustCompile(`(erp_app|\d +erp +\S*) +(idle|active)`)
+
 var tools = []tool{
-	{name: "pgtempest", useful: regexp.MustCompile(`erp_app +(idle|active)`)},
+	{name: "pgtempest", program: "PGTEMPEST_PROGRAM", useful: firstSession}, // as shipped: static, with no race detector
+	{name: "baseline", program: "PGTEMPEST_BASELINE", useful: firstSession, optional: true},
 	// Without -W, pg_top connects anew for every refresh, which costs it more.
 	{name: "pg_top", args: []string{"-s", "1", "-W"}, asks: "Password", useful: regexp.MustCompile(`erp_app +\d`)},
 	{name: "pg_activity", args: []string{"--refresh", "1"}, useful: regexp.MustCompile(`Sessions: \d`)},
@@ -38,7 +44,7 @@ func (t tool) role() string { return "as_" + t.name }
 
 func installed() []tool {
 	return slices.DeleteFunc(slices.Clone(tools), func(t tool) bool {
-		_, err := exec.LookPath(t.name)
+		_, err := exec.LookPath(cmp.Or(os.Getenv(t.program), t.name))
 		return t.optional && err != nil
 	})
 }
@@ -52,8 +58,12 @@ type run struct {
 
 func (s *scene) start(t tool) *run {
 	cmd := s.Pgtempest("-U", t.role())
-	if t.name == "pgtempest" {
-		cmd.Path = os.Getenv("PGTEMPEST_PROGRAM") // as shipped: static, with no race detector
+	if t.program != "" {
+		cmd.Path, cmd.Env = os.Getenv(t.program), s.environment(cmd.Env)
+		if t.name == "baseline" {
+			cmd.Args[len(cmd.Args)-1] += "-baseline"                                // so that each records its history
+			_ = exec.Command("cp", "-aT", s.StateDir, s.StateDir+"-baseline").Run() // there is none before a setup
+		}
 	} else {
 		environment := cmd.Env
 		cmd = exec.Command(t.name, slices.Concat(t.args, []string{"-h", s.Home, "-p", fmt.Sprint(s.Port), "-U", t.role(), "-d", pgtest.Database})...)
@@ -68,6 +78,17 @@ func (s *scene) start(t tool) *run {
 	r.until(s, t.useful)
 	r.firstFrame = time.Since(began)
 	return r
+}
+
+// environment names no database if the scene has many, so that pgtempest watches them all.
+func (s *scene) environment(variables []string) []string {
+	return slices.DeleteFunc(variables, func(v string) bool { return s.manyDatabases && strings.HasPrefix(v, "PGDATABASE=") })
+}
+
+// untilScanned opens the Sessions pane of a full scene, and waits for each session's count of files.
+func (r *run) untilScanned(s *scene) {
+	r.Press("2")
+	r.until(s, regexp.MustCompile(`erp_app .* 1,66\d`))
 }
 
 // until looks at the screen within a millisecond of any output.

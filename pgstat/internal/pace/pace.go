@@ -1,4 +1,4 @@
-// Package pace rations a reading to a fixed share of one core.
+// Package pace measures what a reading costs, and limits it to a fixed share of one core.
 package pace
 
 import (
@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// savings is how long a reading may save up its share, to ride out a costly spell.
+// savings is how long a reading may save up its share, to pay for a few costly readings in a row.
 const savings = 10 * time.Second
 
 // A Budget earns CPU time at a steady rate and spends it on readings.
@@ -32,17 +32,19 @@ func (b *Budget) Spend(cost time.Duration, now time.Time) time.Time {
 	return now.Add(time.Duration(float64(max(-b.credit, 0)) / b.share))
 }
 
-// A Meter follows one reading: what it costs, and whether it is getting anywhere.
+// A Meter follows one reading: what it costs, and whether it makes progress.
 type Meter struct {
 	Cost time.Duration
-	// Asked is set for a reading that the operator wants now, which takes no short cuts.
-	Asked    bool
+	// Asked is set when the operator has asked for this reading. The reader then skips nothing.
+	Asked bool
+	// Hurry is set by a reader that wants its next reading before the next tick.
+	Hurry    bool
 	progress atomic.Int64 // Unix nanoseconds; zero between readings
 }
 
 // Begin starts a reading.
 func (m *Meter) Begin() {
-	m.Cost = 0
+	m.Cost, m.Hurry = 0, false
 	m.Progress()
 }
 
@@ -60,25 +62,18 @@ func (m *Meter) Stuck(now time.Time) time.Duration {
 	return 0
 }
 
-// OnThread runs work and charges its CPU time. Elapsed time would charge a
-// reading for the load on the host, just when it is most wanted.
+// OnThread runs work and charges its CPU time. Elapsed time would be wrong: it grows
+// with the host's load, so readings would slow down just when they are needed most.
 func (m *Meter) OnThread(work func()) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	before, _ := clock(unix.CLOCK_THREAD_CPUTIME_ID)
+	before := threadCPU()
 	work()
-	after, _ := clock(unix.CLOCK_THREAD_CPUTIME_ID)
-	m.Cost += after - before
+	m.Cost += threadCPU() - before
 }
 
-// ProcessCPU returns the CPU time that a process on this host has used.
-func ProcessCPU(pid int32) (time.Duration, bool) {
-	const scheduled = 2 // the encoding of clock_getcpuclockid(3)
-	return clock(^pid<<3 | scheduled)
-}
-
-func clock(id int32) (time.Duration, bool) {
-	var now unix.Timespec
-	err := unix.ClockGettime(id, &now)
-	return time.Duration(now.Nano()), err == nil
+func threadCPU() time.Duration {
+	var used unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &used) // every thread has this clock
+	return time.Duration(used.Nano())
 }

@@ -4,6 +4,8 @@ import (
 	"os"
 	"testing"
 	"time"
+
+	"github.com/pgtempest/pgtempest/internal/host/postmaster"
 )
 
 func TestACostlyReadingKeepsToItsShare(t *testing.T) {
@@ -36,7 +38,7 @@ func TestCPUClocks(t *testing.T) {
 	for meter.Cost < time.Millisecond {
 		meter.OnThread(func() { os.Getpid() })
 	}
-	if used, ok := ProcessCPU(int32(os.Getpid())); !ok || used < meter.Cost {
+	if used, ok := postmaster.CPUUsed(int32(os.Getpid())); !ok || used < meter.Cost {
 		t.Errorf("the process used %s (%v), less than one of its threads, %s", used, ok, meter.Cost)
 	}
 }

@@ -1,6 +1,6 @@
 // Package paint sends a terminal only the cells that changed. Bubble Tea's own
-// renderer sends whole lines, on a timer: several times the bytes over ssh, and
-// wake-ups when nothing has happened.
+// renderer sends whole lines, which is several times the bytes over ssh, and its
+// timer uses CPU even when nothing has changed.
 package paint
 
 import (
@@ -13,7 +13,7 @@ import (
 type Painter struct {
 	lines     []string
 	out       []byte
-	row, next int // the cursor; next is negative if its column is in doubt
+	row, next int // the cursor; next is negative if the column is not known
 	style     string
 }
 
@@ -36,16 +36,16 @@ func (p *Painter) Paint(frame string) []byte {
 }
 
 func (p *Painter) paintRow(row int, was, now scanner) {
-	var passed cell // the last one that needed no painting
+	var skipped cell // the last cell that needed no painting
 	for now.rest != "" {
-		if now.skipWhatIsAlsoIn(&was) {
-			passed = cell{}
+		if now.skipCommon(&was) {
+			skipped = cell{}
 		}
 		column := now.column
 		if c := now.next(); c.text == "" || c == was.at(column) {
-			passed = c
+			skipped = c
 		} else {
-			p.moveTo(row, column, passed)
+			p.moveTo(row, column, skipped)
 			p.put(c)
 		}
 	}
@@ -56,18 +56,18 @@ func (p *Painter) put(c cell) {
 		p.setStyle(c.style)
 	}
 	p.out = append(p.out, c.text...)
-	if p.next++; !sure(c.text) {
+	if p.next++; !alwaysOneColumn(c.text) {
 		p.next = -1
 	}
 }
 
-func (p *Painter) moveTo(row, column int, passed cell) {
+func (p *Painter) moveTo(row, column int, skipped cell) {
 	switch gap := column - p.next; {
 	case row != p.row || p.next < 0:
 		p.out = append(strconv.AppendInt(append(p.out, "\x1b["...), int64(row+1), 10), ';')
 		p.out = append(strconv.AppendInt(p.out, int64(column+1), 10), 'H')
-	case gap == 1 && passed.style == p.style && len(passed.text) == 1:
-		p.out = append(p.out, passed.text...)
+	case gap == 1 && skipped.style == p.style && len(skipped.text) == 1:
+		p.out = append(p.out, skipped.text...)
 	case gap > 0:
 		p.out = append(strconv.AppendInt(append(p.out, "\x1b["...), int64(gap), 10), 'C')
 	}
@@ -88,9 +88,9 @@ func (p *Painter) setStyle(style string) {
 
 func reversed(style string) bool { return strings.HasPrefix(strings.TrimPrefix(style, "1;"), "7") }
 
-// sure reports whether every terminal gives the text one column. After any
-// other, the cursor is placed anew, so a disagreement cannot shift the line.
-func sure(text string) bool {
+// alwaysOneColumn reports whether all terminals agree that the text is one column wide.
+// After other text the cursor is placed again, so that a wrong width cannot shift the line.
+func alwaysOneColumn(text string) bool {
 	r, size := utf8.DecodeRuneInString(text)
 	return size == len(text) && (r < 0x500 || r >= 0x2500 && r <= 0x259f)
 }

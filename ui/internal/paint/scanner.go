@@ -4,7 +4,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/pgtempest/pgtempest/internal/plain"
+	"github.com/pgtempest/pgtempest/internal/text/plain"
 )
 
 type cell struct {
@@ -53,7 +53,7 @@ func (s *scanner) next() cell {
 	return cell{}
 }
 
-// at reads on to a column. It returns a cell with no text for the right half of a wide character.
+// at returns the cell in a later column. It returns a cell with no text for the right half of a wide character.
 func (s *scanner) at(column int) cell {
 	for s.column < column && s.rest != "" {
 		s.next()
@@ -73,9 +73,9 @@ func measure(text string) (size, width int) {
 	return size, width
 }
 
-// skipWhatIsAlsoIn passes a run of ASCII and box drawing that both lines have,
-// except for its last cell, which a combining mark may follow.
-func (s *scanner) skipWhatIsAlsoIn(other *scanner) (skipped bool) {
+// skipCommon moves both scanners past the ASCII and box drawing that their lines share.
+// It stops before the last shared cell, because a combining mark may follow that one.
+func (s *scanner) skipCommon(other *scanner) (skipped bool) {
 	if s.column != other.column || s.style != other.style {
 		return false
 	}

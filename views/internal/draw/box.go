@@ -6,6 +6,7 @@ import "github.com/charmbracelet/lipgloss"
 func Inside(width, height int) (int, int) { return max(width-4, 0), max(height-2, 0) }
 
 // Box frames content. The title and the note stand at the two ends of the top edge.
+// Lip Gloss supplies only the border: its boxes have no titles, and are slower (see BenchmarkSixBoxes).
 func Box(title string, note Line, content Block, width, height int) Block {
 	if width < 5 || height < 3 {
 		return Block{{Strong.Text(title)}}.Fit(width, height)

@@ -13,7 +13,7 @@ func Gauge(share float64, width int, ink Ink) Line {
 	return Line{ink.Repeat("█", filled), Faint.Repeat("░", width-filled)}
 }
 
-// Bar shows a share, from 0 to 1, to half a column, and stands clear of the lines beside it. Only nothing shows as nothing.
+// Bar shows a share, from 0 to 1, as a thin line. It rounds up to half a column, so only zero is blank.
 func Bar(share float64, width int, ink Ink) Span {
 	halves := int(math.Ceil(clamp(share) * float64(max(width, 0)) * 2))
 	return ink.Text(strings.Repeat("━", halves/2) + strings.Repeat("╸", halves%2)).Left(width)
@@ -25,13 +25,13 @@ type Layer struct {
 	Ink    Ink
 }
 
-// Spark draws layers on one line. It stops an eighth short of the line above, to stand apart from it.
+// Spark draws layers on one line. It leaves the top eighth blank, so that it does not touch the line above.
 func Spark(ceiling float64, width int, layers ...Layer) Line {
 	return Chart(layers, ceiling*8.001/7, width, 1)[0]
 }
 
-// Ceiling is a round number that the stacked layers stay under. Being round, it
-// seldom changes, so the chart neither jumps nor has to be sent again.
+// Ceiling is a round number that the stacked layers stay under. A round number
+// seldom changes, so the chart seldom has to be redrawn.
 func Ceiling(layers ...Layer) float64 {
 	highest := 0.0
 	for column := range layers[0].Values {
@@ -56,10 +56,10 @@ func Chart(layers []Layer, ceiling float64, width, height int) Block {
 	block := make(Block, max(height, 0))
 	columns := max(min(len(layers[0].Values), width), 0)
 	eighthsPerUnit := 8 * float64(height) / ceiling
-	var glyphs strings.Builder // of all the rows, which are slices of it
+	var glyphs strings.Builder // one buffer, shared by all the rows
 	glyphs.Grow(len(block) * columns * len("█"))
 	for row := range block {
-		run, from := Span{tame: true}, glyphs.Len()
+		run, from := Span{printable: true}, glyphs.Len()
 		line := make(Line, 0, 4)
 		for column := range columns {
 			glyph, ink := chartCell(layers, column, eighthsPerUnit, float64(height-1-row)*8)
@@ -67,7 +67,7 @@ func Chart(layers []Layer, ceiling float64, width, height int) Block {
 				if run.text = glyphs.String()[from:]; run.width > 0 {
 					line = append(line, run)
 				}
-				run, from = Span{ink: ink, tame: true}, glyphs.Len()
+				run, from = Span{ink: ink, printable: true}, glyphs.Len()
 			}
 			glyphs.WriteString(glyph)
 			run.width++
@@ -78,7 +78,7 @@ func Chart(layers []Layer, ceiling float64, width, height int) Block {
 	return block
 }
 
-// chartCell draws the cell that starts floor eighths above the baseline.
+// chartCell draws one cell. floor is the height of its bottom edge, in eighths of a line.
 func chartCell(layers []Layer, column int, eighthsPerUnit, floor float64) (string, Ink) {
 	top := total(layers, column) * eighthsPerUnit
 	switch {

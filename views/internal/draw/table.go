@@ -5,7 +5,7 @@ type Column struct {
 	Title string
 	Width int // zero for whatever is left
 	Right bool
-	From  int // the narrowest table that has it
+	From  int // a table narrower than this leaves the column out
 }
 
 // A Table lines cells up under titles, with more columns as it gets wider.
@@ -56,7 +56,7 @@ func (t Table) shown(yield func(column, gap int) bool) {
 			continue
 		}
 		if afterNumber && !column.Right {
-			gap++ // or the two would read as one
+			gap++ // keep text apart from the number before it
 		}
 		if !yield(i, gap) {
 			return

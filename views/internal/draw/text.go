@@ -8,16 +8,16 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/pgtempest/pgtempest/internal/plain"
+	"github.com/pgtempest/pgtempest/internal/text/plain"
 )
 
 // A Span is text in one ink.
 type Span struct {
 	text string
 	ink  Ink
-	// tame is set if every character may be printed as it is.
-	tame  bool
-	width int
+	// printable is set if no character has to be replaced.
+	printable bool
+	width     int
 }
 
 // A Line is one row of spans.
@@ -28,11 +28,11 @@ type Block []Line
 
 // Text writes text in this ink.
 func (i Ink) Text(text string) Span {
-	span := Span{text: text, ink: i, tame: true}
+	span := Span{text: text, ink: i, printable: true}
 	for _, r := range text {
 		safe, width := plain.Cell(r)
 		span.width += width
-		span.tame = span.tame && safe == r && r != utf8.RuneError
+		span.printable = span.printable && safe == r && r != utf8.RuneError
 	}
 	return span
 }
@@ -43,7 +43,7 @@ func (i Ink) Textf(format string, args ...any) Span { return i.Text(fmt.Sprintf(
 // Repeat writes a glyph that is one column wide n times.
 func (i Ink) Repeat(glyph string, n int) Span {
 	n = max(n, 0)
-	return Span{strings.Repeat(glyph, n), i, i.Text(glyph).tame, n}
+	return Span{strings.Repeat(glyph, n), i, i.Text(glyph).printable, n}
 }
 
 // Gap is n blank columns.
@@ -56,19 +56,19 @@ func Gap(n int) Span {
 
 var blanks = strings.Repeat(" ", 256)
 
-// Ink is what the span is written in.
+// Ink returns the span's ink.
 func (s Span) Ink() Ink { return s.ink }
 
-// Left pads or cuts the span to width, on the right.
+// Left aligns the span to the left of width columns, and cuts it if it is longer.
 func (s Span) Left(width int) Span {
 	s = s.cut(width)
-	return Span{s.text + Gap(width-s.width).text, s.ink, s.tame, max(width, 0)}
+	return Span{s.text + Gap(width-s.width).text, s.ink, s.printable, max(width, 0)}
 }
 
-// Right pads the span to width on the left, or cuts it.
+// Right aligns the span to the right of width columns, and cuts it if it is longer.
 func (s Span) Right(width int) Span {
 	s = s.cut(width)
-	return Span{Gap(width-s.width).text + s.text, s.ink, s.tame, max(width, 0)}
+	return Span{Gap(width-s.width).text + s.text, s.ink, s.printable, max(width, 0)}
 }
 
 // cut shortens the span to at most width, and marks the cut.
@@ -81,6 +81,16 @@ func (s Span) cut(width int) Span {
 	}
 	head, _ := split(s.text, width-1)
 	return s.ink.Text(head + "…")
+}
+
+// Shorten fits a name into width by leaving out its middle, since names often differ only at the end.
+func Shorten(name string, width int) string {
+	if Plain.Text(name).width <= width || width < 1 {
+		return name
+	}
+	head, rest := split(name, width/2)
+	_, tail := split(rest, Plain.Text(name).width-width+1)
+	return head + "…" + tail
 }
 
 // split divides text after the last character that fits in width.
@@ -133,7 +143,7 @@ func Spread(left, right Line, width int) Line {
 func (l Line) Tint(ink Ink) Line {
 	tinted := make(Line, len(l))
 	for i, span := range l {
-		tinted[i] = Span{span.text, ink, span.tame, span.width}
+		tinted[i] = Span{span.text, ink, span.printable, span.width}
 	}
 	return tinted
 }
@@ -147,7 +157,7 @@ func (i Ink) Wrap(text string, width int, lead ...Span) Block {
 	for paragraph := range strings.SplitSeq(strings.ReplaceAll(text, "\r\n", "\n"), "\n") {
 		for first := true; first || paragraph != ""; first = false {
 			head, tail := split(paragraph, room)
-			if at := strings.LastIndexByte(head, ' '); tail != "" && tail[0] != ' ' && at > 0 && fitsALine(paragraph[at+1:], room) {
+			if at := strings.LastIndexByte(head, ' '); tail != "" && tail[0] != ' ' && at > 0 && firstWordFits(paragraph[at+1:], room) {
 				head, tail = head[:at], paragraph[at:]
 			}
 			block = append(block, append(append(Line{}, lead...), i.Text(head)))
@@ -157,8 +167,8 @@ func (i Ink) Wrap(text string, width int, lead ...Span) Block {
 	return block
 }
 
-// fitsALine reports whether the first word of text does. A longer one is cut anyway, and may as well start here.
-func fitsALine(text string, width int) bool {
+// firstWordFits reports whether the first word of text fits on a line. If not, moving it to the next line would not help.
+func firstWordFits(text string, width int) bool {
 	word, _, _ := strings.Cut(text, " ")
 	_, rest := split(word, width)
 	return rest == ""
@@ -177,7 +187,7 @@ func (b Block) Fit(width, height int) Block {
 	return fitted
 }
 
-// Beside joins two fitted blocks of one height, and uses up the left one.
+// Beside joins two blocks of the same height, side by side. It modifies the left one.
 func Beside(left, right Block) Block {
 	for row := range left {
 		left[row] = append(left[row], right[row]...)

@@ -7,7 +7,7 @@ import (
 	"github.com/charmbracelet/lipgloss"
 	"github.com/muesli/termenv"
 
-	"github.com/pgtempest/pgtempest/internal/plain"
+	"github.com/pgtempest/pgtempest/internal/text/plain"
 )
 
 // An Ink is what a piece of text means; a Theme decides how that looks.
@@ -25,6 +25,9 @@ const (
 	Warn
 	Bad
 	Alarm
+	// Row and ChosenRow look like Plain and Selected. They begin a row of a list, so that a click can find it.
+	Row
+	ChosenRow
 	// The rest tell the layers of a chart apart.
 	Green
 	Amber
@@ -37,7 +40,7 @@ const (
 // A Theme turns blocks into what a terminal can show.
 type Theme struct {
 	codes [inks]string
-	// fills stand in for colour, where there is none.
+	// fills are the patterns that tell chart layers apart when there is no colour.
 	fills [inks]rune
 	ascii bool
 }
@@ -47,7 +50,7 @@ type Theme struct {
 // the terminal need not be asked which it has.
 func NewTheme(colors int, ascii bool) *Theme {
 	renderer := lipgloss.NewRenderer(io.Discard)
-	renderer.SetColorProfile(termenv.ANSI) // with Ascii, bold and reverse would go too
+	renderer.SetColorProfile(termenv.ANSI) // the Ascii profile would also drop bold and reverse
 	if colors >= 256 {
 		renderer.SetColorProfile(termenv.ANSI256)
 	}
@@ -63,11 +66,11 @@ func NewTheme(colors int, ascii bool) *Theme {
 	t := &Theme{ascii: ascii}
 	for ink, look := range [inks]lipgloss.Style{
 		Plain: style, Strong: style.Bold(true), Faint: tone("244", ""), Frame: tone("60", ""),
-		Accent: blue.Bold(true), Selected: blue.Reverse(true),
+		Accent: blue.Bold(true), Selected: blue.Reverse(true), Row: style, ChosenRow: blue.Reverse(true),
 		Good: green, Warn: amber.Bold(true), Bad: red.Bold(true), Alarm: red.Reverse(true).Bold(true),
 		Green: green, Amber: amber, Red: red, Blue: blue, Violet: tone("134", "5"),
 	} {
-		// Styling each span anew would cost more than all the rest of a frame.
+		// Keep only the escape code: calling Lip Gloss for each span would cost more than the rest of a frame.
 		t.codes[ink], _, _ = strings.Cut(look.Render("x"), "x")
 	}
 	if colors == 0 {
@@ -106,7 +109,7 @@ func (t *Theme) Render(block Block) string {
 }
 
 func (t *Theme) write(out *strings.Builder, span Span) {
-	if span.tame && !t.ascii && t.fills[span.ink] == 0 {
+	if span.printable && !t.ascii && t.fills[span.ink] == 0 {
 		out.WriteString(span.text)
 		return
 	}
@@ -117,8 +120,8 @@ func (t *Theme) write(out *strings.Builder, span Span) {
 		}
 		if !t.ascii || safe <= '~' {
 			out.WriteRune(safe)
-		} else if stand, ok := asciiGlyphs[safe]; ok {
-			out.WriteRune(stand)
+		} else if replacement, ok := asciiGlyphs[safe]; ok {
+			out.WriteRune(replacement)
 		} else {
 			out.WriteString(strings.Repeat("?", width))
 		}
@@ -127,9 +130,9 @@ func (t *Theme) write(out *strings.Builder, span Span) {
 
 var asciiGlyphs = func() map[rune]rune {
 	glyphs := map[rune]rune{}
-	stands := []rune("++++-|__..:=##=-.:%x~>*+x^v<>-!#")
+	replacements := []rune("++++-|__..:=##=-.:%x~>*+x^v<>-!#")
 	for i, glyph := range []rune("╭╮╰╯─│▁▂▃▄▅▆▇█━╸░▒▓▚…▸●✓✗↑↓←→·▲■") {
-		glyphs[glyph] = stands[i]
+		glyphs[glyph] = replacements[i]
 	}
 	return glyphs
 }()

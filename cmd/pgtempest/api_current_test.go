@@ -1,0 +1,223 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"go/importer"
+	"go/token"
+	"go/types"
+	"io"
+	"os"
+	"os/exec"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
+	"github.com/pgtempest/pgtempest/internal/lab/bench"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/internal/output/doctor"
+	"github.com/pgtempest/pgtempest/internal/output/metrics"
+	"github.com/pgtempest/pgtempest/internal/output/profile"
+	"github.com/pgtempest/pgtempest/internal/output/status"
+	"github.com/pgtempest/pgtempest/internal/pg/clue"
+	"github.com/pgtempest/pgtempest/internal/pg/cpuprofile"
+	"github.com/pgtempest/pgtempest/pgstat"
+)
+
+// currentAPI lists, one to a line, the exported Go names, the commands and flags, the
+// exit codes, the findings' ids, the keys of every JSON document, and the metrics.
+func currentAPI(t *testing.T) []string {
+	reading := filled[metrics.Reading]()
+	reading.Snapshot.Clues = new(filled[clue.Set]())
+	reading.Snapshot.Sessions.Value[0].WaitType = "Lock" // so that it has blockers
+	root := newRootCommand()
+	root.InitDefaultCompletionCmd()
+	root.InitDefaultVersionFlag()
+	lines := slices.Concat(
+		goNames(t), commandsAndFlags(root), metricSeries(metrics.Text(reading)),
+		[]string{fmt.Sprint("exit failed ", exitFailed), fmt.Sprint("exit usage ", exitUsage), fmt.Sprint("exit refused ", exitRefused)},
+		// A new JSON document needs a line here.
+		jsonKeys(t, "status", status.Document(reading.Snapshot)),
+		jsonKeys(t, "status", status.SessionDocument(reading.Snapshot, pgstat.Section[[]pgstat.TempTable]{Value: filled[[]pgstat.TempTable](), At: time.Now()})),
+		jsonKeys(t, "status", status.SessionDocument(pgstat.Snapshot{}, pgstat.Section[[]pgstat.TempTable]{})), // for the keys of "unknown"
+		jsonKeys(t, "doctor", doctor.Document(reading.Snapshot, reading.Findings)),
+		jsonKeys(t, "failure", filled[failureJSON]()),
+		jsonKeys(t, "plan", filled[planOutcome]()),
+		jsonKeys(t, "profile", profile.Document(cpuprofile.Profile{Functions: filled[[]cpuprofile.Part](), Statements: filled[[]cpuprofile.Part]()})),
+		jsonKeys(t, "profile", profile.Document(filled[cpuprofile.Profile]())), // with unknown shares
+		jsonKeys(t, "bench", filled[bench.Report]()),
+	)
+	for _, id := range diagnose.IDs() {
+		lines = append(lines, "finding "+id)
+	}
+	slices.Sort(lines)
+	return slices.Compact(lines)
+}
+
+func commandsAndFlags(cmd *cobra.Command) []string {
+	lines := []string{"command " + cmd.CommandPath()}
+	cmd.LocalFlags().VisitAll(func(flag *pflag.Flag) {
+		name := "flag " + cmd.CommandPath() + " --" + flag.Name
+		if lines = append(lines, name+" "+flag.Value.Type()); flag.Shorthand != "" {
+			lines = append(lines, name+" is also -"+flag.Shorthand)
+		}
+	})
+	for _, sub := range cmd.Commands() {
+		lines = append(lines, commandsAndFlags(sub)...)
+	}
+	return lines
+}
+
+// metricSeries lists each metric's type, and each series with its labels but without its value.
+func metricSeries(page []byte) (lines []string) {
+	for line := range strings.Lines(string(page)) {
+		if nameAndType, ok := strings.CutPrefix(line, "# TYPE "); ok {
+			lines = append(lines, "metric "+strings.TrimSpace(nameAndType))
+		} else if series, _, labelled := strings.Cut(line, "} "); labelled && line[0] != '#' {
+			lines = append(lines, "metric "+series+"}")
+		} else if line[0] != '#' {
+			lines = append(lines, "metric "+strings.Fields(line)[0]+"{}")
+		}
+	}
+	return lines
+}
+
+// jsonKeys lists the path and the type of every value in a document.
+func jsonKeys[T any](t *testing.T, name string, document T) (lines []string) {
+	encoded, err := json.Marshal(document)
+	pgtest.Must(t, err)
+	var decoded any
+	pgtest.Must(t, json.Unmarshal(encoded, &decoded))
+	var walk func(path string, value any)
+	walk = func(path string, value any) {
+		switch value := value.(type) {
+		case nil:
+		case map[string]any:
+			for key, member := range value {
+				walk(path+"."+key, member)
+			}
+		case []any:
+			for _, element := range value {
+				walk(path+"[]", element)
+			}
+		default:
+			lines = append(lines, fmt.Sprintf("json %s %T", path, value))
+		}
+	}
+	walk(name, decoded)
+	return lines
+}
+
+// filled returns a value with every field set and nothing unknown, so that no output leaves anything out.
+func filled[T any]() (value T) {
+	fill(reflect.ValueOf(&value).Elem())
+	return value
+}
+
+func fill(v reflect.Value) {
+	switch kind := v.Kind(); {
+	case v.Type() == reflect.TypeFor[time.Time]():
+		v.Set(reflect.ValueOf(time.Unix(1, 0)))
+	case kind == reflect.Struct:
+		for field, value := range v.Fields() {
+			if field.IsExported() && field.Name != "Problem" {
+				fill(value)
+			}
+		}
+	case kind == reflect.Pointer:
+		v.Set(reflect.New(v.Type().Elem()))
+		fill(v.Elem())
+	case kind == reflect.Slice:
+		v.Set(reflect.MakeSlice(v.Type(), 1, 1))
+		fill(v.Index(0))
+	case kind == reflect.Map:
+		key, element := reflect.New(v.Type().Key()).Elem(), reflect.New(v.Type().Elem()).Elem()
+		fill(key)
+		fill(element)
+		v.Set(reflect.MakeMap(v.Type()))
+		v.SetMapIndex(key, element)
+	case kind == reflect.String:
+		v.SetString("x")
+	case kind == reflect.Bool:
+		v.SetBool(true)
+	case v.CanInt(), v.CanUint(), v.CanFloat():
+		v.Set(reflect.ValueOf(1).Convert(v.Type()))
+	}
+}
+
+func goNames(t *testing.T) (lines []string) {
+	libraries := []string{module + "pgstat", module + "provision", module + "ui", module + "views"}
+	compiled := importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) {
+		file, err := exec.Command("go", "list", "-export", "-f", "{{.Export}}", path).Output()
+		if err != nil {
+			return nil, err
+		}
+		return os.Open(strings.TrimSpace(string(file)))
+	})
+	for _, path := range libraries {
+		library, err := compiled.Import(path)
+		pgtest.Must(t, err)
+		for _, name := range library.Scope().Names() {
+			lines = append(lines, describe(library.Scope().Lookup(name), func(used *types.Package) string {
+				// Clues has no methods or fields that a caller could use.
+				if strings.Contains(used.Path(), ".") && !slices.Contains(libraries, used.Path()) && used.Name() != "clue" {
+					t.Errorf("%s.%s exposes %s", library.Name(), name, used.Path())
+				}
+				return used.Name()
+			})...)
+		}
+	}
+	return lines
+}
+
+// describe lists an exported name, and for a type its fields and methods too.
+func describe(object types.Object, qualify types.Qualifier) []string {
+	if !object.Exported() {
+		return nil
+	}
+	name := object.Pkg().Name() + "." + object.Name()
+	switch object := object.(type) {
+	case *types.Const:
+		return []string{types.ObjectString(object, qualify) + " = " + object.Val().String()}
+	case *types.Func:
+		// The names of parameters are no promise.
+		s := object.Signature()
+		if s.Recv() != nil {
+			name = "(" + types.TypeString(s.Recv().Type(), qualify) + ")." + object.Name()
+		}
+		signature := types.TypeString(types.NewSignatureType(nil, nil, nil, unnamed(s.Params()), unnamed(s.Results()), s.Variadic()), qualify)
+		return []string{"func " + name + strings.TrimPrefix(signature, "func")}
+	}
+	named, isNamed := object.Type().(*types.Named)
+	if _, isType := object.(*types.TypeName); !isType || !isNamed {
+		return []string{types.ObjectString(object, qualify)}
+	}
+	lines := []string{"type " + name + " struct"}
+	if fields, ok := named.Underlying().(*types.Struct); ok {
+		for field := range fields.Fields() {
+			if field.Exported() {
+				lines = append(lines, "field "+name+"."+field.Name()+" "+types.TypeString(field.Type(), qualify))
+			}
+		}
+	} else {
+		lines[0] = types.ObjectString(object, qualify)
+	}
+	for method := range named.Methods() {
+		lines = append(lines, describe(method, qualify)...)
+	}
+	return lines
+}
+
+func unnamed(tuple *types.Tuple) *types.Tuple {
+	var variables []*types.Var
+	for variable := range tuple.Variables() {
+		variables = append(variables, types.NewParam(token.NoPos, nil, "", variable.Type()))
+	}
+	return types.NewTuple(variables...)
+}

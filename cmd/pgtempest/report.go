@@ -1,0 +1,157 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
+	"github.com/pgtempest/pgtempest/internal/output/proof"
+	"github.com/pgtempest/pgtempest/internal/output/report"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
+	"github.com/pgtempest/pgtempest/internal/pg/cpuprofile"
+	"github.com/pgtempest/pgtempest/internal/setup/state"
+	"github.com/pgtempest/pgtempest/internal/text/plain"
+	"github.com/pgtempest/pgtempest/internal/watch/history"
+)
+
+func newReportCommand(o *options) *cobra.Command {
+	var from, to, file string
+	cmd := &cobra.Command{
+		Use:   "report [URI]",
+		Short: "Write what happened, for a ticket or for the application's developers",
+		Long: `Report writes the verdict, a timeline, charts, the databases, applications and statements responsible, and what the application should change. It holds no value from any statement.
+
+With no time given, it examines the server now, and adds the last hour of history. With --from or --to it reads only history, and needs no server.`,
+		Example: "  sudo pgtempest report\n  sudo pgtempest report --from 'yesterday 22:00' --to 06:00 -o night.html",
+	}
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		if err := o.accept(args); err != nil {
+			return err
+		}
+		toFile := file != "" && file != "-"
+		if toFile {
+			if err := report.CheckFile(file); err != nil {
+				return usageError(err)
+			}
+		}
+		var document report.Document
+		if cmd.Flags().Changed("from") || cmd.Flags().Changed("to") {
+			document, err = o.reportOfRange(cmd.Context(), from, to)
+		} else {
+			document, err = o.reportOfNow(cmd.Context())
+		}
+		switch {
+		case err != nil:
+		case !toFile:
+			_, err = fmt.Fprint(cmd.OutOrStdout(), document.Text())
+		default:
+			if err = document.Save(file); err == nil {
+				fmt.Fprintln(os.Stderr, "The report is in", plain.Line(file))
+			}
+		}
+		return err
+	}
+	cmd.Flags().StringVar(&from, "from", "", "the `time` to begin at: 03:10, '2h ago' or RFC 3339 (default: the start of the recording)")
+	cmd.Flags().StringVar(&to, "to", "", "the `time` to end at (default: the end of the recording)")
+	cmd.Flags().StringVarP(&file, "output", "o", "", "the `file` to write: HTML if it ends in .html (default: text on stdout)")
+	return cmd
+}
+
+func (o *options) reportOfNow(ctx context.Context) (report.Document, error) {
+	choices, err := o.resolve(ctx, monitorConnectTimeout)
+	if err != nil {
+		return report.Document{}, err
+	}
+	var sampling errgroup.Group
+	var taken cpuprofile.Profile
+	sampling.Go(func() (err error) {
+		taken, err = cpuprofile.Take(ctx, choices.All[0].ConnString, diagnosisTime)
+		return err
+	})
+	now, err := o.examine(ctx, choices)
+	whyNoProfile := sampling.Wait()
+	if err != nil {
+		return report.Document{}, err
+	}
+	dir, only := o.historyDir(choices), ""
+	if !choices.GuessedDatabase {
+		only = now.Database
+		choices.GuessedDatabase = true
+		dir = history.Latest(dir, o.historyDir(choices)) // the cluster's recording has this database too
+	}
+	extras := report.Extras{Now: &now, NowFindings: diagnose.Findings(now), Ledger: history.ProofOf(dir), WhyNoProfile: taken.WhyUnknown}
+	if whyNoProfile != nil {
+		extras.WhyNoProfile = whyNoProfile.Error()
+	} else if taken.WhyUnknown == "" {
+		extras.Ledger.Merge(proof.Ledger{Profiles: []proof.Profile{proof.ProfileOf(taken, now.TakenAt, len(now.RAMDisks.Value) > 0)}})
+	}
+	recording, _ := history.Open(dir) // the report then has no timeline and no charts
+	period, _ := recording.Period(ctx, state.Dir(o.stateDir), recording.Since(now.TakenAt.Add(-time.Hour), now.TakenAt.Add(-diagnosisTime)), now.TakenAt, only)
+	return period.Document(extras), ctx.Err()
+}
+
+func (o *options) reportOfRange(ctx context.Context, from, to string) (report.Document, error) {
+	dir, err := o.chooseRecording()
+	if err != nil {
+		return report.Document{}, err
+	}
+	recording, err := history.Open(dir)
+	if err != nil {
+		return report.Document{}, err
+	}
+	first, last := recording.Span()
+	begin, end, err := history.ParseRange(from, to, time.Now(), first, last)
+	if err != nil {
+		return report.Document{}, usageError(err)
+	}
+	period, samples := recording.Period(ctx, state.Dir(o.stateDir), begin, end, o.namedDatabase())
+	if samples == 0 {
+		return report.Document{}, fmt.Errorf("nothing was recorded from %s to %s: choose a longer time", begin.Format(time.DateTime), end.Format(time.DateTime))
+	}
+	return period.Document(report.Extras{Ledger: history.ProofOf(dir)}), ctx.Err()
+}
+
+// namedDatabase needs no server.
+func (o *options) namedDatabase() string {
+	if name := o.connection.Database; name != "" && name == connStringIn(o.connection) {
+		return connect.DatabaseIn(name)
+	}
+	return cmp.Or(o.connection.Database, os.Getenv("PGDATABASE"))
+}
+
+// chooseRecording takes the one that was written last, of those that the flags allow.
+func (o *options) chooseRecording() (string, error) {
+	recordings, err := history.List(o.stateDir)
+	if err != nil {
+		return "", err
+	}
+	if len(recordings) == 0 {
+		return "", errors.New("nothing is recorded in " + o.stateDir + ": run pgtempest watch or the console first, or leave out --from and --to")
+	}
+	port, database := namedPort(o.connection), o.namedDatabase()
+	var nearest, names []string
+	for _, dir := range recordings {
+		switch hasPort, hasDatabase, ok := history.Subject(dir); {
+		case !ok && len(recordings) == 1: // a copy under another name
+			return dir, nil
+		case port != 0 && hasPort != port:
+		case hasDatabase == database || hasDatabase == "":
+			return dir, nil
+		case database == "":
+			nearest = append(nearest, dir)
+		}
+		names = append(names, history.Name(dir))
+	}
+	if len(nearest) > 0 {
+		return nearest[0], nil
+	}
+	return "", usageError(fmt.Errorf("no recording is of that server and database: change -p or -d to suit one of %s", strings.Join(names, ", ")))
+}

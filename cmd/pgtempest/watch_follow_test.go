@@ -1,0 +1,186 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/internal/lab/sandbox"
+	"github.com/pgtempest/pgtempest/internal/setup/protection"
+	"github.com/pgtempest/pgtempest/internal/setup/state"
+)
+
+func (h *ramHost) follow() *daemon {
+	watch := startDaemon(h.t, h.Pgtempest("watch", "--follow-server"))
+	watch.logs("Following the server")
+	return watch
+}
+
+func (h *ramHost) awaitLayers(n int) {
+	h.t.Helper()
+	pgtest.Until(h.t, fmt.Sprint("there are ", n, " mounts"), func() bool { return h.layers() == n })
+}
+
+// stays checks that the mounts are the same after the follower has looked again, which a new record makes it do.
+func (h *ramHost) stays(watch *daemon, layers int) {
+	h.t.Helper()
+	dir := state.Dir(h.StateDir)
+	for range 2 { // the second pass begins after the first has ended
+		other := state.Setup{Location: h.t.TempDir(), DataDir: h.t.TempDir() + "/data", Port: 1}
+		pgtest.Must(h.t, dir.Save(other))
+		watch.logs("Not following the server in " + other.DataDir)
+		pgtest.Must(h.t, dir.Forget(other))
+	}
+	h.wantLayers(layers)
+}
+
+func TestFollowerKeepsTheRAMDiskOnlyWhileTheServerRuns(t *testing.T) {
+	h := newRAMHost(t)
+	h.want("watch --follow-server --read-only", exitRefused, "--read-only forbids --follow-server")
+	h.Stop(sandbox.Fast)
+	watch := h.follow()
+	h.awaitLayers(0) // as after a boot
+	if dir := state.Dir(h.StateDir); !protection.Followed(dir, uint16(h.Port)) || protection.Followed(dir, 1) {
+		t.Error("others cannot tell which server is followed")
+	}
+	pgtest.Must(t, os.RemoveAll(h.location))
+	h.stays(watch, 0)
+	if _, err := os.Stat(h.location); err == nil {
+		t.Error("the location was made again while the server was down")
+	}
+	h.Up()
+	h.awaitLayers(1)
+	h.wantTempTablesInRAM()
+
+	// After a backend's crash, the postmaster goes on.
+	pgtest.Must(t, syscall.Kill(int(h.App().PID), syscall.SIGKILL))
+	pgtest.Until(t, "the server has recovered", func() bool {
+		_, since, _ := strings.Cut(h.Log(), "reinitializing")
+		return strings.Contains(since, "ready to accept connections")
+	})
+	h.stays(watch, 1)
+
+	// A backend outlives its killed postmaster for as long as it is stopped.
+	app := h.App()
+	pgtest.Must(t, holdMiB(app, 2))
+	pgtest.Must(t, syscall.Kill(int(app.PID), syscall.SIGSTOP))
+	defer func() { _ = syscall.Kill(int(app.PID), syscall.SIGCONT) }()
+	h.Stop(syscall.SIGKILL)
+	h.stays(watch, 1)
+	h.want("unmount --yes", exitRefused, "still running")
+	pgtest.Must(t, syscall.Kill(int(app.PID), syscall.SIGCONT))
+	h.awaitLayers(0)
+
+	// It says when it is too late, and mounts once the tables are gone.
+	pgtest.Must(t, watch.cmd.Process.Signal(syscall.SIGSTOP))
+	h.Up()
+	app = h.App()
+	pgtest.Must(t, holdMiB(app, 2))
+	pgtest.Must(t, watch.cmd.Process.Signal(syscall.SIGCONT))
+	watch.logs("Too late to mount")
+	h.wantLayers(0)
+	app.Close()
+	h.awaitLayers(1)
+	watch.logs("(?s)Too late.*is up: mounted")
+	events, err := state.Dir(h.StateDir).Tail(100)
+	pgtest.Must(t, err)
+	var journal []string
+	for _, event := range events {
+		if event.Command == "watch" {
+			journal = append(journal, fmt.Sprint(event.Step, " ", event.Outcome))
+		}
+	}
+	if got := strings.Join(journal, ", "); got != "unmount done, mount done, unmount done, mount failed, mount done" {
+		t.Errorf("the journal has %s", got)
+	}
+
+	// Patroni may try to empty the location before the unmount, and the data directory after it.
+	h.Stop(sandbox.Fast)
+	h.awaitLayers(0)
+	pgtest.Must(t, os.RemoveAll(h.DataDir()))
+	h.wantEmptyLocation()
+}
+
+func TestFollowerKeepsOutOfTheWayOfSetupAndUndo(t *testing.T) {
+	h := newRAMHost(t)
+	everyServer := h.Pgtempest("watch", "--follow-server")
+	everyServer.Env = []string{"PGHOST=" + h.Home}
+	watch, second := h.follow(), startDaemon(t, everyServer)
+	second.logs("Following the server")
+	dir := state.Dir(h.StateDir)
+	release, err := dir.Lock()
+	pgtest.Must(t, err)
+	pgtest.Eventually(t, func() error { return syscall.Unmount(h.path, 0) })
+	h.Run("/bin/touch", "-d", "1 hour ago", h.path)
+	h.stays(watch, 0)
+
+	// A run that was interrupted does not end the protection.
+	setups, err := dir.Setups()
+	pgtest.Must(t, err)
+	setups[0].Unfinished = &state.Run{Command: "setup", Step: "prove"}
+	pgtest.Must(t, dir.Save(setups[0]))
+	release()
+	h.awaitLayers(1)
+	h.Stop(sandbox.Fast)
+	h.awaitLayers(0)
+	h.Up()
+	h.awaitLayers(1)
+	h.stays(watch, 1)
+	pgtest.Must(t, second.end(syscall.SIGTERM))
+
+	h.want("undo --yes", 0, "Done")
+	h.stays(watch, 0)
+	h.want("setup --yes --size 16M --role "+pgtest.App, 0, "Done")
+	h.wantTempTablesInRAM()
+
+	// Without a line in fstab, it gives back what it took, and no more.
+	pgtest.Must(t, os.WriteFile(h.Fstab, []byte(pgtest.Fstab), 0o644))
+	h.Stop(sandbox.Fast)
+	h.awaitLayers(0)
+	h.Up()
+	h.awaitLayers(1)
+	h.stays(watch, 1)
+	pgtest.Eventually(t, func() error { return syscall.Unmount(h.path, 0) })
+	h.Run("/bin/touch", "-d", "1 hour ago", h.path)
+	h.stays(watch, 0)
+}
+
+func TestFollowerWaitsForAProcessToLeaveTheRAMDisk(t *testing.T) {
+	h := newRAMHost(t)
+	watch := h.follow()
+	inside, err := os.Open(h.path)
+	pgtest.Must(t, err)
+	h.Stop(sandbox.Fast)
+	watch.logs("stays mounted.*a process has a file open")
+	inside.Close()
+	watch.logs("is down: unmounted")
+	h.wantLayers(0)
+}
+
+func TestTheServiceKeepsItsFlagsWhenItIsToFollow(t *testing.T) {
+	ram := newRAMHost(t)
+	h, unit := newServiceHost(t, ram.Cluster), fmt.Sprintf("pgtempest-watch@%d.service", ram.Port)
+	wantDropIn := func(texts ...string) {
+		t.Helper()
+		for _, text := range texts {
+			if dropIn := h.read("etc/" + unit + ".d/10-pgtempest.conf"); !strings.Contains(dropIn, text) {
+				t.Errorf("there is no %s in\n%s", text, dropIn)
+			}
+		}
+	}
+	h.want("--enable --grow-to 64M --listen 9792 --yes", 0, "Done")
+	h.want("--enable --follow-server --yes", exitFailed, "does not follow the server")
+	ram.follow() // in place of the one that systemd would start
+	h.want("--enable --grow-to 1G --yes", 0, "Done")
+	wantDropIn(`"OPTIONS=--follow-server --grow-to=1G --listen=127.0.0.1:9792"`, "Type=notify", "ProtectSystem=no")
+	if result := h.run("systemd-analyze verify " + unit); result.Code != 0 || strings.Contains(result.Stderr, "pgtempest") {
+		t.Errorf("systemd does not like the unit: %+v", result)
+	}
+	h.want("--enable --follow-server --yes", 0, "Nothing to change")
+	h.want("--disable --dry-run", 0, "no longer be unmounted")
+	h.want("--enable --grow-to 1G --follow-server=false --yes", 0, "no longer be unmounted")
+	wantDropIn(`"OPTIONS=--grow-to=1G --listen=127.0.0.1:9792"`, "ReadWritePaths=")
+}

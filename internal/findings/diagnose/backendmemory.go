@@ -1,0 +1,70 @@
+package diagnose
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/pgtempest/pgtempest/internal/text/units"
+	"github.com/pgtempest/pgtempest/pgstat"
+)
+
+// BackendMemory is the id of private memory that only a reconnect frees.
+const BackendMemory = "backend-memory"
+
+func init() {
+	register(rule{id: BackendMemory, priority: slowness, check: backendMemory, whyUnchecked: func(s pgstat.Snapshot) string {
+		return cmp.Or(clues(s).SessionCosts.Problem, s.Waits.Problem)
+	}})
+}
+
+const largeBackend, shareOfMemory = 128 * units.MiB, 0.2
+
+func backendMemory(s pgstat.Snapshot) (Finding, bool) {
+	var total int64
+	var sessions []pgstat.Session
+	for _, kept := range clues(s).SessionCosts.Value.Kept {
+		if i := slices.IndexFunc(known(s.Sessions), func(s pgstat.Session) bool { return s.PID == kept.PID }); i >= 0 {
+			sessions, total = append(sessions, s.Sessions.Value[i]), total+kept.Bytes
+			sessions[len(sessions)-1].MemoryBytes = kept.Bytes
+		}
+	}
+	host := known(s.Host)
+	share := units.Share(total, host.MemoryBytes)
+	if len(sessions) == 0 || sessions[0].MemoryBytes < largeBackend && share < shareOfMemory {
+		return Finding{}, false
+	}
+	largest := sessions[0]
+	f := Finding{
+		Summary: fmt.Sprintf("%s keeps %s of memory until it disconnects", sessionName(largest), units.Bytes(largest.MemoryBytes)),
+		Cost: "A session keeps its temp buffers, and a cache entry for every table name that it has looked up. " +
+			"DISCARD ALL frees neither, and a RAM disk cannot use that memory.",
+		Risk: "A session that is ended loses its temp tables and its open transaction.",
+	}
+	if share >= shareOfMemory {
+		f.Severity = Warning
+		f.Summary = fmt.Sprintf("Sessions keep %s, or %s of the memory, until they disconnect", units.Bytes(total), units.Percent(share))
+	}
+	lines := make([]string, len(sessions))
+	for i, session := range sessions[:min(len(sessions), maxListed)] {
+		lines[i] = fmt.Sprintf("%s of %s in %s keeps %s, after %s", sessionName(session), applicationName(session.Application), session.Database,
+			units.Bytes(session.MemoryBytes), units.Duration(s.TakenAt.Sub(session.Started)))
+	}
+	f.noteEach(lines)
+	if host.MemoryBytes > 0 {
+		f.note("%s of %s memory is available", units.Bytes(host.AvailableBytes), units.Bytes(host.MemoryBytes))
+	}
+	// At the largest session's rate of growth, this lifetime holds it to a quarter.
+	lifetime := min(max(s.TakenAt.Sub(largest.Started)/4, time.Minute), time.Hour).Round(time.Minute)
+	f.advise("Have the pool renew its connections: in PgBouncer, set server_lifetime = %d.", int(lifetime.Seconds()))
+	if buffers := clues(About(s, largest.Database)).Settings.Value.TempBuffers; buffers >= largest.MemoryBytes/2 {
+		f.note("temp_buffers is %s, which can explain most of that", units.Bytes(buffers))
+		f.advise("%s", lowerBuffers(About(s, largest.Database), buffers))
+	} else if buffers > 0 {
+		f.note("temp_buffers is %s, so the rest is caches, unless the session set its own", units.Bytes(buffers))
+		f.advise("Have the application reuse its table names.")
+	}
+	f.advise("To free it now, run pgtempest fix backend-memory --pid %d.", largest.PID)
+	return f, true
+}

@@ -1,0 +1,179 @@
+package diagnose
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/pgtempest/pgtempest/internal/text/quote"
+	"github.com/pgtempest/pgtempest/internal/text/units"
+	"github.com/pgtempest/pgtempest/pgstat"
+)
+
+// BlockedSessions is the id of sessions that have long waited for a lock.
+const BlockedSessions = "blocked-sessions"
+
+func init() {
+	register(rule{
+		id: BlockedSessions, priority: outage, scope: anyDatabase, check: blockedSessions,
+		whyUnchecked: func(s pgstat.Snapshot) string { return cmp.Or(s.LockWaits.Problem, s.Sessions.Problem) },
+	})
+}
+
+const longWait = 5 * time.Second
+
+// waitsOfDatabase returns the lock waits of the snapshot's database, the longest first, with their sessions.
+func waitsOfDatabase(s pgstat.Snapshot) (waits []pgstat.LockWait, sessions []*pgstat.Session) {
+	for _, wait := range known(s.LockWaits) {
+		if i := slices.IndexFunc(known(s.Sessions), func(s pgstat.Session) bool { return s.PID == wait.PID }); i >= 0 && s.Sessions.Value[i].Database == s.Database {
+			waits, sessions = append(waits, wait), append(sessions, &s.Sessions.Value[i])
+		}
+	}
+	return waits, sessions
+}
+
+// RootBlockers returns the trees that hold up a session of the snapshot's database, the worst first.
+func RootBlockers(s pgstat.Snapshot) []*Block {
+	waits, _ := waitsOfDatabase(s)
+	return filter(BlockTrees(s), func(root *Block) (holds bool) {
+		root.Walk(func(b *Block, _ int) {
+			holds = holds || slices.ContainsFunc(waits, func(w pgstat.LockWait) bool {
+				return slices.Contains(w.Blockers, b.PID) && s.TakenAt.Sub(w.Since) >= longWait
+			})
+		})
+		return holds
+	})
+}
+
+// CanBeEnded reports whether a root is a client that waits for nobody.
+func (b *Block) CanBeEnded() bool {
+	return b.Wait == nil && b.Session != nil && b.Session.User != "" && b.Session.WaitType != "Lock"
+}
+
+func blockedSessions(s pgstat.Snapshot) (Finding, bool) {
+	waits, sessions := waitsOfDatabase(s)
+	if len(waits) == 0 || s.TakenAt.Sub(waits[0].Since) < longWait {
+		return Finding{}, false
+	}
+	longest, count := s.TakenAt.Sub(waits[0].Since), units.Plural(int64(len(waits)), "session")
+	f := Finding{
+		Severity: Warning,
+		Summary:  fmt.Sprintf("%s blocked for up to %s", count, units.Duration(longest)),
+		Cost:     "They wait for as long as the lock is held, and others can queue behind them until no connection is free.",
+		Risk:     "A session that is ended loses its open transaction and its temp tables.",
+	}
+	switch {
+	case slices.ContainsFunc(waits, func(w pgstat.LockWait) bool { return w.Catalog != "" }) && len(waits) > 1, len(waits) >= 20:
+		f.Severity = Critical
+	case !slices.ContainsFunc(sessions, func(s *pgstat.Session) bool { return s.WaitEvent != "advisory" && s.WaitEvent != "virtualxid" }):
+		f.Severity, f.Cost = Info, "Job queues and CREATE INDEX CONCURRENTLY wait like this on purpose."
+	}
+	roots := RootBlockers(s)
+	if len(roots) == 0 {
+		f.note("pid %d has waited longest, and its blocker is unknown: %s", waits[0].PID, cmp.Or(waits[0].WhyUnknown, "it is in a deadlock"))
+		f.advise("Look again with pgtempest doctor, or with r in the console.")
+		return f, true
+	}
+	f.Summary += ", by " + roots[0].Name()
+	for _, root := range roots[:min(len(roots), maxListed)] {
+		noteTree(&f, s, root)
+	}
+	if more := len(roots) - maxListed; more > 0 {
+		f.note("and %s more", units.Plural(int64(more), "chain"))
+	}
+	f.Fixable = roots[0].CanBeEnded()
+	adviseOnRoot(&f, roots[0])
+	if len(roots) > 1 {
+		f.advise("There are %d such chains, so ending one session may not be enough.", len(roots))
+	}
+	return f, true
+}
+
+func noteTree(f *Finding, s pgstat.Snapshot, root *Block) {
+	line := fmt.Sprintf("%s is first in the chain, and holds up %s", root.Name(), units.Plural(int64(root.Holds), "session"))
+	if session := root.Session; session != nil {
+		line += "; its application is " + applicationName(session.Application)
+		if !session.Transaction.IsZero() {
+			line += ", in a transaction for " + units.Duration(s.TakenAt.Sub(session.Transaction))
+		}
+		f.addStatement(session.Statement)
+	}
+	f.note("%s", line)
+	var lines []string
+	root.Walk(func(blocker *Block, _ int) {
+		if len(blocker.Behind) == 0 {
+			return
+		}
+		first, pids := blocker.Behind[0], make([]string, min(len(blocker.Behind), maxListed))
+		for i := range pids {
+			pids[i] = strconv.Itoa(int(blocker.Behind[i].PID))
+		}
+		if more := len(blocker.Behind) - len(pids); more > 0 {
+			pids[len(pids)-1] += fmt.Sprintf(" and %d more", more)
+		}
+		session := cmp.Or(first.Session, &pgstat.Session{})
+		lines = append(lines, fmt.Sprintf("%s blocks pid %s: %s has waited %s for %s", (&Block{PID: blocker.PID}).Name(), strings.Join(pids, ", "),
+			cmp.Or(session.Kind, "a statement"), units.Duration(s.TakenAt.Sub(first.Wait.Since)), first.Wants()))
+		f.addStatement(session.Statement)
+	})
+	f.noteEach(lines)
+}
+
+func adviseOnRoot(f *Finding, root *Block) {
+	switch session := root.Session; {
+	case root.PID == 0:
+		f.advise("Commit or roll back the transaction in pg_prepared_xacts, as its transaction manager decided.")
+	case session == nil:
+		f.advise("Pid %d is no client, so wait for it. On a standby it replays a lock of the primary: run pgtempest doctor there.", root.PID)
+	case session.User == "":
+		f.advise("This autovacuum gives way to nobody, because it prevents wraparound. Let it finish, or cancel the statement that waits for it.")
+	case !root.CanBeEnded():
+		f.advise("Pid %d waits for a lock too, and its blocker is not known yet. Look again in a few seconds.", root.PID)
+	case strings.HasPrefix(session.State, "idle in"):
+		f.advise("Have its application commit, or end it with pgtempest fix blocked-sessions, which runs SELECT pg_terminate_backend(%d).", root.PID)
+		f.advise("To prevent it: ALTER ROLE %s SET idle_in_transaction_session_timeout = '5min';", quote.Identifier(session.User))
+	default:
+		f.advise("Let it finish, or end it with pgtempest fix blocked-sessions, which runs SELECT pg_terminate_backend(%d).", root.PID)
+	}
+}
+
+// ExplainLock is a snapshot's CatalogLock. If the session that it names only waits for another, it names that root first.
+func ExplainLock(s pgstat.Snapshot) string {
+	if root := lockRoot(s); root != nil {
+		return fmt.Sprintf("%s blocks the database: behind it, %s", root.Name(), s.CatalogLock)
+	}
+	return s.CatalogLock
+}
+
+func lockRoot(s pgstat.Snapshot) (found *Block) {
+	for _, root := range slices.Backward(BlockTrees(s)) {
+		root.Walk(func(b *Block, depth int) {
+			if depth > 0 && b.PID == lockHolder(s) {
+				found = root
+			}
+		})
+	}
+	return found
+}
+
+// lockHolder is the pid that a CatalogLock begins with, or zero.
+func lockHolder(s pgstat.Snapshot) (pid int32) {
+	_, _ = fmt.Sscanf(s.CatalogLock, "pid %d", &pid) // a prepared transaction has none
+	return pid
+}
+
+// LockAdvice says how to end the first of [CatalogLocks].
+func LockAdvice(s pgstat.Snapshot) string {
+	for v := range views(s) {
+		if v.watched && v.CatalogLock != "" {
+			if pid := cmp.Or(lockRoot(v.Snapshot), &Block{PID: lockHolder(v.Snapshot)}).PID; pid != 0 {
+				return fmt.Sprintf("Let pid %d finish, or end it from another database: SELECT pg_terminate_backend(%d)", pid, pid)
+			}
+			break
+		}
+	}
+	return "Commit or roll back the transaction in pg_prepared_xacts"
+}

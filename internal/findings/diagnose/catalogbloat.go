@@ -1,0 +1,163 @@
+package diagnose
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/pgtempest/pgtempest/internal/pg/clue"
+	"github.com/pgtempest/pgtempest/internal/text/units"
+	"github.com/pgtempest/pgtempest/pgstat"
+)
+
+// CatalogBloat is the id of system catalogs that are far larger than their rows need.
+const CatalogBloat = "catalog-bloat"
+
+func init() {
+	register(rule{
+		id: CatalogBloat, priority: slowness, scope: watchedDatabase, check: catalogBloat,
+		whyUnchecked: func(s pgstat.Snapshot) string { return clues(s).Bloat.WhyUnknown() },
+	})
+}
+
+const (
+	// A table or index is bloated when it is this many times its true size, and wastes this much.
+	bloatFactor, leastWaste     = 2, units.MiB
+	wasteWarning, wasteCritical = 16 * units.MiB, units.GiB
+)
+
+func waste(b clue.Bloat) int64 { return b.Bytes - b.Compact }
+
+// bloated lists the bloated tables and indexes, the most wasteful first.
+func bloated(s pgstat.Snapshot) []clue.Bloat {
+	relations := filter(clues(s).Bloat.Value, func(b clue.Bloat) bool {
+		// Sizes are read more often than bloat. If the catalog has shrunk since, the estimate is out of date.
+		shrunk := slices.ContainsFunc(known(s.Catalogs), func(c pgstat.Catalog) bool {
+			return c.Name == b.Catalog && (c.Bytes < b.Bytes || b.Name == c.Name && c.HeapBytes < b.Bytes/2)
+		})
+		return b.Bytes >= bloatFactor*b.Compact && waste(b) >= leastWaste && !shrunk
+	})
+	slices.SortStableFunc(relations, func(a, b clue.Bloat) int { return cmp.Compare(waste(b), waste(a)) })
+	return relations
+}
+
+// BloatedCatalogs names the catalogs that are bloated or have a bloated index, the worst first.
+func BloatedCatalogs(s pgstat.Snapshot) []string {
+	var names []string
+	for _, b := range bloated(s) {
+		if !slices.Contains(names, b.Catalog) {
+			names = append(names, b.Catalog)
+		}
+	}
+	return names
+}
+
+// bloatedCatalogStatistics prefers the snapshot's figures, which are fresher, but cover only some catalogs.
+func bloatedCatalogStatistics(s pgstat.Snapshot) []pgstat.Catalog {
+	names := BloatedCatalogs(s)
+	catalogs := filter(known(s.Catalogs), func(c pgstat.Catalog) bool { return slices.Contains(names, c.Name) })
+	for _, b := range bloated(s) {
+		if !slices.ContainsFunc(catalogs, func(c pgstat.Catalog) bool { return c.Name == b.Catalog }) {
+			catalogs = append(catalogs, pgstat.Catalog{Name: b.Catalog, DeadRows: b.DeadRows, Vacuumed: b.Vacuumed})
+		}
+	}
+	return catalogs
+}
+
+func deadRows(catalogs []pgstat.Catalog) (total int64) {
+	for _, c := range catalogs {
+		total += c.DeadRows
+	}
+	return total
+}
+
+func catalogBloat(s pgstat.Snapshot) (Finding, bool) {
+	relations := bloated(s)
+	if len(relations) == 0 {
+		return Finding{}, false
+	}
+	f := Finding{
+		Cost: "Planning, DDL and new connections read the catalogs, so all of them slow down, and dead rows crowd shared_buffers. A RAM disk does not help.",
+		Remedy: "Run pgtempest fix catalog-bloat to vacuum them, which makes the space reusable. " +
+			"To give the space back with VACUUM FULL, run pgtempest fix catalog-bloat --rewrite.",
+		Risk:    "Vacuuming blocks nobody. A rewrite blocks new connections and most statements in the database while it runs.",
+		Fixable: true,
+	}
+	if known(s.Server).InRecovery {
+		f.Remedy, f.Fixable = "A standby only copies the catalogs of its primary: run pgtempest doctor there.", false
+		f.Risk = "While the primary rewrites a catalog, statements wait on this standby too."
+	}
+	var wasted int64
+	for _, b := range relations {
+		wasted += waste(b)
+		about := "about"
+		if b.Sampled {
+			about = "roughly"
+		}
+		f.note("%s is %s, and would be %s %s", b.Name, units.Bytes(b.Bytes), about, units.Bytes(b.Compact))
+	}
+	f.Summary = fmt.Sprintf("The catalogs waste %s, most of all in %s", units.Bytes(wasted), relations[0].Name)
+	switch {
+	case wasted >= wasteCritical:
+		f.Severity = Critical
+	case wasted >= wasteWarning:
+		f.Severity = Warning
+	}
+	noteAutovacuum(&f, s)
+	return f, true
+}
+
+func noteAutovacuum(f *Finding, s pgstat.Snapshot) {
+	catalogs := bloatedCatalogStatistics(s)
+	if len(catalogs) == 0 || known(s.Server).InRecovery {
+		return // a standby has no statistics of its primary's vacuuming
+	}
+	var growth float64
+	for _, c := range catalogs {
+		growth += c.Growth.PerSecond
+	}
+	worst := slices.MaxFunc(catalogs, func(a, b pgstat.Catalog) int { return cmp.Compare(a.DeadRows, b.DeadRows) })
+	last := "has not been vacuumed"
+	if !worst.Vacuumed.IsZero() {
+		last = "was vacuumed " + units.Duration(s.TakenAt.Sub(worst.Vacuumed)) + " ago"
+	}
+	f.note("%s has about %s, and %s", worst.Name, units.Plural(worst.DeadRows, "dead row"), last)
+	switch {
+	case len(Pinning(s)) > 0:
+		f.note("autovacuum cannot keep up: see vacuum-held-back")
+		f.Remedy = "First clear vacuum-held-back: until then no vacuum helps. " + f.Remedy
+	case clues(s).Settings.Known && !clues(s).Settings.Value.Autovacuum:
+		f.note("autovacuum is off")
+		f.advise("Turn autovacuum on: ALTER SYSTEM SET autovacuum = on; SELECT pg_reload_conf();")
+	case growth > 0:
+		f.note("autovacuum does not keep up: they grow by %s a minute", units.Bytes(int64(60*growth)))
+	case worst.DeadRows >= manyDeadRows && s.TakenAt.Sub(worst.Vacuumed) > 5*time.Minute:
+		f.note("autovacuum is behind")
+	case worst.Growth.Known:
+		f.note("they are not growing now")
+	}
+	f.advise("To keep them small, run pgtempest watch --vacuum-catalogs --enable.")
+	adviseOnAutovacuum(f, s)
+}
+
+// adviseOnAutovacuum is for an operator who would rather tune the server than run a service.
+func adviseOnAutovacuum(f *Finding, s pgstat.Snapshot) {
+	if !clues(s).Settings.Known {
+		return
+	}
+	// Autovacuum starts a worker for each database in each nap, so many databases need a longer one.
+	const shortestNap, costLimit = 10, 2000
+	now, nap := clues(s).Settings.Value, max(shortestNap, int64(len(s.Databases.Value))/2)
+	f.note("autovacuum_naptime is %ds, and autovacuum's cost limit is %d", now.NapSeconds, now.CostLimit)
+	var sql string
+	if now.NapSeconds > nap {
+		sql += fmt.Sprintf("ALTER SYSTEM SET autovacuum_naptime = '%ds'; ", nap)
+	}
+	if now.CostLimit < costLimit {
+		sql += fmt.Sprintf("ALTER SYSTEM SET autovacuum_vacuum_cost_limit = %d; ", costLimit)
+	}
+	if sql != "" {
+		f.advise("Or have autovacuum work sooner and faster, on all tables:\n%sSELECT pg_reload_conf();\n", sql)
+	}
+}

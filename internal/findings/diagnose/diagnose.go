@@ -1,0 +1,165 @@
+// Package diagnose turns a snapshot into findings, the same way for doctor, fix,
+// check, watch and the console. A rule is one small value in a file of its own,
+// and looks at nothing but the snapshot.
+package diagnose
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/pgtempest/pgtempest/pgstat"
+)
+
+// A Severity is how much a finding matters. Its values are stored in history.
+type Severity int
+
+// The severities, least first.
+const (
+	Info Severity = iota
+	Warning
+	Critical
+)
+
+func (s Severity) String() string { return [...]string{"info", "warning", "critical"}[s] }
+
+// A Finding is one thing that is wrong, or worth knowing. Its text may hold
+// names from the server, and must be made safe before it is shown.
+type Finding struct {
+	ID       string
+	Database string // that it is about; empty for the whole cluster
+	Severity Severity
+	Summary  string   // one line, at best under 76 characters
+	Evidence []string // figures, one statement to a line
+	// Statements are the only place for statement text, which history and metrics never hold.
+	Statements []string
+	Cost       string // what it does to the server
+	Remedy     string
+	Risk       string // of the remedy
+	// Fixable is set when pgtempest fix can carry out the remedy.
+	Fixable bool
+}
+
+// Title is the id, with the database if it is about one: "catalog-bloat in database erp".
+func (f Finding) Title() string {
+	if f.Database == "" {
+		return f.ID
+	}
+	return f.ID + " in database " + f.Database
+}
+
+// RemedyParts yields the remedy's prose, and between it the lines that are to be pasted as they are.
+func (f Finding) RemedyParts(yield func(text string, toPaste bool) bool) {
+	for i, line := range strings.Split(f.Remedy, "\n") {
+		if !yield(line, i%2 == 1) {
+			return
+		}
+	}
+}
+
+// A priority is the kind of harm that a rule is about. It orders findings of the same severity.
+type priority int
+
+const (
+	dataLoss priority = iota
+	outage
+	rootCause // of other findings about slowness
+	slowness
+	advice
+)
+
+type rule struct {
+	id       string
+	priority priority
+	scope    scope
+	check    func(pgstat.Snapshot) (Finding, bool)
+	// whyUnchecked returns why the rule's input could not be read, or "" if it could.
+	whyUnchecked func(pgstat.Snapshot) string
+	// sampled marks a rule on rates or samples. They wobble around a threshold, so [Steady] holds its finding.
+	sampled bool
+}
+
+var rules []rule
+
+func register(r rule) {
+	rules = append(rules, r)
+	slices.SortFunc(rules, func(a, b rule) int { return cmp.Or(cmp.Compare(a.priority, b.priority), cmp.Compare(a.id, b.id)) })
+}
+
+// IDs lists the ids that findings can have.
+func IDs() []string {
+	ids := make([]string, len(rules))
+	for i, r := range rules {
+		ids[i] = r.id
+	}
+	return ids
+}
+
+// Findings applies every rule, and returns what they find, worst first.
+func Findings(s pgstat.Snapshot) []Finding { return new(Steady).Findings(s) }
+
+// Steady gives the findings of a series of snapshots without flicker. A finding
+// that comes from a rate or a sample stays for a few seconds after it was last seen.
+type Steady struct {
+	held      map[subject]heldFinding
+	limitsSum int64 // of all RAM disks' limits and ceilings, to notice a change in any
+}
+
+// A subject is a rule and the database that it was applied to, if any.
+type subject struct{ id, database string }
+
+type heldFinding struct {
+	Finding
+	at time.Time
+}
+
+const holdTime = 10 * time.Second
+
+// Findings is the package's [Findings], with the snapshots before this one in mind.
+func (t *Steady) Findings(s pgstat.Snapshot) []Finding {
+	var limitsSum int64
+	for _, disk := range s.RAMDisks.Value {
+		limitsSum += disk.SizeBytes + disk.Inodes
+	}
+	for _, protection := range clues(s).Protections.Value {
+		limitsSum += protection.Ceiling.Size
+	}
+	if limitsSum != t.limitsSum { // a finding about the old limits no longer holds
+		t.limitsSum = limitsSum
+		maps.DeleteFunc(t.held, func(about subject, _ heldFinding) bool { return about.id == RAMDiskFilling })
+	}
+	var findings []Finding
+	held := map[subject]heldFinding{}
+	for v := range views(s) {
+		for _, r := range rules {
+			if !v.suits(r) {
+				continue
+			}
+			finding, found := r.check(v.Snapshot)
+			about := subject{id: r.id}
+			if finding.ID = r.id; v.ofDatabase {
+				finding.Database, about.database = v.Database, v.Database
+			}
+			finding.Remedy = withDatabase(strings.TrimSpace(finding.Remedy), finding.Database)
+			seen := heldFinding{finding, s.TakenAt}
+			if last, ok := t.held[about]; ok && s.TakenAt.Sub(last.at).Abs() < holdTime && (!found || finding.Severity < last.Severity) {
+				seen, found = last, true
+			}
+			if found {
+				findings = append(findings, seen.Finding)
+			}
+			if found && r.sampled {
+				held[about] = seen
+			}
+		}
+	}
+	t.held = held
+	slices.SortStableFunc(findings, func(a, b Finding) int {
+		return cmp.Or(cmp.Compare(b.Severity, a.Severity), cmp.Compare(rank(a.ID), rank(b.ID)))
+	})
+	return findings
+}
+
+func rank(id string) int { return slices.IndexFunc(rules, func(r rule) bool { return r.id == id }) }

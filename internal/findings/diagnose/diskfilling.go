@@ -1,0 +1,138 @@
+package diagnose
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/pgtempest/pgtempest/internal/pg/clue"
+	"github.com/pgtempest/pgtempest/internal/text/units"
+	"github.com/pgtempest/pgtempest/pgstat"
+)
+
+// DiskFilling is the id of temp tables or spills that fill a disk other than a RAM disk.
+const DiskFilling = "disk-filling"
+
+func init() {
+	register(rule{
+		id: DiskFilling, priority: outage, check: diskFilling, sampled: true,
+		whyUnchecked: func(s pgstat.Snapshot) string { return clues(s).Disks.WhyUnknown() },
+	})
+}
+
+// A shortage is a disk that is running out of bytes or of inodes because of temp files.
+type shortage struct {
+	clue.Disk
+	gauge    clue.Gauge
+	ofInodes bool
+	severity Severity
+}
+
+func (s shortage) fill() float64 { return units.Share(s.gauge.Used, s.gauge.Size) }
+
+// amount picks the figure that the disk is short of.
+func (s shortage) amount(u clue.Usage) int64 {
+	if s.ofInodes {
+		return u.Files
+	}
+	return u.Bytes
+}
+
+func (s shortage) format(amount int64) string {
+	if s.ofInodes {
+		return units.Plural(amount, "inode")
+	}
+	return units.Bytes(amount)
+}
+
+// shortages lists them, the worst first.
+func shortages(s pgstat.Snapshot) []shortage {
+	var found []shortage
+	for _, disk := range clues(s).Disks.Value {
+		for i, g := range [...]clue.Gauge{disk.Bytes, disk.Inodes} {
+			// A rise of permanent data is not blamed on temp files, however large they are.
+			severity := fillSeverity(units.Share(g.Used, g.Size), g.FullIn, g.Burst || !g.TempGrows())
+			if severity > Info && g.IsTemp() && !disk.IsRAMDisk {
+				found = append(found, shortage{disk, g, i == 1, severity})
+			}
+		}
+	}
+	slices.SortStableFunc(found, func(a, b shortage) int {
+		return cmp.Or(cmp.Compare(b.severity, a.severity), cmp.Compare(b.fill(), a.fill()))
+	})
+	return found
+}
+
+func diskFilling(s pgstat.Snapshot) (Finding, bool) {
+	all := shortages(s)
+	if len(all) == 0 {
+		return Finding{}, false
+	}
+	worst := all[0]
+	f := Finding{
+		Severity: worst.severity,
+		Summary:  "Disk " + worst.Path + " " + fillOutlook(worst.fill(), worst.gauge.FullIn, worst.ofInodes),
+		Cost:     "Once it is full, every write to it fails, in every session.",
+		Risk:     "A session that is ended loses its temp tables and its open transaction.",
+	}
+	if worst.HoldsWAL {
+		f.Cost = "It also holds the WAL, so the whole server can stop once it is full."
+	}
+	for i, short := range all {
+		g := short.gauge
+		f.note("%s holds %s of %s (%s): temp tables take %s, and spills %s", short.Path, short.format(g.Used), short.format(g.Size),
+			units.Percent(short.fill()), short.format(short.amount(short.Tables)), short.format(short.amount(short.Spills)))
+		if g.FullIn > 0 && g.Growth >= 1 {
+			f.note("it grows by %s a second", short.format(int64(g.Growth)))
+		}
+		short.noteHolders(&f, s, i == 0)
+		short.advise(&f)
+	}
+	return f, true
+}
+
+func (s shortage) noteHolders(f *Finding, snapshot pgstat.Snapshot, worst bool) {
+	held := func(h clue.DiskHolder) int64 { return s.amount(h.Tables) + s.amount(h.Spills) }
+	holders := slices.SortedStableFunc(slices.Values(s.Holders), func(a, b clue.DiskHolder) int { return cmp.Compare(held(b), held(a)) })
+	lines := make([]string, len(holders))
+	for i, h := range holders[:min(len(holders), maxListed)] {
+		session := sessionByPID(snapshot, h.PID)
+		lines[i] = fmt.Sprintf("%s in %s holds %s in temp tables and %s in spills", sessionName(session), cmp.Or(session.Database, "some database"),
+			s.format(s.amount(h.Tables)), s.format(s.amount(h.Spills)))
+		if i > 0 || units.Share(held(h), s.gauge.Temp) < blamedShare {
+			continue
+		}
+		if worst {
+			f.Summary += fmt.Sprintf(": %s holds %s", sessionName(session), s.format(held(h)))
+		}
+		f.addStatement(session.Statement)
+		first := "Have pid %[1]d DROP its temp tables"
+		if s.amount(h.Spills) > s.amount(h.Tables) {
+			first = "Cancel the statement of pid %[1]d or have it close its cursors"
+		}
+		f.advise(first+", or end it with pgtempest fix disk-filling --pid %[1]d.", h.PID)
+	}
+	f.noteEach(lines)
+	if leftover := s.amount(s.Leftover); leftover > 0 {
+		f.note("sessions that have ended left %s", s.format(leftover))
+	}
+	if unknown := s.amount(s.Unknown); units.Share(unknown, s.gauge.Temp) >= blamedShare {
+		f.note("the owner of %s is not known", s.format(unknown))
+	}
+}
+
+func (s shortage) advise(f *Finding) {
+	matters := func(u clue.Usage) bool { return units.Share(s.amount(u), s.gauge.Temp) >= blamedShare }
+	if matters(s.Leftover) {
+		f.advise("For the files of sessions that have ended, see orphaned-temp-tables.")
+	}
+	if f.Remedy == "" {
+		f.advise("No one session is to blame. Have the pool close its idle connections.")
+	}
+	if matters(s.Spills) {
+		f.advise("Set temp_file_limit to limit the spills of each process.")
+	}
+	if matters(s.Tables) {
+		f.advise("No setting limits temp tables: only a disk of their own, named in temp_tablespaces, keeps them from other data.")
+	}
+}

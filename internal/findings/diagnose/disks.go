@@ -1,0 +1,68 @@
+package diagnose
+
+import (
+	"slices"
+	"time"
+
+	"github.com/pgtempest/pgtempest/internal/host/safedir"
+	"github.com/pgtempest/pgtempest/internal/pg/clue"
+	"github.com/pgtempest/pgtempest/internal/setup/protection"
+	"github.com/pgtempest/pgtempest/pgstat"
+)
+
+// A Disk is a RAM disk, as it is mounted and as large as it can get.
+type Disk struct {
+	Mounted pgstat.RAMDisk
+	// Grown has the limits that watch can grow the disk to now. They decide whether it
+	// is in danger. For a disk that is not protected, Grown equals Mounted.
+	Grown      pgstat.RAMDisk
+	Protection clue.Protection // zero if no watch protects it
+}
+
+func (d Disk) isProtected() bool { return d.Protection.Path != "" }
+
+// Disks returns the RAM disks of a snapshot, with their protection.
+func Disks(s pgstat.Snapshot) []Disk {
+	var disks []Disk
+	var unusedByAll int64
+	protections := clues(s).Protections.Value
+	for _, mounted := range known(s.RAMDisks) {
+		d := Disk{Mounted: mounted, Grown: mounted}
+		if i := slices.IndexFunc(protections, func(p clue.Protection) bool { return p.Path == mounted.Path }); i >= 0 {
+			d.Protection = protections[i]
+			unusedByAll += d.unusedGrowth()
+		}
+		disks = append(disks, d)
+	}
+	spare, _ := protection.SpareMemory(known(s.Host).MemoryBytes, known(s.Host).AvailableBytes)
+	for i := range disks {
+		if d := &disks[i]; d.isProtected() {
+			unusedByOthers := unusedByAll - d.unusedGrowth()
+			d.Grown = withLimits(d.Mounted, protection.ReachableLimits(d.tmpfs(), d.Protection.Ceiling, max(0, spare-unusedByOthers)))
+		}
+	}
+	return disks
+}
+
+func (d Disk) tmpfs() safedir.Tmpfs {
+	return safedir.Tmpfs{
+		Limits: safedir.Limits{Size: d.Mounted.SizeBytes, Inodes: d.Mounted.Inodes},
+		Used:   safedir.Limits{Size: d.Mounted.UsedBytes, Inodes: d.Mounted.InodesUsed},
+	}
+}
+
+func (d Disk) unusedGrowth() int64 { return protection.UnusedGrowth(d.tmpfs(), d.Protection.Set) }
+
+// withLimits returns a disk with larger limits, and a forecast that is longer in proportion.
+func withLimits(d pgstat.RAMDisk, limits safedir.Limits) pgstat.RAMDisk {
+	free, freeBefore := limits.Size-d.UsedBytes, d.SizeBytes-d.UsedBytes
+	if shortOfInodes(d) {
+		free, freeBefore = limits.Inodes-d.InodesUsed, d.Inodes-d.InodesUsed
+	}
+	d.FullIn = time.Duration(min(float64(d.FullIn)*float64(free)/float64(max(freeBefore, 1)), float64(1000*time.Hour)))
+	if seconds := float64(limits.Size-d.UsedBytes) / d.Growth.PerSecond; seconds > 0 && seconds < d.FullIn.Seconds() {
+		d.FullIn = time.Duration(seconds * float64(time.Second)) // the bytes run out first
+	}
+	d.SizeBytes, d.Inodes = limits.Size, limits.Inodes
+	return d
+}

@@ -1,0 +1,100 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/pgtempest/pgtempest/internal/pg/clue"
+	"github.com/pgtempest/pgtempest/internal/text/sqltext"
+	"github.com/pgtempest/pgtempest/internal/text/units"
+	"github.com/pgtempest/pgtempest/pgstat"
+)
+
+// maxListed keeps a list short enough to read.
+const maxListed = 5
+
+// known returns a section's value, or the zero value if it is stale: no rule may fire on what is not known.
+func known[T any](s pgstat.Section[T]) (value T) {
+	if s.Known() {
+		return s.Value
+	}
+	return value
+}
+
+func clues(s pgstat.Snapshot) *clue.Set { return clue.Open(s.Clues) }
+
+func (f *Finding) note(format string, args ...any) {
+	f.Evidence = append(f.Evidence, fmt.Sprintf(format, args...))
+}
+
+// noteEach adds the first few lines, and says how many it left out.
+func (f *Finding) noteEach(lines []string) {
+	f.Evidence = append(f.Evidence, lines[:min(len(lines), maxListed)]...)
+	if more := len(lines) - maxListed; more > 0 {
+		f.note("and %s more", units.Count(int64(more)))
+	}
+}
+
+// addStatement quotes a session's statement, without its literals.
+func (f *Finding) addStatement(statement string) { f.addShape(sqltext.Shape(statement)) }
+
+func (f *Finding) addShape(statement string) {
+	if statement != "" && len(f.Statements) < maxListed && !slices.Contains(f.Statements, statement) {
+		f.Statements = append(f.Statements, statement)
+	}
+}
+
+// advise adds a sentence, once. What is to be pasted stands on a line of its own.
+func (f *Finding) advise(format string, args ...any) {
+	sentence, gap := fmt.Sprintf(format, args...), " "
+	if f.Remedy == "" || strings.HasSuffix(f.Remedy, "\n") {
+		gap = ""
+	}
+	if !strings.Contains(f.Remedy, sentence) {
+		f.Remedy += gap + sentence
+	}
+}
+
+// sessionsWhere returns pointers, not copies, because the rules run every second on hundreds of sessions.
+func sessionsWhere(s pgstat.Snapshot, keep func(*pgstat.Session) bool) []*pgstat.Session {
+	var kept []*pgstat.Session
+	sessions := known(s.Sessions)
+	for i := range sessions {
+		if keep(&sessions[i]) {
+			kept = append(kept, &sessions[i])
+		}
+	}
+	return kept
+}
+
+func filter[T any](values []T, keep func(T) bool) []T {
+	var kept []T
+	for _, value := range values {
+		if keep(value) {
+			kept = append(kept, value)
+		}
+	}
+	return kept
+}
+
+func perSecond(rate float64) string { return units.Count(int64(rate + 0.5)) }
+
+// sessionName names a session: "pid 4121 (idle, erp_app)".
+func sessionName(s pgstat.Session) string {
+	about := filter([]string{s.State, s.User}, func(word string) bool { return word != "" })
+	if len(about) == 0 {
+		return fmt.Sprintf("pid %d", s.PID)
+	}
+	return fmt.Sprintf("pid %d (%s)", s.PID, strings.Join(about, ", "))
+}
+
+// ramDiskOf returns the RAM disk that serves a database.
+func ramDiskOf(s pgstat.Snapshot, database string) (pgstat.RAMDisk, bool) {
+	for _, disk := range known(s.RAMDisks) {
+		if disk.Database == database || disk.Database == "" {
+			return disk, true
+		}
+	}
+	return pgstat.RAMDisk{}, false
+}

@@ -1,0 +1,72 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/pgtempest/pgtempest/internal/text/units"
+	"github.com/pgtempest/pgtempest/pgstat"
+)
+
+// LockManagerWaits is the id of sessions queueing for the shared lock table.
+const LockManagerWaits = "lock-manager-waits"
+
+func init() {
+	register(rule{
+		id: LockManagerWaits, priority: slowness, check: lockManagerWaits, sampled: true,
+		whyUnchecked: func(s pgstat.Snapshot) string { return s.Waits.Problem },
+	})
+}
+
+const (
+	lockWaitSessions, lockWaitShare       = 1, 0.05
+	lockStallSessions, lockStallShare     = 20, 0.5
+	fastPathGroup, firstWithWiderFastPath = 16, 180000
+)
+
+func onLockManager(w pgstat.Wait) bool { return w.Type == "LWLock" && w.Event == "LockManager" }
+
+func lockManagerWaits(s pgstat.Snapshot) (Finding, bool) {
+	sessions, part := waiting(s, onLockManager)
+	if sessions < lockWaitSessions || part < lockWaitShare {
+		return Finding{}, false
+	}
+	f := Finding{
+		Severity: Warning,
+		Summary:  fmt.Sprintf("%s of active sessions queue for the lock manager", units.Percent(part)),
+		Cost:     "The whole server shares 16 partitions of one lock table, so these waits slow every database. A RAM disk does not help.",
+		Remedy: "Take fewer locks: give temp tables fewer indexes and no TOAST, read fewer of them in one statement, " +
+			"and reuse them with DELETE in place of CREATE, DROP and TRUNCATE. A smaller connection pool also shortens the queue.",
+		Risk: "These are changes to the application.",
+	}
+	sources := workSources(s, func(a pgstat.Activity) bool { return onLockManager(a.Wait) })
+	innocent := len(sources) > 0 && !slices.ContainsFunc(sources, func(d workSource) bool { return mayUseTempTables(s, d) })
+	if innocent || known(s.Server).InRecovery || s.TempFiles.Known() && s.TempFiles.Value.Total() == 0 && churnRate(s) < 1 {
+		f.Severity = Info
+		f.Remedy = "The sessions that wait use no temp tables. Look for statements that touch many partitions or indexes, or use a smaller connection pool."
+	}
+	if sessions >= lockStallSessions && part >= lockStallShare {
+		f.Severity = Critical
+	}
+	f.note("%s sessions wait on LWLock LockManager on average", units.Figure(sessions))
+	noteFastPath(&f, s)
+	f.noteWorkSources(s, sources)
+	return f, true
+}
+
+func noteFastPath(f *Finding, s pgstat.Snapshot) {
+	version, slots := known(s.Server).VersionNum, int64(fastPathGroup)
+	switch {
+	case version >= firstWithWiderFastPath && clues(s).Settings.Known:
+		const most = 1024 * fastPathGroup
+		for slots < min(clues(s).Settings.Value.LocksPerTransaction, most) {
+			slots *= 2
+		}
+		f.advise("Raising max_locks_per_transaction widens the fast path, and needs a restart.")
+	case version > 0 && version < firstWithWiderFastPath:
+		f.advise("PostgreSQL 18 has a wider fast path.")
+	default:
+		return
+	}
+	f.note("here a transaction gets %d fast-path locks; each further table or index, and all DDL, goes to the shared table", slots)
+}

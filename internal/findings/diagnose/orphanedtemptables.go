@@ -1,0 +1,64 @@
+package diagnose
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/pgtempest/pgtempest/internal/text/units"
+	"github.com/pgtempest/pgtempest/pgstat"
+)
+
+// OrphanedTempTables is the id of tables and files that ended sessions left behind.
+const OrphanedTempTables = "orphaned-temp-tables"
+
+func init() {
+	register(rule{
+		id: OrphanedTempTables, priority: outage, scope: watchedDatabase, check: orphanedTempTables,
+		whyUnchecked: func(s pgstat.Snapshot) string { return clues(s).Orphans.WhyUnknown() },
+	})
+}
+
+const (
+	// dangerousXIDAge is half the age at which the server stops taking writes.
+	dangerousXIDAge = 1_000_000_000
+	leftoverWarning = 64 * units.MiB
+)
+
+func orphanedTempTables(s pgstat.Snapshot) (Finding, bool) {
+	orphans, leftover := clues(s).Orphans.Value, known(s.Ownership).Leftover
+	if orphans.Tables == 0 && leftover.Files == 0 {
+		return Finding{}, false
+	}
+	f := Finding{
+		Summary: fmt.Sprintf("Sessions that have ended left %s behind (%s)", units.Plural(leftover.Files, "temp file"), units.Bytes(leftover.Bytes)),
+		Cost:    "They take space that nobody uses.",
+		Risk:    "A restart ends every session.",
+	}
+	if orphans.Tables > 0 || leftover.Bytes >= leftoverWarning {
+		f.Severity = Warning
+	}
+	if orphans.XIDAge >= dangerousXIDAge {
+		f.Severity = Critical
+	}
+	if orphans.Tables > 0 {
+		f.Summary = fmt.Sprintf("Sessions that have ended left %s in %s", units.Plural(orphans.Tables, "temp table"), s.Database)
+		f.Cost = "No vacuum can freeze them, so they hold the database's oldest transaction id and lead towards wraparound."
+		f.Risk = "Each table is locked and judged again before it is dropped, and one that a live session might own is left alone."
+		f.Fixable = true
+		schemas := strings.Join(orphans.Schemas[:min(len(orphans.Schemas), maxListed)], ", ")
+		if more := len(orphans.Schemas) - maxListed; more > 0 {
+			schemas += fmt.Sprintf(" and %d more", more)
+		}
+		f.note("they are in %s", schemas)
+		f.note("the oldest has a transaction-id age of %s", units.Count(orphans.XIDAge))
+		f.advise("Drop them with pgtempest fix orphaned-temp-tables.")
+	}
+	if leftover.Files > 0 {
+		f.note("no session owns %s (%s) in the cluster", units.Plural(leftover.Files, "file"), units.Bytes(leftover.Bytes))
+		if spills := clues(s).LeftoverSpills; spills.Files > 0 && !s.AllDatabases {
+			f.note("of those, spills are %s (%s)", units.Plural(spills.Files, "file"), units.Bytes(spills.Bytes))
+		}
+		f.advise("Files go with their tables, so run doctor with -d for other databases too. The next restart removes the files that have no table.")
+	}
+	return f, true
+}

@@ -1,0 +1,79 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/pgtempest/pgtempest/internal/pg/clue"
+	"github.com/pgtempest/pgtempest/internal/text/quote"
+	"github.com/pgtempest/pgtempest/pgstat"
+)
+
+// PermanentInRAM is the id of permanent data in a tablespace that has a RAM disk.
+const PermanentInRAM = "permanent-in-ram"
+
+func init() {
+	register(rule{
+		id: PermanentInRAM, priority: dataLoss, scope: anyDatabase, check: permanentInRAM,
+		whyUnchecked: func(s pgstat.Snapshot) string { return s.Lasting.Problem },
+	})
+}
+
+func permanentInRAM(s pgstat.Snapshot) (Finding, bool) {
+	objects := known(s.Lasting)
+	if len(objects) == 0 {
+		return Finding{}, false
+	}
+	f := Finding{
+		Remedy: moveOut(s, objects[0].Database),
+		Risk:   "The move copies the object, and locks it against reads and writes meanwhile.",
+	}
+	if known(s.Server).InRecovery {
+		f.Remedy = "A standby cannot move them: do this on its primary. " + f.Remedy
+	}
+	inRAM := filter(objects, func(o pgstat.LastingObject) bool { return o.InRAM })
+	onDisk := filter(objects, func(o pgstat.LastingObject) bool { return !o.InRAM })
+	if len(inRAM) > 0 {
+		f.Severity = Critical
+		f.Summary = "Permanent data in RAM will be lost at reboot: " + nameObjects(inRAM)
+		f.Cost = "A reboot or an unmount destroys it, and it may then read back short with no error."
+	} else {
+		f.Severity = Warning
+		f.Summary = "Permanent data in the temp tablespace: " + nameObjects(onDisk)
+		f.Cost = "It is on disk, but it keeps the tablespace from being dropped, and its database from getting a RAM disk."
+	}
+	var lines []string
+	for _, o := range inRAM {
+		lines = append(lines, fmt.Sprintf("%s, of database %s, is on the tmpfs", o.Name, o.Database))
+	}
+	for _, o := range onDisk {
+		lines = append(lines, fmt.Sprintf("%s, of database %s, is on the disk beneath", o.Name, o.Database))
+	}
+	f.noteEach(lines)
+	return f, true
+}
+
+func nameObjects(objects []pgstat.LastingObject) string {
+	name := objects[0].Name + " in " + objects[0].Database
+	if len(objects) > 1 {
+		name += fmt.Sprintf(" and %d more", len(objects)-1)
+	}
+	return name
+}
+
+func moveOut(s pgstat.Snapshot, database string) string {
+	const warning = "Until then, do not reboot and do not unmount."
+	disk, has := ramDiskOf(s, database)
+	if disks := known(s.RAMDisks); !has && len(disks) > 0 {
+		disk = disks[0]
+	}
+	if slices.ContainsFunc(s.Lasting.Value, func(o pgstat.LastingObject) bool { return o.Name == clue.WholeDatabase }) {
+		return fmt.Sprintf("Close its sessions, and run this in another database:\nALTER DATABASE %s SET TABLESPACE pg_default;\n%s", quote.Identifier(database), warning)
+	}
+	var statements []string
+	for _, kind := range []string{"TABLE", "INDEX", "MATERIALIZED VIEW"} {
+		statements = append(statements, fmt.Sprintf("ALTER %s ALL IN TABLESPACE %s SET TABLESPACE pg_default;", kind, quote.Identifier(disk.Tablespace)))
+	}
+	return fmt.Sprintf("Run this in database %s. It leaves temp tables where they are:\n%s\n%s", database, strings.Join(statements, " "), warning)
+}

@@ -1,0 +1,189 @@
+package diagnose
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/pgtempest/pgtempest/internal/pg/clue"
+	"github.com/pgtempest/pgtempest/internal/text/units"
+	"github.com/pgtempest/pgtempest/pgstat"
+)
+
+// RAMDiskFilling is the id of a RAM disk that is running out of bytes or inodes.
+const RAMDiskFilling = "ram-disk-filling"
+
+func init() {
+	register(rule{
+		id: RAMDiskFilling, priority: outage, check: ramDiskFilling, sampled: true,
+		whyUnchecked: func(s pgstat.Snapshot) string { return s.RAMDisks.Problem },
+	})
+}
+
+// The fills at which a RAM disk is a warning, and critical: in the finding, the panes, check and watch alike.
+const (
+	FillWarning  = 0.80
+	FillCritical = 0.95
+)
+
+const (
+	fillFull = 0.99
+	// A trend counts only from this fill, since every batch job starts with a steep rise.
+	fillForTrend              = 0.25
+	soonWarning, soonCritical = 15 * time.Minute, 2 * time.Minute
+)
+
+// Fill is how near a RAM disk is to the nearer of its limits, from 0 to 1.
+func Fill(d pgstat.RAMDisk) float64 {
+	return max(units.Share(d.UsedBytes, d.SizeBytes), units.Share(d.InodesUsed, d.Inodes))
+}
+
+// shortOfInodes reports whether a RAM disk is nearer its limit on files than that on bytes.
+func shortOfInodes(d pgstat.RAMDisk) bool {
+	return units.Share(d.InodesUsed, d.Inodes) > units.Share(d.UsedBytes, d.SizeBytes)
+}
+
+// FillSeverity rates a RAM disk by its fill, and by how soon it will be full. Info means that it has room.
+func FillSeverity(d pgstat.RAMDisk) Severity { return fillSeverity(Fill(d), d.FullIn, d.Burst) }
+
+func fillSeverity(fill float64, fullIn time.Duration, ignoreRise bool) Severity {
+	rises := fullIn > 0 && !ignoreRise
+	switch {
+	case fill >= FillCritical, rises && fullIn <= soonCritical && fill >= 2*fillForTrend:
+		return Critical
+	case fill >= FillWarning, rises && fullIn <= soonWarning && fill >= fillForTrend:
+		return Warning
+	}
+	return Info
+}
+
+// severity rates a disk by what it can grow to. A protected disk that is nearly
+// full even then is critical, because its protection is about to run out.
+func (d Disk) severity() Severity {
+	if d.isProtected() && Fill(d.Grown) >= FillWarning {
+		return Critical
+	}
+	return FillSeverity(d.Grown)
+}
+
+// Fullest returns the RAM disk that is most in need of room.
+func Fullest(s pgstat.Snapshot) (Disk, bool) {
+	disks := Disks(s)
+	if len(disks) == 0 {
+		return Disk{}, false
+	}
+	return slices.MaxFunc(disks, func(a, b Disk) int {
+		return cmp.Or(cmp.Compare(a.severity(), b.severity()), cmp.Compare(Fill(a.Grown), Fill(b.Grown)))
+	}), true
+}
+
+func ramDiskFilling(s pgstat.Snapshot) (Finding, bool) {
+	fullest, ok := Fullest(s)
+	if !ok || fullest.severity() == Info {
+		return Finding{}, false
+	}
+	disk := fullest.Grown
+	f := Finding{
+		Database: disk.Database,
+		Severity: fullest.severity(),
+		Summary:  "RAM disk " + fillOutlook(Fill(disk), disk.FullIn, shortOfInodes(disk)),
+		Cost:     "Once it is full, writes to temp tables fail in every session, and so can TRUNCATE and COMMIT.",
+		Remedy: "Grow it in place with pgtempest fix ram-disk-filling, or choose a size with pgtempest setup --size. " +
+			"To free space, have a holder DROP its tables.",
+		Risk:    "A larger RAM disk may take more of the host's memory. A session that is ended loses its temp tables and its open transaction.",
+		Fixable: true,
+	}
+	noteProtection(&f, fullest)
+	f.note("%s holds %s of %s (%s)", disk.Path, units.Bytes(disk.UsedBytes), units.Bytes(disk.SizeBytes), units.Percent(units.Share(disk.UsedBytes, disk.SizeBytes)))
+	if disk.Inodes > 0 {
+		f.note("%s of %s inodes are in use (%s)", units.Count(disk.InodesUsed), units.Count(disk.Inodes), units.Percent(units.Share(disk.InodesUsed, disk.Inodes)))
+	}
+	if disk.Growth.PerSecond >= 1 {
+		f.note("it grows by %s a second", units.Bytes(int64(disk.Growth.PerSecond)))
+	}
+	noteSpaceHolders(&f, s, disk)
+	if holders := sessionsWhere(s, func(s *pgstat.Session) bool {
+		return (s.Database == disk.Database || disk.Database == "") && units.Share(s.TempBytes.InRAM, disk.UsedBytes) >= blamedShare
+	}); len(holders) > 0 {
+		f.advise("Or end the largest with pgtempest fix ram-disk-filling --pid %d.", holders[0].PID)
+	}
+	noteSpills(&f, s, disk.Path)
+	return f, true
+}
+
+func noteProtection(f *Finding, d Disk) {
+	switch p := d.Protection; {
+	case !d.isProtected():
+	case d.Grown.SizeBytes < p.Ceiling.Size:
+		f.note("memory is too short for pgtempest watch to grow it past %s, though its ceiling is %s", units.Bytes(d.Grown.SizeBytes), units.Bytes(p.Ceiling.Size))
+		f.Remedy = "Memory is short, so free space first. " + f.Remedy
+	default:
+		f.note("pgtempest watch grows it from %s up to its ceiling of %s, and no further", units.Bytes(p.Set.Size), units.Bytes(p.Ceiling.Size))
+		f.Remedy = "Raise the --grow-to of pgtempest watch if memory allows. " + f.Remedy
+	}
+}
+
+// fillOutlook ends a sentence that begins with a disk's name.
+func fillOutlook(fill float64, fullIn time.Duration, ofInodes bool) string {
+	full := "full"
+	if ofInodes {
+		full = "out of inodes"
+	}
+	switch {
+	case fill >= fillFull:
+		return "is " + full
+	case fullIn > 0:
+		return fmt.Sprintf("%s in about %s", full, units.Duration(fullIn))
+	case ofInodes:
+		return fmt.Sprintf("has used %s of its inodes", units.Percent(fill))
+	}
+	return fmt.Sprintf("is %s full", units.Percent(fill))
+}
+
+// Below this share, no one session is to blame.
+const blamedShare = 0.2
+
+// noteSpills names the largest spill on a RAM disk that holds a whole tablespace.
+func noteSpills(f *Finding, s pgstat.Snapshot, path string) {
+	for _, disk := range clues(s).Disks.Value {
+		if disk.Path == path && len(disk.Holders) > 0 {
+			top := slices.MaxFunc(disk.Holders, func(a, b clue.DiskHolder) int { return cmp.Compare(a.Spills.Bytes, b.Spills.Bytes) })
+			session := sessionByPID(s, top.PID)
+			f.note("spills take %s, of which %s holds %s", units.Bytes(disk.Spills.Bytes), sessionName(session), units.Bytes(top.Spills.Bytes))
+			f.addStatement(session.Statement)
+			f.advise("Set temp_file_limit to limit the spills of each process.")
+		}
+	}
+}
+
+// sessionByPID gives only the pid if the session is not listed.
+func sessionByPID(s pgstat.Snapshot, pid int32) pgstat.Session {
+	if found := sessionsWhere(s, func(session *pgstat.Session) bool { return session.PID == pid }); len(found) > 0 {
+		return *found[0]
+	}
+	return pgstat.Session{PID: pid}
+}
+
+func noteSpaceHolders(f *Finding, s pgstat.Snapshot, disk pgstat.RAMDisk) {
+	held, used := func(s pgstat.Session) int64 { return s.TempBytes.InRAM }, disk.UsedBytes
+	if shortOfInodes(disk) {
+		held, used = func(s pgstat.Session) int64 { return s.TempFiles.InRAM }, disk.InodesUsed
+	}
+	holders := filter(known(s.Sessions), func(s pgstat.Session) bool {
+		return held(s) > 0 && (disk.Database == "" || s.Database == disk.Database)
+	})
+	slices.SortStableFunc(holders, func(a, b pgstat.Session) int { return cmp.Compare(held(b), held(a)) })
+	if len(holders) > 0 && units.Share(held(holders[0]), used) >= blamedShare {
+		f.Summary += fmt.Sprintf(": %s holds %s of it", sessionName(holders[0]), units.Percent(min(1, units.Share(held(holders[0]), used))))
+		f.addStatement(holders[0].Statement)
+	}
+	lines := make([]string, len(holders))
+	for i, holder := range holders {
+		lines[i] = fmt.Sprintf("%s holds %s in %s", sessionName(holder), units.Bytes(holder.TempBytes.InRAM), units.Plural(holder.TempFiles.InRAM, "file"))
+	}
+	f.noteEach(lines)
+	if unknown := known(s.Ownership).Unknown; units.Share(unknown.Bytes, disk.UsedBytes) >= blamedShare {
+		f.note("the owner of %s is not known", units.Bytes(unknown.Bytes))
+	}
+}

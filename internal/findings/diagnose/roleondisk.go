@@ -1,0 +1,145 @@
+package diagnose
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/pgtempest/pgtempest/internal/pg/clue"
+	"github.com/pgtempest/pgtempest/internal/text/quote"
+	"github.com/pgtempest/pgtempest/internal/text/units"
+	"github.com/pgtempest/pgtempest/pgstat"
+)
+
+// RoleOnDisk is the id of a role or database whose temp tables miss a RAM disk.
+const RoleOnDisk = "role-on-disk"
+
+func init() {
+	register(rule{
+		id: RoleOnDisk, priority: slowness, scope: anyDatabase, check: roleOnDisk, sampled: true,
+		whyUnchecked: func(s pgstat.Snapshot) string {
+			return cmp.Or(s.Routes.Problem, s.Sessions.Problem, clues(s).SmallTables.Problem)
+		},
+	})
+}
+
+// A Miss is a connected role whose temp tables do not reach a RAM disk.
+type Miss struct {
+	pgstat.Route
+	// Seen is set if the role was seen to make temp tables.
+	Seen   bool
+	OnDisk pgstat.Usage
+	PIDs   []int32 // of the sessions that have files on disk
+}
+
+// Misses lists the roles that miss a RAM disk, those seen to use temp tables first.
+func Misses(s pgstat.Snapshot) []Miss {
+	var seen, possible []Miss
+	for _, route := range known(s.Routes) {
+		switch miss := missOf(s, route); {
+		case route.Obstacle == pgstat.NotSet: // setup-drift reports that
+		case route.Obstacle == pgstat.NoObstacle && len(miss.PIDs) == 0:
+		case miss.Seen:
+			seen = append(seen, miss)
+		case route.Obstacle != pgstat.NoRAMDisk:
+			possible = append(possible, miss)
+		}
+	}
+	return append(seen, possible...)
+}
+
+func missOf(s pgstat.Snapshot, route pgstat.Route) Miss {
+	miss := Miss{Route: route}
+	for _, session := range known(s.Sessions) {
+		if session.User != route.Role || session.Database != route.Database {
+			continue
+		}
+		files, bytes := session.TempFiles.OnDisk, session.TempBytes.OnDisk
+		areTables := !clue.MayBeSequences(files, bytes) || slices.Contains(clues(s).SmallTables.Value, session.PID)
+		if files > 0 && (route.Obstacle != pgstat.NoObstacle || areTables) {
+			miss.PIDs = append(miss.PIDs, session.PID)
+			miss.OnDisk = pgstat.Usage{Files: miss.OnDisk.Files + files, Bytes: miss.OnDisk.Bytes + bytes}
+		}
+		// Short-lived tables come and go between two counts of the files, so statements count too.
+		miss.Seen = miss.Seen || len(miss.PIDs) > 0 || session.Kind == "CREATE TEMP" ||
+			route.Database == s.Database && churnRate(s) >= heavyChurn && slices.Contains([]string{"DROP", "TRUNCATE"}, session.Kind)
+	}
+	return miss
+}
+
+func roleOnDisk(s pgstat.Snapshot) (Finding, bool) {
+	misses := Misses(s)
+	if len(misses) == 0 {
+		return Finding{}, false
+	}
+	f := Finding{
+		Summary: missSummary(misses[0]),
+		Cost:    "They stay on disk with no error, so that work gains nothing from the RAM disk.",
+		Risk:    "They then take room on a RAM disk. A grant also lets the role put a permanent table there, which setup's guard refuses.",
+	}
+	if misses[0].Seen {
+		f.Severity = Warning
+	}
+	var lines []string
+	for _, miss := range misses {
+		line := fmt.Sprintf("%s in %s: %s", miss.Role, miss.Database, obstacleText(miss.Obstacle))
+		if len(miss.PIDs) > 0 {
+			line += fmt.Sprintf("; %s (%s) on disk, of %s", units.Plural(miss.OnDisk.Files, "file"), units.Bytes(miss.OnDisk.Bytes), units.Plural(int64(len(miss.PIDs)), "session"))
+		}
+		lines = append(lines, line)
+		adviseOnMiss(&f, s, miss)
+	}
+	f.noteEach(lines)
+	return f, true
+}
+
+func missSummary(miss Miss) string {
+	if miss.Obstacle == pgstat.NoRAMDisk {
+		return "Database " + miss.Database + " has no RAM disk"
+	}
+	return fmt.Sprintf("Temp tables of %s in %s miss the RAM disk: %s", miss.Role, miss.Database, obstacleText(miss.Obstacle))
+}
+
+func obstacleText(o pgstat.Obstacle) string {
+	switch o {
+	case pgstat.NotGranted:
+		return "no grant"
+	case pgstat.Overridden:
+		return "an override"
+	case pgstat.NoRAMDisk:
+		return "the database has none"
+	}
+	return "old connections"
+}
+
+func adviseOnMiss(f *Finding, s pgstat.Snapshot, miss Miss) {
+	role, database := quote.Identifier(miss.Role), quote.Identifier(miss.Database)
+	switch miss.Obstacle {
+	case pgstat.NotGranted:
+		f.Fixable = true
+		f.advise("Run pgtempest fix role-on-disk to grant CREATE on the tablespace.")
+	case pgstat.NoRAMDisk:
+		f.Fixable = true
+		f.advise("Run pgtempest fix role-on-disk to give the database a RAM disk of its own, once its sessions have dropped their temp tables.")
+	case pgstat.Overridden:
+		f.advise("A setting of the role or of the database overrides temp_tablespaces. Remove it:\nALTER ROLE %s RESET temp_tablespaces; "+
+			"ALTER ROLE %[1]s IN DATABASE %s RESET temp_tablespaces; ALTER DATABASE %[2]s RESET temp_tablespaces;\n", role, database)
+	default:
+		f.advise("A temp table never moves, not even on TRUNCATE: have the pool reconnect its sessions.")
+		if command := clues(s).Poolers.Value.Reconnect(miss.Database); command != "" {
+			f.advise("This command has PgBouncer close each connection when its client lets go of it:\n%s\n", command)
+		}
+		f.advise("Run pgtempest fix role-on-disk --recycle to end the idle ones whose temp tables are all empty.")
+		f.advise("A new session misses the RAM disk too if it sets temp_tablespaces itself, and in its first transaction after a reload of the configuration.")
+	}
+}
+
+// Stragglers lists the sessions whose temp tables would be in RAM if they reconnected.
+func Stragglers(s pgstat.Snapshot) (pids []int32) {
+	for _, miss := range Misses(s) {
+		if miss.Obstacle == pgstat.NoObstacle {
+			pids = append(pids, miss.PIDs...)
+		}
+	}
+	return pids
+}

@@ -1,0 +1,101 @@
+package diagnose
+
+import (
+	"cmp"
+	"fmt"
+	"math/bits"
+	"slices"
+
+	"github.com/pgtempest/pgtempest/internal/text/quote"
+	"github.com/pgtempest/pgtempest/internal/text/units"
+	"github.com/pgtempest/pgtempest/pgstat"
+)
+
+// TempBuffers is the id of a temp_buffers that does not suit the work.
+const TempBuffers = "temp-buffers"
+
+func init() {
+	register(rule{
+		id: TempBuffers, priority: slowness, scope: watchedDatabase, check: tempBuffers, sampled: true,
+		whyUnchecked: func(s pgstat.Snapshot) string { return cmp.Or(clues(s).Settings.Problem, s.Churn.Problem) },
+	})
+}
+
+const (
+	largeBuffers = 256 * units.MiB
+	// frequentDiscards is relations truncated or dropped a second.
+	frequentDiscards = 50
+	// A session has outgrown temp_buffers when its tables are this many times as large.
+	outgrown = 2
+)
+
+func tempBuffers(s pgstat.Snapshot) (Finding, bool) {
+	buffers := clues(s).Settings.Value.TempBuffers
+	if buffers == 0 {
+		return Finding{}, false
+	}
+	users := tempTableUsers(s)
+	ceiling, memory := buffers*int64(len(users)), known(s.Host).MemoryBytes
+	discards := known(s.Churn).Truncated + known(s.Churn).Dropped
+	f := Finding{Risk: "A session keeps its value once it has used a temp table. Tables that do not fit are read back through the kernel."}
+	switch largest := slices.IndexFunc(users, func(s *pgstat.Session) bool { return s.TempBytes.Total() >= outgrown*buffers }); {
+	case buffers >= largeBuffers && discards >= frequentDiscards:
+		f.Severity, f.Remedy = Warning, lowerBuffers(s, buffers)
+		f.Summary = fmt.Sprintf("temp_buffers of %s is too large for %s truncations and drops a second", units.Bytes(buffers), perSecond(discards))
+		f.Cost = "Each one scans all of the session's buffers, filled or not."
+		noteChurn(&f, s)
+	case memory > 0 && ceiling > memory:
+		f.Severity, f.Remedy = Warning, lowerBuffers(s, buffers)
+		f.Summary = fmt.Sprintf("temp_buffers lets sessions take %s, but the server has %s", units.Bytes(ceiling), units.Bytes(memory))
+		f.Cost = "A session keeps the buffers that it has filled until it ends, so memory use only rises."
+	case largest >= 0 && largerBuffersHelp(s, users[largest]):
+		f.Summary = fmt.Sprintf("temp_buffers of %s is too small for the temp tables of pid %d", units.Bytes(buffers), users[largest].PID)
+		f.Cost = "Pages that do not fit are written out, and read back on every scan."
+		f.Remedy = fmt.Sprintf("If that session reads its tables more than once, have it run this before its first temp table: SET temp_buffers = '%dMB';",
+			roundUpMiB(users[largest].TempBytes.Total()))
+		f.Risk = "The session keeps that memory until it ends, beside its files on a RAM disk, and each TRUNCATE gets slower."
+		f.note("%s has %s of temp tables", sessionName(*users[largest]), units.Bytes(users[largest].TempBytes.Total()))
+	default:
+		return Finding{}, false
+	}
+	f.note("temp_buffers is %s, unless a session sets its own", units.Bytes(buffers))
+	if len(users) > 0 {
+		f.note("that commits up to %s of memory to %s with temp tables", units.Bytes(ceiling), units.Plural(int64(len(users)), "session"))
+	}
+	return f, true
+}
+
+func tempTableUsers(s pgstat.Snapshot) []*pgstat.Session {
+	return sessionsWhere(s, func(session *pgstat.Session) bool {
+		return session.Database == s.Database && session.TempFiles.Total() > 0
+	})
+}
+
+// lowerBuffers proposes a value that holds the tables of nine sessions in ten, if they all can have that much.
+func lowerBuffers(s pgstat.Snapshot, buffers int64) string {
+	const standard, withoutSlowScans = 8 * units.MiB, largeBuffers / 2
+	sizes := []int64{0}
+	for _, session := range tempTableUsers(s) {
+		sizes = append(sizes, session.TempBytes.Total())
+	}
+	slices.Sort(sizes)
+	size := min(roundUpMiB(sizes[len(sizes)*9/10])*units.MiB, buffers/2, withoutSlowScans)
+	if memory := known(s.Host).MemoryBytes; memory > 0 {
+		size = min(size, memory/4/int64(len(sizes)))
+	}
+	return fmt.Sprintf("Lower temp_buffers, and let the few large jobs SET it before their first temp table: ALTER DATABASE %s SET temp_buffers = '%dMB'; "+
+		"a role's own setting wins over that.", quote.Identifier(s.Database), max(size, min(standard, buffers/2), units.MiB)/units.MiB)
+}
+
+// roundUpMiB returns a power of two.
+func roundUpMiB(bytes int64) int64 { return 1 << bits.Len64(uint64(max(bytes-1, 0)/units.MiB)) }
+
+// largerBuffersHelp reports false if there is no memory for them, or if the tables are filling
+// a disk. Their files take the same space whatever the buffers hold, and on a RAM disk they would be in memory twice.
+func largerBuffersHelp(s pgstat.Snapshot, session *pgstat.Session) bool {
+	if host := known(s.Host); host.MemoryBytes > 0 && session.TempBytes.Total() > host.AvailableBytes/2 {
+		return false
+	}
+	disk, has := ramDiskOf(s, s.Database)
+	return (!has || FillSeverity(disk) == Info) && len(shortages(s)) == 0
+}

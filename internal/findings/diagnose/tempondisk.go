@@ -1,0 +1,61 @@
+package diagnose
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/pgtempest/pgtempest/internal/text/units"
+	"github.com/pgtempest/pgtempest/pgstat"
+)
+
+// TempOnDisk is the id of heavy churn in a database that has no RAM disk.
+const TempOnDisk = "temp-on-disk"
+
+func init() {
+	register(rule{
+		id: TempOnDisk, priority: slowness, scope: watchedDatabase, check: tempOnDisk, sampled: true,
+		whyUnchecked: func(s pgstat.Snapshot) string { return cmp.Or(s.Churn.Problem, s.TempFiles.Problem) },
+	})
+}
+
+const manyFiles = 50_000
+
+func tempOnDisk(s pgstat.Snapshot) (Finding, bool) {
+	files := known(s.TempFiles)
+	if _, has := ramDiskOf(s, s.Database); has || files.InRAM > files.OnDisk || !s.TempFiles.Known() {
+		return Finding{}, false
+	}
+	f := Finding{
+		Severity: Warning,
+		Cost:     "Each new or truncated relation makes and removes files, and the file system spends kernel CPU and journal writes on them.",
+		Remedy: "Move them to a RAM disk with pgtempest setup. To measure the gain on this host first, run pgtempest bench. " +
+			"A RAM disk cures neither catalog bloat nor LockManager waits.",
+		Risk:    "The RAM disk takes memory, and temp writes fail when it is full. Every standby needs the tablespace's directory.",
+		Fixable: true,
+	}
+	switch {
+	case known(s.Server).InRecovery:
+		return Finding{}, false // it has no temp tables, only files that were copied to it
+	case heavilyChurns(s):
+		f.Summary = fmt.Sprintf("Temp tables churn on disk: %s relations a second", perSecond(churnRate(s)))
+	case emptiedAtCommit(s) && files.OnDisk > 0:
+		f.Summary = "Temp tables on disk are emptied at every commit"
+		noteEmptying(&f, s)
+	case files.OnDisk-known(s.Ownership).Leftover.Files >= manyFiles:
+		f.Summary = fmt.Sprintf("Temp tables keep %s on disk", units.Plural(files.OnDisk, "file"))
+	default:
+		return Finding{}, false
+	}
+	noteChurn(&f, s)
+	if files.OnDisk > 0 && s.TempBytes.Known() {
+		f.note("temp tables on disk take %s in %s", units.Bytes(s.TempBytes.Value.OnDisk), units.Plural(files.OnDisk, "file"))
+	}
+	if host, size := known(s.Host), known(s.TempBytes).OnDisk; host.MemoryBytes > 0 && size > host.AvailableBytes/2 {
+		f.Remedy = fmt.Sprintf("They take %s, and only %s of memory is available: make them smaller, or add memory, first. %s",
+			units.Bytes(size), units.Bytes(host.AvailableBytes), f.Remedy)
+	}
+	if host := known(s.Host); host.DiskWrites.Known && host.IOWait.Known {
+		f.note("the host writes %s a second, and waits for I/O %s of the time", units.Bytes(int64(host.DiskWrites.PerSecond)), units.Percent(host.IOWait.PerSecond))
+	}
+	return f, true
+}

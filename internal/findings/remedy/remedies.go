@@ -1,0 +1,149 @@
+package remedy
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
+	"github.com/pgtempest/pgtempest/internal/pg/clue"
+	"github.com/pgtempest/pgtempest/internal/text/units"
+	"github.com/pgtempest/pgtempest/pgstat"
+	"github.com/pgtempest/pgtempest/provision"
+)
+
+// Every finding that can be Fixable has an entry in remedies or in specs.
+var remedies = map[string]func(request, context.Context) (*provision.Plan, error){
+	diagnose.RAMDiskFilling:     request.grow,
+	diagnose.SetupDrift:         request.repair,
+	diagnose.CatalogBloat:       request.vacuum,
+	diagnose.VacuumHeldBack:     request.endOldestSession,
+	diagnose.OrphanedTempTables: request.dropOrphans,
+	diagnose.BlockedSessions:    request.endRootBlocker,
+}
+
+// specs are the remedies that add to the setup. A setup is one plan, whatever the number of databases.
+var specs = map[string]func([]request) provision.Spec{
+	diagnose.TempOnDisk: moveToRAM,
+	diagnose.RoleOnDisk: grantToRoles,
+}
+
+func planSetup(ctx context.Context, requests ...request) (*provision.Plan, error) {
+	plan, err := requests[0].target.PlanSetup(ctx, specs[requests[0].finding.ID](requests))
+	return verified(plan, requests...), err
+}
+
+func planRecycling(ctx context.Context, requests []request) (*provision.Plan, error) {
+	var pids []int32
+	var concerned []request
+	for _, r := range requests {
+		if stragglers := diagnose.Stragglers(r.snapshot); len(stragglers) > 0 {
+			pids, concerned = append(pids, stragglers...), append(concerned, r)
+		}
+	}
+	if len(pids) == 0 {
+		return nil, &provision.RefusalError{Cause: "new connections would miss the RAM disk too, so no session is ended", Next: requests[0].finding.Remedy}
+	}
+	plan, err := concerned[0].target.PlanRecycle(ctx, pids)
+	return verified(plan, concerned...), err
+}
+
+func moveToRAM(requests []request) (spec provision.Spec) {
+	for _, r := range requests {
+		spec.Databases = append(spec.Databases, r.snapshot.Database)
+	}
+	return spec
+}
+
+// grantToRoles is for the roles that use temp tables or, if none was seen to, for all that
+// lack the grant. It also adds their databases that have no RAM disk.
+func grantToRoles(requests []request) (spec provision.Spec) {
+	var misses []diagnose.Miss
+	for _, r := range requests {
+		misses = append(misses, slices.DeleteFunc(diagnose.Misses(r.snapshot), func(m diagnose.Miss) bool {
+			return m.Obstacle != pgstat.NotGranted && m.Obstacle != pgstat.NoRAMDisk
+		})...)
+	}
+	anySeen := slices.ContainsFunc(misses, func(m diagnose.Miss) bool { return m.Seen })
+	for _, miss := range misses {
+		if miss.Seen != anySeen {
+			continue
+		}
+		if spec.Roles = addNew(spec.Roles, miss.Role); miss.Obstacle == pgstat.NoRAMDisk {
+			spec.Databases = addNew(spec.Databases, miss.Database)
+		}
+	}
+	return spec
+}
+
+// grow doubles the RAM disk, as far as half the available memory allows.
+func (r request) grow(ctx context.Context) (*provision.Plan, error) {
+	fullest, _ := diagnose.Fullest(r.snapshot)
+	disk := fullest.Mounted
+	more := disk.SizeBytes
+	if host := r.snapshot.Host; host.Known() {
+		more = min(more, host.Value.AvailableBytes/2/units.MiB*units.MiB)
+		if more < disk.SizeBytes/10 {
+			return nil, &provision.RefusalError{
+				Cause: fmt.Sprintf("only %s of memory is available, too little to grow the RAM disk safely", units.Bytes(host.Value.AvailableBytes)),
+				Next:  "end a holder with --pid, or choose a size yourself with pgtempest setup --size",
+			}
+		}
+	}
+	return r.target.PlanSetup(ctx, provision.Spec{Database: disk.Database, Size: disk.SizeBytes + more})
+}
+
+func (r request) repair(ctx context.Context) (*provision.Plan, error) {
+	drifts := clue.Open(r.snapshot.Clues).Drift.Value
+	drift := drifts[slices.IndexFunc(drifts, func(d clue.Drift) bool { return d.Command != "" })]
+	switch {
+	case drift.Only != "":
+		return r.target.PlanUndoOnly(ctx, drift.Only)
+	case drift.Command == "undo":
+		return r.target.PlanUndo(ctx)
+	}
+	// Setup finds the location itself: root must not take a path on the server's word.
+	return r.target.PlanSetup(ctx, provision.Spec{Name: drift.Tablespace})
+}
+
+func (r request) vacuum(ctx context.Context) (*provision.Plan, error) {
+	if holders := diagnose.Pinning(r.snapshot); len(holders) > 0 {
+		return nil, &provision.RefusalError{
+			Cause: fmt.Sprintf("no vacuum can remove the dead rows while %s pins them", diagnose.HolderName(holders[0])),
+			Next:  "clear vacuum-held-back first, as pgtempest doctor advises",
+		}
+	}
+	if r.Rewrite {
+		return r.target.PlanRewrite(ctx, diagnose.BloatedCatalogs(r.snapshot))
+	}
+	return r.target.PlanVacuum(ctx, diagnose.BloatedCatalogs(r.snapshot))
+}
+
+func (r request) endOldestSession(ctx context.Context) (*provision.Plan, error) {
+	holders := diagnose.Pinning(r.snapshot)
+	plan, err := r.target.PlanTerminateHolder(ctx, holders[0].PID, holders[0].Started, holders[0].XminAge)
+	if err == nil && len(holders) > 1 {
+		plan.Warnings = append(plan.Warnings, "This alone will not be enough: "+diagnose.HolderName(holders[1])+" holds vacuum back too.")
+	}
+	return plan, err
+}
+
+func (r request) endRootBlocker(ctx context.Context) (*provision.Plan, error) {
+	root := diagnose.RootBlockers(r.snapshot)[0]
+	waits := r.snapshot.LockWaits.Value
+	waiter := waits[slices.IndexFunc(waits, func(w pgstat.LockWait) bool { return slices.Contains(w.Blockers, root.PID) })]
+	return r.target.PlanTerminateBlocker(ctx, root.PID, root.Session.Started, waiter.PID)
+}
+
+func (r request) endSession(ctx context.Context) (*provision.Plan, error) {
+	for _, session := range r.snapshot.Sessions.Value {
+		if session.PID == r.PID {
+			return r.target.PlanTerminate(ctx, session.PID, session.Started)
+		}
+	}
+	return nil, &provision.RefusalError{Cause: fmt.Sprintf("no session has pid %d", r.PID), Next: "take one from pgtempest doctor"}
+}
+
+func (r request) dropOrphans(ctx context.Context) (*provision.Plan, error) {
+	return r.target.PlanDropOrphans(ctx)
+}

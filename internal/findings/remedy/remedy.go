@@ -1,0 +1,171 @@
+// Package remedy turns a finding into the plan that carries out its remedy.
+package remedy
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
+	"github.com/pgtempest/pgtempest/internal/pg/clue"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
+	"github.com/pgtempest/pgtempest/pgstat"
+	"github.com/pgtempest/pgtempest/provision"
+)
+
+// Options choose among a finding's remedies.
+type Options struct {
+	Rewrite bool  // give a bloated catalog's space back, blocking its database meanwhile
+	PID     int32 // end this session
+	Recycle bool  // end the idle sessions that keep only empty temp tables on disk
+	// Database picks the finding about that database. If it is empty, the snapshot's scope decides.
+	Database string
+}
+
+var sessionFindings = []string{
+	diagnose.RAMDiskFilling, diagnose.VacuumHeldBack, diagnose.LockTableFilling, diagnose.DiskFilling, diagnose.TempTableAge,
+	diagnose.BlockedSessions, diagnose.BackendMemory,
+}
+
+// Check validates an id and its options. It needs no server.
+func Check(id string, options Options) error {
+	switch {
+	case !slices.Contains(diagnose.IDs(), id):
+		return fmt.Errorf("%.40q is not a finding: pgtempest doctor shows this server's, out of %s", id, strings.Join(diagnose.IDs(), ", "))
+	case options.Rewrite && id != diagnose.CatalogBloat:
+		return fmt.Errorf("--rewrite is only for %s: leave it out", diagnose.CatalogBloat)
+	case options.Recycle && id != diagnose.RoleOnDisk:
+		return fmt.Errorf("--recycle is only for %s: leave it out", diagnose.RoleOnDisk)
+	case options.PID != 0 && !slices.Contains(sessionFindings, id):
+		return fmt.Errorf("--pid is only for %s: leave it out", strings.Join(sessionFindings, ", "))
+	}
+	return nil
+}
+
+// Plan plans the remedy of a finding in one database: the worst, if several are in question. The plan
+// has no steps if the snapshot does not show the finding. The error is a [*provision.RefusalError]
+// if the finding could not be checked, or if its remedy is only advice.
+func Plan(ctx context.Context, target provision.Target, snapshot pgstat.Snapshot, id string, options Options) (*provision.Plan, error) {
+	if err := Check(id, options); err != nil {
+		return nil, err
+	}
+	requests, elsewhere := choose(target, snapshot, id, options)
+	if len(requests) == 0 {
+		return nothingToFix(snapshot, id, options, elsewhere)
+	}
+	if options.Recycle {
+		return planRecycling(ctx, requests)
+	}
+	return requests[0].plan(ctx)
+}
+
+// PlanAll is [Plan] for every database that is in question and has the finding.
+func PlanAll(ctx context.Context, target provision.Target, snapshot pgstat.Snapshot, id string, options Options) (batch *Batch, err error) {
+	var plan *provision.Plan
+	switch requests, _ := choose(target, snapshot, id, options); {
+	case len(requests) < 2 || options.PID != 0 || options.Recycle:
+		plan, err = Plan(ctx, target, snapshot, id, options)
+	case specs[id] != nil && requests[0].finding.Fixable:
+		plan, err = planSetup(ctx, requests...)
+	default:
+		batch, err = planEach(ctx, id, requests)
+	}
+	if err != nil {
+		return nil, err
+	}
+	batch = cmp.Or(batch, batchOf(plan))
+	if why := diagnose.Unchecked(snapshot)[id]; why != "" && snapshot.AllDatabases {
+		batch.Review.Warnings = append(batch.Review.Warnings, fmt.Sprintf("%s was not checked everywhere (%s).", id, why))
+	}
+	return batch, nil
+}
+
+// A request is one finding, with the view and the target of its database.
+type request struct {
+	target   provision.Target
+	snapshot pgstat.Snapshot
+	finding  diagnose.Finding
+	Options
+}
+
+// database is the one to keep to, or empty for any.
+func (o Options) database(s pgstat.Snapshot) string {
+	if o.PID != 0 { // a pid is the same in every database
+		return ""
+	}
+	if s.AllDatabases {
+		return o.Database
+	}
+	return cmp.Or(o.Database, s.Database)
+}
+
+// choose returns the findings to act on, those that can be fixed first, and the other databases that have the id.
+func choose(target provision.Target, s pgstat.Snapshot, id string, options Options) (requests []request, elsewhere []string) {
+	database := options.database(s)
+	if id == diagnose.RAMDiskFilling {
+		s, database = withOwnRAMDisk(s, database), ""
+	}
+	var advice []request
+	for _, f := range diagnose.Findings(s) {
+		if f.ID != id {
+			continue
+		}
+		r := request{target, diagnose.About(s, f.Database), f, options}
+		if f.Database != "" && (s.AllDatabases || f.Database != s.Database) && options.PID == 0 {
+			r.target.ConnString = connect.With(target.ConnString, "dbname", f.Database)
+		}
+		switch {
+		case database != "" && f.Database != "" && f.Database != database:
+			elsewhere = append(elsewhere, f.Database)
+		case f.Fixable:
+			requests = append(requests, r)
+		default:
+			advice = append(advice, r)
+		}
+	}
+	return append(requests, advice...), elsewhere
+}
+
+// withOwnRAMDisk leaves out the other RAM disks, if a database has one. The finding is about only the fullest.
+func withOwnRAMDisk(s pgstat.Snapshot, database string) pgstat.Snapshot {
+	if i := slices.IndexFunc(s.RAMDisks.Value, func(d pgstat.RAMDisk) bool { return d.Database == database }); i >= 0 && database != "" {
+		s.RAMDisks.Value = s.RAMDisks.Value[i : i+1]
+	}
+	return s
+}
+
+func nothingToFix(s pgstat.Snapshot, id string, options Options, elsewhere []string) (*provision.Plan, error) {
+	if why := diagnose.Unchecked(s)[id]; diagnose.NamesDatabases(why) && !clue.IsFailure(why) {
+		return &provision.Plan{Title: fmt.Sprintf("The databases that could be checked show no %s now", id)}, nil
+	} else if why != "" {
+		return nil, &provision.RefusalError{Cause: id + " cannot be checked", Next: why}
+	}
+	if options.database(s) == "" && s.AllDatabases {
+		return &provision.Plan{Title: fmt.Sprintf("The server shows no %s now, in any database", id)}, nil
+	}
+	title := fmt.Sprintf("Database %s shows no %s now", cmp.Or(options.Database, s.Database), id)
+	if len(elsewhere) > 0 {
+		title += fmt.Sprintf(". It is in %s: change -d, or leave it out", diagnose.NameDatabases(elsewhere))
+	}
+	return &provision.Plan{Title: title}, nil
+}
+
+func (r request) plan(ctx context.Context) (*provision.Plan, error) {
+	plan, err := r.planSteps(ctx)
+	return verified(plan, r), err
+}
+
+func (r request) planSteps(ctx context.Context) (*provision.Plan, error) {
+	switch id := r.finding.ID; {
+	case r.PID != 0:
+		return r.endSession(ctx)
+	case !r.finding.Fixable:
+		return nil, &provision.RefusalError{Cause: "the remedy for " + id + " is not one that pgtempest can carry out", Next: r.finding.Remedy}
+	case specs[id] != nil:
+		return planSetup(ctx, r)
+	default:
+		return remedies[id](r, ctx)
+	}
+}

@@ -1,0 +1,125 @@
+package remedy
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
+	"github.com/pgtempest/pgtempest/internal/pg/clue"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
+	"github.com/pgtempest/pgtempest/internal/text/units"
+	"github.com/pgtempest/pgtempest/pgstat"
+	"github.com/pgtempest/pgtempest/provision"
+)
+
+// verifyTime is just long enough for rates. Version 13 does not tell when a wait
+// began, so there a session that is still blocked shows only after some seconds.
+func verifyTime(requests []request) time.Duration {
+	for _, r := range requests {
+		if r.finding.ID == diagnose.BlockedSessions && !clue.TellsWaitStart(r.snapshot.Server.Value.VersionNum) {
+			return 5 * time.Second
+		}
+	}
+	return 1600 * time.Millisecond
+}
+
+// verified has a plan look at the server again when it has run. The plan may be nil.
+func verified(plan *provision.Plan, requests ...request) *provision.Plan {
+	if plan == nil {
+		return nil
+	}
+	plan.Verify = func(ctx context.Context) (lines []string, err error) {
+		first := requests[0]
+		config := pgstat.Config{ConnString: first.target.ConnString, Fstab: first.target.Fstab, StateDir: first.target.StateDir, Thorough: true}
+		if config.AllDatabases = len(requests) > 1; first.PID != 0 && first.finding.Database != "" && first.snapshot.AllDatabases {
+			config.ConnString = connect.With(config.ConnString, "dbname", first.finding.Database)
+		}
+		after, err := pgstat.Take(ctx, config, verifyTime(requests))
+		if err != nil {
+			return nil, fmt.Errorf("the result could not be measured: %w", err)
+		}
+		var next string
+		for _, r := range requests {
+			comparison, unmet := r.compare(after)
+			lines, next = append(lines, comparison...), cmp.Or(next, unmet)
+		}
+		if next != "" {
+			return nil, fmt.Errorf("%w.\n%s\nNext: %s", provision.ErrNotCured, strings.Join(lines, "\n"), strings.TrimSuffix(next, "."))
+		}
+		return lines, nil
+	}
+	return plan
+}
+
+// compare returns before and after, and the next step if the promise was not kept.
+func (r request) compare(whole pgstat.Snapshot) (lines []string, next string) {
+	if r.finding.ID == diagnose.RAMDiskFilling {
+		fullest, _ := diagnose.Fullest(r.snapshot)
+		whole = withOwnRAMDisk(whole, fullest.Mounted.Database)
+	}
+	findings, after := diagnose.Findings(whole), diagnose.About(whole, r.finding.Database)
+	find := func(id string) diagnose.Finding {
+		i := slices.IndexFunc(findings, func(f diagnose.Finding) bool {
+			return f.ID == id && (f.Database == r.finding.Database || f.Database == "" || r.finding.Database == "")
+		})
+		if i < 0 {
+			return diagnose.Finding{}
+		}
+		return findings[i]
+	}
+	still, unchecked := find(r.finding.ID), diagnose.Unchecked(whole)[r.finding.ID]
+	now := cmp.Or(still.Summary, r.finding.Title()+" is gone")
+	switch {
+	case still.ID == "" && unchecked != "" && !diagnose.NamesDatabases(unchecked):
+		if now = "unknown: " + unchecked; r.PID == 0 {
+			next = "run pgtempest doctor when that has passed"
+		}
+	case r.PID != 0, r.Recycle: // they promise only that sessions go, and their steps have checked that
+	case r.finding.ID == diagnose.CatalogBloat && still.ID != "" && find(diagnose.VacuumHeldBack).ID != "":
+		held := find(diagnose.VacuumHeldBack)
+		next = held.Summary + ". " + held.Remedy
+	case still.ID != "" && !r.keptPromise(after, still):
+		next = still.Remedy
+		if still.ID == diagnose.OrphanedTempTables {
+			next = "the tables that are left are locked, or a view or another object depends on them. Drop that object, and run this again"
+		}
+	}
+	lines = []string{"Before: " + r.finding.Summary + r.figure(r.snapshot) + ".", "After: " + now + r.figure(after) + "."}
+	return lines, next
+}
+
+// keptPromise is for a finding that still stands. Some remedies are for only a part of theirs.
+func (r request) keptPromise(after pgstat.Snapshot, still diagnose.Finding) bool {
+	switch r.finding.ID {
+	case diagnose.CatalogBloat:
+		return !r.Rewrite || still.Severity < r.finding.Severity
+	case diagnose.OrphanedTempTables:
+		return clue.Open(after.Clues).Orphans.Value.Tables == 0
+	case diagnose.SetupDrift, diagnose.RoleOnDisk:
+		return !still.Fixable || still.Severity < r.finding.Severity
+	}
+	return false
+}
+
+// figure is the number that a remedy changes, where the summary lacks it.
+func (r request) figure(s pgstat.Snapshot) string {
+	switch id := r.finding.ID; {
+	case id == diagnose.CatalogBloat && s.Catalogs.Known():
+		var dead, bytes int64
+		for _, c := range s.Catalogs.Value {
+			dead, bytes = dead+c.DeadRows, bytes+c.Bytes
+		}
+		return fmt.Sprintf(" (the catalogs take %s, with %s)", units.Bytes(bytes), units.Plural(dead, "dead row"))
+	case (id == diagnose.RoleOnDisk || id == diagnose.TempOnDisk || id == diagnose.OrphanedTempTables) && s.TempFiles.Known():
+		return fmt.Sprintf(" (%s on disk, %s in RAM)", units.Plural(s.TempFiles.Value.OnDisk, "temp file"), units.Count(s.TempFiles.Value.InRAM))
+	case id == diagnose.RAMDiskFilling:
+		if fullest, ok := diagnose.Fullest(s); ok {
+			return fmt.Sprintf(" (%s of %s is used)", units.Bytes(fullest.Mounted.UsedBytes), units.Bytes(fullest.Mounted.SizeBytes))
+		}
+	}
+	return ""
+}

@@ -1,0 +1,138 @@
+package remedy_test
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
+	"github.com/pgtempest/pgtempest/internal/findings/remedy"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/internal/lab/storm"
+	"github.com/pgtempest/pgtempest/internal/pg/clue"
+)
+
+var stormOfOne = storm.Client{Name: "erp", Habit: storm.Pooled(3, 10), Pause: 5 * time.Millisecond}
+
+func (r *rig) wantNoWarning() {
+	r.t.Helper()
+	s := r.look()
+	for _, f := range diagnose.Findings(s) {
+		if f.Severity > diagnose.Info {
+			r.t.Errorf("a healthy server gets %s:\n%s", f.ID, text(f))
+		}
+	}
+	for id, why := range diagnose.Unchecked(s) {
+		if !strings.Contains(why, "LockManager") {
+			r.t.Errorf("%s was not checked: %s", id, why)
+		}
+	}
+}
+
+// commit_delay stands in for a slow disk: the others queue for WAL while one sleeps.
+var slowWAL = []string{"fsync = on", "commit_delay = 10000", "commit_siblings = 0"}
+
+func TestAHealthyServerGetsNoWarning(t *testing.T) {
+	r := start(t, slowWAL...)
+	r.wantNoWarning()
+
+	pgbench := filepath.Join(pgtest.BinDir(t), "pgbench")
+	r.Run(pgbench, "-i", "-q", r.AppString())
+	ctx, stop := context.WithCancel(t.Context())
+	load := r.Command(ctx, pgbench, "-n", "-N", "-c", "8", "-T", "600", r.AppString())
+	pgtest.Must(t, load.Start())
+	defer func() { stop(); _ = load.Wait() }() // it ends by being killed
+	pgtest.Until(t, "pgbench writes", func() bool { return ask[bool](r, "select count(*) > 0 from pgbench_history") })
+	r.storm(storm.Client{Habit: storm.Pooled(1, 10), Pause: time.Second})
+	r.wantNoWarning()
+}
+
+func TestAStormInRAMGetsNoWarning(t *testing.T) {
+	r := start(t)
+	r.setup(small)
+	r.wantNoWarning()
+	r.storm(stormOfOne)
+	r.wantNoWarning()
+}
+
+func TestCommitsOfTempWorkWaitForWAL(t *testing.T) {
+	r := start(t, slowWAL...)
+	r.storm(slices.Repeat([]storm.Client{stormOfOne}, 5)...)
+	r.finds(diagnose.WALFlushWaits, "warning", "SET LOCAL synchronous_commit", "of erp")
+}
+
+func TestEachHabitIsToldApart(t *testing.T) {
+	analyze := func(round int) []string {
+		if round == 0 {
+			return []string{"CREATE TEMP TABLE t AS SELECT 1 a, 2 b, 3 c"}
+		}
+		return []string{"ANALYZE t"}
+	}
+	for name, habit := range map[string]storm.Habit{
+		"CREATE and DROP": storm.CreateAndDrop, "TRUNCATE": storm.Pooled(3, 10), "ANALYZE": analyze, "ON COMMIT DELETE ROWS": storm.OnCommitDelete,
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := start(t)
+			r.storm(storm.Client{Name: "ledger", Habit: habit, Pause: 3 * time.Millisecond})
+			s := r.finds(diagnose.ChurnPattern, "churn is "+name, "from ledger")
+			if _, onDisk := findingIn(s, diagnose.TempOnDisk); onDisk == (name == "ANALYZE") {
+				t.Errorf("temp-on-disk is found: %t", onDisk)
+			}
+		})
+	}
+}
+
+func TestStatementCountsComeFromATrustedSchemaOnly(t *testing.T) {
+	r := start(t, "shared_preload_libraries = pg_stat_statements")
+	r.sql("CREATE SCHEMA theirs AUTHORIZATION erp_app", "CREATE EXTENSION pg_stat_statements SCHEMA theirs")
+	r.storm(stormOfOne)
+	if shapes := clue.Open(r.look().Clues).Shapes; !strings.Contains(shapes.Problem, "erp_app controls") {
+		t.Errorf("the extension in the application's schema gave %+v", shapes)
+	}
+	r.Connect("postgres", pgtest.Superuser).Exec("CREATE EXTENSION pg_stat_statements")
+	r.finds(diagnose.ChurnPattern, "TRUNCATE t_N -- ", "calls in pg_stat_statements")
+}
+
+func TestTempBuffersThatDoNotSuit(t *testing.T) {
+	r := start(t, "temp_buffers = 1MB")
+	big := r.App()
+	big.Exec("CREATE TEMP TABLE big AS SELECT repeat('x', 1000) FROM generate_series(1, 3000)")
+	r.finds(diagnose.TempBuffers, "info", fmt.Sprint("1 MiB is too small for the temp tables of pid ", big.PID))
+	r.sql("ALTER ROLE erp_app SET temp_buffers = '1GB'")
+	r.storm(stormOfOne)
+	r.finds(diagnose.TempBuffers, "warning", "1 GiB is too large", "commits up to")
+}
+
+func TestTheLockTableFills(t *testing.T) {
+	r := start(t, "max_locks_per_transaction = 20", "max_connections = 20")
+	r.storm(stormOfOne)
+	batch := r.App()
+	batch.Exec("BEGIN", "DO $$ BEGIN FOR i IN 1..140 LOOP EXECUTE format('CREATE TEMP TABLE b%s (id int PRIMARY KEY, note text)', i); END LOOP; END $$")
+	s := r.finds(diagnose.LockTableFilling, fmt.Sprintf("mostly by pid %d", batch.PID))
+	r.fix(s, diagnose.LockTableFilling, remedy.Options{PID: batch.PID})
+	r.clears(diagnose.LockTableFilling)
+}
+
+// It takes every core to provoke these waits, so this test runs alone.
+func TestSessionsQueueForTheLockManager(t *testing.T) {
+	r := rigOn(t, pgtest.Start(t, "max_locks_per_transaction = 128"))
+	var tables, reads []string
+	for i := range 80 {
+		tables = append(tables, fmt.Sprintf("CREATE TEMP TABLE t%d (id int)", i))
+		reads = append(reads, fmt.Sprintf("t%d", i))
+	}
+	lock := "DO $$ BEGIN FOR i IN 1..500 LOOP LOCK " + strings.Join(reads, ", ") + " IN SHARE MODE; COMMIT; END LOOP; END $$"
+	r.storm(slices.Repeat([]storm.Client{{Name: "reports", Habit: func(round int) []string {
+		if round == 0 {
+			return []string{strings.Join(tables, ";")}
+		}
+		return []string{lock}
+	}}}, 24)...)
+	s := r.finds(diagnose.LockManagerWaits, "fast-path locks", "DO of reports", "LOCK tN, tN")
+	slots := map[bool]string{false: "16", true: "128"}[s.Server.Value.VersionNum >= 180000]
+	pgtest.Must(t, shows(s, diagnose.LockManagerWaits, "gets "+slots+" fast-path"))
+}

@@ -1,0 +1,94 @@
+package doctor
+
+import (
+	"fmt"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
+	"github.com/pgtempest/pgtempest/internal/text/plain"
+	"github.com/pgtempest/pgtempest/internal/text/units"
+	"github.com/pgtempest/pgtempest/pgstat"
+)
+
+// Text returns the findings, and then what could not be checked, safe to print.
+func Text(s pgstat.Snapshot, findings []diagnose.Finding) string {
+	var out strings.Builder
+	unchecked := diagnose.Unchecked(s)
+	verdict := "nothing is wrong"
+	switch locks := diagnose.CatalogLocks(s); {
+	case len(locks) > 0:
+		verdict = strings.Join(locks, ", and ") + ". Nobody can work in that database. " + diagnose.LockAdvice(s)
+	case s.Server.Problem != "":
+		verdict = s.Server.Problem
+	case len(findings) > 0:
+		verdict = units.Plural(int64(len(findings)), "finding")
+	case len(unchecked) > 0:
+		verdict = "nothing is wrong in what could be checked"
+	}
+	fmt.Fprintf(&out, "%s: %s.\n", plain.Line(subject(s)), plain.Line(verdict))
+	for _, f := range findings {
+		fmt.Fprintf(&out, "\n%s %s\n", strings.ToUpper(f.Severity.String()), plain.Line(f.Title()))
+		fmt.Fprintf(&out, "  %s\n", plain.Line(f.Summary))
+		writeLabelled(&out, "Evidence", f.Evidence...)
+		writeLabelled(&out, "SQL", f.Statements...)
+		writeLabelled(&out, "Cost", f.Cost)
+		writeRemedy(&out, f)
+		writeLabelled(&out, "Risk", f.Risk)
+	}
+	for _, group := range diagnose.GroupByReason(unchecked) {
+		out.WriteString("\nNOT CHECKED\n")
+		writeLabelled(&out, "Findings", strings.Join(group.IDs, ", "))
+		writeLabelled(&out, "Because", group.Reason)
+	}
+	return out.String()
+}
+
+func subject(s pgstat.Snapshot) string {
+	switch {
+	case !s.AllDatabases:
+		return s.Database + "@" + s.Address
+	case len(s.Databases.Value) == 0:
+		return s.Address
+	}
+	return units.Plural(int64(len(s.Databases.Value)), "database") + " at " + s.Address
+}
+
+// writeRemedy does not wrap the lines that are to be pasted.
+func writeRemedy(out *strings.Builder, f diagnose.Finding) {
+	label := "Remedy"
+	for line, toPaste := range f.RemedyParts {
+		if toPaste {
+			fmt.Fprintf(out, "%14s%s\n", "", plain.Line(line))
+		} else {
+			writeLabelled(out, label, line)
+		}
+		label = ""
+	}
+}
+
+// writeLabelled wraps paragraphs beside a label. It never splits a word, which may be a path.
+func writeLabelled(out *strings.Builder, label string, paragraphs ...string) {
+	const width = 67
+	indent := ""
+	if len(paragraphs) > 1 {
+		indent = "  "
+	}
+	for _, paragraph := range paragraphs {
+		var lines []string
+		for word := range strings.FieldsSeq(plain.Line(paragraph)) {
+			switch last := len(lines) - 1; {
+			case last < 0:
+				lines = []string{word}
+			case utf8.RuneCountInString(lines[last]+word) < width:
+				lines[last] += " " + word
+			default:
+				lines = append(lines, indent+word)
+			}
+		}
+		for _, line := range lines {
+			fmt.Fprintf(out, "  %-10s%s\n", label, line)
+			label = ""
+		}
+	}
+}

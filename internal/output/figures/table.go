@@ -1,0 +1,141 @@
+package figures
+
+import (
+	"math"
+
+	"github.com/pgtempest/pgtempest/internal/text/units"
+	"github.com/pgtempest/pgtempest/pgstat"
+)
+
+type snapshot = *pgstat.Snapshot
+
+// The sections. Their names are released: add, never change.
+var (
+	Server    = section("server", notCharted, func(s snapshot) *pgstat.Section[pgstat.Server] { return &s.Server })
+	Host      = section("host", charted, func(s snapshot) *pgstat.Section[pgstat.Host] { return &s.Host })
+	TempFiles = section("temp_files", charted, func(s snapshot) *pgstat.Section[pgstat.Split] { return &s.TempFiles })
+	TempBytes = section("temp_bytes", charted, func(s snapshot) *pgstat.Section[pgstat.Split] { return &s.TempBytes })
+	Leftovers = section("leftovers", notCharted, func(s snapshot) *pgstat.Section[pgstat.Ownership] { return &s.Ownership })
+	Spills    = section("spills", charted, func(s snapshot) *pgstat.Section[pgstat.Usage] { return &s.Spills })
+	RAMDisks  = section("ram_disks", charted, func(s snapshot) *pgstat.Section[[]pgstat.RAMDisk] { return &s.RAMDisks })
+	Permanent = section("lasting_objects", notCharted, func(s snapshot) *pgstat.Section[[]pgstat.LastingObject] { return &s.Lasting })
+	Sessions  = section("sessions", notCharted, func(s snapshot) *pgstat.Section[[]pgstat.Session] { return &s.Sessions })
+	Databases = section("databases", notCharted, func(s snapshot) *pgstat.Section[[]pgstat.Database] { return &s.Databases })
+	Waits     = section("waits", charted, func(s snapshot) *pgstat.Section[pgstat.Waits] { return &s.Waits })
+	Churn     = section("churn", charted, func(s snapshot) *pgstat.Section[pgstat.Churn] { return &s.Churn })
+	Catalogs  = section("catalogs", charted, func(s snapshot) *pgstat.Section[[]pgstat.Catalog] { return &s.Catalogs })
+)
+
+// The figures. Their keys, metrics and labels are released: add, never change.
+// Only those that a chart or other code refers to need a name.
+var (
+	_ = add(Figure{Section: Server, Metric: "server_in_recovery", Help: "Whether the server is a standby."},
+		func(s snapshot) float64 { return flag(s.Server.Value.InRecovery) })
+
+	_ = add(Figure{Section: Host, Key: "host.memory_bytes", Metric: "memory_bytes", Help: "The host's memory, or the limit of the server's cgroup or of strict overcommit if that is less."},
+		func(s snapshot) float64 { return float64(s.Host.Value.MemoryBytes) })
+	_ = add(Figure{Section: Host, Key: "host.available_bytes", Metric: "memory_available_bytes", Help: "How much of that memory is available."},
+		func(s snapshot) float64 { return float64(s.Host.Value.AvailableBytes) })
+	MemoryUsed = add(Figure{Section: Host},
+		func(s snapshot) float64 { return float64(s.Host.Value.MemoryBytes - s.Host.Value.AvailableBytes) })
+	SwapUsed = add(Figure{Section: Host, Key: "host.swap_used_bytes"},
+		func(s snapshot) float64 { return float64(s.Host.Value.SwapUsedBytes) })
+	CPUBusy = add(Figure{Section: Host, Key: "host.cpu_busy", Text: "CPU %s busy", Format: units.Percent},
+		func(s snapshot) float64 { return perSecond(s.Host.Value.Busy) })
+	IOWait = add(Figure{Section: Host, Key: "host.cpu_iowait", Text: "%s I/O wait", Format: units.Percent},
+		func(s snapshot) float64 { return perSecond(s.Host.Value.IOWait) })
+	DiskWrites = add(Figure{Section: Host, Key: "host.disk_write_bytes_per_s", Text: "%s/s written", Format: bytes},
+		func(s snapshot) float64 { return perSecond(s.Host.Value.DiskWrites) })
+
+	_ = add(Figure{Section: TempFiles, Key: "temp_tables.files"},
+		func(s snapshot) float64 { return float64(s.TempFiles.Value.Total()) })
+	FilesInRAM = add(Figure{Section: TempFiles, Key: "temp_tables.files_in_ram", Metric: "temp_table_files", Label: Label{"place", "ram"}, Help: "Files of temp tables in the whole cluster."},
+		func(s snapshot) float64 { return float64(s.TempFiles.Value.InRAM) })
+	FilesOnDisk = add(Figure{Section: TempFiles, Key: "temp_tables.files_on_disk", Metric: "temp_table_files", Label: Label{"place", "disk"}},
+		func(s snapshot) float64 { return float64(s.TempFiles.Value.OnDisk) })
+	_ = add(Figure{Section: TempBytes, Key: "temp_tables.bytes"},
+		func(s snapshot) float64 { return float64(s.TempBytes.Value.Total()) })
+	_ = add(Figure{Section: TempBytes, Key: "temp_tables.bytes_in_ram", Metric: "temp_table_bytes", Label: Label{"place", "ram"}, Help: "The size of temp tables in the whole cluster."},
+		func(s snapshot) float64 { return float64(s.TempBytes.Value.InRAM) })
+	_ = add(Figure{Section: TempBytes, Key: "temp_tables.bytes_on_disk", Metric: "temp_table_bytes", Label: Label{"place", "disk"}},
+		func(s snapshot) float64 { return float64(s.TempBytes.Value.OnDisk) })
+
+	_ = add(Figure{Section: Leftovers, Key: "leftovers.files", Metric: "leftover_files", Help: "Temp-table files of sessions that have ended."},
+		func(s snapshot) float64 { return float64(s.Ownership.Value.Leftover.Files) })
+	_ = add(Figure{Section: Leftovers, Key: "leftovers.bytes", Metric: "leftover_bytes", Help: "The size of those files."},
+		func(s snapshot) float64 { return float64(s.Ownership.Value.Leftover.Bytes) })
+
+	Created = add(Figure{Section: Churn, Key: "churn.created_per_s", Metric: "churn_relations_per_second", Label: Label{"operation", "create"},
+		Help: "Relations that come and go in the watched database, estimated from the catalogs' counters."},
+		func(s snapshot) float64 { return s.Churn.Value.Created })
+	Truncated = add(Figure{Section: Churn, Key: "churn.truncated_per_s", Metric: "churn_relations_per_second", Label: Label{"operation", "truncate"}},
+		func(s snapshot) float64 { return s.Churn.Value.Truncated })
+	_ = add(Figure{Section: Churn, Key: "churn.dropped_per_s", Metric: "churn_relations_per_second", Label: Label{"operation", "drop"}},
+		func(s snapshot) float64 { return s.Churn.Value.Dropped })
+
+	AllCreated   = add(Figure{Section: Churn}, watchedChurn(func(c pgstat.Churn) float64 { return c.Created }))
+	AllTruncated = add(Figure{Section: Churn}, watchedChurn(func(c pgstat.Churn) float64 { return c.Truncated }))
+
+	CatalogBytes = add(Figure{Section: Catalogs}, func(s snapshot) (bytes float64) {
+		for _, catalog := range s.Catalogs.Value {
+			bytes += float64(catalog.Bytes)
+		}
+		return bytes
+	})
+
+	_ = add(Figure{Section: Spills, Key: "spills.files", Metric: "spill_files", Help: "Files of sorts and hashes that did not fit in work_mem."},
+		func(s snapshot) float64 { return float64(s.Spills.Value.Files) })
+	SpillBytes = add(Figure{Section: Spills, Key: "spills.bytes", Metric: "spill_bytes", Help: "The size of those files."},
+		func(s snapshot) float64 { return float64(s.Spills.Value.Bytes) })
+
+	_ = add(Figure{Section: Permanent, Metric: "lasting_objects", Help: "Permanent and unlogged objects in a tablespace that has a RAM disk."},
+		func(s snapshot) float64 { return float64(len(s.Lasting.Value)) })
+
+	_ = add(Figure{Section: Sessions, Metric: "oldest_snapshot_transactions", Help: "The transactions whose dead rows some session keeps from vacuum."},
+		func(s snapshot) float64 {
+			return most(s, func(session *pgstat.Session) int64 { return session.XminAge })
+		})
+	_ = add(Figure{Section: Sessions, Metric: "largest_holder_bytes", Help: "The most temp-table space that any one session is known to hold."},
+		func(s snapshot) float64 {
+			return when(s.Ownership.Known(), most(s, func(session *pgstat.Session) int64 { return session.TempBytes.Total() }))
+		})
+)
+
+// watchedChurn adds up all the databases that are watched, whichever is the worst.
+func watchedChurn(part func(pgstat.Churn) float64) func(snapshot) float64 {
+	return func(s snapshot) float64 {
+		sum := part(s.Churn.Value)
+		for i := range s.Databases.Value {
+			if d := &s.Databases.Value[i]; s.AllDatabases && d.Name != s.Database && d.Churn.Known() {
+				sum += part(d.Churn.Value)
+			}
+		}
+		return sum
+	}
+}
+
+func when(known bool, value float64) float64 {
+	if !known {
+		return math.NaN()
+	}
+	return value
+}
+
+func perSecond(r pgstat.Rate) float64 { return when(r.Known, r.PerSecond) }
+
+func flag(set bool) float64 {
+	if set {
+		return 1
+	}
+	return 0
+}
+
+func most(s snapshot, of func(*pgstat.Session) int64) float64 {
+	var most int64
+	for i := range s.Sessions.Value {
+		most = max(most, of(&s.Sessions.Value[i]))
+	}
+	return float64(most)
+}
+
+func bytes(n float64) string { return units.Bytes(int64(n)) }

@@ -1,0 +1,170 @@
+// Package proof compares what the real workload cost on disk with what it costs in RAM.
+//
+// Costs are counted for each database apart, and divided by its work: the temp relations that it
+// creates or truncates. So a quiet hour does not pass for a gain, and nor does another database.
+package proof
+
+import (
+	"slices"
+	"time"
+
+	"github.com/pgtempest/pgtempest/internal/output/profile"
+	"github.com/pgtempest/pgtempest/internal/pg/cpuprofile"
+	"github.com/pgtempest/pgtempest/pgstat"
+)
+
+// A Ledger is all that the comparison needs. It is stored, so its JSON keys must not change.
+type Ledger struct {
+	Databases []Database `json:"databases"`
+	Profiles  []Profile  `json:"profiles"` // the oldest first
+
+	last time.Time
+}
+
+// A Database has a tally for each place of its temp tables. Its name is bytes, since it may be in any encoding.
+type Database struct {
+	Name []byte `json:"name"`
+	Disk Tally  `json:"disk"`
+	RAM  Tally  `json:"ram"`
+}
+
+// A Tally adds up the seconds in which a database had churn.
+type Tally struct {
+	Until     time.Time `json:"until"`
+	Seconds   float64   `json:"seconds"`
+	Relations float64   `json:"relations"`
+	CPU       float64   `json:"cpu_seconds"`
+	Waited    float64   `json:"waited_seconds"`
+	// Written is known for only WrittenFor of the relations: it takes more rights to read.
+	Written    float64 `json:"written_bytes"`
+	WrittenFor float64 `json:"written_for_relations"`
+}
+
+// A Profile is a sample of the whole server's CPU.
+type Profile struct {
+	At         time.Time     `json:"at"`
+	InRAM      bool          `json:"in_ram"` // the server had a RAM disk
+	Summary    string        `json:"summary"`
+	FileSystem float64       `json:"file_system"`
+	Tmpfs      float64       `json:"tmpfs"`
+	Causes     []profile.Row `json:"causes"`
+}
+
+// A load is what one database's sessions do in a second.
+type load struct {
+	churn, churnOnDisk, cores, waiting, written float64
+	cpuKnown, writesKnown                       bool
+}
+
+// Add counts the time since the last snapshot, and reports whether that changed anything.
+func (l *Ledger) Add(s *pgstat.Snapshot) (changed bool) {
+	const longestStep, leastChurn = time.Minute, 1
+	elapsed := s.TakenAt.Sub(l.last)
+	if l.last = s.TakenAt; elapsed <= 0 || elapsed > longestStep || !s.RAMDisks.Known() || !s.Sessions.Known() {
+		return false
+	}
+	for i := range s.Databases.Value {
+		d := &s.Databases.Value[i]
+		if !d.Churn.Known() || d.Churn.Value.PerSecond() < leastChurn {
+			continue
+		}
+		// While a pool is moving, its work counts for neither side.
+		const mostOnDisk = 0.2
+		if now, moved := loadOf(s, d.Name), HasRAMDisk(s, d.Name); now.cpuKnown && (!moved || now.churnOnDisk <= mostOnDisk*now.churn) {
+			l.tally(d.Name, moved).add(s.TakenAt, elapsed.Seconds(), d.Churn.Value.PerSecond(), now)
+			changed = true
+		}
+	}
+	return changed
+}
+
+// HasRAMDisk reports whether a database was moved.
+func HasRAMDisk(s *pgstat.Snapshot, database string) bool {
+	return slices.ContainsFunc(s.RAMDisks.Value, func(d pgstat.RAMDisk) bool { return d.Database == database || d.Database == "" })
+}
+
+func loadOf(s *pgstat.Snapshot, database string) (l load) {
+	for i := range s.Sessions.Value {
+		session := &s.Sessions.Value[i]
+		if session.Database != database || session.User == "" { // autovacuum comes and goes as it likes
+			continue
+		}
+		l.cores, l.cpuKnown = l.cores+session.CPU.PerSecond, l.cpuKnown || session.CPU.Known
+		l.written, l.writesKnown = l.written+session.DiskWrites.PerSecond, l.writesKnown || session.DiskWrites.Known
+		if IsDelay(session.WaitType) {
+			l.waiting++
+		}
+		churn := session.Churn.PerSecond()
+		if l.churn += churn; churn > 0 && (session.TempFiles.OnDisk > session.TempFiles.InRAM || missesRAM(s, session)) {
+			l.churnOnDisk += churn
+		}
+	}
+	return l
+}
+
+// IsDelay reports whether a type of wait is for a lock or for the disk, and not one that a session chose.
+func IsDelay(waitType string) bool {
+	return waitType == "IO" || waitType == "LWLock" || waitType == "Lock"
+}
+
+func missesRAM(s *pgstat.Snapshot, session *pgstat.Session) bool {
+	return slices.ContainsFunc(s.Routes.Value, func(r pgstat.Route) bool {
+		return r.Role == session.User && r.Database == session.Database && r.Obstacle != pgstat.NoObstacle
+	})
+}
+
+func (l *Ledger) tally(database string, inRAM bool) *Tally {
+	i := slices.IndexFunc(l.Databases, func(d Database) bool { return string(d.Name) == database })
+	if i < 0 {
+		i, l.Databases = len(l.Databases), append(l.Databases, Database{Name: []byte(database)})
+	}
+	if inRAM {
+		return &l.Databases[i].RAM
+	}
+	return &l.Databases[i].Disk
+}
+
+// add lets old seconds fade, so that a tally stands for about the last day of work.
+func (t *Tally) add(at time.Time, seconds, churn float64, now load) {
+	if day := 24 * time.Hour; t.Seconds > day.Seconds() {
+		*t = Tally{t.Until, t.Seconds / 2, t.Relations / 2, t.CPU / 2, t.Waited / 2, t.Written / 2, t.WrittenFor / 2}
+	}
+	t.Until, t.Seconds, t.Relations = at, t.Seconds+seconds, t.Relations+seconds*churn
+	t.CPU, t.Waited = t.CPU+seconds*now.cores, t.Waited+seconds*now.waiting
+	if now.writesKnown {
+		t.Written, t.WrittenFor = t.Written+seconds*now.written, t.WrittenFor+seconds*churn
+	}
+}
+
+// Merge takes what another program has counted. Both may have seen the same seconds, so the later tally stands for both.
+func (l *Ledger) Merge(other Ledger) {
+	for _, d := range other.Databases {
+		for inRAM, theirs := range map[bool]Tally{false: d.Disk, true: d.RAM} {
+			if ours := l.tally(string(d.Name), inRAM); theirs.Until.After(ours.Until) {
+				*ours = theirs
+			}
+		}
+	}
+	const mostProfiles = 20
+	all := slices.SortedStableFunc(slices.Values(slices.Concat(l.Profiles, other.Profiles)), func(a, b Profile) int { return a.At.Compare(b.At) })
+	l.Profiles = slices.CompactFunc(all, func(a, b Profile) bool { return a.At.Equal(b.At) })
+	if before, ok := l.latestProfile(false); len(l.Profiles) > mostProfiles {
+		if l.Profiles = l.Profiles[len(l.Profiles)-mostProfiles:]; ok && before.At.Before(l.Profiles[0].At) {
+			l.Profiles[0] = before
+		}
+	}
+}
+
+func (l *Ledger) latestProfile(inRAM bool) (Profile, bool) {
+	for _, p := range slices.Backward(l.Profiles) {
+		if p.InRAM == inRAM {
+			return p, true
+		}
+	}
+	return Profile{}, false
+}
+
+// ProfileOf keeps what a report and the comparison show of a profile that has shares.
+func ProfileOf(p cpuprofile.Profile, at time.Time, inRAM bool) Profile {
+	return Profile{at, inRAM, profile.Summary(p), p.Shares[cpuprofile.FileSystem], p.Shares[cpuprofile.Tmpfs], profile.Causes(p)}
+}

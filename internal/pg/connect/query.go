@@ -1,0 +1,68 @@
+package connect
+
+import (
+	"context"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// Rows runs a query and scans each row into the fields of a T, by position.
+func Rows[T any](ctx context.Context, c *Conn, sql string, args ...any) ([]T, error) {
+	return Collect(ctx, c, pgx.RowToStructByPos[T], sql, args...)
+}
+
+// Row is [Rows] for a query that gives one row; it fails with pgx.ErrNoRows on none.
+func Row[T any](ctx context.Context, c *Conn, sql string, args ...any) (T, error) {
+	return first(Rows[T](ctx, c, sql, args...))
+}
+
+// Values runs a query of one column.
+func Values[T any](ctx context.Context, c *Conn, sql string, args ...any) ([]T, error) {
+	return Collect(ctx, c, pgx.RowTo[T], sql, args...)
+}
+
+// Value is [Values] for a query that gives one row; it fails with pgx.ErrNoRows on none.
+func Value[T any](ctx context.Context, c *Conn, sql string, args ...any) (T, error) {
+	return first(Values[T](ctx, c, sql, args...))
+}
+
+func first[T any](rows []T, err error) (T, error) {
+	var none T
+	if err != nil {
+		return none, err
+	}
+	if len(rows) == 0 {
+		return none, pgx.ErrNoRows
+	}
+	return rows[0], nil
+}
+
+// Collect runs a query and turns each row into a T with scan.
+func Collect[T any](ctx context.Context, c *Conn, scan pgx.RowToFunc[T], sql string, args ...any) ([]T, error) {
+	if c.Pooled {
+		return collectPooled(ctx, c, scan, sql, args)
+	}
+	mode := pgx.QueryExecModeCacheStatement
+	if c.Brief {
+		mode = pgx.QueryExecModeExec
+	}
+	rows, err := c.Query(ctx, sql, append([]any{mode}, args...)...)
+	if err != nil {
+		return nil, err
+	}
+	return pgx.CollectRows(rows, scan)
+}
+
+// collectPooled sends the settings and the query in one message exchange, so
+// they share a transaction and a server connection, and both end with it.
+func collectPooled[T any](ctx context.Context, c *Conn, scan pgx.RowToFunc[T], sql string, args []any) ([]T, error) {
+	var collected []T
+	var batch pgx.Batch
+	c.queueSettings(&batch)
+	batch.Queue(sql, args...).Query(func(rows pgx.Rows) (err error) {
+		collected, err = pgx.CollectRows(rows, scan)
+		return err
+	})
+	err := c.SendBatch(ctx, &batch).Close()
+	return collected, err
+}

@@ -1,0 +1,115 @@
+package connect
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/pgtempest/pgtempest/internal/host/postmaster"
+)
+
+// Flags are psql's connection options.
+type Flags struct {
+	Database    string // a name, a URI or a keyword/value string
+	Host        string
+	Port        string
+	User        string
+	AskPassword bool
+	// Prompt asks for a role's password. Nil means never ask.
+	Prompt func(role string) (string, error)
+}
+
+// A Choice is a database to watch. Its ConnString may hold a password.
+type Choice struct {
+	Address
+	ConnString string
+	Sessions   int64
+	// Trouble is why the server, though it is there, took no connection.
+	Trouble error
+}
+
+// Choices are the databases within reach, the wanted or else the busiest first.
+type Choices struct {
+	All []Choice
+	// GuessedServer is set when there are several and the operator named none.
+	GuessedServer   bool
+	GuessedDatabase bool
+}
+
+// socketDirectories are where Debian, RHEL and source builds put the socket.
+var socketDirectories = []string{"/var/run/postgresql", "/tmp"}
+
+// Resolve turns flags into connection strings, and fills what the operator left
+// out from what runs on this host. A server that does not answer within
+// patience is returned with its Trouble.
+func Resolve(ctx context.Context, flags Flags, patience time.Duration) (Choices, error) {
+	base := flags.connString()
+	given := chosenIn(base)
+	servers := []string{base}
+	if !given.server {
+		if found := localServers(base); len(found) > 0 {
+			servers = found
+		}
+	}
+
+	choices := Choices{GuessedDatabase: !given.database}
+	var firstErr error
+	for _, server := range servers {
+		p := probe{flags: flags, given: given, patience: patience}
+		found, err := p.run(ctx, server)
+		choices.GuessedServer = choices.GuessedServer || len(found) > 0 && len(choices.All) > 0
+		choices.All = append(choices.All, found...)
+		firstErr = cmp.Or(firstErr, err)
+	}
+	if len(choices.All) == 0 {
+		return Choices{}, firstErr
+	}
+	wanted, _ := AddressOf(base) // it parsed for the probe
+	rank := func(c Choice) int64 {
+		if given.database && c.Database == wanted.Database {
+			return 1<<32 + c.Sessions
+		}
+		return c.Sessions
+	}
+	slices.SortStableFunc(choices.All, func(a, b Choice) int { return cmp.Compare(rank(b), rank(a)) })
+	return choices, nil
+}
+
+func (f Flags) connString() string {
+	connString := f.Database
+	if connString != "" && !isURI(connString) && !strings.Contains(connString, "=") {
+		connString = With("", "dbname", connString)
+	}
+	// As in psql, a connection string wins over the flags.
+	inString := optionsIn(connString)
+	for _, flag := range [][2]string{{"host", f.Host}, {"port", f.Port}, {"user", f.User}} {
+		if _, taken := inString[flag[0]]; flag[1] != "" && !taken {
+			connString = With(connString, flag[0], flag[1])
+		}
+	}
+	return connString
+}
+
+// localServers lists the sockets in the usual places. Anybody can put one in
+// /tmp, so only those of the postgres account and of this user count there.
+func localServers(base string) []string {
+	var servers []string
+	seen := map[string]bool{}
+	for _, dir := range socketDirectories {
+		sockets, _ := filepath.Glob(dir + "/.s.PGSQL.*") // the pattern is constant
+		for _, socket := range sockets {
+			port := strings.TrimPrefix(filepath.Ext(socket), ".")
+			owner, uid, ok := socketOwner(socket)
+			trusted := dir != "/tmp" || owner == "postgres" || int(uid) == os.Geteuid()
+			if ok && trusted && !seen[port] && postmaster.OwnsSocket(socket) {
+				seen[port] = true
+				servers = append(servers, With(With(base, "host", dir), "port", port))
+			}
+		}
+	}
+	return servers
+}

@@ -1,0 +1,140 @@
+package cpuprofile
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/pgtempest/pgtempest/internal/host/perf"
+	"github.com/pgtempest/pgtempest/internal/host/symbols"
+)
+
+// counts holds samples by cause.
+type counts [causeCount]int64
+
+func (c *counts) total() (sum int64) {
+	for _, n := range c {
+		sum += n
+	}
+	return sum
+}
+
+func (c *counts) shares(of int64) (shares Shares) {
+	for cause, n := range c {
+		shares[cause] = float64(n) / float64(of)
+	}
+	return shares
+}
+
+// A meaning is what a function's name tells.
+type meaning struct {
+	marks mark
+	kind  kind
+}
+
+type function struct {
+	name     string
+	inKernel bool
+}
+
+// A tally counts samples, and keeps none of them.
+type tally struct {
+	all        counts
+	functions  map[function]*counts
+	statements map[function]*counts // by the kind's name
+	meanings   map[function]meaning
+}
+
+func newTally() *tally {
+	return &tally{functions: map[function]*counts{}, statements: map[function]*counts{}, meanings: map[function]meaning{}}
+}
+
+func (t *tally) meaning(f function) meaning {
+	m, ok := t.meanings[f]
+	if ok {
+		return m
+	}
+	if m.marks = marksOf(f.name, serverRules); f.inKernel {
+		m.marks = kernelMarks(f.name)
+	}
+	for _, k := range kinds {
+		if slices.Contains(strings.Fields(k.functions), f.name) {
+			m.kind = k.kind
+		}
+	}
+	t.meanings[f] = m
+	return m
+}
+
+// add counts one stack. Both parts have the innermost function first.
+func (t *tally) add(kernel []string, user []symbols.Frame) {
+	stack := meaning{kind: unknownKind}
+	include := func(f function) {
+		m := t.meaning(f)
+		stack.marks |= m.marks
+		if m.kind.name != "" && m.kind.rank >= stack.kind.rank {
+			stack.kind = m.kind
+		}
+	}
+	for _, name := range kernel {
+		include(function{name, true})
+	}
+	for _, frame := range user {
+		include(function{frame.Function, false})
+	}
+	cause := stack.marks.cause()
+	t.all[cause]++
+	count(t.functions, innermost(kernel, user), cause)
+	count(t.statements, function{name: stack.kind.name}, cause)
+}
+
+func count(in map[function]*counts, key function, cause Cause) {
+	if in[key] == nil {
+		in[key] = &counts{}
+	}
+	in[key][cause]++
+}
+
+// innermost names the running function. One that stripping has left unnamed is told by its nearest named caller.
+func innermost(kernel []string, user []symbols.Frame) function {
+	switch named := slices.IndexFunc(user, func(f symbols.Frame) bool { return f.Function != "" }); {
+	case len(kernel) > 0:
+		return function{cmp.Or(kernel[0], "(unnamed)"), true}
+	case named == 0:
+		return function{name: user[0].Function}
+	case named > 0:
+		return function{name: "(under " + user[named].Function + ")"}
+	case len(user) > 0 && user[0].File != "":
+		return function{name: "(in " + user[0].File + ")"}
+	}
+	return function{name: "(unnamed)"}
+}
+
+// ranked lists the largest parts first.
+func (t *tally) ranked(in map[function]*counts, most int) []Part {
+	var parts []Part
+	for key, c := range in {
+		parts = append(parts, Part{strings.Clone(key.name), key.inKernel, float64(c.total()) / float64(t.all.total()), c.shares(c.total())})
+	}
+	slices.SortFunc(parts, func(a, b Part) int { return cmp.Or(cmp.Compare(b.Share, a.Share), cmp.Compare(a.Name, b.Name)) })
+	return slices.Clone(parts[:min(len(parts), most)])
+}
+
+// A namer turns samples into stacks of names.
+type namer struct {
+	kernel  symbols.Table
+	program *symbols.Program
+
+	kernelNames []string
+	frames      []symbols.Frame
+}
+
+// stack returns slices that are reused for the next sample.
+func (n *namer) stack(s *perf.Sample) (kernel []string, user []symbols.Frame) {
+	n.kernelNames = n.kernelNames[:0]
+	for i, address := range s.Kernel {
+		n.kernelNames = append(n.kernelNames, n.kernel.Name(address-uint64(min(i, 1))))
+	}
+	n.frames = n.program.Stack(n.frames[:0], s)
+	return n.kernelNames, n.frames
+}

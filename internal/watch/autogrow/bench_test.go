@@ -1,0 +1,87 @@
+package autogrow
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/pgtempest/pgtempest/internal/host/safedir"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+)
+
+// BenchmarkRate takes an empty RAM disk to four times its size at ever higher
+// rates, and reports the share of runs that met a full disk.
+func BenchmarkRate(b *testing.B) {
+	for _, size := range []int64{4 * mib, 16 * mib, 64 * mib} {
+		b.Run(fmt.Sprintf("%dMiB/unprotected", size/mib), func(b *testing.B) { fillAtRate(b, size, 100e6, size) })
+		for rate := 100e6; rate <= 6400e6; rate *= 2 {
+			b.Run(fmt.Sprintf("%dMiB/%.0fMBps", size/mib, rate/1e6), func(b *testing.B) { fillAtRate(b, size, rate, 8*size) })
+		}
+	}
+}
+
+func fillAtRate(b *testing.B, size int64, rate float64, ceiling int64) {
+	var failed, written, seconds float64
+	r := newRig(b, size)
+	for b.Loop() {
+		pgtest.Must(b, safedir.Remount(r.path, safedir.Limits{Size: size, Inodes: size / 2048}))
+		config := r.config(ceiling)
+		config.readMemory = nil
+		stop := r.protect(config)
+		time.Sleep(rand.N(longestPause)) // a load begins at any moment between two measurements
+		began := time.Now()
+		bytes, err := allocate(r.path+"/t1_1", 4*size, rate)
+		if written, seconds = written+float64(bytes), seconds+time.Since(began).Seconds(); err != nil {
+			failed++
+		}
+		stop()
+		pgtest.Must(b, os.Remove(r.path+"/t1_1"))
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(failed/float64(b.N), "failed/run")
+	b.ReportMetric(written/seconds/1e6, "MB/s")
+}
+
+// allocate takes space with fallocate, which is faster than a server can write.
+func allocate(path string, size int64, rate float64) (done int64, err error) {
+	file, err := os.Create(path)
+	if err != nil {
+		return 0, err
+	}
+	defer file.Close()
+	const chunk = 256 << 10
+	for began := time.Now(); done < size && err == nil; done += chunk {
+		time.Sleep(time.Until(began.Add(time.Duration(float64(done) / rate * float64(time.Second)))))
+		err = unix.Fallocate(int(file.Fd()), 0, done, chunk)
+	}
+	return done, err
+}
+
+// BenchmarkIdle is the share of a core that a grower takes while nothing happens, beside that of no grower.
+func BenchmarkIdle(b *testing.B) {
+	cpu := func() float64 {
+		var usage unix.Rusage
+		pgtest.Must(b, unix.Getrusage(unix.RUSAGE_SELF, &usage))
+		return time.Duration(usage.Utime.Nano() + usage.Stime.Nano()).Seconds()
+	}
+	for _, size := range []int64{0, 64 * mib, 1024 * mib} {
+		b.Run(fmt.Sprintf("%dMiB", size/mib), func(b *testing.B) {
+			if size > 0 {
+				r := newRig(b, size)
+				config := r.config(8 * size)
+				config.readMemory = nil
+				r.protect(config)
+			}
+			before := cpu()
+			for b.Loop() {
+				time.Sleep(time.Second)
+			}
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(100*(cpu()-before)/b.Elapsed().Seconds(), "%core")
+		})
+	}
+}

@@ -1,0 +1,160 @@
+package autogrow
+
+import (
+	"time"
+
+	"github.com/pgtempest/pgtempest/internal/host/safedir"
+	"github.com/pgtempest/pgtempest/internal/setup/protection"
+	"github.com/pgtempest/pgtempest/internal/text/units"
+)
+
+const (
+	// A disk grows at this fill, which is below that of any finding.
+	growFill = 0.70
+	// From this lower fill, it also grows if the measured rate would fill it within the horizon.
+	forecastFill = 0.25
+	horizon      = time.Second
+
+	// It shrinks back once its use has stayed below this share of its set size for a delay.
+	shrinkFill = 0.55
+	// The delay doubles each time that the disk must grow again within regrowWindow.
+	shortestShrinkDelay, longestShrinkDelay = 30 * time.Second, time.Hour
+	regrowWindow                            = 10 * time.Minute
+
+	// The pause between measurements is half the time in which writers this fast would fill the disk.
+	fastestBytes, fastestInodes = 1e9, 200e3 // a second
+	shortestPause, longestPause = 10 * time.Millisecond, 100 * time.Millisecond
+)
+
+// A gauge follows either the bytes or the inodes of a disk.
+type gauge struct {
+	used, limit int64
+	rate        float64 // a second; it follows a rise at once, and a fall slowly
+}
+
+func (g *gauge) observe(used, limit int64, elapsed time.Duration) {
+	const decay = 500 * time.Millisecond
+	if elapsed > 0 {
+		rise := float64(used-g.used) / max(elapsed, shortestPause).Seconds()
+		g.rate = max(rise, g.rate*max(0, 1-elapsed.Seconds()/decay.Seconds()), 0)
+	}
+	g.used, g.limit = used, limit
+}
+
+func (g gauge) fill() float64   { return units.Share(g.used, g.limit) }
+func (g gauge) forecast() int64 { return g.used + int64(g.rate*horizon.Seconds()) }
+
+// isTight reports whether a limit is too low for the present use.
+func (g gauge) isTight(limit int64) bool {
+	fill := units.Share(g.used, limit)
+	return fill >= growFill || fill >= forecastFill && g.forecast() > limit
+}
+
+// fitsEasily reports whether the present use would leave plenty of room under a limit.
+func (g gauge) fitsEasily(limit int64) bool {
+	return units.Share(g.used, limit) <= shrinkFill && !g.isTight(limit)
+}
+
+// nextLimit at least doubles the limit, but not past reachable. It skips a step
+// that is too small to help, unless that step reaches the ceiling.
+func (g gauge) nextLimit(reachable, ceiling int64) int64 {
+	want := min(max(2*g.limit, 2*g.forecast()), reachable)
+	if want <= g.limit || want < ceiling && want < g.limit+g.limit/32 {
+		return g.limit
+	}
+	return want
+}
+
+func (g gauge) safePause(fastest float64) time.Duration {
+	return time.Duration(float64(g.limit-g.used) / fastest / 2 * float64(time.Second))
+}
+
+// A sizing is what the operator asked for: the limits from setup, and the bytes from --grow-to.
+type sizing struct {
+	set     safedir.Limits
+	ceiling int64
+}
+
+func (s sizing) ceilingLimits() safedir.Limits { return protection.CeilingLimits(s.set, s.ceiling) }
+
+// A policy decides the limits of one disk. It does no I/O and needs no saved
+// state, so a new grower can carry on from whatever is mounted.
+type policy struct {
+	sizing
+	bytes, inodes gauge
+
+	observedAt  time.Time
+	busyAt      time.Time // when it was last resized, or too full for its set size
+	shrunkAt    time.Time
+	shrinkDelay time.Duration
+}
+
+func (p *policy) observe(disk safedir.Tmpfs, now time.Time) {
+	var elapsed time.Duration
+	if !p.observedAt.IsZero() {
+		elapsed = now.Sub(p.observedAt)
+	}
+	resized := disk.Limits != p.limits()
+	p.bytes.observe(disk.Used.Size, disk.Size, elapsed)
+	p.inodes.observe(disk.Used.Inodes, disk.Inodes, elapsed)
+	if p.observedAt = now; resized || !p.bytes.fitsEasily(p.set.Size) || !p.inodes.fitsEasily(p.set.Inodes) {
+		p.busyAt = now
+	}
+}
+
+func (p *policy) limits() safedir.Limits {
+	return safedir.Limits{Size: p.bytes.limit, Inodes: p.inodes.limit}
+}
+
+func (p *policy) tmpfs() safedir.Tmpfs {
+	return safedir.Tmpfs{Limits: p.limits(), Used: safedir.Limits{Size: p.bytes.used, Inodes: p.inodes.used}}
+}
+
+func (p *policy) needsRoom() bool {
+	return p.bytes.isTight(p.bytes.limit) || p.inodes.isTight(p.inodes.limit)
+}
+
+func (p *policy) isGrown() bool { return p.bytes.limit > p.set.Size || p.inodes.limit > p.set.Inodes }
+
+// grown returns the next limits for a disk that needs room. New inodes get their share of the spare memory first.
+func (p *policy) grown(spare int64) safedir.Limits {
+	limits, ceiling := p.limits(), p.ceilingLimits()
+	if p.inodes.isTight(limits.Inodes) {
+		limits.Inodes = p.inodes.nextLimit(protection.ReachableLimits(p.tmpfs(), ceiling, spare).Inodes, ceiling.Inodes)
+		spare -= (limits.Inodes - p.inodes.limit) * protection.InodeCost
+	}
+	if p.bytes.isTight(limits.Size) {
+		limits.Size = p.bytes.nextLimit(protection.ReachableLimits(p.tmpfs(), ceiling, spare).Size, ceiling.Size)
+		if whole := limits.Size / units.MiB * units.MiB; limits.Size < ceiling.Size && whole > p.bytes.limit {
+			limits.Size = whole
+		}
+	}
+	if limits != p.limits() && !p.isGrown() {
+		if p.observedAt.Sub(p.shrunkAt) < regrowWindow+p.shrinkDelay {
+			p.shrinkDelay = min(2*max(p.shrinkDelay, shortestShrinkDelay), longestShrinkDelay)
+		} else {
+			p.shrinkDelay = shortestShrinkDelay
+		}
+	}
+	return limits
+}
+
+// shouldShrink reports whether a grown disk should go back to its set size.
+func (p *policy) shouldShrink() bool {
+	return p.isGrown() && p.observedAt.Sub(p.busyAt) >= max(p.shrinkDelay, shortestShrinkDelay)
+}
+
+// trimmed returns the limits without the growth that spare memory no longer covers. A shortfall within slack is ignored.
+func (p *policy) trimmed(spare, slack int64) safedir.Limits {
+	limits := p.limits()
+	// Leave a margin: the kernel refuses a size below what is in use, and that may be rising.
+	size := max(p.set.Size, (p.bytes.used+max(spare, 0))/units.MiB*units.MiB+2*units.MiB)
+	if limits.Size-size > slack {
+		limits.Size = size
+	}
+	return limits
+}
+
+func (p *policy) pause() time.Duration {
+	return max(shortestPause, min(p.bytes.safePause(fastestBytes), p.inodes.safePause(fastestInodes), longestPause))
+}

@@ -1,0 +1,363 @@
+package history
+
+import (
+	"bytes"
+	"compress/flate"
+	"encoding/json"
+	"errors"
+	"flag"
+	"io"
+	"io/fs"
+	"math"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/internal/pg/clue"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
+	"github.com/pgtempest/pgtempest/internal/text/units"
+	"github.com/pgtempest/pgtempest/pgstat"
+)
+
+func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }
+
+func open(t testing.TB, dir string) *Recording {
+	t.Helper()
+	r, err := Open(dir)
+	pgtest.Must(t, err)
+	return r
+}
+
+func numbers(t *testing.T, dir string) (all []int) {
+	t.Helper()
+	r := open(t, dir)
+	for s := range r.Range(r.Span()) {
+		all = append(all, number(s))
+	}
+	return all
+}
+
+func segmentFiles(dir string) []string {
+	files, _ := filepath.Glob(dir + "/*" + segmentSuffix)
+	return files
+}
+
+func bytesIn(t testing.TB, dir string) (total int64) {
+	entries, err := os.ReadDir(dir)
+	pgtest.Must(t, err)
+	for _, entry := range entries {
+		info, err := entry.Info()
+		pgtest.Must(t, err)
+		total += (info.Size() + 4095) / 4096 * 4096
+	}
+	return total
+}
+
+func TestSteppingCrossesSegmentsAndGaps(t *testing.T) {
+	dir := t.TempDir()
+	pgtest.Must(t, write(dir, 0, quietly(0, 700)))
+	pgtest.Must(t, write(dir, 0, quietly(5000, 5010)))
+	r := open(t, dir)
+	if first, last := r.Span(); !first.Equal(at(0)) || !last.Equal(at(5009)) {
+		t.Errorf("the span is %s to %s", first, last)
+	}
+	const none = -1
+	for _, c := range []struct{ from, at, after int }{
+		{-5, none, 0}, {0, 0, 1}, {299, 299, 300}, {300, 300, 301}, {699, 699, 5000},
+		{2000, 699, 5000}, {5000, 5000, 5001}, {5009, 5009, none}, {9000, 5009, none},
+	} {
+		var got []int
+		for _, step := range []func(time.Time) (Sample, bool){r.At, r.After} {
+			if s, ok := step(at(c.from)); ok {
+				got = append(got, number(s))
+			} else {
+				got = append(got, none)
+			}
+		}
+		if want := []int{c.at, c.after}; !slices.Equal(got, want) {
+			t.Errorf("at and after %d are %v, want %v", c.from, got, want)
+		}
+	}
+	if got := slices.Collect(r.Range(at(290), at(5001))); len(got) != 412 || number(got[0]) != 290 || number(got[411]) != 5001 {
+		t.Errorf("the range has %d samples", len(got))
+	}
+}
+
+func TestABusyServerKeepsEverySecondWithinTheBudget(t *testing.T) {
+	const seconds = 900
+	dir := t.TempDir()
+	pgtest.Must(t, write(dir, 0, each(0, seconds, busy)))
+	if perDay := (bytesIn(t, dir) - mostCredit - 4096) * (86400 / seconds); perDay > 50e6 {
+		t.Errorf("a day would take %d bytes", perDay)
+	}
+	n := 0
+	for got := range open(t, dir).Range(at(0), at(seconds)) {
+		s, want := got.Snapshot, busy(n).Snapshot
+		if number(got) != n || s.RAMDisks.Value[0].UsedBytes != want.RAMDisks.Value[0].UsedBytes ||
+			math.Abs(s.Churn.Value.Created/want.Churn.Value.Created-1) > 0.001 || !s.Server.At.Equal(want.Server.At) {
+			t.Fatalf("sample %d came back as %+v", n, s)
+		}
+		// The sessions may be some seconds old, and then say so.
+		then := busy(int(s.Sessions.At.Sub(midnight).Seconds())).Snapshot.Sessions.Value
+		if age := s.TakenAt.Sub(s.Sessions.At); age > 10*time.Second || s.Sessions.Value[0].PID != then[0].PID ||
+			len(s.Sessions.Value)+got.SessionsLeftOut != 300 {
+			t.Fatalf("sample %d has sessions %s old, led by %+v", n, age, s.Sessions.Value[0])
+		}
+		n++
+	}
+	if n != seconds {
+		t.Errorf("%d samples came back", n)
+	}
+}
+
+func TestTheSessionsThatMatterAreKept(t *testing.T) {
+	sessions := slices.Clone(busy(0).Snapshot.Sessions.Value)
+	sessions[250].XminAge, sessions[260].SpillBytes, sessions[270].TempFiles.OnDisk, sessions[280].Transaction = 1e9, 1, 1e6, at(-9000)
+	kept := worthKeeping(sessions)
+	for _, i := range []int{0, 9, 250, 260, 270, 280} {
+		if !slices.Contains(kept, sessions[i]) || len(kept) != mostSessions {
+			t.Errorf("session %d is not among the %d that were kept", i, len(kept))
+		}
+	}
+}
+
+// fill gives every field beneath v a value. Each string is the name of its field.
+func fill(v reflect.Value, name string) {
+	switch {
+	case v.Type() == reflect.TypeFor[time.Time]():
+		v.Set(reflect.ValueOf(at(0).Local()))
+	case v.Kind() == reflect.Struct:
+		for field, value := range v.Fields() {
+			if field.IsExported() {
+				fill(value, field.Name)
+			}
+		}
+	case v.Kind() == reflect.Slice:
+		v.Set(reflect.MakeSlice(v.Type(), 1, 1))
+		fill(v.Index(0), name)
+	case v.Kind() == reflect.Pointer:
+		v.Set(reflect.New(v.Type().Elem()))
+		fill(v.Elem(), name)
+	case v.Kind() == reflect.Interface:
+		v.Set(reflect.ValueOf(&clue.Set{Shapes: clue.Reading[[]clue.Shape]{Value: []clue.Shape{{Shape: "<Shape>"}}}}))
+	case v.Kind() == reflect.String:
+		v.SetString("<" + name + ">")
+	case v.Kind() == reflect.Bool:
+		v.SetBool(true)
+	default:
+		v.Set(reflect.ValueOf(2).Convert(v.Type())) // a map would panic here: coarsen does not look into one
+	}
+}
+
+func TestEveryFieldComesBackButStatementText(t *testing.T) {
+	var full Sample
+	fill(reflect.ValueOf(&full).Elem(), "")
+	dir := t.TempDir()
+	pgtest.Must(t, write(dir, 0, slices.Values([]Sample{full})))
+	if full.Snapshot.Sessions.Value[0].Statement == "" || full.Findings[0].Statements == nil {
+		t.Error("recording changed the caller's sample")
+	}
+	read, _ := open(t, dir).At(at(0))
+	got, _ := json.Marshal(read)
+	reduced := reduce(full)
+	stampDatabase(&reduced.Snapshot.Databases.Value[0], reduced.Snapshot.Databases.At)
+	reduced.Snapshot.Databases.Value[0].Catalogs.Value = nil // an empty list is read back as none
+	if want, err := json.Marshal(reduced); err != nil || !bytes.Equal(got, want) {
+		t.Errorf("got  %s\nwant %s, %v", got, want, err)
+	}
+	stream, err := intactStream(segmentFiles(dir)[0])
+	pgtest.Must(t, err)
+	content, _ := io.ReadAll(flate.NewReader(bytes.NewReader(stream)))
+	for marker, want := range map[string]bool{"<Kind>": true, "<Summary>": true, "Statement>": false, "Statements>": false, "Shape>": false} {
+		if bytes.Contains(content, []byte(marker)) != want {
+			t.Errorf("%s is in the file: %t", marker, !want)
+		}
+	}
+}
+
+func TestUnknownStaysUnknown(t *testing.T) {
+	dir := t.TempDir()
+	failed := quiet(1)
+	failed.Snapshot.TempFiles = pgstat.Section[pgstat.Split]{Problem: "the server has stopped"}
+	pgtest.Must(t, write(dir, 0, slices.Values([]Sample{quiet(0), failed, quiet(2)})))
+	for n, want := range []bool{true, false, true} {
+		if s, _ := open(t, dir).At(at(n)); s.Snapshot.TempFiles.Known() != want || s.Snapshot.Churn.Known() {
+			t.Errorf("sample %d: %+v", n, s.Snapshot)
+		}
+	}
+}
+
+func TestJumpingToFindings(t *testing.T) {
+	dir := t.TempDir()
+	pgtest.Must(t, write(dir, 0, each(0, 1000, func(n int) Sample {
+		switch {
+		case n >= 100 && n < 200 && n%2 == 0, n >= 900: // flapping is one onset
+			return quiet(n, diagnose.Finding{ID: "a", Severity: diagnose.Warning})
+		case n >= 200 && n < 400:
+			return quiet(n, diagnose.Finding{ID: "a", Severity: diagnose.Critical})
+		}
+		return quiet(n, diagnose.Finding{ID: "b", Severity: diagnose.Info})
+	})))
+	r := open(t, dir)
+	walk := func(step func(time.Time) (time.Time, bool), from int) (stops []int) {
+		for t, ok := step(at(from)); ok; t, ok = step(t) {
+			stops = append(stops, int(t.Sub(midnight).Seconds()))
+		}
+		return stops
+	}
+	if forth, back := walk(r.NextFinding, -1), walk(r.PreviousFinding, 2000); !slices.Equal(forth, []int{100, 200, 900}) || !slices.Equal(back, []int{900, 200, 100}) {
+		t.Errorf("forwards %v, backwards %v", forth, back)
+	}
+}
+
+func TestATornTailLosesOnlyItsOwnSample(t *testing.T) {
+	dir := t.TempDir()
+	pgtest.Must(t, write(dir, 0, quietly(0, 305)))
+	file := segmentFiles(dir)[1]
+	whole, err := os.ReadFile(file)
+	pgtest.Must(t, err)
+	counts := map[int]bool{}
+	for length := len(whole) - 1; length >= 0; length -= 1 + (len(whole)-length)/8 {
+		for _, tail := range [][]byte{nil, bytes.Repeat([]byte{0}, 4096), []byte("garbage of another file")} {
+			pgtest.Must(t, os.WriteFile(file, slices.Concat(whole[:length], tail), 0o600))
+			_, last := open(t, dir).Span()
+			counts[int(last.Sub(midnight).Seconds())] = true
+		}
+	}
+	if !reflect.DeepEqual(counts, map[int]bool{299: true, 300: true, 301: true, 302: true, 303: true}) {
+		t.Errorf("the recording ended at %v", counts)
+	}
+}
+
+func TestRecordingResumesAfterAFullDisk(t *testing.T) {
+	dir := pgtest.Folder(t).Path + "/small"
+	pgtest.Must(t, os.Mkdir(dir, 0o700))
+	pgtest.Must(t, unix.Mount("tmpfs", dir, "tmpfs", 0, "size=16k"))
+	r, n := Record(dir+"/night", 0), 0
+	defer r.Close()
+	addUntil := func(what string, holds func() bool) {
+		pgtest.Until(t, what, func() bool { r.Add(busy(n)); n++; return holds() })
+	}
+	addUntil("the disk is full", func() bool { return errors.Is(r.Err(), unix.ENOSPC) })
+	before := len(numbers(t, dir+"/night"))
+	pgtest.Must(t, unix.Mount("", dir, "", unix.MS_REMOUNT, "size=1m"))
+	addUntil("it records again", func() bool { return r.Err() == nil })
+	if after := numbers(t, dir+"/night"); before < 3 || len(after) <= before || after[before-1] != before-1 {
+		t.Errorf("%d samples before the disk was full, and then %v", before, after)
+	}
+}
+
+func TestOneRecorderWritesAndAnotherTakesOver(t *testing.T) {
+	dir := t.TempDir()
+	first := Record(dir, 0)
+	first.Add(quiet(0))
+	pgtest.Until(t, "the first records", func() bool { _, err := Open(dir); return err == nil })
+	second := Record(dir, 0)
+	second.Add(quiet(1))
+	second.Close()
+	third := Record(dir, 0)
+	first.Close()
+	third.Add(quiet(2))
+	third.Close()
+	third.Add(quiet(3))
+	if got := numbers(t, dir); !slices.Equal(got, []int{0, 2}) || second.Err() != nil {
+		t.Errorf("recorded %v; the second recorder says %v", got, second.Err())
+	}
+}
+
+func TestAConsoleNeverKeepsWatchFromRecording(t *testing.T) {
+	dir := t.TempDir()
+	console := RecordIfAlone(dir)
+	console.Add(quiet(0))
+	pgtest.Until(t, "the console records", func() bool { _, err := Open(dir); return err == nil })
+	watch := Record(dir, 0) // the console keeps its files and locks, as if it were suspended
+	watch.Add(quiet(1))
+	pgtest.Until(t, "watch records", func() bool { return len(numbers(t, dir)) == 2 })
+	console.Add(quiet(2))
+	console.Close()
+	watch.Add(quiet(3))
+	watch.Close()
+	if got := numbers(t, dir); !slices.Equal(got, []int{0, 1, 3}) {
+		t.Errorf("recorded %v", got)
+	}
+}
+
+func TestRetentionOutlivesTheRecorderThatSetIt(t *testing.T) {
+	dir := t.TempDir()
+	const daily = 86400
+	pgtest.Must(t, write(dir, 10*units.Day, quietly(0, 1)))
+	pgtest.Must(t, write(dir, 0, quietly(9*daily, 9*daily+1)))
+	if got := numbers(t, dir); len(got) != 2 {
+		t.Errorf("after nine days: %v", got)
+	}
+	pgtest.Must(t, write(dir, 0, quietly(11*daily, 11*daily+1)))
+	if got := numbers(t, dir); !slices.Equal(got, []int{9 * daily, 11 * daily}) {
+		t.Errorf("after eleven days: %v", got)
+	}
+}
+
+func TestAClockThatIsSetBackKeepsTimeInOrder(t *testing.T) {
+	dir := t.TempDir()
+	pgtest.Must(t, write(dir, 0, slices.Values(slices.Concat(slices.Collect(quietly(0, 100)), slices.Collect(quietly(50, 120))))))
+	if got := numbers(t, dir); len(got) != 120 || !slices.IsSorted(got) {
+		t.Errorf("recorded %v", got)
+	}
+}
+
+func TestRecordingsArePrivateAndCanBeCopied(t *testing.T) {
+	stateDir := t.TempDir()
+	var dirs []string
+	for i, database := range []string{"erp", "../../x y", strings.Repeat("é", 63)} {
+		dirs = append(dirs, Dir(stateDir, connect.Address{Host: "/run/postgresql", Port: 5432, Database: database}))
+		pgtest.Must(t, write(dirs[i], time.Hour, each(0, 2, busy)))
+		pgtest.Must(t, os.Chtimes(segmentFiles(dirs[i])[0], at(-i), at(-i)))
+	}
+	pgtest.Must(t, filepath.Walk(stateDir+"/history", func(path string, info fs.FileInfo, err error) error {
+		if err == nil && info.Mode().Perm()&0o077 != 0 {
+			t.Errorf("%s has mode %s", path, info.Mode())
+		}
+		return err
+	}))
+	for place, want := range map[string][]string{stateDir: dirs, stateDir + "/history": dirs, dirs[1]: dirs[1:2], stateDir + "/none": nil} {
+		if got, err := List(place); err != nil || !slices.Equal(got, want) {
+			t.Errorf("List(%s) = %v, %v", place, got, err)
+		}
+	}
+	if _, err := Open(stateDir + "/none"); !errors.Is(err, ErrEmpty) {
+		t.Errorf("opening nothing: %v", err)
+	}
+}
+
+var newFixture = flag.Bool("new-fixture", false, "write the fixture of a new format")
+
+func TestFormat1IsStillRead(t *testing.T) {
+	const dir = "testdata/format1"
+	if *newFixture {
+		pgtest.Must(t, write(dir, 0, each(0, 3, busy)))
+		pgtest.Must(t, os.Remove(dir+"/lock"))
+	}
+	r := open(t, dir)
+	s, _ := r.At(at(2))
+	onset, _ := r.NextFinding(at(-1))
+	if p := s.Snapshot; number(s) != 2 || p.Address != "db1:5432" || p.Server.Value.VersionNum != 170010 || s.SessionsLeftOut != 276 ||
+		p.RAMDisks.Value[0].Tablespace != "temp_ram" || p.Sessions.Value[0].User != "erp_app" || p.Catalogs.Value[1].Name != "pg_attribute" ||
+		p.Waits.Value.Latest[0].Event != "LockManager" || s.Findings[1].ID != "catalog-bloat" || !onset.Equal(at(0)) {
+		t.Errorf("read %+v, with an onset at %s", s, onset)
+	}
+}
+
+func TestANewerFormatIsRefused(t *testing.T) {
+	dir := t.TempDir()
+	pgtest.Must(t, os.WriteFile(filepath.Join(dir, momentOf(midnight).name(segmentSuffix)), []byte("pgtempest history 2\n"), 0o600))
+	if _, err := Open(dir); !errors.Is(err, errNewer) {
+		t.Errorf("got %v", err)
+	}
+}

@@ -1,0 +1,75 @@
+package history
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/pgtempest/pgtempest/internal/output/report"
+	"github.com/pgtempest/pgtempest/internal/setup/state"
+	"github.com/pgtempest/pgtempest/internal/text/units"
+)
+
+// Period sums up a range of a recording, with the changes that a state directory has journaled.
+// The recording may be nil. It returns how many samples there were.
+func (r *Recording) Period(ctx context.Context, journal state.Dir, from, to time.Time, only string) (p *report.Period, samples int) {
+	p = report.NewPeriod(from, to, only)
+	var port uint16
+	if r != nil {
+		port, _, _ = Subject(r.dir) // a copy may have any name
+		for sample := range r.Stream(from, to) {
+			if samples++; ctx.Err() != nil {
+				break
+			}
+			p.Add(&sample.Snapshot, sample.Findings)
+		}
+	}
+	events, _ := journal.Tail(math.MaxInt) // a copy of a recording has no journal
+	events = slices.DeleteFunc(events, func(e state.Event) bool {
+		return e.Outcome == state.Begun || port != 0 && e.Port != 0 && e.Port != port // all servers of a host share the journal
+	})
+	for len(events) > 0 {
+		steps := oneRun(events)
+		p.AddChange(events[0].At, describeRun(events[:steps]))
+		events = events[steps:]
+	}
+	return p, samples
+}
+
+// oneRun counts the first events that are the steps of one command.
+func oneRun(events []state.Event) (steps int) {
+	for steps = 1; steps < len(events); steps++ {
+		last, next := events[steps-1], events[steps]
+		if last.Command == "watch" || last.Outcome == state.Failed || next.Command != last.Command || next.At.Sub(last.At) > 2*time.Minute {
+			break
+		}
+	}
+	return steps
+}
+
+func describeRun(steps []state.Event) string {
+	first, last := steps[0], steps[len(steps)-1]
+	switch {
+	case first.Command == "watch":
+		return "Change by pgtempest watch: " + first.Title + "."
+	case last.Outcome == state.Failed:
+		return fmt.Sprintf("Change by pgtempest %s, which stopped at this step: %s.", last.Command, last.Title)
+	case first.Command == "setup" || first.Command == "undo":
+		return fmt.Sprintf("Change by pgtempest %s, in %s.", first.Command, units.Plural(int64(len(steps)), "step"))
+	case len(steps) == 1:
+		return fmt.Sprintf("Change by pgtempest %s: %s.", first.Command, first.Title)
+	}
+	return fmt.Sprintf("Change by pgtempest %s, in %s. The first: %s.", first.Command, units.Plural(int64(len(steps)), "step"), first.Title)
+}
+
+// Since returns the time of the first sample after earliest, or otherwise if there is none. The recording may be nil.
+func (r *Recording) Since(earliest, otherwise time.Time) time.Time {
+	if r != nil {
+		if sample, ok := r.After(earliest); ok && sample.Snapshot.TakenAt.Before(otherwise) {
+			return sample.Snapshot.TakenAt
+		}
+	}
+	return otherwise
+}

@@ -1,0 +1,129 @@
+package history
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/internal/output/proof"
+	"github.com/pgtempest/pgtempest/internal/output/report"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
+	"github.com/pgtempest/pgtempest/internal/setup/state"
+	"github.com/pgtempest/pgtempest/pgstat"
+)
+
+func TestAProofOfFormat1OpensAndSurvivesARestart(t *testing.T) {
+	stateDir, address := t.TempDir(), connect.Address{Host: "/run", Port: 5432, Database: "erp"}
+	cluster := Dir(stateDir, connect.Address{Host: "/run", Port: 5432})
+	pgtest.Must(t, os.CopyFS(cluster, os.DirFS("testdata/proof1")))
+	keeper := KeepProof(stateDir, address)
+	keeper.AddProfile(proof.Profile{At: time.Now(), InRAM: true, FileSystem: 0.016})
+	keeper.Close()
+	ledger := ProofOf(Dir(stateDir, address))
+	got := fmt.Sprint(ledger.Compare(&pgstat.Snapshot{}).Rows)
+	for _, want := range []string{"0.80 s 0.40 s -50%", "0.10 s 0.05 s -50%", "10 MiB 5 MiB -50%", "13.5% 1.6%"} {
+		if !strings.Contains(got, want) {
+			t.Errorf("no %s in %s", want, got)
+		}
+	}
+}
+
+func TestAReportFindsAShortStormAndKeepsNamesAsText(t *testing.T) {
+	const name = "<script>Склад\x1b[2J"
+	dir, journal := t.TempDir(), state.Dir(t.TempDir())
+	pgtest.Must(t, write(dir, 0, each(0, 2000, func(n int) Sample {
+		if n < 1000 || n >= 1030 {
+			return quiet(n)
+		}
+		s := quiet(n, diagnose.Finding{ID: diagnose.ChurnPattern, Database: name, Severity: diagnose.Warning, Summary: "A storm", Remedy: "Reuse tables. Run pgtempest bench."})
+		s.Snapshot.Churn = known(at(n), pgstat.Churn{Created: 4096})
+		return s
+	})))
+	pgtest.Must(t, journal.Append(state.Event{At: at(1500), Command: "fix", Outcome: state.Done, Title: "Vacuum pg_class"}))
+	period, samples := open(t, dir).Period(t.Context(), journal, at(0), at(2000), "")
+	document := period.Document(report.Extras{})
+	if events := period.Timeline(); samples != 2000 || len(events) != 2 || !events[0].At.Equal(at(1000)) {
+		t.Errorf("%d samples give %+v", samples, events)
+	}
+	if other, _ := open(t, dir).Period(t.Context(), journal, at(0), at(2000), "crm"); strings.Contains(other.Document(report.Extras{}).Text(), "Склад") {
+		t.Error("the report of one database names another")
+	}
+	for form, text := range map[string]string{"text": document.Text(), "HTML": document.HTML()} {
+		for _, want := range []string{"Склад", "stood for 29s", "4,096", "The change: Reuse tables.", "fix: Vacuum pg_class"} {
+			if !strings.Contains(text, want) {
+				t.Errorf("the %s lacks %q:\n%s", form, want, text)
+			}
+		}
+		if strings.Contains(text, "\x1b") || form == "HTML" && strings.Contains(text, "<script") {
+			t.Errorf("a name is not text in the %s", form)
+		}
+	}
+}
+
+func TestAStallIsInTheVerdictOfAPastRange(t *testing.T) {
+	const lock = `pid 7 holds an exclusive lock on pg_class in database "crm"`
+	dir := t.TempDir()
+	pgtest.Must(t, write(dir, 0, each(0, 100, func(n int) Sample {
+		s := quiet(n)
+		s.Snapshot.AllDatabases, s.Snapshot.Databases = true, known(at(n), []pgstat.Database{{Name: "crm"}})
+		if n >= 40 && n <= 70 {
+			s.Snapshot.Databases.Value[0].CatalogLock = lock
+		}
+		return s
+	})))
+	period, _ := open(t, dir).Period(t.Context(), "", at(0), at(100), "")
+	verdict, _, _ := strings.Cut(strings.Join(strings.Fields(period.Document(report.Extras{}).Text()), " "), "This was first seen")
+	if !strings.HasSuffix(verdict, "Critical in database crm: The database is stalled: "+lock+". ") {
+		t.Errorf("the verdict is %s", verdict)
+	}
+}
+
+func TestAReportLeavesOutTheChangesOfOtherServersAndDatabases(t *testing.T) {
+	journal := state.Dir(t.TempDir())
+	dir := Dir(string(journal), connect.Address{Host: "/run", Port: 5432})
+	pgtest.Must(t, write(dir, 0, quietly(0, 10)))
+	for _, event := range []state.Event{
+		{Port: 5432, Title: "Ours in database erp"}, {Title: "Older in database erp"}, {Port: 5433, Title: "In database erp"}, {Port: 5432, Title: "In database erp_test"},
+	} {
+		event.At, event.Command, event.Outcome = at(5), "watch", state.Done
+		pgtest.Must(t, journal.Append(event))
+	}
+	period, _ := open(t, dir).Period(t.Context(), journal, at(0), at(10), "erp")
+	if events := period.Timeline(); len(events) != 2 || !strings.Contains(events[0].Text, "Ours") || !strings.Contains(events[1].Text, "Older") {
+		t.Errorf("the timeline is %+v", events)
+	}
+}
+
+func TestParseRange(t *testing.T) {
+	day := func(hour int) time.Time { return time.Date(2026, 3, 2, hour, 0, 0, 0, time.UTC) }
+	for texts, want := range map[[2]string]string{
+		{"22:00", "06:00"}: "22:00 06:00", {"", "03:00"}: "20:00 03:00", {"2h ago", ""}: "07:00 08:00", {"3 days ago", "now"}: "20:00 08:00",
+		{"03:00", "09:00"}: "03:00 08:00", {"soon", ""}: "is not a time", {"1h ago", "2h ago"}: "is after the end", {"2020-01-01", "2020-01-02"}: "nothing was recorded",
+	} {
+		from, to, err := ParseRange(texts[0], texts[1], day(9), day(-4), day(8))
+		if got := fmt.Sprint(from.Format("15:04 "), to.Format("15:04 "), err); !strings.Contains(got, want) {
+			t.Errorf("%q: got %s, want %s", texts, got, want)
+		}
+	}
+}
+
+func TestARecordingIsShownByItsRealName(t *testing.T) {
+	for _, database := range []string{"Склад", "a-1/b%20", ""} {
+		dir := Dir("/state", connect.Address{Host: "/run", Port: 5433, Database: database})
+		if port, got, ok := Subject(dir); !ok || port != 5433 || got != database || !strings.HasSuffix(Name(dir), database) {
+			t.Errorf("%s is read as %d, %q", dir, port, got)
+		}
+	}
+}
+
+func TestAShorterRetentionSaysWhatItDeletes(t *testing.T) {
+	dir := t.TempDir()
+	pgtest.Must(t, write(dir, 0, quietly(0, 10)))
+	if got := Loss(dir, time.Hour); !strings.Contains(got, "deletes the history from "+at(0).Local().Format(time.DateTime)) || Loss(dir, DefaultRetention) != "" {
+		t.Errorf("got %q", got)
+	}
+}

@@ -1,0 +1,37 @@
+package history
+
+import (
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/pgtempest/pgtempest/internal/text/crash"
+)
+
+// Stream is [Recording.Range] for hours or days. It decodes the next segments while the caller uses one, which takes some megabytes.
+// A sample is valid only until the next one.
+func (r *Recording) Stream(from, to time.Time) iter.Seq[*Sample] {
+	return func(yield func(*Sample) bool) {
+		const ahead = 3
+		var decoding []chan []Sample
+		var spare []Sample
+		next, last := max(0, lastAtOrBefore(r.segments, momentOf(from))), lastAtOrBefore(r.segments, momentOf(to))
+		for next <= last || len(decoding) > 0 {
+			for ; next <= last && len(decoding) < ahead; next, spare = next+1, nil {
+				decoded := make(chan []Sample, 1)
+				decoding = append(decoding, decoded)
+				go func(segment int, into []Sample) {
+					defer crash.Guard()
+					decoded <- slices.AppendSeq(into, r.samples(segment))
+				}(next, spare)
+			}
+			samples := <-decoding[0]
+			for i := range samples {
+				if at := momentOf(samples[i].Snapshot.TakenAt); at >= momentOf(from) && at <= momentOf(to) && !yield(&samples[i]) {
+					return
+				}
+			}
+			decoding, spare = decoding[1:], samples[:0]
+		}
+	}
+}

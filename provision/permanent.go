@@ -1,0 +1,63 @@
+package provision
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/pgtempest/pgtempest/internal/setup"
+	"github.com/pgtempest/pgtempest/internal/text/quote"
+)
+
+// permanentIn names the permanent and unlogged objects that some databases have
+// in the tablespace, and gives the statements that move them out.
+func permanentIn(ctx context.Context, db *lazyConn, place setup.Place, databases []setup.Database) (names, moves []string, err error) {
+	if place.Tablespace == nil {
+		return nil, nil, nil
+	}
+	for _, d := range databases {
+		if d.Tablespace == place.Tablespace.OID {
+			names = append(names, "the whole of database "+d.Name)
+			moves = append(moves, fmt.Sprintf("ALTER DATABASE %s SET TABLESPACE pg_default;", quote.Identifier(d.Name)))
+			continue
+		}
+		if _, err := db.enter(ctx, d); err != nil {
+			continue // its files, if it has any, still stop an unmount
+		}
+		objects, err := rows[struct{ Name, Kind string }](ctx, db, d.Name, `
+			select oid::regclass::text, case when relkind in ('i', 'I') then 'INDEX' when relkind = 'm' then 'MATERIALIZED VIEW' else 'TABLE' end
+			from pg_class where reltablespace = $1 and relpersistence <> 't' and relnamespace <> 'pg_toast'::regnamespace
+			order by 1`, place.Tablespace.OID)
+		if err != nil {
+			return nil, nil, err
+		}
+		for _, object := range objects {
+			names = append(names, fmt.Sprintf("%s in database %s", object.Name, d.Name))
+			moves = append(moves, fmt.Sprintf("ALTER %s %s SET TABLESPACE pg_default; -- in database %q", object.Kind, object.Name, d.Name))
+		}
+	}
+	return names, moves, nil
+}
+
+// checkNothingPermanent refuses to mount over, or unmount beneath, permanent data.
+func checkNothingPermanent(ctx context.Context, db *lazyConn, place setup.Place, databases ...setup.Database) error {
+	names, moves, err := permanentIn(ctx, db, place, databases)
+	if len(names) == 0 {
+		return err
+	}
+	return refuse("move it out or drop it, then run this again",
+		"tablespace %q holds permanent data that this would lose: %s", place.Name, listed(names)).with(moves...)
+}
+
+func (s *setupPlanner) warnOfPermanentData(ctx context.Context) error {
+	mounted := slices.DeleteFunc(slices.Clone(s.wanted.Disks), func(d setup.Disk) bool { return d.Mounted == nil })
+	names, moves, err := permanentIn(ctx, s.db, s.Place, databasesOf(mounted))
+	if len(names) > 0 {
+		s.plan.warn("Permanent data is in RAM, and the next reboot loses it: %s. Move it now, starting with: %s", listed(names), moves[0])
+	}
+	return err
+}
+
+func databasesOf(disks []setup.Disk) []setup.Database {
+	return mapped(disks, func(d setup.Disk) setup.Database { return d.Database })
+}

@@ -1,0 +1,39 @@
+package provision
+
+import (
+	"errors"
+	"testing"
+
+	"github.com/pgtempest/pgtempest/internal/setup"
+)
+
+// No server that old is installed, so the facts are given.
+func TestOnlyAnOldStandbyWithoutTheTablespaceIsRefused(t *testing.T) {
+	for _, c := range []struct {
+		server     setup.Server
+		tablespace *setup.Tablespace
+		refused    bool
+	}{
+		{setup.Server{Version: 130004, Standby: true}, nil, true},
+		{setup.Server{Version: 130005, Standby: true}, nil, false},
+		{setup.Server{Version: 130004, Standby: true}, &setup.Tablespace{}, false},
+		{setup.Server{Version: 130004}, nil, false},
+	} {
+		place := setup.Place{Observed: &setup.Observed{Server: c.server}, Tablespace: c.tablespace}
+		if _, refused := errors.AsType[*RefusalError](checkReplayOverMount(place)); refused != c.refused {
+			t.Errorf("%+v: refused is %t", c, refused)
+		}
+	}
+}
+
+func TestDefaultLocationDoesNotBeginWithTheDataDirectory(t *testing.T) {
+	for dataDir, want := range map[string]string{
+		"/var/lib/postgresql/15/main": "/var/lib/postgresql/15/temp_ram_main",
+		"/srv/temp":                   "/srv/pg_temp_ram_temp",
+		"/data":                       "/temp_ram_data",
+	} {
+		if got := defaultLocation(dataDir, "temp_ram"); got != want {
+			t.Errorf("for %s it is %s, want %s", dataDir, got, want)
+		}
+	}
+}

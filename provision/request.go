@@ -1,0 +1,77 @@
+package provision
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/pgtempest/pgtempest/internal/setup"
+	"github.com/pgtempest/pgtempest/internal/setup/state"
+)
+
+// A request is a Spec with what is needed to fill in its blanks.
+type request struct {
+	spec     Spec
+	reviewed *setup.Wanted // nil for the first plan
+	observer *observer
+	place    setup.Place
+	plan     *Plan // takes the warnings
+}
+
+// wanted is what the place should have already, with the Spec's changes.
+func (r request) wanted(ctx context.Context) (setup.Wanted, error) {
+	w, err := r.observer.checker.Wanted(ctx, r.place)
+	if err != nil {
+		return w, err
+	}
+	if w.Disks, err = r.addDatabases(w.Disks); err != nil {
+		return w, err
+	}
+	if w.Followed = r.spec.FollowServer; r.spec.Guard != nil {
+		w.NoGuard = !*r.spec.Guard
+	}
+	if w.NoGuard && !r.place.Standby {
+		r.plan.warn("Without the guard, %s can hold a permanent table, whose rows are lost at the next reboot with no error.", r.place.Name)
+	}
+	for i := range w.Disks {
+		if err := r.chooseSize(ctx, &w.Disks[i]); err != nil {
+			return w, err
+		}
+	}
+	if err := r.checkMemory(ctx, w.Disks); err != nil {
+		return w, err
+	}
+	w.Roles, err = r.chooseRoles(ctx, w)
+	return w, err
+}
+
+func (s Spec) databases() []string {
+	if s.Database == "" {
+		return s.Databases
+	}
+	return append([]string{s.Database}, s.Databases...)
+}
+
+func (r request) addDatabases(disks []setup.Disk) ([]setup.Disk, error) {
+	asked := r.spec.databases()
+	switch {
+	case len(asked)+len(disks) > 0:
+	case r.place.Stored != nil:
+		return nil, refuse("restore it, name another with -d, or run pgtempest undo", "the database that was set up is gone or takes no connections: %s",
+			listed(mapped(r.place.Stored.Databases, func(d state.Database) string { return d.Name })))
+	default:
+		asked = []string{r.observer.database}
+	}
+	for _, name := range asked {
+		database := r.place.DatabaseNamed(name)
+		if database == nil || !database.Connectable {
+			return nil, refuse("name another with -d", "database %.80q does not exist or takes no connections", name)
+		}
+		if !slices.ContainsFunc(disks, func(d setup.Disk) bool { return d.OID == database.OID }) {
+			added, _ := r.place.DiskOf(*database)
+			disks = append(disks, added)
+		}
+	}
+	slices.SortFunc(disks, func(a, b setup.Disk) int { return strings.Compare(a.Name, b.Name) })
+	return disks, nil
+}

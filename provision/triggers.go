@@ -1,0 +1,107 @@
+package provision
+
+import (
+	"context"
+	"slices"
+
+	"github.com/pgtempest/pgtempest/internal/setup"
+	"github.com/pgtempest/pgtempest/internal/setup/guard"
+)
+
+func (s *setupPlanner) planGuards(_ context.Context, gaps setup.Gaps) error {
+	if !s.wanted.NoGuard {
+		s.plan.Warnings = append(s.plan.Warnings, guard.Notes...)
+	}
+	for _, gap := range gaps {
+		if s.wanted.NoGuard {
+			planGuardRemoval(s.plan, s.db, s.Place, gap.Disk.Database)
+			continue
+		}
+		statements := s.Guard().Install(gap.Found)
+		s.plan.add(Step{ID: "guard", Title: "Refuse permanent tables and indexes in the tablespace, in database " + gap.Disk.Name, Commands: statements},
+			s.db.sql(gap.Disk.Name, statements...))
+	}
+	return nil
+}
+
+func planGuardRemoval(p *Plan, db *lazyConn, place setup.Place, d setup.Database) {
+	planTriggerRemoval(p, db, Step{ID: "unguard", Title: "Drop the guard in database " + d.Name}, place.Guard(), d)
+}
+
+// needsDetour reports whether sessions may be sending temp tables to the place. A standby makes none.
+func needsDetour(place setup.Place) bool {
+	return !place.Standby && (place.Setting.Names(place.Name) || len(place.Logins()) > 0)
+}
+
+// planDetours keeps new temp tables out of the directories that are about to be
+// mounted on. The other databases go on using their RAM disks.
+func (s *setupPlanner) planDetours(ctx context.Context, gaps setup.Gaps) error {
+	if !needsDetour(s.Place) {
+		return nil
+	}
+	disks := gaps.Disks()
+	s.plan.warn("New temp tables of %s go to the default tablespace until the RAM disk is mounted. If this stops on the way, "+
+		"they stay there until setup is run again. No other database is affected.", listed(setup.Wanted{Disks: disks}.DatabaseNames()))
+	for _, d := range disks {
+		if err := planDetour(ctx, s.plan, s.db, s.Place, d.Database); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func planDetour(ctx context.Context, p *Plan, db *lazyConn, place setup.Place, d setup.Database) error {
+	detour := guard.Detour(place.Name)
+	found, err := readTriggers(ctx, db, detour, d)
+	switch {
+	case err != nil, found == guard.Current:
+		return err
+	case found == guard.Untrusted:
+		return refuse("see who made it and drop it", "schema %s in database %q belongs to a role that is no superuser", detour.Schema, d.Name)
+	}
+	statements := detour.Install(found)
+	p.add(Step{ID: "detour", Title: "Keep new temp tables of database " + d.Name + " out of the tablespace for now", Commands: statements},
+		db.sql(d.Name, statements...))
+	return nil
+}
+
+func (s *setupPlanner) planEndOfDetours(_ context.Context, gaps setup.Gaps) error {
+	if !needsDetour(s.Place) {
+		gaps = gaps.Of(setup.DetourLeft)
+	}
+	for _, d := range gaps.Disks() {
+		planDetourRemoval(s.plan, s.db, s.Place, d.Database)
+	}
+	return nil
+}
+
+func planDetourRemoval(p *Plan, db *lazyConn, place setup.Place, d setup.Database) {
+	planTriggerRemoval(p, db, Step{ID: "end-detour", Title: "End the detour of temp tables in database " + d.Name}, guard.Detour(place.Name), d)
+}
+
+func readTriggers(ctx context.Context, db *lazyConn, triggers guard.Triggers, d setup.Database) (guard.State, error) {
+	conn, err := db.enter(ctx, d)
+	if err != nil {
+		return guard.Unknown, err
+	}
+	return triggers.Read(ctx, conn)
+}
+
+func planTriggerRemoval(p *Plan, db *lazyConn, step Step, triggers guard.Triggers, d setup.Database) {
+	step.Commands = slices.Concat(triggers.DropTriggers(), triggers.DropSchema())
+	p.add(step, func(ctx context.Context, wait waiter) (string, error) {
+		if err := db.exec(ctx, d.Name, triggers.DropTriggers()...); err != nil {
+			return "", err
+		}
+		db.endVisit()
+		// A statement under way has already looked up the triggers, and will call the function.
+		dropped, err := db.now(ctx)
+		if err == nil {
+			err = awaitTransactions(ctx, db, wait, dropped, d)
+		}
+		if err != nil {
+			return "", err
+		}
+		return "", db.exec(ctx, d.Name, triggers.DropSchema()...)
+	})
+}

@@ -1,0 +1,137 @@
+package provision
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/pgtempest/pgtempest/internal/setup"
+	"github.com/pgtempest/pgtempest/internal/setup/state"
+)
+
+// PlanUndoOnly plans moving the temp tables of one database back to disk. The
+// other databases keep their RAM disks throughout. For the last one it is [Target.PlanUndo].
+func (t Target) PlanUndoOnly(ctx context.Context, database string) (*Plan, error) {
+	return t.plan(ctx, "undo", func(ctx context.Context, db *lazyConn) (*Plan, error) {
+		o, err := t.observe(ctx, db)
+		if err != nil {
+			return nil, err
+		}
+		if o.Record() == nil {
+			return nothingToUndo(ctx, o)
+		}
+		u, err := newUndoPlanner(ctx, o, "Move the temp tables of one database back to disk")
+		if err != nil {
+			return nil, err
+		}
+		rest, err := o.checker.Wanted(ctx, u.Place)
+		if err != nil {
+			return nil, err
+		}
+		rest.Disks, rest.LeftAlone = slices.DeleteFunc(rest.AllDisks(), func(d setup.Disk) bool { return d.Name == database }), nil
+		u.followRenames()
+		gone := u.leaving(database)
+		switch {
+		case len(gone.paths) == 0 && gone.database == nil:
+			return nil, refuse("name one of these: "+listed(rest.DatabaseNames()), "database %.80q is not set up, and does not exist", database)
+		case len(gone.paths) == 0:
+			u.plan.warn("Database %s has no RAM disk.", database)
+			return u.plan, nil
+		case len(rest.Disks) == 0:
+			u.plan.warn("No other database has a RAM disk, so this removes the whole setup.")
+			return u.plan, u.planAll(ctx)
+		}
+		return u.plan, u.planOnly(ctx, gone, rest)
+	})
+}
+
+// followRenames gives each recorded directory the present name of its database, since another may have the old name.
+func (u *undoPlanner) followRenames() {
+	u.record.Databases = slices.Clone(u.record.Databases)
+	for i, stored := range u.record.Databases {
+		if d := u.DatabaseAt(stored.MountPath); d != nil {
+			u.record.Databases[i].Name = d.Name
+		}
+	}
+	slices.SortStableFunc(u.record.Databases, func(a, b state.Database) int { return strings.Compare(a.Name, b.Name) })
+}
+
+// A leaver is a database that gives up its RAM disk.
+type leaver struct {
+	name     string
+	database *setup.Database // nil if it has been dropped
+	paths    []string        // two if it was restored since its setup
+}
+
+func (u *undoPlanner) leaving(name string) leaver {
+	l := leaver{name: name, database: u.DatabaseNamed(name)}
+	stored := find(u.record.Databases, func(d state.Database) bool { return d.Name == name })
+	if stored != nil && u.DatabaseAt(stored.MountPath) == nil {
+		l.paths = append(l.paths, stored.MountPath)
+	}
+	if l.database != nil && u.IsSetUp(*l.database) {
+		l.paths = append(l.paths, u.PathOf(*l.database))
+	}
+	return l
+}
+
+func (u *undoPlanner) planOnly(ctx context.Context, gone leaver, rest setup.Wanted) error {
+	var databases []setup.Database
+	if gone.database != nil {
+		databases = append(databases, *gone.database)
+	}
+	if err := u.checkNothingIsLost(ctx, databases, gone.paths); err != nil {
+		return err
+	}
+	// If its RAM disk is not mounted, its temp tables are on disk and can stay.
+	if gone.database != nil && !u.Standby && u.InMemory(u.PathOf(*gone.database)) {
+		if err := u.planEmptying(ctx, *gone.database); err != nil {
+			return err
+		}
+	}
+	if err := u.planHost(gone.paths); err != nil {
+		return err
+	}
+	if u.Standby {
+		u.plan.add(Step{ID: "forget", Title: "Forget the RAM disk"}, func(context.Context, waiter) (string, error) { return "", nil })
+	} else if err := u.planOnlyOnPrimary(ctx, databases, rest); err != nil {
+		return err
+	}
+	save := u.plan.remember
+	u.plan.remember = func(run *state.Run) error {
+		if run != nil {
+			run.Only = gone.name
+		} else {
+			u.record.Databases = slices.DeleteFunc(u.record.Databases, func(d state.Database) bool { return slices.Contains(gone.paths, d.MountPath) })
+		}
+		return save(run)
+	}
+	return nil
+}
+
+func (u *undoPlanner) planEmptying(ctx context.Context, d setup.Database) error {
+	// With no detour, its next temp table would keep the RAM disk in use.
+	if d.Connectable && needsDetour(u.Place) {
+		if err := planDetour(ctx, u.plan, u.db, u.Place, d); err != nil {
+			return err
+		}
+	}
+	planDrain(u.plan, u.db, u.Place, "Wait until no session has temp tables on the RAM disk", d)
+	return nil
+}
+
+func (u *undoPlanner) planOnlyOnPrimary(ctx context.Context, databases []setup.Database, rest setup.Wanted) error {
+	u.planTriggerRemovals(ctx, databases...)
+	if u.plan.has("detour") && !u.plan.has("end-detour") {
+		planDetourRemoval(u.plan, u.db, u.Place, databases[0])
+	}
+	if u.Tablespace != nil {
+		planLabel(u.plan, u.db, u.Place, rest)
+	}
+	u.plan.note("Its new temp tables go to the disk beneath %s, like those of every database without a RAM disk.", u.Location)
+	replicas, err := replicasOf(ctx, u.db)
+	if len(replicas) > 0 {
+		u.plan.warn("Run the same undo on each standby first. One that keeps this RAM disk has it without the guard. The WAL goes to: %s.", listed(replicas))
+	}
+	return err
+}

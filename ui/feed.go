@@ -1,0 +1,179 @@
+package ui
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	tea "github.com/charmbracelet/bubbletea"
+
+	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
+	"github.com/pgtempest/pgtempest/internal/setup/state"
+	"github.com/pgtempest/pgtempest/internal/watch/history"
+	"github.com/pgtempest/pgtempest/pgstat"
+	"github.com/pgtempest/pgtempest/provision"
+	"github.com/pgtempest/pgtempest/views"
+)
+
+// chartedPast is how much history the charts start with.
+const chartedPast = 8 * time.Minute
+
+// A feed watches one database, or all of a server. It turns the snapshots into frames, and records them.
+type feed struct {
+	ctx    context.Context
+	cancel func()
+	// close cancels the feed, and waits for its connections to end and its history to be written.
+	close func()
+
+	only       string // the one database of a cluster that it was opened for, if any
+	monitor    *pgstat.Monitor
+	target     provision.Target
+	notice     string
+	began      time.Time
+	historyDir string
+	proof      *history.ProofKeeper
+	past       chan []pgstat.Snapshot
+
+	mu       sync.Mutex // held by nextFrame, which uses the rest
+	recorder *history.Recorder
+	events   watchEvents
+	findings diagnose.Steady
+}
+
+// A frameMsg brings the next snapshot of a feed, with its findings.
+type frameMsg struct {
+	feed  *feed
+	frame views.Frame
+}
+
+// A pastMsg brings recorded snapshots for the charts.
+type pastMsg struct {
+	feed      *feed
+	snapshots []pgstat.Snapshot
+}
+
+func openFeed(ctx context.Context, config Config, connString, only string) (*feed, error) {
+	allDatabases := config.AllDatabases && only == ""
+	if only != "" {
+		connString = connect.With(connString, "dbname", only)
+	}
+	address, err := connect.AddressOf(connString)
+	if err != nil {
+		return nil, err
+	}
+	if allDatabases {
+		address.Database = "" // one recording for the cluster
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	monitor, err := pgstat.Watch(ctx, pgstat.Config{
+		ConnString: connString, AllDatabases: allDatabases, Interval: config.Interval, Fstab: config.Fstab, StateDir: config.StateDir,
+	})
+	if err != nil {
+		cancel()
+		return nil, err
+	}
+	f := &feed{
+		ctx: ctx, cancel: cancel, only: only, monitor: monitor, notice: config.Notice, began: time.Now(),
+		target:     provision.Target{ConnString: connString, Fstab: config.Fstab, StateDir: config.StateDir, AllDatabases: config.AllDatabases},
+		historyDir: history.Dir(config.StateDir, address),
+		past:       make(chan []pgstat.Snapshot),
+		events:     watchEvents{dir: state.Dir(config.StateDir)},
+	}
+	f.recorder, f.proof = history.RecordIfAlone(f.historyDir), history.KeepProof(config.StateDir, address)
+	f.close = sync.OnceFunc(func() {
+		cancel()
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.recorder.Close()
+		f.proof.Close()
+		monitor.Close()
+	})
+	return f, nil
+}
+
+func (f *feed) start() tea.Cmd {
+	return tea.Batch(f.nextFrame, f.nextPast,
+		// The first frame matters more than the charts.
+		f.chartPast(150*time.Millisecond, chartedPast),
+		// The watch service writes its history late, so its last seconds are read again.
+		f.chartPast(history.Lag+time.Second, history.Lag))
+}
+
+// nextFrame is the command that waits for a snapshot. The model asks for one
+// at a time, so frames never pile up behind a stalled terminal.
+func (f *feed) nextFrame() tea.Msg {
+	snapshot, ok := <-f.monitor.Snapshots()
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if !ok || f.ctx.Err() != nil {
+		return nil
+	}
+	starting := snapshot.TakenAt.Sub(f.began) < time.Second // the first snapshots are mostly empty
+	findings := f.findings.Findings(snapshot)
+	if !starting {
+		f.recorder.Add(history.Sample{Snapshot: snapshot, Findings: findings})
+		f.proof.Add(&snapshot)
+	}
+	frame := views.Frame{Snapshot: snapshot, Findings: forViews(findings), Events: f.events.latest()}
+	if f.notice != "" {
+		frame.Findings = slices.Insert(frame.Findings, 0, views.Finding{ID: "notice", Severity: diagnose.Info.String(), Summary: f.notice})
+	}
+	return frameMsg{f, frame}
+}
+
+// nextPast is the command that waits for a batch from chartPast.
+func (f *feed) nextPast() tea.Msg {
+	select {
+	case snapshots := <-f.past:
+		return pastMsg{f, snapshots}
+	case <-f.ctx.Done():
+		return nil
+	}
+}
+
+// chartPast waits, and then reads the history of a span that ended when the feed began.
+func (f *feed) chartPast(delay, span time.Duration) tea.Cmd {
+	const batchSize = 60 // all at once would take too much memory, and each batch draws a frame
+	return tea.Tick(delay, func(time.Time) tea.Msg {
+		recording := f.openHistory()
+		if recording == nil {
+			return nil // the charts start empty
+		}
+		var batch []pgstat.Snapshot
+		send := func() {
+			select {
+			case f.past <- batch:
+			case <-f.ctx.Done():
+			}
+			batch = nil
+		}
+		for sample := range recording.Range(f.began.Add(-span), f.began) {
+			if batch = append(batch, sample.Snapshot); len(batch) == batchSize {
+				send()
+			}
+		}
+		send()
+		return nil
+	})
+}
+
+// watchEvents follows what the watch service has done.
+type watchEvents struct {
+	dir     state.Dir
+	written time.Time
+	lines   []string
+}
+
+func (w *watchEvents) latest() []string {
+	if written := w.dir.JournalWritten(); !written.Equal(w.written) {
+		const searched = 200
+		events, _ := w.dir.Tail(searched) // a journal that cannot be read has nothing to show
+		w.written, w.lines = written, nil
+		for _, event := range slices.DeleteFunc(events, func(e state.Event) bool { return e.Command != "watch" || e.Outcome == state.Begun }) {
+			w.lines = append(w.lines, event.At.Local().Format("Jan 2 15:04:05  ")+event.Title)
+		}
+	}
+	return w.lines
+}

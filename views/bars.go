@@ -1,0 +1,181 @@
+package views
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
+	"github.com/pgtempest/pgtempest/views/internal/draw"
+)
+
+// This file draws the lines above and below the pane.
+
+func (c *Console) header(width int) draw.Line {
+	s := &c.scene
+	left := draw.Line{draw.Accent.Text(" pgtempest  ")}
+	if s.now().IsZero() {
+		return left
+	}
+	if s.showsAll() {
+		left = append(left, draw.Strong.Text("cluster"), draw.Plain.Text(" "+s.Snapshot.Address+"  "))
+	} else {
+		left = append(left, draw.Strong.Text(s.Snapshot.Database), draw.Plain.Text("@"+s.Snapshot.Address+"  "))
+	}
+	if server := s.Snapshot.Server; !server.At.IsZero() {
+		about := server.Value.String()
+		if s.do.Replay != nil && width < 100 { // the date needs the room
+			about = strings.TrimPrefix(about, "PostgreSQL ")
+		}
+		left = append(left, draw.Faint.Text(about))
+	}
+	clock, mode := s.now().Format(time.TimeOnly), draw.Faint.Text("every "+s.interval.String())
+	switch {
+	case s.do.Replay != nil:
+		clock, mode = s.now().Format(time.DateTime), draw.Warn.Text("replay")
+	case s.paused:
+		mode = draw.Warn.Text("paused")
+	case s.do.Plan == nil && c.tabLabels(width).Width()+len(readOnly) > width:
+		mode = draw.Faint.Text(strings.TrimSpace(readOnly))
+	}
+	return draw.Spread(left, draw.Line{draw.Plain.Text(" " + clock + "  "), mode, draw.Gap(1)}, width)
+}
+
+// readOnly stands after the tabs, or in the header if they leave no room.
+const readOnly = "  read-only"
+
+func (c *Console) tabBar(width int) draw.Line {
+	bar := c.tabLabels(width)
+	if s := &c.scene; s.do.Plan == nil && s.do.Replay == nil && bar.Width()+len(readOnly) <= width {
+		bar = append(bar, draw.Faint.Text(readOnly))
+	}
+	return bar
+}
+
+func (c *Console) tabLabels(width int) draw.Line {
+	if bar := c.spacedTabs(" "); bar.Width() <= width {
+		return bar
+	}
+	bar := c.spacedTabs("")
+	if last := &bar[len(bar)-1]; bar.Width() > width && c.scene.do.Profile != nil {
+		*last = last.Ink().Text("CPU") // eight tabs fit in 80 columns only with a shorter name for the last
+	}
+	return bar
+}
+
+func (c *Console) spacedTabs(gap string) (bar draw.Line) {
+	for _, i := range c.tabs() {
+		if title := c.panes[i].title() + gap; i == c.current {
+			bar = append(bar, draw.Selected.Textf("▸%d ", i+1), draw.Selected.Text(title))
+		} else {
+			bar = append(bar, draw.Faint.Textf(" %d ", i+1), draw.Plain.Text(title))
+		}
+	}
+	return bar
+}
+
+// banner shows the most important problem, or that there is none. A long one gets a second line.
+func (c *Console) banner(width int) draw.Block {
+	s := &c.scene
+	twoLines := func(block draw.Block) draw.Block { return block[:min(len(block), 2)] }
+	alarm := func(text string) draw.Block {
+		block := twoLines(draw.Alarm.Wrap(text, width, draw.Alarm.Text(" ! ")))
+		for i, line := range block {
+			block[i] = line.Fit(width).Tint(draw.Alarm)
+		}
+		return block
+	}
+	calm := draw.Line{draw.Good.Text(" ✓"), draw.Faint.Text(" No findings.")}
+	switch lock := s.catalogLock(); {
+	case s.Snapshot.Server.Problem != "":
+		return alarm("Reconnecting: " + s.Snapshot.Server.Problem)
+	case lock != "":
+		return alarm(lock)
+	case len(s.Findings) > 0 && s.Findings[0].Severity == diagnose.Critical.String():
+		return alarm(s.headline(s.Findings[0]))
+	case len(s.Findings) > 0:
+		worst, pointer := s.Findings[0], draw.Line{draw.Faint.Text(" press 5 ")}
+		block := twoLines(severityInk(worst.Severity).Wrap(s.headline(worst), width, draw.Gap(1), severityMark(worst.Severity), draw.Gap(1)))
+		if last := &block[len(block)-1]; last.Width()+pointer.Width() <= width {
+			*last = draw.Spread(*last, pointer, width)
+		}
+		return block
+	case !s.Snapshot.Server.Known():
+		calm = draw.Line{draw.Faint.Text(" Connecting…")}
+	case !s.Snapshot.TempFiles.Known() || !s.Snapshot.Waits.Known():
+		calm = draw.Line{draw.Faint.Text(" No findings in what can be read.")}
+	case s.anythingUnchecked():
+		calm = draw.Line{draw.Faint.Text(" No findings, but not everything was checked: see 5.")}
+	}
+	return draw.Block{calm}
+}
+
+// catalogLock describes a lock that keeps everybody out of a database that is shown, if there is one.
+func (s *scene) catalogLock() string {
+	if s.Snapshot.CatalogLock != "" {
+		return s.inDatabase(s.Snapshot.Database, diagnose.ExplainLock(s.Snapshot))
+	}
+	for i := range s.Snapshot.Databases.Value {
+		if d := &s.Snapshot.Databases.Value[i]; d.CatalogLock != "" && s.coversCluster {
+			return s.inDatabase(d.Name, diagnose.ExplainLock(s.Snapshot.For(*d)))
+		}
+	}
+	return ""
+}
+
+// footer keeps help and quit in sight, and fits as many other hints as it can.
+func (c *Console) footer(width int) draw.Line {
+	if c.scene.notice != (draw.Span{}) {
+		return draw.Line{draw.Gap(1), c.scene.notice}
+	}
+	keys := c.bindings()
+	if c.focusedField() != nil {
+		keys = c.front().bindings() // the field would take the global keys as text
+	} else if c.scene.do.Replay != nil && c.overlay == nil {
+		keys = slices.Concat(c.globalBindings(), c.front().bindings())
+	}
+	if c.scene.opened != "" && c.focusedField() == nil {
+		// The way back must not be crowded out.
+		if i := slices.IndexFunc(c.bindings(), isEscape); i >= 0 {
+			keys = slices.Insert(keys, 0, c.bindings()[i])
+		}
+	}
+	var hints, always draw.Line
+	seen := map[string]bool{}
+	const alwaysWidth = len(" ? help  q quit ")
+	for _, b := range keys {
+		if !b.Enabled() {
+			continue
+		}
+		help := b.Help()
+		hint := draw.Line{draw.Accent.Text(" " + help.Key), draw.Faint.Text(" " + help.Desc + " ")}
+		switch {
+		case b.noHint || seen[help.Key]:
+		case help.Key == "?" || help.Key == "q":
+			always = append(always, hint...)
+		case hints.Width()+hint.Width() <= width-alwaysWidth:
+			hints = append(hints, hint...)
+		}
+		seen[help.Key] = true
+	}
+	return draw.Spread(hints, always, width)
+}
+
+func isEscape(b binding) bool { return b.Enabled() && b.Help().Key == "esc" }
+
+func severityLook(severity string) (ink draw.Ink, glyph string) {
+	switch severity {
+	case diagnose.Critical.String():
+		return draw.Bad, "!"
+	case diagnose.Warning.String():
+		return draw.Warn, "▲"
+	}
+	return draw.Plain, "i"
+}
+
+func severityMark(severity string) draw.Span {
+	ink, glyph := severityLook(severity)
+	return ink.Text(glyph)
+}
+
+func severityInk(severity string) draw.Ink { return severityMark(severity).Ink() }

@@ -1,0 +1,221 @@
+package views
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
+	"github.com/pgtempest/pgtempest/internal/text/units"
+	"github.com/pgtempest/pgtempest/pgstat"
+	"github.com/pgtempest/pgtempest/views/internal/draw"
+)
+
+// The databasesPane ranks the databases of a cluster.
+type databasesPane struct {
+	*scene
+	openDatabase func(name string)
+	order        int
+	filter       filter
+	list         scroller
+	// chosen is a name, so that the choice survives a change of order. Empty means the first row.
+	chosen string
+}
+
+type databaseRow struct {
+	*pgstat.Database
+	findings []Finding // worst first
+}
+
+// alarm ranks a row by its worst finding. Mere information does not count.
+func (r databaseRow) alarm() int {
+	if len(r.findings) == 0 {
+		return 0
+	}
+	return 1 + slices.Index([]string{diagnose.Warning.String(), diagnose.Critical.String()}, r.findings[0].Severity)
+}
+
+func (r databaseRow) churn() float64 { return r.Churn.Value.PerSecond() }
+
+// databaseOrders are stable, so ties keep the snapshot's order, the worst first.
+var databaseOrders = []struct {
+	name    string
+	compare func(a, b databaseRow) int
+}{
+	{"the worst first", func(a, b databaseRow) int { return cmp.Compare(b.alarm(), a.alarm()) }},
+	{"by size", func(a, b databaseRow) int { return cmp.Compare(b.TempBytes.Value.Total(), a.TempBytes.Value.Total()) }},
+	{"by files", func(a, b databaseRow) int { return cmp.Compare(b.TempFiles.Value.Total(), a.TempFiles.Value.Total()) }},
+	{"by churn", func(a, b databaseRow) int { return cmp.Compare(b.churn(), a.churn()) }},
+	{"by catalog", func(a, b databaseRow) int { return cmp.Compare(b.CatalogBytes.Value, a.CatalogBytes.Value) }},
+	{"by name", func(a, b databaseRow) int { return cmp.Compare(a.Name, b.Name) }},
+}
+
+func (*databasesPane) title() string   { return "Databases" }
+func (p *databasesPane) field() *field { return p.filter.field() }
+
+func (p *databasesPane) rows() (rows []databaseRow, chosen int) {
+	findings := map[string][]Finding{}
+	for _, f := range p.allFindings {
+		findings[f.Database] = append(findings[f.Database], f)
+	}
+	databases := p.Snapshot.Databases.Value
+	rows = make([]databaseRow, 0, len(databases))
+	for i := range databases {
+		if d := &databases[i]; p.filter.matches(d.Name) {
+			rows = append(rows, databaseRow{d, findings[d.Name]})
+		}
+	}
+	slices.SortStableFunc(rows, databaseOrders[p.order].compare)
+	return rows, max(0, slices.IndexFunc(rows, func(r databaseRow) bool { return r.Name == p.chosen }))
+}
+
+func (p *databasesPane) bindings() []binding {
+	choose := func(by int) bool {
+		rows, chosen := p.rows()
+		if len(rows) > 0 {
+			p.chosen = rows[within(chosen+by, len(rows))].Name
+		}
+		return len(rows) > 0
+	}
+	return p.filter.over(
+		moves("choose a database", p.list.page, func(by int) { choose(by) }).inHelpOnly(),
+		bind("enter", "open", func() {
+			if choose(0) {
+				p.openDatabase(p.chosen)
+			}
+		}),
+		bind("s", "sort", func() { p.order, p.chosen = (p.order+1)%len(databaseOrders), "" }))
+}
+
+func (p *databasesPane) render(width, height int) draw.Block {
+	section := p.Snapshot.Databases
+	if sizes := p.Snapshot.TempBytes; section.Known() && sizes.Known() {
+		section.At = sizes.At // the names are read less often than the figures
+	}
+	return panel(p.scene, "Databases, "+databaseOrders[p.order].name, section, width, height, p.table)
+}
+
+func (p *databasesPane) table(databases []pgstat.Database, width, height int) draw.Block {
+	const wide, narrowRest = 120, 54
+	longest := len("DATABASE")
+	for i := range databases {
+		longest = max(longest, draw.Line{draw.Plain.Text(databases[i].Name)}.Width())
+	}
+	table := draw.Table{Width: width - 1, Columns: []draw.Column{
+		{Title: "DATABASE", Width: max(min(longest, width-narrowRest, width/3), 1)},
+		{Title: "FILES", Width: 7, Right: true},
+		{Title: "SIZE", Width: 8, Right: true},
+		{Title: "IN RAM", Width: 6, Right: true},
+		{Title: "RAM DISK", Width: 17, Right: true, From: wide},
+		{Title: "CHURN/S", Width: 7, Right: true},
+		{Title: "CATALOG", Width: 8, Right: true},
+		{Title: "FINDINGS"},
+	}}
+	content := append(p.filter.render(width), listRow(table.Heading(), false, width))
+	rows, chosen := p.rows()
+	const aboutChosen = 3
+	first, end := p.list.around(chosen, len(rows), height-len(content)-aboutChosen-1)
+	for i := first; i < end; i++ {
+		r := rows[i]
+		content = append(content, listRow(table.Row(
+			draw.Plain.Text(draw.Shorten(r.Name, table.Columns[0].Width)),
+			p.cell(r, r.TempFiles.At.IsZero(), figure(r.TempFiles, units.Count(r.TempFiles.Value.Total()))),
+			p.cell(r, r.TempBytes.At.IsZero(), figure(r.TempBytes, units.Bytes(r.TempBytes.Value.Total()))),
+			shareInRAM(r.TempFiles), p.ramDiskOf(r.Name),
+			p.cell(r, r.Churn.At.IsZero(), figure(r.Churn, whole(r.churn()))),
+			p.cell(r, r.CatalogBytes.At.IsZero(), figure(r.CatalogBytes, units.Bytes(r.CatalogBytes.Value))),
+			p.verdict(r, table.Rest()),
+		), i == chosen, width))
+	}
+	content = append(content, draw.Line{draw.Faint.Text(" " + p.footnote(len(rows)-(end-first), len(rows)))})
+	if len(rows) == 0 {
+		return content
+	}
+	about := p.about(rows[chosen], width)
+	return append(content, about[:min(len(about), max(height-len(content), 0))]...)
+}
+
+// watches reports whether a database is being read and checked. While one is open, the others are not.
+func (p *databasesPane) watches(r databaseRow) bool {
+	return p.Snapshot.AllDatabases || r.Name == p.Snapshot.Database
+}
+
+// cell does not promise a figure that is not on its way.
+func (p *databasesPane) cell(r databaseRow, unread bool, figure draw.Span) draw.Span {
+	if unread && (!p.watches(r) || p.do.Replay != nil) {
+		return draw.Faint.Text("?")
+	}
+	return figure
+}
+
+func shareInRAM(files pgstat.Section[pgstat.Split]) draw.Span {
+	if !files.At.IsZero() && files.Value.Total() == 0 {
+		return draw.Faint.Text("-")
+	}
+	return figure(files, units.Percent(units.Share(files.Value.InRAM, files.Value.Total())))
+}
+
+func (p *databasesPane) ramDiskOf(database string) draw.Span {
+	disks := p.Snapshot.RAMDisks
+	for _, disk := range disks.Value {
+		if disk.Database == database {
+			return fillInks[diagnose.FillSeverity(disk)].Text(units.Percent(diagnose.Fill(disk)) + " of " + units.Bytes(disk.SizeBytes))
+		}
+		if disk.Database == "" { // it may serve this database
+			return draw.Faint.Text("?")
+		}
+	}
+	return figure(disks, "none")
+}
+
+func (p *databasesPane) verdict(r databaseRow, width int) draw.Span {
+	const roomForSummary = 30
+	switch {
+	case r.CatalogLock != "":
+		return draw.Bad.Text("! locked")
+	case len(r.findings) == 0 && (!p.watches(r) || p.uncheckedIn(r.Name) != nil):
+		return draw.Faint.Text("unchecked")
+	case len(r.findings) == 0:
+		return draw.Faint.Text("none")
+	}
+	worst := r.findings[0]
+	ink, glyph := severityLook(worst.Severity)
+	text := glyph + " " + units.Count(int64(len(r.findings)))
+	if width >= roomForSummary {
+		text += "  " + worst.Summary
+	}
+	return ink.Text(text)
+}
+
+func (p *databasesPane) footnote(hidden, rows int) string {
+	switch {
+	case rows == 0:
+		return "no database matches"
+	case p.opened != "" && !p.Snapshot.AllDatabases:
+		return "Only " + p.opened + " is checked while it is open. Esc goes back to all."
+	case hidden > 0:
+		return "and " + units.Count(int64(hidden)) + " more"
+	case p.do.Replay != nil:
+		return "A recording keeps only the worst databases."
+	}
+	return ""
+}
+
+// about says in full what the row has no room for.
+func (p *databasesPane) about(r databaseRow, width int) draw.Block {
+	block := draw.Block{{draw.Gap(1), draw.Strong.Text(r.Name)}}
+	if r.CatalogLock != "" {
+		block = append(block, draw.Line{draw.Bad.Text(" ! " + r.CatalogLock)})
+	}
+	for _, f := range r.findings {
+		block = append(block, draw.Line{draw.Gap(1), severityMark(f.Severity), draw.Plain.Text(" " + f.Summary)})
+	}
+	if p.watches(r) {
+		for _, group := range p.uncheckedIn(r.Name) {
+			block = append(block, draw.Faint.Wrap(notChecked(group), width, draw.Faint.Text(" ? "))...)
+		}
+	}
+	if len(block) == 1 && p.watches(r) {
+		block = append(block, draw.Line{draw.Faint.Text(" No findings.")})
+	}
+	return block
+}

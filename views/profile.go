@@ -1,0 +1,99 @@
+package views
+
+import (
+	"slices"
+
+	"github.com/pgtempest/pgtempest/internal/output/profile"
+	"github.com/pgtempest/pgtempest/internal/text/units"
+	"github.com/pgtempest/pgtempest/views/internal/draw"
+)
+
+const samplingNow = "Sampling the server for a few seconds…"
+
+// The profilePane shows where the server's CPU goes.
+type profilePane struct {
+	*scene
+	list scroller
+}
+
+func (*profilePane) title() string         { return "Profile" }
+func (p *profilePane) enter()              { p.sampleUnlessRecent(p.profiler.latest) }
+func (p *profilePane) bindings() []binding { return []binding{p.sampleBinding(), p.list.binding()} }
+
+func (p *profilePane) render(width, height int) draw.Block {
+	const title = "Where the server's CPU goes"
+	innerWidth, _ := draw.Inside(width, height)
+	taken := p.profiler.latest
+	if taken == nil {
+		return draw.Box(title, nil, draw.Block{{draw.Faint.Text(samplingNow)}}, width, height)
+	}
+	note := draw.Line{draw.Faint.Text(units.Duration(p.now().Sub(taken.at)) + " ago")}
+	if p.profiler.running {
+		note = draw.Line{draw.Warn.Text("sampling…")}
+	}
+	switch {
+	case taken.err != nil:
+		return draw.Box(title, note, failure(taken.err, innerWidth), width, height)
+	case taken.WhyUnknown != "":
+		why := draw.Warn.Wrap("The shares are unknown: "+taken.WhyUnknown+".", innerWidth)
+		return draw.Box(title, note, slices.Concat(draw.Plain.Wrap(taken.Summary, innerWidth), draw.Block{nil}, why), width, height)
+	}
+
+	const frame, shortestLists = 2, 6
+	shown := taken.Profile
+	shown.Causes = slices.Clone(shown.Causes)
+	for i, cause := range shown.Causes {
+		shown.Causes[i].Remark = p.inKeys(cause.Remark, Finding{})
+	}
+	causes := causeBars(shown, innerWidth, height-frame-shortestLists)
+	top, left := min(len(causes)+frame, height), width/2
+	if width < 120 {
+		left = 28 // too narrow for the remarks
+	}
+	_, rows := draw.Inside(width, height-top)
+	statements, functions := profileRows(taken.Statements, left-4, 14), profileRows(taken.Functions, width-left-4, 40)
+	p.list.window(make(draw.Block, max(len(statements), len(functions))), rows)
+	return slices.Concat(draw.Box(title, note, causes, width, top), draw.Beside(
+		draw.Box("By kind of statement", nil, p.list.follow(statements, rows), left, height-top),
+		draw.Box("Hottest functions", p.list.note(), p.list.follow(functions, rows), width-left, height-top)))
+}
+
+// causeBars puts each cure beside its share, or else beneath it for as many as there is room.
+func causeBars(p Profile, width, height int) draw.Block {
+	const nameWidth, shareWidth, cureWidth = 19, 6, 76
+	barWidth := width - nameWidth - shareWidth - 1
+	beside := barWidth-cureWidth >= 10
+	if beside {
+		barWidth -= cureWidth
+	}
+	block, room := draw.Block{{draw.Faint.Text(p.Summary)}}, height-1-len(p.Causes)
+	for i, cause := range p.Causes {
+		ink := draw.Amber
+		if i == len(p.Causes)-1 {
+			ink = draw.Green
+		}
+		line := draw.Line{
+			draw.Strong.Text(cause.Name).Left(nameWidth), draw.Plain.Text(profile.Percent(cause.Share)).Right(shareWidth),
+			draw.Gap(1), draw.Bar(cause.Share, barWidth, ink).Left(barWidth),
+		}
+		switch cure := (draw.Line{draw.Gap(2), draw.Faint.Text(cause.Remark)}); {
+		case beside:
+			block = append(block, append(line, cure...))
+		case cause.Remark != "" && room > 0:
+			block, room = append(block, line, cure), room-1
+		default:
+			block = append(block, line)
+		}
+	}
+	return block
+}
+
+func profileRows(rows []ProfileRow, width, nameWidth int) (block draw.Block) {
+	table := draw.Table{Width: width, Columns: []draw.Column{
+		{Width: 6, Right: true}, {Width: min(nameWidth, max(width-8, 1))}, {From: nameWidth + 24},
+	}}
+	for _, row := range rows {
+		block = append(block, table.Row(draw.Plain.Text(profile.Percent(row.Share)), draw.Plain.Text(row.Name), draw.Faint.Text(row.Remark)))
+	}
+	return block
+}

@@ -1,0 +1,100 @@
+package views
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/pgtempest/pgtempest/internal/output/status"
+	"github.com/pgtempest/pgtempest/pgstat"
+	"github.com/pgtempest/pgtempest/views/internal/draw"
+)
+
+// A sessionPage follows one session. Its statement and its tables are read when it opens, and again on r.
+type sessionPage struct {
+	*scene
+	session pgstat.Session // as it was last seen
+
+	statement                      string
+	statementProblem, tableProblem error
+	tables                         []pgstat.TempTable
+	tablesRead                     bool
+	text                           scroller
+}
+
+func newSessionPage(s *scene, session pgstat.Session) *sessionPage {
+	p := &sessionPage{scene: s, session: session, statement: session.Statement}
+	p.read()
+	return p
+}
+
+func (p *sessionPage) read() {
+	p.wholeStatement(p.session, func(text string, err error) { p.statement, p.statementProblem = text, err })
+	if p.do.TempTables != nil {
+		p.do.TempTables(p.session, func(tables []pgstat.TempTable, err error) { p.tables, p.tableProblem, p.tablesRead = tables, err, true })
+	}
+}
+
+func (p *sessionPage) title() string { return fmt.Sprint("Session ", p.session.PID) }
+
+func (p *sessionPage) bindings() []binding {
+	withSession := func(do func(pgstat.Session)) func() { return func() { do(p.session) } }
+	return slices.Concat([]binding{
+		back(p.scene), p.text.binding(), bind("r", "read again", p.read).onlyIf(p.do.TempTables != nil),
+		p.copyBinding("y", "copy", func() string { return p.statement }),
+	}, signalBindings(p.scene, withSession))
+}
+
+func (p *sessionPage) render(width, height int) draw.Block {
+	innerWidth, innerHeight := draw.Inside(width, height)
+	var content draw.Block
+	sessions := p.Snapshot.Sessions.Value
+	if i := slices.IndexFunc(sessions, func(s pgstat.Session) bool { return s.PID == p.session.PID && s.Started.Equal(p.session.Started) }); i >= 0 {
+		p.session = sessions[i]
+	} else {
+		content = draw.Warn.Wrap("It is no longer listed. These are its last figures.", innerWidth)
+	}
+	for _, fact := range status.SessionFacts(&p.Snapshot, p.session) {
+		content = append(content, labelled(fact.Label, fact.Text, innerWidth)...)
+	}
+	if p.session.TempFiles.OnDisk > 0 && len(p.Snapshot.RAMDisks.Value) > 0 {
+		content = append(content, labelled("why on disk", p.whyOnDisk(&p.session), innerWidth)...)
+	}
+	// The longer of the two goes last, so that the other is in sight.
+	first, last := draw.Strong.Wrap(p.statement, innerWidth), p.tableLines(innerWidth)
+	if p.statementProblem != nil {
+		first = append(first, draw.Faint.Wrap("That may be only its start: "+p.statementProblem.Error(), innerWidth)...)
+	}
+	if len(first) > len(last) && len(first) > 3 {
+		first, last = last, first
+	}
+	content = p.text.window(slices.Concat(content, draw.Block{nil}, first, draw.Block{nil}, last), innerHeight)
+	return draw.Box(p.title(), p.text.note(), content, width, height)
+}
+
+func (p *sessionPage) tableLines(width int) (lines draw.Block) {
+	switch {
+	case p.do.TempTables == nil:
+		return nil
+	case p.tableProblem != nil:
+		return draw.Warn.Wrap("Its temp tables are unknown: "+p.tableProblem.Error()+".", width)
+	case !p.tablesRead:
+		return draw.Block{{draw.Faint.Text("Reading its temp tables…")}}
+	}
+	table := draw.Table{Width: width, Columns: []draw.Column{
+		{Width: 8, Right: true}, {Width: 5}, {Width: 11, Right: true}, {Width: 11, Right: true}, {Width: 13, Right: true}, {},
+	}}
+	for i, title := range status.TableTitles {
+		table.Columns[i].Title = title
+	}
+	if len(p.tables) > 0 {
+		lines = draw.Block{table.Heading()}
+	}
+	for _, t := range p.tables {
+		var cells []draw.Span
+		for _, text := range status.TableCells(t) {
+			cells = append(cells, draw.Plain.Text(text))
+		}
+		lines = append(lines, table.Row(cells...))
+	}
+	return append(lines, draw.Faint.Wrap(status.TablesNote(p.session, p.tables), width)...)
+}

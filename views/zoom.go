@@ -1,0 +1,107 @@
+package views
+
+import (
+	"math"
+	"slices"
+	"time"
+
+	"github.com/pgtempest/pgtempest/internal/text/units"
+	"github.com/pgtempest/pgtempest/pgstat"
+	"github.com/pgtempest/pgtempest/views/internal/draw"
+)
+
+// zoomSpans are how far back the charts can go. The first is the last minutes, at their finest.
+var zoomSpans = []time.Duration{0, 30 * time.Minute, 2 * time.Hour, 8 * time.Hour, units.Day, wholeRecording}
+
+const (
+	wholeRecording = 3650 * units.Day
+	peakStep       = 20 * time.Second
+)
+
+// A zoom holds the distant past. It is read from history only when the operator asks for it.
+type zoom struct {
+	level    int
+	peaks    peaks
+	from, to time.Time // that peaks cover
+	loading  bool
+}
+
+// peaks have one reading for each peakStep, with the highest value of each series.
+type peaks []reading
+
+func (p *peaks) add(r reading) {
+	r.at = r.at.Truncate(peakStep)
+	i, found := findReading(*p, r.at)
+	if !found {
+		*p = slices.Insert(*p, i, reading{r.at, r.database, slices.Clone(r.values)})
+		return
+	}
+	peak := &(*p)[i]
+	for which, value := range r.values {
+		if old := peak.values[which]; value > old || math.IsNaN(float64(old)) || peak.database != r.database && databaseSeries[series(which)] {
+			peak.values[which] = value
+		}
+	}
+	peak.database = r.database
+}
+
+func (s *scene) zoomBinding() binding {
+	return bindKeys("z Z", "zoom", func(pressed string) {
+		step := map[string]int{"z": 1, "Z": -1}[pressed]
+		level := within(s.zoom.level+step, len(zoomSpans))
+		if level == 0 {
+			s.zoom = &zoom{} // which frees the memory
+		}
+		s.zoom.level = level
+		s.loadPast()
+		s.say(draw.Faint, "The charts show up to "+s.zoomedSpan()+". z is longer, and Z is shorter.")
+	}, "z", "Z").onlyIf(s.do.ReadPast != nil)
+}
+
+func (s *scene) zoomedSpan() string {
+	switch span := zoomSpans[s.zoom.level]; span {
+	case 0:
+		return "the last minutes"
+	case wholeRecording:
+		return "the whole recording"
+	default:
+		return "the last " + units.Duration(span)
+	}
+}
+
+// loadPast reads what the zoomed charts lack.
+func (s *scene) loadPast() {
+	z := s.zoom
+	if z.level == 0 || z.loading || s.now().IsZero() {
+		return
+	}
+	from, to := s.now().Add(-zoomSpans[z.level]), s.now()
+	switch {
+	case z.to.IsZero() || to.Before(z.from) || from.After(z.to):
+		z.peaks, z.from, z.to = nil, from, to
+	case from.Before(z.from):
+		to, z.from = z.from, from
+	case to.Sub(z.to) > time.Minute: // a smaller step has come with the snapshots
+		from, z.to = z.to, to
+	default:
+		if to.After(z.to) {
+			z.to = to
+		}
+		return
+	}
+	z.loading = true
+	var loaded peaks
+	opened, recorded := s.opened, s.do.Replay != nil
+	s.do.ReadPast(from, to, func(snapshot pgstat.Snapshot) {
+		loaded.add(readingOf(new(narrow(snapshot, opened, recorded))))
+	}, func() {
+		if len(loaded) > len(z.peaks) {
+			z.peaks, loaded = loaded, z.peaks
+		}
+		for _, r := range slices.Concat(loaded, s.trend.readings) { // the last seconds are not in history yet
+			z.peaks.add(r)
+		}
+		z.loading = false
+		s.loadPast()
+	})
+}
