@@ -1,0 +1,102 @@
+//go:build verdicts
+
+// Package verdicts scores doctor on a cluster of five databases: each planted
+// cause and each innocent load must give exactly its findings. Run it with make test-verdicts.
+package verdicts
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+)
+
+func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }
+
+// Most loads are in small, which has fewer sessions than the application's database.
+const (
+	small = "склад"
+	other = "crm"
+)
+
+// A trial is one load and the findings that it must give, each as "id" or "id in database".
+type trial struct {
+	name  string
+	plant func(*cluster)
+	want  []string
+	// blames are parts of the findings' text, such as the application and its statement.
+	blames []string
+	// configuration is added to the server's.
+	configuration []string
+}
+
+func in(database string, ids ...string) (findings []string) {
+	for _, id := range ids {
+		findings = append(findings, id+" in "+database)
+	}
+	return findings
+}
+
+func TestVerdicts(t *testing.T) {
+	pgtest.NeedRoot(t)
+	for _, group := range []struct {
+		name   string
+		trials []trial
+	}{{"causes", causes}, {"innocent", innocent}} {
+		var right atomic.Int32
+		t.Run(group.name, func(t *testing.T) {
+			for _, trial := range group.trials {
+				t.Run(trial.name, func(t *testing.T) {
+					t.Parallel()
+					if trial.run(t); !t.Failed() {
+						right.Add(1)
+					}
+				})
+			}
+		})
+		fmt.Printf("%s: %d of %d right\n", group.name, right.Load(), len(group.trials))
+	}
+}
+
+// run asks doctor once, with no database named.
+func (trial trial) run(t *testing.T) {
+	c := newCluster(t, trial.configuration)
+	trial.plant(c)
+	c.addBystanders()
+	doctor := c.Pgtempest("doctor", "--json")
+	doctor.Env = slices.DeleteFunc(doctor.Env, func(variable string) bool { return strings.HasPrefix(variable, "PGDATABASE=") })
+	result := pgtest.Finish(t, doctor)
+	var verdict struct {
+		Findings []struct{ ID, Database string }
+		Unknown  map[string]string
+	}
+	if err := json.Unmarshal([]byte(result.Stdout), &verdict); err != nil {
+		t.Fatalf("%v: %+v", err, result)
+	}
+	var got []string
+	for _, f := range verdict.Findings {
+		got = append(got, strings.TrimSuffix(f.ID+" in "+f.Database, " in "))
+	}
+	if len(verdict.Unknown) > 0 {
+		got = append(got, notChecked)
+	}
+	if want := slices.Sorted(slices.Values(trial.want)); !slices.Equal(slices.Sorted(slices.Values(got)), want) {
+		t.Errorf("got %q, want %q:\n%s", got, want, result.Stdout)
+	}
+	for _, part := range slices.Concat(trial.blames, c.blames) {
+		if !strings.Contains(result.Stdout, part) {
+			t.Errorf("%q is missing from:\n%s", part, result.Stdout)
+		}
+	}
+	if strings.Contains(result.Stdout, bystander) || strings.Contains(result.Stdout, secret) {
+		t.Errorf("it blames a bystander or shows a literal:\n%s", result.Stdout)
+	}
+}
+
+// notChecked stands for any finding that doctor says it could not look for.
+const notChecked = "(not checked)"
