@@ -279,7 +279,12 @@ func TestWatchingAllIsNeverInTheWay(t *testing.T) {
 			admin.Exec("DROP DATABASE erp", "CREATE DATABASE copy4", "DROP DATABASE moved", "DROP DATABASE copy1")
 			watch.serves(`(?s)^pgtempest_up 1$.*^pgtempest_databases 4$`)
 			admin.Exec("DROP DATABASE copy2", "DROP DATABASE copy3", "CREATE DATABASE postgres")
-			in("postgres")
+			pgtest.Until(t, "watch has connected to postgres again", func() bool {
+				// A connection that has found another database has no reason to leave it.
+				const activity = " from pg_stat_activity where application_name = 'pgtempest activity'"
+				admin.Exec("select pg_terminate_backend(pid)" + activity + " and datname <> 'postgres'")
+				return pgtest.Value[bool](admin, "select count(*) > 0"+activity+" and datname = 'postgres'")
+			})
 			admin.Exec("DROP DATABASE postgres")
 		})
 	}
