@@ -10,13 +10,13 @@ import (
 func TestASessionsTablesAreListedWhileItLocksThem(t *testing.T) {
 	t.Parallel()
 	c := pgtest.Start(t)
-	owner, onDisk := holder(c, pgtest.Superuser, 20_000)
+	owner, _ := holder(c, pgtest.Superuser, 20_000)
 	holder(c, pgtest.App, 10) // another session's table of the same name
 	c.MountByHand("fast", "32m")
 	owner.Exec(`CREATE TEMP TABLE "Счета" (id int PRIMARY KEY, note text) TABLESPACE fast`, "CREATE TEMP VIEW v AS SELECT 1",
 		`INSERT INTO "Счета" SELECT g, (SELECT string_agg(md5(g || '-' || h), '') FROM generate_series(1, 200) h) FROM generate_series(1, 30) g`,
 		`DELETE FROM "Счета" WHERE id > 20`, "VACUUM held")
-	onDisk = max(onDisk, pgtest.Value[int64](owner, "select pg_total_relation_size('held')"))
+	onDisk := pgtest.Value[int64](owner, "select pg_total_relation_size('held')") // VACUUM can grow or shrink it
 	inRAM := pgtest.Value[int64](owner, `select pg_total_relation_size('"Счета"')`)
 	pgtest.Until(t, "its counts are reported", func() bool {
 		return pgtest.Value[int64](owner, `select pg_stat_get_dead_tuples('"Счета"'::regclass)`) == 10
