@@ -25,8 +25,7 @@ func (p Place) Neighbours() []postmaster.Process {
 
 // UsedBy reports whether a server has a tablespace at the location.
 func (p Place) UsedBy(server postmaster.Process) bool {
-	links, _ := filepath.Glob(server.Proc("cwd/pg_tblspc/*")) // the pattern is well formed
-	return slices.ContainsFunc(links, func(link string) bool { return postmaster.SameFile(link, p.Location) })
+	return server.HasTablespaceIn(p.Location)
 }
 
 // UsedByNeighbour reports whether another running server keeps files in a

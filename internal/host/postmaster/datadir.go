@@ -77,13 +77,23 @@ func linksTo(dataDir, root, location string) bool {
 	for _, link := range links {
 		path := dataDir + "/pg_tblspc/" + link.Name()
 		if target, err := os.Readlink(path); err == nil && filepath.IsAbs(target) {
-			path = root + target
+			path = root + filepath.Clean(target)
 		}
-		if SameFile(path, location) {
+		if samePlace(path, location) {
 			return true
 		}
 	}
 	return false
+}
+
+// samePlace is [SameFile] for paths that may both be missing, as a location is after a restore.
+func samePlace(a, b string) bool {
+	_, errA := os.Lstat(a)
+	_, errB := os.Lstat(b)
+	if errors.Is(errA, fs.ErrNotExist) && errors.Is(errB, fs.ErrNotExist) {
+		return filepath.Base(a) == filepath.Base(b) && samePlace(filepath.Dir(a), filepath.Dir(b))
+	}
+	return SameFile(a, b)
 }
 
 // A Phase is how far a server has come since its start.
