@@ -46,12 +46,16 @@ type Spec struct {
 	Location, Name string
 	// Size is that of each named database's RAM disk, or of all of them if none is named.
 	Size int64
+	// MayGrow has Size count as a default, which the service may raise. Otherwise a Size is a limit.
+	MayGrow bool
 	// Roles are added to the stored ones. "public" means every role.
 	Roles []string
 	// Guard says whether event triggers refuse permanent objects. With nil and nothing stored, they do.
 	Guard *bool
 	// StandbysReady confirms that the host is prepared wherever this server's WAL is replayed.
 	StandbysReady bool
+	// NoService leaves out the service that protects the RAM disks. With nil and nothing stored, setup adds it.
+	NoService *bool
 	// FollowServer adds the service that unmounts the RAM disks while the server is down. Under Patroni it is always added.
 	FollowServer bool
 }

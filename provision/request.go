@@ -30,10 +30,16 @@ func (r request) wanted(ctx context.Context) (setup.Wanted, error) {
 	if w.Followed = r.spec.FollowServer; r.spec.Guard != nil {
 		w.NoGuard = !*r.spec.Guard
 	}
+	if r.spec.NoService != nil {
+		w.NoService = *r.spec.NoService
+	}
 	if w.NoGuard && !r.place.Standby {
 		r.plan.warn("Without the guard, %s can hold a permanent table, whose rows are lost at the next reboot with no error.", r.place.Name)
 	}
 	for i := range w.Disks {
+		if r.spec.sizeOf(w.Disks[i].Name) > 0 {
+			w.Disks[i].MayGrow = r.spec.MayGrow
+		}
 		if err := r.chooseSize(ctx, &w.Disks[i]); err != nil {
 			return w, err
 		}
@@ -50,6 +56,14 @@ func (s Spec) databases() []string {
 		return s.Databases
 	}
 	return append([]string{s.Database}, s.Databases...)
+}
+
+// sizeOf returns the size that was given for a database, or zero.
+func (s Spec) sizeOf(database string) int64 {
+	if asked := s.databases(); len(asked) > 0 && !slices.Contains(asked, database) {
+		return 0
+	}
+	return s.Size
 }
 
 func (r request) addDatabases(disks []setup.Disk) ([]setup.Disk, error) {

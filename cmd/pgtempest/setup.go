@@ -15,10 +15,11 @@ import (
 
 func newSetupCommand(o *options) *cobra.Command {
 	var (
-		plan    planFlags
-		spec    provision.Spec
-		size    string
-		noGuard bool
+		plan      planFlags
+		spec      provision.Spec
+		size      string
+		noGuard   bool
+		noService bool
 	)
 	cmd := &cobra.Command{
 		Use:   "setup [URI]",
@@ -53,6 +54,9 @@ that are set up.`,
 		if cmd.Flags().Changed("no-guard") {
 			spec.Guard = new(!noGuard)
 		}
+		if cmd.Flags().Changed("no-service") {
+			spec.NoService = &noService
+		}
 		if spec.Location != "" && !strings.HasPrefix(spec.Location, "~") {
 			spec.Location, err = filepath.Abs(spec.Location)
 		}
@@ -72,6 +76,7 @@ that are set up.`,
 	flags.StringArrayVar(&spec.Roles, "role", nil, "a `role` of the application, or public; repeat for more (default public)")
 	flags.BoolVar(&spec.StandbysReady, "standbys-ready", false, "confirm that every standby is prepared")
 	flags.BoolVar(&noGuard, "no-guard", false, "leave out the triggers that refuse permanent tables in RAM; =false brings them back")
+	flags.BoolVar(&noService, "no-service", false, "leave out the service that protects the RAM disks; =false brings it back")
 	flags.BoolVar(&spec.FollowServer, "follow-server", false, "add a service that unmounts the RAM disks while the server is down (always under Patroni)")
 	plan.register(cmd)
 	plan.offerRecycling(cmd)

@@ -117,7 +117,7 @@ func (c *Checker) Wanted(ctx context.Context, p Place) (w Wanted, err error) {
 	var roles []string
 	switch {
 	case p.Stored != nil:
-		roles, w.NoGuard = p.Stored.Roles, p.Stored.NoGuard
+		roles, w.NoGuard, w.NoService = p.Stored.Roles, p.Stored.NoGuard, p.Stored.NoService
 	case p.Tablespace != nil:
 		roles, w.NoGuard = p.Tablespace.Grantees, p.label().NoGuard
 	}

@@ -13,6 +13,7 @@ import (
 // A Server is what any one of its databases can tell about a cluster.
 type Server struct {
 	Version     int
+	SystemID    uint64
 	Standby     bool
 	Databases   []Database
 	Tablespaces []Tablespace // those with a location of their own
@@ -42,13 +43,14 @@ type Tablespace struct {
 // ReadServer reads all of a Server but its Setting.
 func ReadServer(ctx context.Context, conn *connect.Conn) (Server, error) {
 	control, err := connect.Row[struct {
-		Standby bool
-		Catalog int
-	}](ctx, conn, `select pg_is_in_recovery(), (pg_control_system()).catalog_version_no`)
+		Standby  bool
+		Catalog  int
+		SystemID int64
+	}](ctx, conn, `select pg_is_in_recovery(), catalog_version_no, system_identifier from pg_control_system()`)
 	if err != nil {
 		return Server{}, err
 	}
-	s := Server{Version: conn.VersionNum, Standby: control.Standby, catalogVersion: control.Catalog}
+	s := Server{Version: conn.VersionNum, SystemID: uint64(control.SystemID), Standby: control.Standby, catalogVersion: control.Catalog}
 	// A limit of -2 marks a database whose DROP was interrupted.
 	s.Databases, err = connect.Rows[Database](ctx, conn,
 		`select oid, datname, datallowconn and datconnlimit <> -2, dattablespace from pg_database order by datname`)

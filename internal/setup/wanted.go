@@ -18,6 +18,7 @@ type Wanted struct {
 	LeftAlone []Disk
 	Roles     []Role
 	NoGuard   bool
+	NoService bool
 	// Followed asks for a watch that unmounts while the server is down. Patroni always needs one.
 	Followed bool
 }
@@ -28,6 +29,7 @@ type Disk struct {
 	Path    string
 	Limits  safedir.Limits // as stored and as in fstab; zero if nothing tells the size
 	Mounted *safedir.Tmpfs // nil if it is not
+	MayGrow bool           // its size was a default
 }
 
 // LimitsFor returns the limits of a RAM disk of about this size.
@@ -59,6 +61,8 @@ func (p Place) DiskOf(database Database) (_ Disk, source string) {
 	d := Disk{Database: database, Path: p.PathOf(database)}
 	d.Mounted = p.tmpfsOn(d.Path)
 	size, source := p.knownSize(d)
+	stored := p.StoredDatabase(database)
+	d.MayGrow = size == 0 || stored != nil && stored.MayGrow
 	if d.Limits = LimitsFor(size); p.NeedsCreating() {
 		d.Mounted = nil // whatever is there must make way
 	}
@@ -118,9 +122,12 @@ func (p Place) RecordOf(w Wanted) state.Setup {
 	}
 	record.Name, record.Location, record.Roles, record.NoGuard = p.Name, p.Location, w.RoleNames(), w.NoGuard
 	record.DataDir, record.ServerUID, record.Port = p.Process.DataDir, p.Process.UID, p.Process.Port
+	record.SystemID, record.NoService = p.SystemID, w.NoService
 	record.Logins, record.Databases = p.Logins(), nil
 	for _, d := range w.AllDisks() {
-		record.Databases = append(record.Databases, state.Database{Name: d.Name, MountPath: d.Path, Size: d.Limits.Size, Inodes: d.Limits.Inodes})
+		record.Databases = append(record.Databases, state.Database{
+			Name: d.Name, MountPath: d.Path, Size: d.Limits.Size, Inodes: d.Limits.Inodes, MayGrow: d.MayGrow,
+		})
 	}
 	return record
 }

@@ -21,11 +21,17 @@ type Setup struct {
 	Name      string     `json:"name"` // of the tablespace
 	Location  string     `json:"location"`
 	DataDir   string     `json:"data_directory"`
+	SystemID  uint64     `json:"system_identifier,omitempty,string"` // zero in older records
 	ServerUID int        `json:"server_uid"`
 	Port      uint16     `json:"port,omitempty"` // zero in the oldest records
 	Roles     []string   `json:"roles"`
 	NoGuard   bool       `json:"no_guard"`
 	Databases []Database `json:"databases"`
+
+	// NoService is set if the operator declined the service.
+	NoService bool `json:"no_service,omitempty"`
+	// ServiceAdded is set if setup installed the service, so that undo removes it.
+	ServiceAdded bool `json:"service_added,omitempty"`
 
 	// OwnedFrom is the topmost of the location and its parents that setup made
 	// or took over. If the location was only borrowed, Borrowed is how it was.
@@ -48,6 +54,8 @@ type Database struct {
 	MountPath string `json:"mount_path"`
 	Size      int64  `json:"size_bytes"`
 	Inodes    int64  `json:"inodes"`
+	// MayGrow is set if the size was a default. One that the operator gave is a limit.
+	MayGrow bool `json:"may_grow,omitempty"`
 }
 
 // A Login is whom ALTER ROLE or ALTER DATABASE gave the tablespace. An empty name means all.
