@@ -1,0 +1,28 @@
+// Package job is what the jobs of watch have in common.
+package job
+
+import (
+	"context"
+
+	"github.com/pgtempest/pgtempest/internal/output/metrics"
+	"github.com/pgtempest/pgtempest/internal/setup/state"
+)
+
+// A Job is one thing that watch does. No job waits for another.
+type Job interface {
+	// Run works until ctx ends. It is started at once, before any server is found.
+	Run(ctx context.Context)
+	// Note is given each reading of the server, and may add its own figures to it.
+	// It is called from another goroutine than Run, and must not wait.
+	Note(*metrics.Reading)
+}
+
+// An Env is what watch gives every job.
+type Env struct {
+	*Reporter
+	StateDir state.Dir
+	// Serves reports whether this watch looks after a recorded setup. It may read files.
+	Serves func(state.Setup) bool
+	// ConnString leads to the server. It is empty until that is found, which is before the first reading.
+	ConnString func() string
+}
