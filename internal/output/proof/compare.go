@@ -29,7 +29,7 @@ const leastSeconds = 20
 func (l *Ledger) Compare(s *pgstat.Snapshot) Comparison {
 	var both, some []Database
 	for _, d := range l.Databases {
-		if len(s.RAMDisks.Value) > 0 && !HasRAMDisk(s, string(d.Name)) {
+		if len(s.RAMDisks.Value) > 0 && !HasRAMDisk(s, d.Name) {
 			continue
 		}
 		if some = append(some, d); d.Disk.Seconds >= leastSeconds && d.RAM.Seconds >= leastSeconds {
@@ -134,7 +134,7 @@ func notes(databases []Database, complete bool, disk, ram Tally) []string {
 	}
 	var names []string
 	for _, d := range databases {
-		names = append(names, string(d.Name))
+		names = append(names, d.Name)
 	}
 	lines := []string{"The costs are those of the sessions of " + diagnose.NameDatabases(names) + ", for each 1,000 temp relations that they " +
 		"created or truncated. The shares of CPU are the whole server's."}

@@ -13,41 +13,41 @@ import (
 	"github.com/pgtempest/pgtempest/pgstat"
 )
 
-// A Ledger is all that the comparison needs. It is stored, so its JSON keys must not change.
+// A Ledger is all that the comparison needs.
 type Ledger struct {
-	Databases []Database `json:"databases"`
-	Profiles  []Profile  `json:"profiles"` // the oldest first
+	Databases []Database
+	Profiles  []Profile // the oldest first
 
 	last time.Time
 }
 
-// A Database has a tally for each place of its temp tables. Its name is bytes, since it may be in any encoding.
+// A Database has a tally for each place of its temp tables.
 type Database struct {
-	Name []byte `json:"name"`
-	Disk Tally  `json:"disk"`
-	RAM  Tally  `json:"ram"`
+	Name string
+	Disk Tally
+	RAM  Tally
 }
 
 // A Tally adds up the seconds in which a database had churn.
 type Tally struct {
-	Until     time.Time `json:"until"`
-	Seconds   float64   `json:"seconds"`
-	Relations float64   `json:"relations"`
-	CPU       float64   `json:"cpu_seconds"`
-	Waited    float64   `json:"waited_seconds"`
+	Until     time.Time
+	Seconds   float64
+	Relations float64
+	CPU       float64
+	Waited    float64
 	// Written is known for only WrittenFor of the relations: it takes more rights to read.
-	Written    float64 `json:"written_bytes"`
-	WrittenFor float64 `json:"written_for_relations"`
+	Written    float64
+	WrittenFor float64
 }
 
 // A Profile is a sample of the whole server's CPU.
 type Profile struct {
-	At         time.Time     `json:"at"`
-	InRAM      bool          `json:"in_ram"` // the server had a RAM disk
-	Summary    string        `json:"summary"`
-	FileSystem float64       `json:"file_system"`
-	Tmpfs      float64       `json:"tmpfs"`
-	Causes     []profile.Row `json:"causes"`
+	At         time.Time
+	InRAM      bool // the server had a RAM disk
+	Summary    string
+	FileSystem float64
+	Tmpfs      float64
+	Causes     []profile.Row
 }
 
 // A load is what one database's sessions do in a second.
@@ -114,9 +114,9 @@ func missesRAM(s *pgstat.Snapshot, session *pgstat.Session) bool {
 }
 
 func (l *Ledger) tally(database string, inRAM bool) *Tally {
-	i := slices.IndexFunc(l.Databases, func(d Database) bool { return string(d.Name) == database })
+	i := slices.IndexFunc(l.Databases, func(d Database) bool { return d.Name == database })
 	if i < 0 {
-		i, l.Databases = len(l.Databases), append(l.Databases, Database{Name: []byte(database)})
+		i, l.Databases = len(l.Databases), append(l.Databases, Database{Name: database})
 	}
 	if inRAM {
 		return &l.Databases[i].RAM
@@ -140,7 +140,7 @@ func (t *Tally) add(at time.Time, seconds, churn float64, now load) {
 func (l *Ledger) Merge(other Ledger) {
 	for _, d := range other.Databases {
 		for inRAM, theirs := range map[bool]Tally{false: d.Disk, true: d.RAM} {
-			if ours := l.tally(string(d.Name), inRAM); theirs.Until.After(ours.Until) {
+			if ours := l.tally(d.Name, inRAM); theirs.Until.After(ours.Until) {
 				*ours = theirs
 			}
 		}

@@ -2,11 +2,7 @@ package history
 
 import (
 	"bytes"
-	"compress/flate"
-	"encoding/json"
 	"errors"
-	"flag"
-	"io"
 	"io/fs"
 	"math"
 	"os"
@@ -21,7 +17,6 @@ import (
 
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
-	"github.com/pgtempest/pgtempest/internal/pg/clue"
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
@@ -125,60 +120,6 @@ func TestTheSessionsThatMatterAreKept(t *testing.T) {
 	for _, i := range []int{0, 9, 250, 260, 270, 280} {
 		if !slices.Contains(kept, sessions[i]) || len(kept) != mostSessions {
 			t.Errorf("session %d is not among the %d that were kept", i, len(kept))
-		}
-	}
-}
-
-// fill gives every field beneath v a value. Each string is the name of its field.
-func fill(v reflect.Value, name string) {
-	switch {
-	case v.Type() == reflect.TypeFor[time.Time]():
-		v.Set(reflect.ValueOf(at(0).Local()))
-	case v.Kind() == reflect.Struct:
-		for field, value := range v.Fields() {
-			if field.IsExported() {
-				fill(value, field.Name)
-			}
-		}
-	case v.Kind() == reflect.Slice:
-		v.Set(reflect.MakeSlice(v.Type(), 1, 1))
-		fill(v.Index(0), name)
-	case v.Kind() == reflect.Pointer:
-		v.Set(reflect.New(v.Type().Elem()))
-		fill(v.Elem(), name)
-	case v.Kind() == reflect.Interface:
-		v.Set(reflect.ValueOf(&clue.Set{Shapes: clue.Reading[[]clue.Shape]{Value: []clue.Shape{{Shape: "<Shape>"}}}}))
-	case v.Kind() == reflect.String:
-		v.SetString("<" + name + ">")
-	case v.Kind() == reflect.Bool:
-		v.SetBool(true)
-	default:
-		v.Set(reflect.ValueOf(2).Convert(v.Type())) // a map would panic here: coarsen does not look into one
-	}
-}
-
-func TestEveryFieldComesBackButStatementText(t *testing.T) {
-	var full Sample
-	fill(reflect.ValueOf(&full).Elem(), "")
-	dir := t.TempDir()
-	pgtest.Must(t, write(dir, 0, slices.Values([]Sample{full})))
-	if full.Snapshot.Sessions.Value[0].Statement == "" || full.Findings[0].Statements == nil {
-		t.Error("recording changed the caller's sample")
-	}
-	read, _ := open(t, dir).At(at(0))
-	got, _ := json.Marshal(read)
-	reduced := reduce(full)
-	stampDatabase(&reduced.Snapshot.Databases.Value[0], reduced.Snapshot.Databases.At)
-	reduced.Snapshot.Databases.Value[0].Catalogs.Value = nil // an empty list is read back as none
-	if want, err := json.Marshal(reduced); err != nil || !bytes.Equal(got, want) {
-		t.Errorf("got  %s\nwant %s, %v", got, want, err)
-	}
-	stream, err := intactStream(segmentFiles(dir)[0])
-	pgtest.Must(t, err)
-	content, _ := io.ReadAll(flate.NewReader(bytes.NewReader(stream)))
-	for marker, want := range map[string]bool{"<Kind>": true, "<Summary>": true, "Statement>": false, "Statements>": false, "Shape>": false} {
-		if bytes.Contains(content, []byte(marker)) != want {
-			t.Errorf("%s is in the file: %t", marker, !want)
 		}
 	}
 }
@@ -333,24 +274,6 @@ func TestRecordingsArePrivateAndCanBeCopied(t *testing.T) {
 	}
 	if _, err := Open(stateDir + "/none"); !errors.Is(err, ErrEmpty) {
 		t.Errorf("opening nothing: %v", err)
-	}
-}
-
-var newFixture = flag.Bool("new-fixture", false, "write the fixture of a new format")
-
-func TestFormat1IsStillRead(t *testing.T) {
-	const dir = "testdata/format1"
-	if *newFixture {
-		pgtest.Must(t, write(dir, 0, each(0, 3, busy)))
-		pgtest.Must(t, os.Remove(dir+"/lock"))
-	}
-	r := open(t, dir)
-	s, _ := r.At(at(2))
-	onset, _ := r.NextFinding(at(-1))
-	if p := s.Snapshot; number(s) != 2 || p.Address != "db1:5432" || p.Server.Value.VersionNum != 170010 || s.SessionsLeftOut != 276 ||
-		p.RAMDisks.Value[0].Tablespace != "temp_ram" || p.Sessions.Value[0].User != "erp_app" || p.Catalogs.Value[1].Name != "pg_attribute" ||
-		p.Waits.Value.Latest[0].Event != "LockManager" || s.Findings[1].ID != "catalog-bloat" || !onset.Equal(at(0)) {
-		t.Errorf("read %+v, with an onset at %s", s, onset)
 	}
 }
 

@@ -109,7 +109,7 @@ func write(dir string, retention time.Duration, samples iter.Seq[Sample]) error 
 	w := &writer{path: dir, retention: retention, alarms: onsetFinder{}}
 	defer w.close()
 	for sample := range samples {
-		if err := w.write(reduce(sample)); err != nil {
+		if err := w.write(storeSample(sample, false)); err != nil {
 			return err
 		}
 	}

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
 )
 
 // An onset is a moment at which a finding began. Their file has one on each line.
@@ -15,16 +13,17 @@ const onsetsSuffix = ".onsets"
 
 type alarm struct {
 	id, database string
-	severity     diagnose.Severity
+	severity     int
 }
 
 // An onsetFinder tells when a warning or worse begins, or gets worse. One that
 // comes back within a minute does not count as new.
 type onsetFinder map[alarm]moment
 
-func (seen onsetFinder) begins(findings []diagnose.Finding, now moment) (begins bool) {
+func (seen onsetFinder) begins(findings []finding, now moment) (begins bool) {
+	const warning = 1
 	for _, finding := range findings {
-		for severity := diagnose.Warning; severity <= finding.Severity; severity++ {
+		for severity := warning; severity <= finding.Severity; severity++ {
 			key := alarm{finding.ID, finding.Database, severity}
 			begins = begins || now-seen[key] > minute
 			seen[key] = now

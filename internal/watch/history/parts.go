@@ -4,64 +4,46 @@ import (
 	"reflect"
 	"slices"
 	"time"
-
-	"github.com/pgtempest/pgtempest/internal/output/figures"
-	"github.com/pgtempest/pgtempest/pgstat"
 )
 
-// A part is a piece of a sample that is stored only when it changes. Parts are
-// found by reflection, so a new section of a snapshot is recorded with no change here.
+// A part is a field of a sample or of its snapshot, which is stored only when it changes.
 type part struct {
-	name string
-	path []int // from a Sample
-	// section is set for a pgstat.Section, whose age is stored apart from its value.
-	section bool
-	// charted parts are stored even when the budget is spent.
+	name    string
+	path    []int // from a sample
 	charted bool
 }
 
-var parts = findParts()
+var parts = findParts(reflect.TypeFor[sample](), nil)
 
-func findParts() []part {
-	sample := reflect.TypeFor[Sample]()
-	var found []part
-	for field := range sample.Fields() {
-		if field.Type != reflect.TypeFor[pgstat.Snapshot]() {
-			found = append(found, part{name: field.Name, path: field.Index})
-			continue
-		}
-		for inner := range field.Type.Fields() {
-			if inner.Name != "TakenAt" && inner.Name != "Clues" {
-				section := inner.Type.Implements(reflect.TypeFor[interface{ Known() bool }]())
-				charted := slices.ContainsFunc(figures.Sections, func(s *figures.Section) bool { return s.Field == inner.Name && s.Charted })
-				charted = charted || inner.Name == "Database" // it says whose the charted churn and catalogs are
-				found = append(found, part{inner.Name, slices.Concat(field.Index, inner.Index), section, charted})
-			}
+func findParts(in reflect.Type, path []int) (found []part) {
+	for field := range in.Fields() {
+		path := slices.Concat(path, field.Index)
+		if field.Name == "Snapshot" {
+			found = append(found, findParts(field.Type, path)...)
+		} else if field.Name != "TakenAt" {
+			found = append(found, part{field.Name, path, field.Tag.Get("history") == "charted"})
 		}
 	}
 	return found
 }
 
-func (p part) of(s *Sample) reflect.Value { return reflect.ValueOf(s).Elem().FieldByIndex(p.path) }
+func (p part) of(s *sample) reflect.Value { return reflect.ValueOf(s).Elem().FieldByIndex(p.path) }
 
-// The fields of a pgstat.Section.
-const (
-	atField      = 1
-	problemField = 2
-)
-
-func (p part) readAt(s *Sample) *time.Time {
-	at, _ := reflect.TypeAssert[*time.Time](p.of(s).Field(atField).Addr())
-	return at
-}
-
-func (p part) same(a, b *Sample) bool {
+func (p part) same(a, b *sample) bool {
 	return reflect.DeepEqual(p.of(a).Addr().Interface(), p.of(b).Addr().Interface())
 }
 
-func (p part) problem(s *Sample) string {
-	if !p.section {
-		return ""
+// A reading is a [section] of any type.
+type reading interface {
+	state() (at *time.Time, problem string)
+}
+
+func (s *section[T]) state() (at *time.Time, problem string) { return &s.At, s.Problem }
+
+// state returns a section's time of reading, which is stored apart from its value. Other parts have none.
+func (p part) state(s *sample) (at *time.Time, problem string) {
+	if section, ok := reflect.TypeAssert[reading](p.of(s).Addr()); ok {
+		return section.state()
 	}
-	return p.of(s).Field(problemField).String()
+	return new(time.Time), ""
 }

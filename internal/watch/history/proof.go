@@ -22,11 +22,6 @@ import (
 // The proof is kept in the directory of the whole cluster's recording, and does not expire with it.
 const proofName, proofFormat = "proof.json", 1
 
-type storedProof struct {
-	Format int `json:"format"`
-	proof.Ledger
-}
-
 // A ProofKeeper counts a server's work before and after setup, and keeps that across restarts.
 // Like a [Recorder], it never waits for the disk.
 type ProofKeeper struct {
@@ -74,7 +69,7 @@ func (k *ProofKeeper) write() error {
 	if len(ledger.Databases)+len(ledger.Profiles) == 0 {
 		return nil
 	}
-	content, err := json.Marshal(storedProof{proofFormat, ledger})
+	content, err := json.Marshal(storeLedger(ledger))
 	if err != nil {
 		return err
 	}
@@ -96,7 +91,7 @@ func readProof(dir string) (proof.Ledger, error) {
 		return proof.Ledger{}, err
 	}
 	defer file.Close()
-	var stored storedProof
+	var stored ledger
 	err = json.NewDecoder(io.LimitReader(file, largestSegment)).Decode(&stored)
 	if stored.Format > proofFormat {
 		err = errNewer
@@ -104,7 +99,7 @@ func readProof(dir string) (proof.Ledger, error) {
 	if err != nil {
 		return proof.Ledger{}, err
 	}
-	return stored.Ledger, nil
+	return loadLedger(stored), nil
 }
 
 // ProofOf returns what is stored for the server of a recording. It is empty if nothing is.

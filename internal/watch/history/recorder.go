@@ -31,7 +31,7 @@ type Recorder struct {
 	// KeepShapes keeps the statements of findings, which have no literals. Set it before the first sample.
 	KeepShapes bool
 
-	queue chan *Sample
+	queue chan *sample
 	done  chan struct{}
 
 	mu      sync.Mutex
@@ -54,7 +54,7 @@ func RecordIfAlone(dir string) *Recorder {
 }
 
 func start(w *writer) *Recorder {
-	r := &Recorder{queue: make(chan *Sample, backlog), done: make(chan struct{})}
+	r := &Recorder{queue: make(chan *sample, backlog), done: make(chan struct{})}
 	go r.run(w)
 	return r
 }
@@ -88,13 +88,9 @@ func (r *Recorder) Add(sample Sample) {
 }
 
 func (r *Recorder) flush() {
-	for _, sample := range r.waiting {
-		reduced := reduce(sample)
-		for i := 0; r.KeepShapes && i < len(reduced.Findings); i++ {
-			reduced.Findings[i].Statements = sample.Findings[i].Statements
-		}
+	for _, waiting := range r.waiting {
 		select {
-		case r.queue <- reduced:
+		case r.queue <- storeSample(waiting, r.KeepShapes):
 		default:
 			r.err = errStalled
 		}

@@ -28,7 +28,7 @@ type Recording struct {
 
 type cachedSegment struct {
 	start   moment
-	samples []Sample
+	samples []sample
 }
 
 // Open opens a recording, which may still be being written.
@@ -40,7 +40,7 @@ func Open(dir string) (*Recording, error) {
 	r := &Recording{dir: dir, segments: momentsOf(names, segmentSuffix), withOnsets: momentsOf(names, onsetsSuffix)}
 	var firstErr error
 	for i := len(r.segments) - 1; i >= 0 && r.last == 0; i-- {
-		err := r.read(i, func(s Sample) bool { r.last = momentOf(s.Snapshot.TakenAt); return true })
+		err := r.read(i, func(s sample) bool { r.last = momentOf(s.Snapshot.TakenAt); return true })
 		if errors.Is(err, errNewer) {
 			return nil, err
 		}
@@ -56,7 +56,7 @@ func Open(dir string) (*Recording, error) {
 	return r, nil
 }
 
-func (r *Recording) read(segment int, yield func(Sample) bool) error {
+func (r *Recording) read(segment int, yield func(sample) bool) error {
 	return readSegment(filepath.Join(r.dir, r.segments[segment].name(segmentSuffix)), yield)
 }
 
@@ -65,14 +65,14 @@ func (r *Recording) Span() (first, last time.Time) { return r.first.time(), r.la
 
 // samples reads a segment as far as it can be read. If the clock was set back,
 // two segments overlap, and the later one counts.
-func (r *Recording) samples(segment int) iter.Seq[Sample] {
+func (r *Recording) samples(segment int) iter.Seq[sample] {
 	end := r.last + 1
 	if segment+1 < len(r.segments) {
 		end = min(end, r.segments[segment+1])
 	}
-	return func(yield func(Sample) bool) {
+	return func(yield func(sample) bool) {
 		// A segment that has expired since Open, or is damaged, leaves a gap.
-		_ = r.read(segment, func(s Sample) bool { return momentOf(s.Snapshot.TakenAt) < end && yield(s) })
+		_ = r.read(segment, func(s sample) bool { return momentOf(s.Snapshot.TakenAt) < end && yield(s) })
 	}
 }
 
@@ -87,7 +87,8 @@ func (r *Recording) Range(from, to time.Time) iter.Seq[Sample] {
 	return func(yield func(Sample) bool) {
 		for segment := max(0, lastAtOrBefore(r.segments, momentOf(from))); segment <= lastAtOrBefore(r.segments, momentOf(to)); segment++ {
 			for sample := range r.samples(segment) {
-				if at := momentOf(sample.Snapshot.TakenAt); at > momentOf(to) || at >= momentOf(from) && !yield(sample) {
+				at := momentOf(sample.Snapshot.TakenAt)
+				if at > momentOf(to) || at >= momentOf(from) && !yield(loadSample(&sample)) {
 					return
 				}
 			}
@@ -99,7 +100,7 @@ func (r *Recording) Range(from, to time.Time) iter.Seq[Sample] {
 func (r *Recording) At(t time.Time) (Sample, bool) {
 	for segment := lastAtOrBefore(r.segments, momentOf(t)); segment >= 0; segment-- {
 		if upTo, _ := r.split(segment, t); len(upTo) > 0 {
-			return upTo[len(upTo)-1], true
+			return loadSample(&upTo[len(upTo)-1]), true
 		}
 	}
 	return Sample{}, false
@@ -109,7 +110,7 @@ func (r *Recording) At(t time.Time) (Sample, bool) {
 func (r *Recording) After(t time.Time) (Sample, bool) {
 	for segment := max(0, lastAtOrBefore(r.segments, momentOf(t))); segment < len(r.segments); segment++ {
 		if _, later := r.split(segment, t); len(later) > 0 {
-			return later[0], true
+			return loadSample(&later[0]), true
 		}
 	}
 	return Sample{}, false
@@ -117,7 +118,7 @@ func (r *Recording) After(t time.Time) (Sample, bool) {
 
 // split divides a segment's samples at t. It keeps two segments decoded, since
 // a user often steps back and forth across the border between two.
-func (r *Recording) split(segment int, t time.Time) (upTo, later []Sample) {
+func (r *Recording) split(segment int, t time.Time) (upTo, later []sample) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	start := r.segments[segment]
@@ -128,7 +129,7 @@ func (r *Recording) split(segment int, t time.Time) (upTo, later []Sample) {
 		r.cached[0] = cachedSegment{start, slices.Collect(r.samples(segment))}
 	}
 	samples := r.cached[0].samples
-	at, _ := slices.BinarySearchFunc(samples, momentOf(t)+1, func(s Sample, m moment) int {
+	at, _ := slices.BinarySearchFunc(samples, momentOf(t)+1, func(s sample, m moment) int {
 		return cmp.Compare(momentOf(s.Snapshot.TakenAt), m)
 	})
 	return samples[:at], samples[at:]

@@ -33,7 +33,7 @@ type record struct {
 	// Changed and Ages have an entry for each part. An age is in seconds, plus one; zero means never read.
 	Changed []bool
 	Ages    []int64
-	Sample  Sample
+	Sample  sample
 }
 
 // An encoder turns samples into the bytes of segments.
@@ -43,7 +43,7 @@ type encoder struct {
 	records *gob.Encoder
 
 	at     moment
-	stored Sample      // as a reader has it, but with no times of reading
+	stored sample      // as a reader has it, but with no times of reading
 	readAt []time.Time // of each stored part
 }
 
@@ -52,7 +52,7 @@ func (e *encoder) reset() { e.records = nil }
 
 // encode returns the bytes to append for a sample, and may change the sample. If
 // brief, it leaves out the changes that no chart needs.
-func (e *encoder) encode(s *Sample, brief bool) ([]byte, error) {
+func (e *encoder) encode(s *sample, brief bool) ([]byte, error) {
 	e.buffer.Reset()
 	first := e.records == nil
 	if first {
@@ -80,7 +80,7 @@ func (e *encoder) begin() error {
 	} else {
 		e.deflate.Reset(&e.buffer)
 	}
-	e.records, e.at, e.stored, e.readAt = gob.NewEncoder(e.deflate), 0, Sample{}, make([]time.Time, len(parts))
+	e.records, e.at, e.stored, e.readAt = gob.NewEncoder(e.deflate), 0, sample{}, make([]time.Time, len(parts))
 	names := make([]string, len(parts))
 	for i, p := range parts {
 		names[i] = p.name
@@ -88,19 +88,19 @@ func (e *encoder) begin() error {
 	return e.records.Encode(names)
 }
 
-func (e *encoder) advance(s *Sample, brief bool) *record {
+func (e *encoder) advance(s *sample, brief bool) *record {
 	at := momentOf(s.Snapshot.TakenAt)
 	r := &record{Elapsed: at - e.at, Changed: make([]bool, len(parts)), Ages: make([]int64, len(parts))}
 	e.at = at
 	for i, p := range parts {
-		var readAt time.Time
-		if p.section {
-			readAt, *p.readAt(s) = *p.readAt(s), time.Time{}
-		}
+		stamp, problem := p.state(s)
+		_, storedProblem := p.state(&e.stored)
+		readAt := *stamp
+		*stamp = time.Time{}
 		switch {
 		case p.same(s, &e.stored):
 			e.readAt[i] = readAt
-		case !brief || p.charted || p.problem(s) != p.problem(&e.stored):
+		case !brief || p.charted || problem != storedProblem:
 			e.readAt[i], r.Changed[i] = readAt, true
 			p.of(&r.Sample).Set(p.of(s))
 			p.of(&e.stored).Set(p.of(s))
@@ -116,7 +116,7 @@ var errNewer = errors.New("was recorded by a newer pgtempest: replay it with tha
 
 // readSegment gives yield each sample of a segment. It ends without an error at
 // a torn or damaged frame, since a crash leaves one.
-func readSegment(path string, yield func(Sample) bool) error {
+func readSegment(path string, yield func(sample) bool) error {
 	stream, err := intactStream(path)
 	if err != nil {
 		return err
@@ -130,26 +130,22 @@ func readSegment(path string, yield func(Sample) bool) error {
 	for i, name := range names {
 		known[i] = slices.IndexFunc(parts, func(p part) bool { return p.name == name })
 	}
-	var sample Sample
+	var current sample
 	var r record
 	for at := moment(0); ; {
 		r = record{Changed: r.Changed[:0], Ages: r.Ages[:0]} // gob leaves out zeros, and would write into lists that samples share
-		if err := records.Decode(&r); err != nil || len(r.Changed) != len(names) || len(r.Ages) != len(names) {
+		err := records.Decode(&r)
+		if err != nil || len(r.Changed) != len(names) || len(r.Ages) != len(names) {
 			return unlessEnd(path, err)
 		}
 		at += r.Elapsed
-		sample.Snapshot.TakenAt = at.time()
+		current.Snapshot.TakenAt = at.time()
 		for i, index := range known {
 			if index >= 0 {
-				r.apply(i, parts[index], &sample)
+				r.apply(i, parts[index], &current)
 			}
 		}
-		databases := &sample.Snapshot.Databases
-		databases.Value = slices.Clone(databases.Value) // earlier samples share them
-		for i := range databases.Value {
-			stampDatabase(&databases.Value[i], databases.At)
-		}
-		if !yield(sample) {
+		if !yield(current) {
 			return nil
 		}
 	}
@@ -162,15 +158,14 @@ func unlessEnd(path string, err error) error {
 	return fmt.Errorf("%s is damaged: %w", path, err)
 }
 
-func (r *record) apply(i int, p part, to *Sample) {
+func (r *record) apply(i int, p part, to *sample) {
 	if r.Changed[i] {
 		p.of(to).Set(p.of(&r.Sample))
 	}
-	if p.section {
-		*p.readAt(to) = time.Time{}
-		if age := r.Ages[i]; age > 0 {
-			*p.readAt(to) = to.Snapshot.TakenAt.Add(-time.Duration(age-1) * time.Second)
-		}
+	readAt, _ := p.state(to)
+	*readAt = time.Time{}
+	if age := r.Ages[i]; age > 0 {
+		*readAt = to.Snapshot.TakenAt.Add(-time.Duration(age-1) * time.Second)
 	}
 }
 

@@ -13,21 +13,22 @@ import (
 func (r *Recording) Stream(from, to time.Time) iter.Seq[*Sample] {
 	return func(yield func(*Sample) bool) {
 		const ahead = 3
-		var decoding []chan []Sample
-		var spare []Sample
+		var decoding []chan []sample
+		var spare []sample
 		next, last := max(0, lastAtOrBefore(r.segments, momentOf(from))), lastAtOrBefore(r.segments, momentOf(to))
 		for next <= last || len(decoding) > 0 {
 			for ; next <= last && len(decoding) < ahead; next, spare = next+1, nil {
-				decoded := make(chan []Sample, 1)
+				decoded := make(chan []sample, 1)
 				decoding = append(decoding, decoded)
-				go func(segment int, into []Sample) {
+				go func(segment int, into []sample) {
 					defer crash.Guard()
 					decoded <- slices.AppendSeq(into, r.samples(segment))
 				}(next, spare)
 			}
 			samples := <-decoding[0]
 			for i := range samples {
-				if at := momentOf(samples[i].Snapshot.TakenAt); at >= momentOf(from) && at <= momentOf(to) && !yield(&samples[i]) {
+				at := momentOf(samples[i].Snapshot.TakenAt)
+				if at >= momentOf(from) && at <= momentOf(to) && !yield(new(loadSample(&samples[i]))) {
 					return
 				}
 			}

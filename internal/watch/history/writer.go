@@ -10,7 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
 	"github.com/pgtempest/pgtempest/internal/host/safedir"
 	"github.com/pgtempest/pgtempest/internal/setup/state"
 )
@@ -36,12 +35,12 @@ type writer struct {
 	start, last, synced moment
 	encoder             encoder
 	budget              budget
-	findings            []diagnose.Finding // of the last sample
+	findings            []finding // of the last sample
 	alarms              onsetFinder
 }
 
 // write stores a reduced sample. It fails with state.ErrLocked while another process records.
-func (w *writer) write(s *Sample) error {
+func (w *writer) write(s *sample) error {
 	err := w.append(s)
 	if err != nil {
 		w.close()
@@ -49,7 +48,7 @@ func (w *writer) write(s *Sample) error {
 	return err
 }
 
-func (w *writer) append(s *Sample) error {
+func (w *writer) append(s *sample) error {
 	if w.dir == nil {
 		if err := w.open(); err != nil {
 			return err
@@ -72,7 +71,7 @@ func (w *writer) append(s *Sample) error {
 			return err
 		}
 	}
-	brief := w.budget.tight() && slices.EqualFunc(s.Findings, w.findings, func(a, b diagnose.Finding) bool {
+	brief := w.budget.tight() && slices.EqualFunc(s.Findings, w.findings, func(a, b finding) bool {
 		return a.ID == b.ID && a.Severity == b.Severity
 	})
 	frame, err := w.encoder.encode(s, brief)

@@ -1,0 +1,303 @@
+package history
+
+import (
+	"math"
+	"slices"
+	"time"
+
+	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
+	"github.com/pgtempest/pgtempest/internal/output/profile"
+	"github.com/pgtempest/pgtempest/internal/output/proof"
+	"github.com/pgtempest/pgtempest/pgstat"
+)
+
+// This file converts between schema.go and the rest of the program.
+// Storing drops needless precision, so that values repeat and compress.
+
+// What is stored is an index in one of these. Add only at the end.
+var (
+	severities = []diagnose.Severity{diagnose.Info, diagnose.Warning, diagnose.Critical}
+	obstacles  = []pgstat.Obstacle{pgstat.NoObstacle, pgstat.NoRAMDisk, pgstat.NotSet, pgstat.Overridden, pgstat.NotGranted}
+)
+
+// storeSample keeps the statements of findings only if keepShapes is set.
+func storeSample(s Sample, keepShapes bool) *sample {
+	sessions := &s.Snapshot.Sessions.Value
+	leftOut := s.SessionsLeftOut + max(0, len(*sessions)-mostSessions)
+	*sessions = worthKeeping(*sessions)
+	findings := list(storeFinding, mostOfAny)(s.Findings)
+	for i := 0; !keepShapes && i < len(findings); i++ {
+		findings[i].Statements = nil
+	}
+	return &sample{storeSnapshot(&s.Snapshot), findings, leftOut}
+}
+
+func loadSample(s *sample) Sample {
+	return Sample{loadSnapshot(&s.Snapshot), all(loadFinding)(s.Findings), s.SessionsLeftOut}
+}
+
+func storeSnapshot(s *pgstat.Snapshot) snapshot {
+	return snapshot{
+		TakenAt: s.TakenAt, Address: s.Address, AllDatabases: s.AllDatabases, Database: s.Database, CatalogLock: s.CatalogLock,
+		Server:    store(s.Server, storeServer),
+		Host:      store(s.Host, storeHost),
+		TempFiles: store(s.TempFiles, storeSplit),
+		TempBytes: store(s.TempBytes, storeSplit),
+		Ownership: store(s.Ownership, storeOwnership),
+		Spills:    store(s.Spills, func(u pgstat.Usage) usage { return usage(u) }),
+		RAMDisks:  store(s.RAMDisks, list(storeRAMDisk, mostOfAny)),
+		Lasting:   store(s.Lasting, list(func(o pgstat.LastingObject) permanentObject { return permanentObject(o) }, mostOfAny)),
+		Sessions:  store(s.Sessions, all(storeSession)),
+		Routes:    store(s.Routes, list(storeRoute, mostOfAny)),
+		Waits:     store(s.Waits, storeWaits),
+		Activity:  store(s.Activity, list(storeActivity, mostWaits)),
+		LockWaits: store(s.LockWaits, list(storeLockWait, mostOfAny)),
+		Databases: store(s.Databases, list(storeDatabase, mostDatabases)),
+		Churn:     store(s.Churn, storeChurn),
+		Catalogs:  store(s.Catalogs, list(storeCatalog, mostOfAny)),
+	}
+}
+
+func loadSnapshot(s *snapshot) pgstat.Snapshot {
+	return pgstat.Snapshot{
+		TakenAt: s.TakenAt, Address: s.Address, AllDatabases: s.AllDatabases, Database: s.Database, CatalogLock: s.CatalogLock,
+		Server:    load(s.Server, func(s server) pgstat.Server { return pgstat.Server(s) }),
+		Host:      load(s.Host, loadHost),
+		TempFiles: load(s.TempFiles, loadSplit),
+		TempBytes: load(s.TempBytes, loadSplit),
+		Ownership: load(s.Ownership, loadOwnership),
+		Spills:    load(s.Spills, func(u usage) pgstat.Usage { return pgstat.Usage(u) }),
+		RAMDisks:  load(s.RAMDisks, all(loadRAMDisk)),
+		Lasting:   load(s.Lasting, all(func(o permanentObject) pgstat.LastingObject { return pgstat.LastingObject(o) })),
+		Sessions:  load(s.Sessions, all(loadSession)),
+		Routes:    load(s.Routes, all(loadRoute)),
+		Waits:     load(s.Waits, loadWaits),
+		Activity:  load(s.Activity, all(loadActivity)),
+		LockWaits: load(s.LockWaits, all(loadLockWait)),
+		Databases: load(s.Databases, all(func(d database) pgstat.Database { return loadDatabase(d, s.Databases.At) })),
+		Churn:     load(s.Churn, loadChurn),
+		Catalogs:  load(s.Catalogs, all(loadCatalog)),
+	}
+}
+
+func store[T, S any](s pgstat.Section[T], convert func(T) S) section[S] {
+	return section[S]{convert(s.Value), s.At, s.Problem}
+}
+
+func load[S, T any](s section[S], convert func(S) T) pgstat.Section[T] {
+	return pgstat.Section[T]{Value: convert(s.Value), At: s.At, Problem: s.Problem}
+}
+
+// storeDatabase leaves out the times of reading, which change at every tick.
+func storeDatabase(d pgstat.Database) database {
+	stored := database{
+		Name: d.Name, CatalogLock: d.CatalogLock, TempFiles: store(d.TempFiles, storeSplit), TempBytes: store(d.TempBytes, storeSplit),
+		Churn: store(d.Churn, storeChurn), CatalogBytes: store(d.CatalogBytes, unchanged),
+	}
+	stored.stamp(time.Unix(1, 0))
+	return stored
+}
+
+func loadDatabase(d database, readAt time.Time) pgstat.Database {
+	d.stamp(readAt)
+	return pgstat.Database{
+		Name: d.Name, CatalogLock: d.CatalogLock, TempFiles: load(d.TempFiles, loadSplit), TempBytes: load(d.TempBytes, loadSplit),
+		Churn: load(d.Churn, loadChurn), CatalogBytes: load(d.CatalogBytes, unchanged),
+	}
+}
+
+// stamp gives one time of reading to all of a database's sections that have one.
+func (d *database) stamp(at time.Time) {
+	for _, readAt := range []*time.Time{&d.TempFiles.At, &d.TempBytes.At, &d.Churn.At, &d.CatalogBytes.At} {
+		if !readAt.IsZero() {
+			*readAt = at
+		}
+	}
+}
+
+func storeServer(s pgstat.Server) server {
+	return server{s.VersionNum, s.InRecovery, toSecond(s.Started)}
+}
+
+func storeSplit(s pgstat.Split) split { return split(s) }
+func loadSplit(s split) pgstat.Split  { return pgstat.Split(s) }
+
+func storeRate(r pgstat.Rate) rate { return rate{rounded(r.PerSecond), r.Known} }
+
+func storeChurn(c pgstat.Churn) churn {
+	return churn{rounded(c.Created), rounded(c.Truncated), rounded(c.Dropped), rounded(c.Emptied)}
+}
+
+func loadChurn(c churn) pgstat.Churn { return pgstat.Churn(c) }
+
+func storeHost(h pgstat.Host) host {
+	return host{
+		MemoryBytes: h.MemoryBytes, AvailableBytes: h.AvailableBytes, MemoryLimit: h.MemoryLimit, AvailableLimit: h.AvailableLimit,
+		SwapBytes: h.SwapBytes, SwapUsedBytes: h.SwapUsedBytes,
+		Busy: storeRate(h.Busy), IOWait: storeRate(h.IOWait), DiskWrites: storeRate(h.DiskWrites),
+	}
+}
+
+func loadHost(h host) pgstat.Host {
+	return pgstat.Host{
+		MemoryBytes: h.MemoryBytes, AvailableBytes: h.AvailableBytes, MemoryLimit: h.MemoryLimit, AvailableLimit: h.AvailableLimit,
+		SwapBytes: h.SwapBytes, SwapUsedBytes: h.SwapUsedBytes,
+		Busy: pgstat.Rate(h.Busy), IOWait: pgstat.Rate(h.IOWait), DiskWrites: pgstat.Rate(h.DiskWrites),
+	}
+}
+
+func storeOwnership(o pgstat.Ownership) ownership {
+	return ownership{usage(o.Leftover), usage(o.Unknown), o.EmptiedInPlace}
+}
+
+func loadOwnership(o ownership) pgstat.Ownership {
+	return pgstat.Ownership{Leftover: pgstat.Usage(o.Leftover), Unknown: pgstat.Usage(o.Unknown), EmptiedInPlace: o.EmptiedInPlace}
+}
+
+func storeRAMDisk(d pgstat.RAMDisk) ramDisk {
+	return ramDisk{
+		Path: d.Path, Tablespace: d.Tablespace, Database: d.Database, SizeBytes: d.SizeBytes, UsedBytes: d.UsedBytes,
+		Inodes: d.Inodes, InodesUsed: d.InodesUsed, Growth: storeRate(d.Growth), FullIn: d.FullIn, Burst: d.Burst,
+	}
+}
+
+func loadRAMDisk(d ramDisk) pgstat.RAMDisk {
+	return pgstat.RAMDisk{
+		Path: d.Path, Tablespace: d.Tablespace, Database: d.Database, SizeBytes: d.SizeBytes, UsedBytes: d.UsedBytes,
+		Inodes: d.Inodes, InodesUsed: d.InodesUsed, Growth: pgstat.Rate(d.Growth), FullIn: d.FullIn, Burst: d.Burst,
+	}
+}
+
+func storeSession(s pgstat.Session) session {
+	return session{
+		PID: s.PID, User: s.User, Database: s.Database, Application: s.Application, Client: s.Client,
+		State: s.State, WaitType: s.WaitType, WaitEvent: s.WaitEvent, Kind: s.Kind, XminAge: s.XminAge, SpillBytes: s.SpillBytes,
+		Started: toSecond(s.Started), StateSince: toSecond(s.StateSince), Transaction: toSecond(s.Transaction),
+		TempKnown: s.TempKnown, TempFiles: split(s.TempFiles), TempBytes: split(s.TempBytes),
+		ChurnKnown: s.ChurnKnown, Churn: storeChurn(s.Churn),
+		MemoryKnown: s.MemoryKnown, MemoryBytes: s.MemoryBytes, CPU: storeRate(s.CPU), DiskWrites: storeRate(s.DiskWrites),
+	}
+}
+
+func loadSession(s session) pgstat.Session {
+	return pgstat.Session{
+		PID: s.PID, User: s.User, Database: s.Database, Application: s.Application, Client: s.Client,
+		State: s.State, WaitType: s.WaitType, WaitEvent: s.WaitEvent, Kind: s.Kind, XminAge: s.XminAge, SpillBytes: s.SpillBytes,
+		Started: s.Started, StateSince: s.StateSince, Transaction: s.Transaction,
+		TempKnown: s.TempKnown, TempFiles: pgstat.Split(s.TempFiles), TempBytes: pgstat.Split(s.TempBytes),
+		ChurnKnown: s.ChurnKnown, Churn: pgstat.Churn(s.Churn),
+		MemoryKnown: s.MemoryKnown, MemoryBytes: s.MemoryBytes, CPU: pgstat.Rate(s.CPU), DiskWrites: pgstat.Rate(s.DiskWrites),
+	}
+}
+
+func storeRoute(r pgstat.Route) route {
+	return route{r.Role, r.Database, slices.Index(obstacles, r.Obstacle)}
+}
+
+func loadRoute(r route) pgstat.Route {
+	return pgstat.Route{Role: r.Role, Database: r.Database, Obstacle: nearest(obstacles, r.Obstacle)}
+}
+
+func storeWait(w pgstat.Wait) wait { return wait{w.Type, w.Event, rounded(w.Sessions)} }
+func loadWait(w wait) pgstat.Wait  { return pgstat.Wait(w) }
+
+func storeWaits(w pgstat.Waits) waits {
+	return waits{list(storeWait, mostWaits)(w.Average), list(storeWait, mostWaits)(w.Latest)}
+}
+
+func loadWaits(w waits) pgstat.Waits {
+	return pgstat.Waits{Average: all(loadWait)(w.Average), Latest: all(loadWait)(w.Latest)}
+}
+
+func storeActivity(a pgstat.Activity) activity {
+	return activity{Application: a.Application, Kind: a.Kind, Database: a.Database, Wait: storeWait(a.Wait)}
+}
+
+func loadActivity(a activity) pgstat.Activity {
+	return pgstat.Activity{Application: a.Application, Kind: a.Kind, Database: a.Database, Wait: loadWait(a.Wait)}
+}
+
+func storeLockWait(w pgstat.LockWait) lockWait {
+	return lockWait{PID: w.PID, Since: toSecond(w.Since), Blockers: head(w.Blockers, mostOfAny), Catalog: w.Catalog, WhyUnknown: w.WhyUnknown}
+}
+
+func loadLockWait(w lockWait) pgstat.LockWait {
+	return pgstat.LockWait{PID: w.PID, Since: w.Since, Blockers: w.Blockers, Catalog: w.Catalog, WhyUnknown: w.WhyUnknown}
+}
+
+func storeCatalog(c pgstat.Catalog) catalog {
+	return catalog{
+		Name: c.Name, HeapBytes: c.HeapBytes, Bytes: c.Bytes, DeadRows: c.DeadRows, Growth: storeRate(c.Growth), Vacuumed: toSecond(c.Vacuumed),
+	}
+}
+
+func loadCatalog(c catalog) pgstat.Catalog {
+	return pgstat.Catalog{
+		Name: c.Name, HeapBytes: c.HeapBytes, Bytes: c.Bytes, DeadRows: c.DeadRows, Growth: pgstat.Rate(c.Growth), Vacuumed: c.Vacuumed,
+	}
+}
+
+func storeFinding(f diagnose.Finding) finding {
+	return finding{
+		ID: f.ID, Database: f.Database, Severity: slices.Index(severities, f.Severity), Summary: f.Summary, Cost: f.Cost, Risk: f.Risk,
+		Evidence: head(f.Evidence, mostOfAny), Statements: f.Statements, Remedy: f.Remedy, Fixable: f.Fixable,
+	}
+}
+
+func loadFinding(f finding) diagnose.Finding {
+	return diagnose.Finding{
+		ID: f.ID, Database: f.Database, Severity: nearest(severities, f.Severity), Summary: f.Summary, Cost: f.Cost, Risk: f.Risk,
+		Evidence: f.Evidence, Statements: f.Statements, Remedy: f.Remedy, Fixable: f.Fixable,
+	}
+}
+
+func storeLedger(l proof.Ledger) ledger {
+	database := func(d proof.Database) ledgerDatabase {
+		return ledgerDatabase{[]byte(d.Name), tally(d.Disk), tally(d.RAM)}
+	}
+	causes := all(func(r profile.Row) cpuCause { return cpuCause(r) })
+	profile := func(p proof.Profile) cpuProfile {
+		return cpuProfile{p.At, p.InRAM, p.Summary, p.FileSystem, p.Tmpfs, causes(p.Causes)}
+	}
+	return ledger{proofFormat, all(database)(l.Databases), all(profile)(l.Profiles)}
+}
+
+func loadLedger(l ledger) proof.Ledger {
+	database := func(d ledgerDatabase) proof.Database {
+		return proof.Database{Name: string(d.Name), Disk: proof.Tally(d.Disk), RAM: proof.Tally(d.RAM)}
+	}
+	causes := all(func(c cpuCause) profile.Row { return profile.Row(c) })
+	profile := func(p cpuProfile) proof.Profile {
+		return proof.Profile{At: p.At, InRAM: p.InRAM, Summary: p.Summary, FileSystem: p.FileSystem, Tmpfs: p.Tmpfs, Causes: causes(p.Causes)}
+	}
+	return proof.Ledger{Databases: all(database)(l.Databases), Profiles: all(profile)(l.Profiles)}
+}
+
+// list makes a converter of lists, which keeps only so many entries.
+func list[A, B any](convert func(A) B, most int) func([]A) []B {
+	return func(from []A) []B {
+		from = head(from, most)
+		to := slices.Grow([]B(nil), len(from))
+		for _, entry := range from {
+			to = append(to, convert(entry))
+		}
+		return to
+	}
+}
+
+func all[A, B any](convert func(A) B) func([]A) []B { return list(convert, math.MaxInt) }
+
+func head[T any](list []T, n int) []T { return list[:min(len(list), n)] }
+
+func unchanged[T any](value T) T { return value }
+
+// nearest also takes an index that a later version has added.
+func nearest[T any](values []T, index int) T { return values[max(0, min(index, len(values)-1))] }
+
+func toSecond(t time.Time) time.Time { return t.Truncate(time.Second) }
+
+// rounded keeps about three figures.
+func rounded(x float64) float64 {
+	const dropped = 40 // of the mantissa's 52 bits
+	return math.Float64frombits((math.Float64bits(x) + 1<<(dropped-1)) >> dropped << dropped)
+}

@@ -1,0 +1,185 @@
+package history
+
+import "time"
+
+// This file is history format 1. Gob finds a field by its name, and silently drops one that it does not find.
+// So a field may be added here, but never renamed or given another type. Only convert.go knows the names of other packages.
+
+// A sample is a [Sample] as it is stored.
+type sample struct {
+	Snapshot        snapshot
+	Findings        []finding
+	SessionsLeftOut int
+}
+
+// Each field but TakenAt is stored only when it changes. One that is charted is stored even when the budget is spent.
+type snapshot struct {
+	TakenAt      time.Time
+	Address      string
+	AllDatabases bool
+
+	Server    section[server]
+	Host      section[host]  `history:"charted"`
+	TempFiles section[split] `history:"charted"`
+	TempBytes section[split] `history:"charted"`
+	Ownership section[ownership]
+	Spills    section[usage]     `history:"charted"`
+	RAMDisks  section[[]ramDisk] `history:"charted"`
+	Lasting   section[[]permanentObject]
+	Sessions  section[[]session]
+	Routes    section[[]route]
+	Waits     section[waits] `history:"charted"`
+	Activity  section[[]activity]
+	LockWaits section[[]lockWait]
+	Databases section[[]database]
+
+	// Database is the one that was watched, or the worst of all. The fields after it are its own.
+	Database    string `history:"charted"`
+	CatalogLock string
+	Churn       section[churn]     `history:"charted"`
+	Catalogs    section[[]catalog] `history:"charted"`
+}
+
+type section[T any] struct {
+	Value   T
+	At      time.Time // zero if it was never read
+	Problem string    // why the latest reading failed
+}
+
+type (
+	split     struct{ InRAM, OnDisk int64 }
+	usage     struct{ Files, Bytes int64 }
+	churn     struct{ Created, Truncated, Dropped, Emptied float64 }
+	waits     struct{ Average, Latest []wait }
+	ownership struct {
+		Leftover, Unknown usage
+		EmptiedInPlace    int64
+	}
+)
+
+type rate struct {
+	PerSecond float64
+	Known     bool
+}
+
+type server struct {
+	VersionNum int
+	InRecovery bool
+	Started    time.Time
+}
+
+type host struct {
+	MemoryBytes, AvailableBytes int64
+	MemoryLimit, AvailableLimit string // "cgroup", "commit" or ""
+	SwapBytes, SwapUsedBytes    int64
+	Busy, IOWait, DiskWrites    rate
+}
+
+type ramDisk struct {
+	Path, Tablespace, Database               string
+	SizeBytes, UsedBytes, Inodes, InodesUsed int64
+	Growth                                   rate
+	FullIn                                   time.Duration
+	Burst                                    bool
+}
+
+type permanentObject struct {
+	Database, Name string
+	InRAM          bool
+}
+
+// A session has the kind of its statement, and never its text.
+type session struct {
+	PID                                 int32
+	User, Database, Application, Client string
+	State, WaitType, WaitEvent, Kind    string
+	Started, StateSince, Transaction    time.Time
+	XminAge, SpillBytes, MemoryBytes    int64
+	TempKnown, ChurnKnown, MemoryKnown  bool
+	TempFiles, TempBytes                split
+	Churn                               churn
+	CPU, DiskWrites                     rate
+}
+
+type route struct {
+	Role, Database string
+	Obstacle       int // an index of obstacles
+}
+
+type wait struct {
+	Type, Event string
+	Sessions    float64
+}
+
+type activity struct {
+	Application, Kind, Database string
+	Wait                        wait
+}
+
+type lockWait struct {
+	PID                 int32
+	Since               time.Time
+	Blockers            []int32
+	Catalog, WhyUnknown string
+}
+
+// A database's sections are as old as the list that it is in. Their At says only whether they were read.
+type database struct {
+	Name, CatalogLock    string
+	TempFiles, TempBytes section[split]
+	Churn                section[churn]
+	CatalogBytes         section[int64]
+}
+
+type catalog struct {
+	Name                       string
+	HeapBytes, Bytes, DeadRows int64
+	Growth                     rate
+	Vacuumed                   time.Time
+}
+
+type finding struct {
+	ID, Database                string
+	Severity                    int // an index of severities
+	Summary, Cost, Risk, Remedy string
+	Evidence, Statements        []string
+	Fixable                     bool
+}
+
+// A ledger is proof format 1, which is JSON.
+type ledger struct {
+	Format    int              `json:"format"`
+	Databases []ledgerDatabase `json:"databases"`
+	Profiles  []cpuProfile     `json:"profiles"`
+}
+
+type ledgerDatabase struct {
+	Name []byte `json:"name"` // bytes, since it may be in any encoding
+	Disk tally  `json:"disk"`
+	RAM  tally  `json:"ram"`
+}
+
+type tally struct {
+	Until      time.Time `json:"until"`
+	Seconds    float64   `json:"seconds"`
+	Relations  float64   `json:"relations"`
+	CPU        float64   `json:"cpu_seconds"`
+	Waited     float64   `json:"waited_seconds"`
+	Written    float64   `json:"written_bytes"`
+	WrittenFor float64   `json:"written_for_relations"`
+}
+
+type cpuProfile struct {
+	At         time.Time  `json:"at"`
+	InRAM      bool       `json:"in_ram"`
+	Summary    string     `json:"summary"`
+	FileSystem float64    `json:"file_system"`
+	Tmpfs      float64    `json:"tmpfs"`
+	Causes     []cpuCause `json:"causes"`
+}
+
+type cpuCause struct {
+	Name   string  `json:"name"`
+	Share  float64 `json:"share"`
+	Remark string  `json:"remark"`
+}
