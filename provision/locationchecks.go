@@ -23,7 +23,7 @@ func (o *observer) checkPlace(ctx context.Context, place setup.Place) error {
 	if err := checkServersView(ctx, o.db, place); err != nil {
 		return err
 	}
-	return cmp.Or(checkNoCopyOnHost(place), checkNotAnotherServers(place), checkReplayOverMount(place))
+	return cmp.Or(checkNotShared(place), checkNoCopyOnHost(place), checkNotAnotherServers(place), checkReplayOverMount(place))
 }
 
 func (o *observer) checkSurroundings(place setup.Place) error {

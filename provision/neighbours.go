@@ -1,9 +1,13 @@
 package provision
 
 import (
+	"context"
+	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 
+	"github.com/pgtempest/pgtempest/internal/host/postmaster"
 	"github.com/pgtempest/pgtempest/internal/setup"
 )
 
@@ -34,4 +38,31 @@ func checkNoCopyOnHost(place setup.Place) error {
 		}
 	}
 	return nil
+}
+
+// checkNotShared refuses to act on a place whose files and mounts another running server uses.
+func checkNotShared(place setup.Place) error {
+	if sharer := place.Sharer(); sharer != nil {
+		return refuseShared(*sharer)
+	}
+	return nil
+}
+
+// checkSharesNothing is [checkNotShared] for all tablespaces of the connection's server. One on another host passes.
+func checkSharesNothing(ctx context.Context, db *lazyConn) error {
+	server, err := db.server(ctx)
+	if errors.Is(err, postmaster.ErrElsewhere) || errors.Is(err, fs.ErrPermission) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	if sharers := setup.SharersOf(server); len(sharers) > 0 {
+		return refuseShared(sharers[0])
+	}
+	return nil
+}
+
+func refuseShared(sharer setup.Sharer) error {
+	return refuse(setup.StopSharing, "%s, and this could remove its files", sharer)
 }

@@ -1,6 +1,7 @@
 package provision
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path/filepath"
@@ -63,7 +64,7 @@ func newUndoPlanner(ctx context.Context, o *observer, title string) (*undoPlanne
 	u := &undoPlanner{Place: o.PlaceAt(location, record.Name), target: o.target, db: o.db, record: record}
 	u.Stored, u.record.DataDir = &record, o.Process.DataDir
 	u.plan = newRecordedPlan(u.Place, title, &u.record)
-	if err := o.target.checkPrivileges(); err != nil {
+	if err := cmp.Or(o.target.checkPrivileges(), checkNotShared(u.Place)); err != nil {
 		return nil, err
 	}
 	return u, checkServersView(ctx, o.db, u.Place)

@@ -18,6 +18,10 @@ import (
 // Gaps compares a place with what is wanted. With an error, some gaps may be missing.
 func (c *Checker) Gaps(ctx context.Context, p Place, w Wanted) (_ Gaps, err error) {
 	found := comparison{Place: p, wanted: w}
+	if sharer := p.Sharer(); sharer != nil {
+		found.add(Gap{Kind: SharedLocation, Next: "Now " + StopSharing + "."}, "another server uses the tablespace's directory", "%s", sharer)
+		return found.gaps, nil
+	}
 	if p.Stored == nil && p.Record() != nil {
 		found.add(Gap{Kind: NeedsAPerson, Next: "Once no session uses it, unmount its RAM disks, remove their fstab lines, and drop it."},
 			"a second tablespace has a RAM disk", "tablespace %s in %s is no part of this server's setup in %s", p.Name, p.Location, p.Record().Location)

@@ -8,7 +8,7 @@ import (
 )
 
 // A Kind is one way in which a setup can differ from what is wanted. Setup has
-// a repair for each kind but the last, and plans no step without one.
+// a repair for each kind but the last two, and plans no step without one.
 type Kind int
 
 // The kinds, in the order of their repairs.
@@ -31,6 +31,7 @@ const (
 	Unfinished
 	WrongRecord
 	NeedsAPerson
+	SharedLocation
 
 	// Kinds is how many there are.
 	Kinds
@@ -52,7 +53,7 @@ type Gap struct {
 	Weight Weight
 	// Problem is a short clause. Detail names the object, and says what follows from it.
 	Problem, Detail string
-	// Next is what a person must do, for NeedsAPerson.
+	// Next is what a person must do, if setup has no repair.
 	Next string
 
 	// Those of these that the kind is about.

@@ -37,7 +37,7 @@ func (d Disk) obstacle(server Server, beneath contents) error {
 	switch {
 	case len(beneath.permanent) > 0:
 		return ErrPermanent
-	case len(beneath.temp) > 0 && server.MayHaveTempTables():
+	case len(beneath.temp) > 0 && (server.MayHaveTempTables() || server.sharesFiles()):
 		return ErrInUse
 	}
 	return nil

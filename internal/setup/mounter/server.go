@@ -2,6 +2,7 @@ package mounter
 
 import (
 	"github.com/pgtempest/pgtempest/internal/host/postmaster"
+	"github.com/pgtempest/pgtempest/internal/setup"
 	"github.com/pgtempest/pgtempest/internal/setup/state"
 )
 
@@ -14,21 +15,21 @@ type Server struct {
 }
 
 // FindByPIDFile asks only the pid file of the recorded data directory. It is quick, but its "nothing runs" is no proof.
-func FindByPIDFile(setup state.Setup) Server {
-	if process, ok := postmaster.In(setup.DataDir); ok {
+func FindByPIDFile(record state.Setup) Server {
+	if process, ok := postmaster.In(record.DataDir); ok {
 		return Server{process.PID, &process}
 	}
-	pid, _ := postmaster.Holder(setup.DataDir)
+	pid, _ := postmaster.Holder(record.DataDir)
 	return Server{PID: pid}
 }
 
 // Find searches all processes if it must. It also finds a server that has the
 // tablespace in another data directory, as after a move or a restore.
-func Find(setup state.Setup) (Server, error) {
-	if server := FindByPIDFile(setup); server.PID != 0 {
+func Find(record state.Setup) (Server, error) {
+	if server := FindByPIDFile(record); server.PID != 0 {
 		return server, nil
 	}
-	users, err := postmaster.Users(setup.DataDir, setup.Location, setup.ServerUID)
+	users, err := postmaster.Users(record.DataDir, record.Location, record.ServerUID)
 	if len(users) == 0 {
 		return Server{}, err
 	}
@@ -54,4 +55,8 @@ func (s Server) Port() uint16 {
 		return 0
 	}
 	return s.Postmaster.Port
+}
+
+func (s Server) sharesFiles() bool {
+	return s.Postmaster != nil && len(setup.SharersOf(*s.Postmaster)) > 0
 }
