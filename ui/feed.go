@@ -116,9 +116,9 @@ func (f *feed) nextFrame() tea.Msg {
 		f.recorder.Add(history.Sample{Snapshot: snapshot, Findings: findings})
 		f.proof.Add(&snapshot)
 	}
-	frame := views.Frame{Snapshot: snapshot, Findings: forViews(findings), Events: f.events.latest()}
+	frame := views.Frame{Snapshot: snapshot, Findings: findings, Events: f.events.latest()}
 	if f.notice != "" {
-		frame.Findings = slices.Insert(frame.Findings, 0, views.Finding{ID: "notice", Severity: diagnose.Info.String(), Summary: f.notice})
+		frame.Findings = append([]diagnose.Finding{{ID: "notice", Summary: f.notice}}, findings...)
 	}
 	return frameMsg{f, frame}
 }

@@ -7,6 +7,8 @@ import (
 	tea "github.com/charmbracelet/bubbletea"
 
 	"github.com/pgtempest/pgtempest/internal/lab/bench"
+	"github.com/pgtempest/pgtempest/internal/output/proof"
+	"github.com/pgtempest/pgtempest/internal/pg/cpuprofile"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/provision"
 	"github.com/pgtempest/pgtempest/views"
@@ -36,7 +38,8 @@ func newLive(ctx context.Context, config Config) *live {
 	options.Actions = views.Actions{
 		Quit: l.quit, Copy: l.copy, SetMouse: l.setMouse, Refresh: l.refresh, SetInterval: l.setInterval,
 		Switch: l.switchTo, Open: l.open, Statement: l.statement, TempTables: l.tempTables, Survey: l.survey, Profile: l.profile,
-		ReadPast: l.readPast, Report: l.report, Proof: func() views.Proof { return proofForViews(l.feed.proof.Ledger(), &l.latest) },
+		ReadPast: l.readPast, Report: l.report,
+		Proof: func() proof.Comparison { return new(l.feed.proof.Ledger()).Compare(&l.latest) },
 	}
 	for _, database := range config.Databases {
 		options.Actions.Choices = append(options.Actions.Choices, database.Label)
@@ -72,7 +75,7 @@ func (l *live) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 		msg.pane(msg.value, msg.err)
 	case answerMsg[provision.Survey]:
 		msg.pane(msg.value, msg.err)
-	case answerMsg[views.Profile]:
+	case answerMsg[cpuprofile.Profile]:
 		msg.pane(msg.value, msg.err)
 	case answerMsg[*provision.Plan]:
 		msg.pane(msg.value, msg.err)

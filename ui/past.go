@@ -12,7 +12,6 @@ import (
 	tea "github.com/charmbracelet/bubbletea"
 
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
-	"github.com/pgtempest/pgtempest/internal/output/proof"
 	"github.com/pgtempest/pgtempest/internal/output/report"
 	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/internal/watch/history"
@@ -69,15 +68,6 @@ func (r reportRequest) write(ctx context.Context, file string) (path string, err
 		return "", ctx.Err()
 	}
 	return path, period.Document(r.extras).Save(path)
-}
-
-func proofForViews(ledger proof.Ledger, s *pgstat.Snapshot) views.Proof {
-	comparison := ledger.Compare(s)
-	shown := views.Proof{Notes: comparison.Notes}
-	for _, row := range comparison.Rows {
-		shown.Rows = append(shown.Rows, views.ProofRow(row))
-	}
-	return shown
 }
 
 func (f *feed) openHistory() *history.Recording {

@@ -42,7 +42,7 @@ func Replay(ctx context.Context, config ReplayConfig) error {
 	options := displayOptions(config.ASCII, config.NoMouse)
 	options.Actions = views.Actions{
 		Quit: p.quit, Copy: p.copy, SetMouse: p.setMouse, ReadPast: p.readPast, Report: p.report,
-		Proof:  func() views.Proof { return proofForViews(p.ledger, &p.shown) },
+		Proof:  func() proof.Comparison { return p.ledger.Compare(&p.shown) },
 		Switch: func(choice int) { _ = p.open(recordings[choice]) }, // if it cannot be opened, the current one stays
 		Open:   p.openDatabase,
 		Replay: &views.Replay{Play: p.play, Step: p.step, Jump: p.jump, Finding: p.finding, Timeline: p.timeline},
@@ -140,7 +140,7 @@ func (p *player) show(sample history.Sample, ok bool) {
 		p.console.Chart(past.Snapshot)
 	}
 	p.at, p.shown = to, sample.Snapshot
-	p.console.Show(views.Frame{Snapshot: sample.Snapshot, Findings: forViews(sample.Findings), Omitted: sample.SessionsLeftOut})
+	p.console.Show(views.Frame{Snapshot: sample.Snapshot, Findings: sample.Findings, Omitted: sample.SessionsLeftOut})
 }
 
 func (p *player) step(by time.Duration) {

@@ -8,9 +8,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
 	"github.com/pgtempest/pgtempest/internal/text/tty"
-	"github.com/pgtempest/pgtempest/views"
 )
 
 // Config says what the console watches and what it may do.
@@ -50,15 +48,4 @@ func Run(ctx context.Context, config Config) error {
 	}
 	err := runOnTerminal(shown, l, displayOptions(config.ASCII, config.NoMouse).Mouse)
 	return cmp.Or(l.end(), err)
-}
-
-func forViews(findings []diagnose.Finding) []views.Finding {
-	shown := make([]views.Finding, len(findings))
-	for i, f := range findings {
-		shown[i] = views.Finding{
-			ID: f.ID, Database: f.Database, Severity: f.Severity.String(), Summary: f.Summary, Evidence: f.Evidence, Statements: f.Statements,
-			Cost: f.Cost, Remedy: f.Remedy, Risk: f.Risk, Fixable: f.Fixable,
-		}
-	}
-	return shown
 }

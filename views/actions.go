@@ -4,6 +4,8 @@ import (
 	"context"
 	"time"
 
+	"github.com/pgtempest/pgtempest/internal/output/proof"
+	"github.com/pgtempest/pgtempest/internal/pg/cpuprofile"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/provision"
 )
@@ -28,10 +30,10 @@ type Actions struct {
 	TempTables func(session pgstat.Session, done func([]pgstat.TempTable, error))
 	Survey     func(database string, done func(provision.Survey, error))
 	// Profile samples the server for a few seconds.
-	Profile func(done func(Profile, error))
+	Profile func(done func(cpuprofile.Profile, error))
 
 	// Proof returns at once what the real workload costs on disk and in RAM.
-	Proof func() Proof
+	Proof func() proof.Comparison
 	// ReadPast gives the recorded snapshots of a range to each, on another goroutine, and then calls done.
 	ReadPast func(from, to time.Time, each func(pgstat.Snapshot), done func())
 	// Report writes a file about a range of time, and gives its full path.
@@ -65,12 +67,3 @@ type Event struct {
 	At   time.Time
 	Text string
 }
-
-// A Proof is a table of costs before and after setup.
-type Proof struct {
-	Rows  []ProofRow
-	Notes []string
-}
-
-// A ProofRow is one cost.
-type ProofRow struct{ Name, OnDisk, InRAM, Change string }

@@ -91,7 +91,7 @@ func (c *Console) banner(width int) draw.Block {
 		return alarm("Reconnecting: " + s.Snapshot.Server.Problem)
 	case lock != "":
 		return alarm(lock)
-	case len(s.Findings) > 0 && s.Findings[0].Severity == diagnose.Critical.String():
+	case len(s.Findings) > 0 && s.Findings[0].Severity == diagnose.Critical:
 		return alarm(s.headline(s.Findings[0]))
 	case len(s.Findings) > 0:
 		worst, pointer := s.Findings[0], draw.Line{draw.Faint.Text(" press 5 ")}
@@ -163,19 +163,19 @@ func (c *Console) footer(width int) draw.Line {
 
 func isEscape(b binding) bool { return b.Enabled() && b.Help().Key == "esc" }
 
-func severityLook(severity string) (ink draw.Ink, glyph string) {
+func severityLook(severity diagnose.Severity) (ink draw.Ink, glyph string) {
 	switch severity {
-	case diagnose.Critical.String():
+	case diagnose.Critical:
 		return draw.Bad, "!"
-	case diagnose.Warning.String():
+	case diagnose.Warning:
 		return draw.Warn, "▲"
 	}
 	return draw.Plain, "i"
 }
 
-func severityMark(severity string) draw.Span {
+func severityMark(severity diagnose.Severity) draw.Span {
 	ink, glyph := severityLook(severity)
 	return ink.Text(glyph)
 }
 
-func severityInk(severity string) draw.Ink { return severityMark(severity).Ink() }
+func severityInk(severity diagnose.Severity) draw.Ink { return severityMark(severity).Ink() }

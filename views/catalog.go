@@ -93,7 +93,7 @@ func (p catalogPane) churn(churn pgstat.Churn, width, height int) draw.Block {
 
 // vacuumHolder shows the summary of the vacuum-held-back finding, if there is one, in at most two lines.
 func (s *scene) vacuumHolder(width int) draw.Block {
-	i := slices.IndexFunc(s.Findings, func(f Finding) bool {
+	i := slices.IndexFunc(s.Findings, func(f diagnose.Finding) bool {
 		return f.ID == diagnose.VacuumHeldBack && (f.Database == "" || f.Database == s.Snapshot.Database)
 	})
 	if i < 0 {

@@ -192,7 +192,7 @@ func (c *change) steps(width, height int) draw.Block {
 		if proof := slices.IndexFunc(c.plan.Steps, func(s provision.Step) bool { return s.ID == "prove" }); proof >= 0 && c.progress[proof] != nil {
 			block = draw.Good.Wrap("Done: "+c.progress[proof].Detail, width, draw.Good.Text("✓ "))
 		}
-		block = append(slices.Concat(block, notes(c.afterwards(), draw.Accent.Text("i "), width)), nil)
+		block = append(slices.Concat(block, notes(c.plan.Afterwards, draw.Accent.Text("i "), width)), nil)
 	}
 	for i, step := range c.plan.Steps {
 		mark, ink, latest := draw.Faint.Text("· "), draw.Faint, c.progress[i]
@@ -216,16 +216,6 @@ func (c *change) steps(width, height int) draw.Block {
 		}
 	}
 	return block
-}
-
-func (c *change) afterwards() (lines []string) {
-	for _, note := range c.plan.Afterwards {
-		if strings.Contains(note, "pgtempest fix") {
-			note = c.inKeys(note, Finding{})
-		}
-		lines = append(lines, note)
-	}
-	return lines
 }
 
 func refusalIn(err error) *provision.RefusalError {

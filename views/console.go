@@ -27,21 +27,11 @@ type Options struct {
 // A Frame is what the console shows at one moment.
 type Frame struct {
 	Snapshot pgstat.Snapshot
-	Findings []Finding
+	Findings []diagnose.Finding
 	// Events are the latest things that the watch service has done, oldest first.
 	Events []string
 	// Omitted counts the sessions that a recording left out.
 	Omitted int
-}
-
-// A Finding is a problem that doctor reports. The fields are those of its JSON.
-type Finding struct {
-	ID, Severity, Summary string
-	Evidence, Statements  []string
-	Cost, Remedy, Risk    string
-	Fixable               bool
-	// Database is the one that it is about. It is empty for the whole cluster.
-	Database string
 }
 
 // A Console is all the panes, and which of them is in front.
@@ -70,7 +60,7 @@ type scene struct {
 	// coversCluster is set once a snapshot has covered every database. The operator may then have opened one.
 	coversCluster bool
 	opened        string
-	allFindings   []Finding                            // with those of the databases that are not open
+	allFindings   []diagnose.Finding                   // with those of the databases that are not open
 	unchecked     map[string][]diagnose.UncheckedGroup // of this frame, by database, filled when asked for
 
 	profiler *profiler
@@ -135,7 +125,7 @@ func (c *Console) Show(frame Frame) {
 	c.Chart(frame.Snapshot)
 	if c.scene.changing != nil {
 		// A setup that this console is still applying looks unfinished, but needs no repair.
-		frame.Findings = slices.DeleteFunc(slices.Clone(frame.Findings), func(f Finding) bool { return f.ID == diagnose.SetupDrift })
+		frame.Findings = slices.DeleteFunc(slices.Clone(frame.Findings), func(f diagnose.Finding) bool { return f.ID == diagnose.SetupDrift })
 	}
 	if c.latest = frame; !c.scene.paused || c.scene.do.Replay != nil {
 		c.scene.show(frame)

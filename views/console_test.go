@@ -12,6 +12,7 @@ import (
 	"github.com/mattn/go-runewidth"
 	"pgregory.net/rapid"
 
+	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/provision"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
@@ -123,7 +124,7 @@ func TestAGaugeChangesColourWhereTheFindingDoes(t *testing.T) {
 
 func TestSetupDriftIsHiddenOnlyWhileAChangeRuns(t *testing.T) {
 	actions, frame := (&fakeUI{text: "erp"}).actions(), stormy(noon, "erp")
-	frame.Findings = []Finding{{ID: "setup-drift", Summary: "setup has not finished"}}
+	frame.Findings = []diagnose.Finding{{ID: "setup-drift", Summary: "setup has not finished"}}
 	var finish func(error)
 	actions.Apply = func(_ *provision.Plan, _ func(provision.Progress), done func(error)) func() {
 		finish = done

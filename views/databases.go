@@ -23,7 +23,7 @@ type databasesPane struct {
 
 type databaseRow struct {
 	*pgstat.Database
-	findings []Finding // worst first
+	findings []diagnose.Finding // worst first
 }
 
 // alarm ranks a row by its worst finding. Mere information does not count.
@@ -31,7 +31,7 @@ func (r databaseRow) alarm() int {
 	if len(r.findings) == 0 {
 		return 0
 	}
-	return 1 + slices.Index([]string{diagnose.Warning.String(), diagnose.Critical.String()}, r.findings[0].Severity)
+	return int(r.findings[0].Severity)
 }
 
 func (r databaseRow) churn() float64 { return r.Churn.Value.PerSecond() }
@@ -53,7 +53,7 @@ func (*databasesPane) title() string   { return "Databases" }
 func (p *databasesPane) field() *field { return p.filter.field() }
 
 func (p *databasesPane) rows() (rows []databaseRow, chosen int) {
-	findings := map[string][]Finding{}
+	findings := map[string][]diagnose.Finding{}
 	for _, f := range p.allFindings {
 		findings[f.Database] = append(findings[f.Database], f)
 	}

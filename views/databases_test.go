@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/provision"
@@ -31,7 +32,7 @@ func cluster(now time.Time, text string) Frame {
 	})
 	s.Sessions.Value[0].Database, s.Sessions.Value[2].Database = text, "crm"
 	frame.Findings[0].Database, frame.Findings[1].Database = text, text
-	frame.Findings = append(frame.Findings, Finding{ID: "catalog-bloat", Database: "crm", Severity: "warning", Summary: "pg_class is mostly waste", Fixable: true})
+	frame.Findings = append(frame.Findings, diagnose.Finding{ID: "catalog-bloat", Database: "crm", Severity: diagnose.Warning, Summary: "pg_class is mostly waste", Fixable: true})
 	return frame
 }
 
@@ -55,7 +56,7 @@ func TestDatabasesAreRankedAndUnknownIsNotZero(t *testing.T) {
 	expect(t, press(c, "/", "с", "к", "enter"), "▸Склад", "no:crm", "Not checked")
 
 	frame := cluster(noon, "erp")
-	frame.Findings = []Finding{{ID: "permanent-in-ram", Database: "Склад", Severity: "critical", Summary: "a table is in RAM"}}
+	frame.Findings = []diagnose.Finding{{ID: "permanent-in-ram", Database: "Склад", Severity: diagnose.Critical, Summary: "a table is in RAM"}}
 	c.Show(frame)
 	expect(t, press(c, "esc", "s", "s"), "the worst first", "▸Склад", "! Склад: a table is in RAM")
 }

@@ -7,6 +7,8 @@ import (
 
 	"github.com/charmbracelet/x/ansi"
 
+	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
+	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
@@ -66,16 +68,16 @@ func TestAFilterIsWordsOrARegularExpression(t *testing.T) {
 
 func TestARemedyNamesKeys(t *testing.T) {
 	s := &open(&fakeUI{text: "erp"}).scene
-	on := Finding{ID: "catalog-bloat", Database: "my erp"}
-	for text, want := range map[string]string{
-		"Run pgtempest fix catalog-bloat -d 'my erp' to vacuum.":              "Press f to vacuum.",
-		"Or run pgtempest fix catalog-bloat -d 'my erp' --rewrite.":           "Or press R.",
-		"End it with pgtempest fix disk-filling -d 'my erp' --pid 7.":         "End it with the K key on pid 7 in pane 2.",
-		"Then run pgtempest fix role-on-disk -d 'my erp' --recycle.":          "Then press c on role-on-disk in pane 5.",
-		"To keep them small, run pgtempest watch --vacuum-catalogs --enable.": "To keep them small, press w.",
-		"Run pgtempest doctor there.":                                         "Run pgtempest doctor there.",
+	const id = diagnose.CatalogBloat
+	for want, command := range map[string]advice.Command{
+		"Press f to vacuum.": advice.Command{Job: advice.Fix, Finding: id, Database: "my erp"}.Run("", " to vacuum."),
+		"Or press R.":        advice.Command{Job: advice.Rewrite, Finding: id}.Run("Or ", "."),
+		"End it with the K key on pid 7 in pane 2.": advice.Command{Job: advice.EndSession, PID: 7}.Within("End it with ", "."),
+		"Press c on role-on-disk in pane 5.":        advice.Command{Job: advice.Recycle, Finding: diagnose.RoleOnDisk}.Run("", "."),
+		"To keep them small, press w.":              advice.Command{Job: advice.KeepCatalogsSmall}.Run("To keep them small, ", "."),
+		"Run pgtempest doctor there.":               advice.Command{Job: advice.Doctor}.Run("", " there."),
 	} {
-		if got := s.inKeys(text, on); got != want {
+		if got := s.withKeys(advice.Remedy{command}, id); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}

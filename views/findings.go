@@ -22,12 +22,12 @@ type findingsPane struct {
 // A subject tells findings apart: an id may stand once for each database.
 type subject struct{ id, database string }
 
-func (f Finding) subject() subject { return subject{f.ID, f.Database} }
+func subjectOf(f diagnose.Finding) subject { return subject{f.ID, f.Database} }
 
 func (*findingsPane) title() string { return "Findings" }
 
 func (p *findingsPane) chosen() int {
-	return max(0, slices.IndexFunc(p.Findings, func(f Finding) bool { return f.subject() == p.choice }))
+	return max(0, slices.IndexFunc(p.Findings, func(f diagnose.Finding) bool { return subjectOf(f) == p.choice }))
 }
 
 func (p *findingsPane) bindings() []binding {
@@ -36,7 +36,7 @@ func (p *findingsPane) bindings() []binding {
 	}
 	finding := p.Findings[p.chosen()]
 	choose := moves("choose", 0, func(by int) {
-		p.choice, p.text.top = p.Findings[within(p.chosen()+by, len(p.Findings))].subject(), 0
+		p.choice, p.text.top = subjectOf(p.Findings[within(p.chosen()+by, len(p.Findings))]), 0
 	})
 	read := p.text.binding()
 	read.SetKeys("pgup", "pgdown")
@@ -47,7 +47,7 @@ func (p *findingsPane) bindings() []binding {
 		p.changeBinding("R", "rewrite", p.fix(finding.ID, remedy.Options{Database: finding.Database, Rewrite: true})).onlyIf(finding.ID == diagnose.CatalogBloat),
 		p.changeBinding("w", "keep small", func() { p.proposeWatch(0, vacuumFlag) }).onlyIf(finding.ID == diagnose.CatalogBloat),
 		p.recycleBinding(finding.Database).onlyIf(finding.ID == diagnose.RoleOnDisk),
-		p.copyBinding("y", "copy remedy", func() string { return finding.Remedy }),
+		p.copyBinding("y", "copy remedy", finding.Remedy.String),
 	}
 }
 
@@ -91,15 +91,15 @@ func (p *findingsPane) render(width, height int) draw.Block {
 	detail := slices.Concat(
 		severityInk(f.Severity).Wrap(f.Summary, innerWidth),
 		listed("evidence", f.Evidence, innerWidth), listed("statements", f.Statements, innerWidth),
-		labelled("cost", f.Cost, innerWidth), labelled("remedy", p.inKeys(f.Remedy, f), innerWidth), labelled("risk", f.Risk, innerWidth),
+		labelled("cost", f.Cost, innerWidth), labelled("remedy", p.withKeys(f.Remedy, f.ID), innerWidth), labelled("risk", f.Risk, innerWidth),
 		make(draw.Block, pointer), unchecked)
 	detail = p.text.window(detail, height-top-2)
 	return slices.Concat(
 		draw.Box(p.title(), p.list.note(), rows, width, top),
-		draw.Box(f.ID+", "+f.Severity+", "+either(f.Database == "", "whole cluster", "database "+f.Database), p.text.note(), detail, width, height-top))
+		draw.Box(f.ID+", "+f.Severity.String()+", "+either(f.Database == "", "whole cluster", "database "+f.Database), p.text.note(), detail, width, height-top))
 }
 
-func (s *scene) headline(f Finding) string { return s.inDatabase(f.Database, f.Summary) }
+func (s *scene) headline(f diagnose.Finding) string { return s.inDatabase(f.Database, f.Summary) }
 
 // inDatabase puts a database's name before a text, unless the header names it.
 func (s *scene) inDatabase(database, text string) string {

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pgtempest/pgtempest/internal/pg/cpuprofile"
 	"github.com/pgtempest/pgtempest/provision"
 )
 
@@ -36,7 +37,7 @@ func withoutEach[T any](all T) map[string]T {
 func TestNoKeyCallsAnActionThatIsNil(t *testing.T) {
 	all := (&fakeUI{text: "erp"}).actions()
 	all.Bench = func(func(float64, string), func(func(int) []string, error)) func() { return nil }
-	all.Profile = func(done func(Profile, error)) { done(profiled("erp", 0.2), nil) }
+	all.Profile = func(done func(cpuprofile.Profile, error)) { done(profiled("erp", 0.2), nil) }
 	variants := withoutEach(all)
 	variants["none"], variants["an empty replay"] = Actions{}, Actions{Replay: &Replay{}}
 	variants["no way to stop"] = Actions{Plan: all.Plan, Apply: func(*provision.Plan, func(provision.Progress), func(error)) func() { return nil }}

@@ -50,8 +50,8 @@ func (s *scene) show(frame Frame) {
 		return session.Database != s.opened
 	})
 	s.Omitted = 0 // their databases are not known
-	s.Findings = slices.DeleteFunc(slices.Clone(frame.Findings), func(f Finding) bool {
-		return f.Database != "" && f.Database != s.opened && f.Severity != diagnose.Critical.String()
+	s.Findings = slices.DeleteFunc(slices.Clone(frame.Findings), func(f diagnose.Finding) bool {
+		return f.Database != "" && f.Database != s.opened && f.Severity != diagnose.Critical
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/pgtempest/pgtempest/internal/output/profile"
+	"github.com/pgtempest/pgtempest/internal/pg/cpuprofile"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
 )
@@ -36,22 +37,18 @@ func (p *profilePane) render(width, height int) draw.Block {
 		return draw.Box(title, note, failure(taken.err, innerWidth), width, height)
 	case taken.WhyUnknown != "":
 		why := draw.Warn.Wrap("The shares are unknown: "+taken.WhyUnknown+".", innerWidth)
-		return draw.Box(title, note, slices.Concat(draw.Plain.Wrap(taken.Summary, innerWidth), draw.Block{nil}, why), width, height)
+		return draw.Box(title, note, slices.Concat(draw.Plain.Wrap(profile.Summary(taken.Profile), innerWidth), draw.Block{nil}, why), width, height)
 	}
 
 	const frame, shortestLists = 2, 6
-	shown := taken.Profile
-	shown.Causes = slices.Clone(shown.Causes)
-	for i, cause := range shown.Causes {
-		shown.Causes[i].Remark = p.inKeys(cause.Remark, Finding{})
-	}
-	causes := causeBars(shown, innerWidth, height-frame-shortestLists)
+	causes := p.causeBars(taken.Profile, innerWidth, height-frame-shortestLists)
 	top, left := min(len(causes)+frame, height), width/2
 	if width < 120 {
 		left = 28 // too narrow for the remarks
 	}
 	_, rows := draw.Inside(width, height-top)
-	statements, functions := profileRows(taken.Statements, left-4, 14), profileRows(taken.Functions, width-left-4, 40)
+	statements := profileRows(profile.Statements(taken.Profile), left-4, 14)
+	functions := profileRows(profile.Functions(taken.Profile), width-left-4, 40)
 	p.list.window(make(draw.Block, max(len(statements), len(functions))), rows)
 	return slices.Concat(draw.Box(title, note, causes, width, top), draw.Beside(
 		draw.Box("By kind of statement", nil, p.list.follow(statements, rows), left, height-top),
@@ -59,17 +56,21 @@ func (p *profilePane) render(width, height int) draw.Block {
 }
 
 // causeBars puts each cure beside its share, or else beneath it for as many as there is room.
-func causeBars(p Profile, width, height int) draw.Block {
+func (p *profilePane) causeBars(taken cpuprofile.Profile, width, height int) draw.Block {
 	const nameWidth, shareWidth, cureWidth = 19, 6, 76
 	barWidth := width - nameWidth - shareWidth - 1
 	beside := barWidth-cureWidth >= 10
 	if beside {
 		barWidth -= cureWidth
 	}
-	block, room := draw.Block{{draw.Faint.Text(p.Summary)}}, height-1-len(p.Causes)
-	for i, cause := range p.Causes {
+	causes := profile.Causes(taken)
+	block, room := draw.Block{{draw.Faint.Text(profile.Summary(taken))}}, height-1-len(causes)
+	for i, cause := range causes {
+		if cause.Remark != "" {
+			cause.Remark = p.withKeys(taken.Shares.Ranked()[i].Cure(), "")
+		}
 		ink := draw.Amber
-		if i == len(p.Causes)-1 {
+		if i == len(causes)-1 {
 			ink = draw.Green
 		}
 		line := draw.Line{
@@ -88,7 +89,7 @@ func causeBars(p Profile, width, height int) draw.Block {
 	return block
 }
 
-func profileRows(rows []ProfileRow, width, nameWidth int) (block draw.Block) {
+func profileRows(rows []profile.Row, width, nameWidth int) (block draw.Block) {
 	table := draw.Table{Width: width, Columns: []draw.Column{
 		{Width: 6, Right: true}, {Width: min(nameWidth, max(width-8, 1))}, {From: nameWidth + 24},
 	}}

@@ -7,26 +7,28 @@ import (
 	"time"
 
 	"github.com/charmbracelet/x/ansi"
+
+	"github.com/pgtempest/pgtempest/internal/pg/cpuprofile"
 )
 
-func profiled(text string, fileSystem float64) Profile {
-	return Profile{
-		Summary: "It used 2 cores.", FileSystem: fileSystem, Tmpfs: 0.04,
-		Causes:     []ProfileRow{{"file system", fileSystem, "A RAM disk."}, {"the rest", 1 - fileSystem, ""}},
-		Statements: []ProfileRow{{"TRUNCATE", 1, "60% file system"}},
-		Functions:  []ProfileRow{{text, 0.125, "locks"}},
+func profiled(function string, fileSystem float64) cpuprofile.Profile {
+	return cpuprofile.Profile{
+		UserCores:  2,
+		Shares:     cpuprofile.Shares{cpuprofile.FileSystem: fileSystem, cpuprofile.Other: 1 - fileSystem},
+		Statements: []cpuprofile.Part{{Name: "TRUNCATE", Share: 1, Shares: cpuprofile.Shares{cpuprofile.FileSystem: 0.6}}},
+		Functions:  []cpuprofile.Part{{Name: function, Share: 0.125, Shares: cpuprofile.Shares{cpuprofile.Locks: 1}}},
 	}
 }
 
 // sampling is a console whose profiles end when the test says so.
 type sampling struct {
 	*Console
-	asked []func(Profile, error)
+	asked []func(cpuprofile.Profile, error)
 }
 
 func openSampling(frame Frame) *sampling {
 	s, actions := &sampling{}, (&fakeUI{text: "erp"}).actions()
-	actions.Profile = func(done func(Profile, error)) { s.asked = append(s.asked, done) }
+	actions.Profile = func(done func(cpuprofile.Profile, error)) { s.asked = append(s.asked, done) }
 	s.Console = NewConsole(Options{Actions: actions})
 	s.Show(frame)
 	return s
@@ -52,21 +54,21 @@ func TestTheProfilePaneSamplesOnlyWhenAsked(t *testing.T) {
 	expect(t, press(s.Console, "tab", "p", "1", "8"), "▸8 Profile", "Sampling the server", "no:%")
 	s.wantAsked(t, 1)
 	s.asked[0](profiled("LWLock\x1b[2JAcquire", 0.2), nil)
-	expect(t, press(s.Console, "1", "8"), "It used 2 cores.", "file system 20.0%", "A RAM disk.", "100.0% TRUNCATE", "12.5% LWLock�[2JAcquire")
-	expect(t, ansi.Strip(s.Render(160, 48)), "A RAM disk.", "TRUNCATE 60% file system", "Acquire locks")
+	expect(t, press(s.Console, "1", "8"), "used 2.00 cores", "file system 20.0%", "run the wizard", "100.0% TRUNCATE", "12.5% LWLock�[2JAcquire")
+	expect(t, ansi.Strip(s.Render(160, 48)), "run the wizard", "TRUNCATE 60% file system", "Acquire locks")
 	s.Show(stormy(noon.Add(time.Hour), "erp"))
 	expect(t, press(s.Console), "60m ago")
 	s.wantAsked(t, 1)
 
 	expect(t, press(s.Console, "p"), "sampling…", "20.0%")
-	s.asked[1](Profile{Summary: "It used 2 cores.", WhyUnknown: "it needs root"}, nil)
-	expect(t, press(s.Console), "It used 2 cores.", "The shares are unknown: it needs root.", "no:%")
+	s.asked[1](cpuprofile.Profile{UserCores: 2, WhyUnknown: "it needs root"}, nil)
+	expect(t, press(s.Console), "used 2.00 cores", "The shares are unknown: it needs root.", "no:%")
 	for width := range 130 {
 		s.profilerWith(profiled("f", 1)).Render(width, width/4)
 	}
 }
 
-func (s *sampling) profilerWith(p Profile) *Console {
+func (s *sampling) profilerWith(p cpuprofile.Profile) *Console {
 	s.Press("p")
 	s.asked[len(s.asked)-1](p, nil)
 	return s.Console
@@ -103,8 +105,8 @@ func TestTheWizardShowsTheFileSystemBeforeAndAfter(t *testing.T) {
 func TestTheWizardDoesNotDependOnAProfile(t *testing.T) {
 	s := openSampling(withoutRAMDisk())
 	expect(t, press(s.Console, "6", "enter"), "What should move")
-	s.asked[0](Profile{}, errors.New("it must run on the database host"))
+	s.asked[0](cpuprofile.Profile{}, errors.New("it must run on the database host"))
 	press(s.Console, "esc")
-	s.asked[1](Profile{WhyUnknown: "it needs root"}, nil)
+	s.asked[1](cpuprofile.Profile{WhyUnknown: "it needs root"}, nil)
 	expect(t, press(s.Console), "Ready.", "is unknown: it needs root", "no:0.0%")
 }

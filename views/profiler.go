@@ -1,23 +1,10 @@
 package views
 
-import "time"
+import (
+	"time"
 
-// A Profile is where the server's CPU went. Shares are from 0 to 1.
-type Profile struct {
-	Summary string
-	// WhyUnknown is set if there is only the summary.
-	WhyUnknown        string
-	FileSystem, Tmpfs float64
-	// Causes has the overheads and then the rest. Each list has the largest first.
-	Causes, Statements, Functions []ProfileRow
-}
-
-// A ProfileRow is one line of a profile.
-type ProfileRow struct {
-	Name   string
-	Share  float64
-	Remark string
-}
+	"github.com/pgtempest/pgtempest/internal/pg/cpuprofile"
+)
 
 // A profiler holds the profiles that the Profile pane and the wizard share. It takes one at a time.
 type profiler struct {
@@ -28,7 +15,7 @@ type profiler struct {
 }
 
 type takenProfile struct {
-	Profile
+	cpuprofile.Profile
 	err error
 	at  time.Time
 }
@@ -56,7 +43,7 @@ func (s *scene) sample() {
 		return
 	}
 	p.running = true
-	s.do.Profile(func(profile Profile, err error) {
+	s.do.Profile(func(profile cpuprofile.Profile, err error) {
 		p.running, p.latest = false, &takenProfile{profile, err, s.now()}
 		if p.latest.problem() == "" && disks == 0 && s.ramDiskCount() == 0 {
 			p.onDisk = p.latest

@@ -9,7 +9,10 @@ import (
 
 	"github.com/charmbracelet/x/ansi"
 
+	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/internal/output/proof"
+	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/provision"
@@ -33,9 +36,9 @@ func stormy(now time.Time, text string) Frame {
 	waits := []pgstat.Wait{lockManager, {Type: pgstat.OnCPU, Event: pgstat.OnCPU, Sessions: 7.9}, {Type: "IO", Event: text, Sessions: 0.01}}
 	return Frame{
 		Events: []string{text},
-		Findings: []Finding{
-			{ID: "catalog-bloat", Severity: "warning", Summary: text, Evidence: []string{text}, Remedy: text, Fixable: true},
-			{ID: "vacuum-held-back", Severity: "warning", Summary: "Vacuum of the catalogs is held back by pid 977 (" + text + "), for 42m"},
+		Findings: []diagnose.Finding{
+			{ID: "catalog-bloat", Severity: diagnose.Warning, Summary: text, Evidence: []string{text}, Remedy: advice.Remedy{advice.Text(text)}, Fixable: true},
+			{ID: "vacuum-held-back", Severity: diagnose.Warning, Summary: "Vacuum of the catalogs is held back by pid 977 (" + text + "), for 42m"},
 		},
 		Snapshot: pgstat.Snapshot{
 			TakenAt: now, Address: "db1:5432", Database: text,
@@ -79,7 +82,10 @@ type fakeUI struct {
 func (f *fakeUI) actions() Actions {
 	return Actions{
 		Quit: func() {}, Refresh: func() {}, SetInterval: func(time.Duration) {}, Switch: func(int) {}, Open: func(string) {},
-		SetMouse: func(bool) {}, Proof: func() Proof { return Proof{Rows: []ProofRow{{Name: f.text}}, Notes: []string{f.text}} },
+		SetMouse: func(bool) {},
+		Proof: func() proof.Comparison {
+			return proof.Comparison{Rows: []proof.Row{{Name: f.text}}, Notes: []string{f.text}}
+		},
 		ReadPast: func(_, _ time.Time, _ func(pgstat.Snapshot), done func()) { done() },
 		Report:   func(_ string, _, _ time.Time, done func(string, error)) { done(f.text, nil) },
 		Choices:  []string{f.text, f.text},

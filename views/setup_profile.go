@@ -2,6 +2,7 @@ package views
 
 import (
 	"github.com/pgtempest/pgtempest/internal/output/profile"
+	"github.com/pgtempest/pgtempest/internal/pg/cpuprofile"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
 )
 
@@ -26,7 +27,7 @@ func (w *setupPane) mostToSave(width int) draw.Block {
 	case p.latest.problem() != "":
 		block = draw.Faint.Wrap("The file system's share of the CPU is unknown: "+p.latest.problem()+".", width)
 	case p.onDisk != nil:
-		block = draw.Strong.Wrap("The file system takes "+profile.Percent(p.onDisk.FileSystem)+
+		block = draw.Strong.Wrap("The file system takes "+profile.Percent(p.onDisk.Shares[cpuprofile.FileSystem])+
 			" of the server's CPU: this is the most that a RAM disk can save you. Waits for the disk are not in this figure.", width)
 	}
 	return append(block, nil)

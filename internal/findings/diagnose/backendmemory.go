@@ -60,11 +60,11 @@ func backendMemory(s pgstat.Snapshot) (Finding, bool) {
 	f.advise("Have the pool renew its connections: in PgBouncer, set server_lifetime = %d.", int(lifetime.Seconds()))
 	if buffers := clues(About(s, largest.Database)).Settings.Value.TempBuffers; buffers >= largest.MemoryBytes/2 {
 		f.note("temp_buffers is %s, which can explain most of that", units.Bytes(buffers))
-		f.advise("%s", lowerBuffers(About(s, largest.Database), buffers))
+		f.propose(lowerBuffers(About(s, largest.Database), buffers))
 	} else if buffers > 0 {
 		f.note("temp_buffers is %s, so the rest is caches, unless the session set its own", units.Bytes(buffers))
 		f.advise("Have the application reuse its table names.")
 	}
-	f.advise("To free it now, run pgtempest fix backend-memory --pid %d.", largest.PID)
+	f.propose(endSession(BackendMemory, largest.PID).Run("To free it now, ", "."))
 	return f, true
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/internal/text/quote"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
@@ -74,7 +75,7 @@ func blockedSessions(s pgstat.Snapshot) (Finding, bool) {
 	roots := RootBlockers(s)
 	if len(roots) == 0 {
 		f.note("pid %d has waited longest, and its blocker is unknown: %s", waits[0].PID, cmp.Or(waits[0].WhyUnknown, "it is in a deadlock"))
-		f.advise("Look again with pgtempest doctor, or with r in the console.")
+		f.propose(command(advice.Doctor).Within("Look again with ", ", or with r in the console."))
 		return f, true
 	}
 	f.Summary += ", by " + roots[0].Name()
@@ -123,20 +124,24 @@ func noteTree(f *Finding, s pgstat.Snapshot, root *Block) {
 }
 
 func adviseOnRoot(f *Finding, root *Block) {
+	whichRuns := fmt.Sprintf(", which runs SELECT pg_terminate_backend(%d).", root.PID)
 	switch session := root.Session; {
 	case root.PID == 0:
 		f.advise("Commit or roll back the transaction in pg_prepared_xacts, as its transaction manager decided.")
 	case session == nil:
-		f.advise("Pid %d is no client, so wait for it. On a standby it replays a lock of the primary: run pgtempest doctor there.", root.PID)
+		f.advise("Pid %d is no client, so wait for it.", root.PID)
+		f.propose(command(advice.Doctor).Run("On a standby it replays a lock of the primary: ", " there."))
 	case session.User == "":
 		f.advise("This autovacuum gives way to nobody, because it prevents wraparound. Let it finish, or cancel the statement that waits for it.")
 	case !root.CanBeEnded():
 		f.advise("Pid %d waits for a lock too, and its blocker is not known yet. Look again in a few seconds.", root.PID)
 	case strings.HasPrefix(session.State, "idle in"):
-		f.advise("Have its application commit, or end it with pgtempest fix blocked-sessions, which runs SELECT pg_terminate_backend(%d).", root.PID)
-		f.advise("To prevent it: ALTER ROLE %s SET idle_in_transaction_session_timeout = '5min';", quote.Identifier(session.User))
+		f.propose(fix(BlockedSessions).Within("Have its application commit, or end it with ", whichRuns))
+		f.propose(advice.Setting{
+			Before: "To prevent it: ", For: "ROLE " + quote.Identifier(session.User), Name: "idle_in_transaction_session_timeout", Value: "'5min'",
+		})
 	default:
-		f.advise("Let it finish, or end it with pgtempest fix blocked-sessions, which runs SELECT pg_terminate_backend(%d).", root.PID)
+		f.propose(fix(BlockedSessions).Within("Let it finish, or end it with ", whichRuns))
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/pg/clue"
+	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
@@ -26,6 +27,8 @@ const (
 	bloatFactor, leastWaste     = 2, units.MiB
 	wasteWarning, wasteCritical = 16 * units.MiB, units.GiB
 )
+
+const reload = "SELECT pg_reload_conf();"
 
 func waste(b clue.Bloat) int64 { return b.Bytes - b.Compact }
 
@@ -79,13 +82,16 @@ func catalogBloat(s pgstat.Snapshot) (Finding, bool) {
 	}
 	f := Finding{
 		Cost: "Planning, DDL and new connections read the catalogs, so all of them slow down, and dead rows crowd shared_buffers. A RAM disk does not help.",
-		Remedy: "Run pgtempest fix catalog-bloat to vacuum them, which makes the space reusable. " +
-			"To give the space back with VACUUM FULL, run pgtempest fix catalog-bloat --rewrite.",
+		Remedy: advice.Remedy{
+			fix(CatalogBloat).Run("", " to vacuum them, which makes the space reusable."),
+			advice.Command{Job: advice.Rewrite, Finding: CatalogBloat}.Run("To give the space back with VACUUM FULL, ", "."),
+		},
 		Risk:    "Vacuuming blocks nobody. A rewrite blocks new connections and most statements in the database while it runs.",
 		Fixable: true,
 	}
 	if known(s.Server).InRecovery {
-		f.Remedy, f.Fixable = "A standby only copies the catalogs of its primary: run pgtempest doctor there.", false
+		f.Remedy, f.Fixable = nil, false
+		f.propose(command(advice.Doctor).Run("A standby only copies the catalogs of its primary: ", " there."))
 		f.Risk = "While the primary rewrites a catalog, statements wait on this standby too."
 	}
 	var wasted int64
@@ -126,10 +132,10 @@ func noteAutovacuum(f *Finding, s pgstat.Snapshot) {
 	switch {
 	case len(Pinning(s)) > 0:
 		f.note("autovacuum cannot keep up: see vacuum-held-back")
-		f.Remedy = "First clear vacuum-held-back: until then no vacuum helps. " + f.Remedy
+		f.adviseFirst("First clear vacuum-held-back: until then no vacuum helps.")
 	case clues(s).Settings.Known && !clues(s).Settings.Value.Autovacuum:
 		f.note("autovacuum is off")
-		f.advise("Turn autovacuum on: ALTER SYSTEM SET autovacuum = on; SELECT pg_reload_conf();")
+		f.propose(advice.Setting{Before: "Turn autovacuum on: ", For: "SYSTEM", Name: "autovacuum", Value: "on", After: " " + reload})
 	case growth > 0:
 		f.note("autovacuum does not keep up: they grow by %s a minute", units.Bytes(int64(60*growth)))
 	case worst.DeadRows >= manyDeadRows && s.TakenAt.Sub(worst.Vacuumed) > 5*time.Minute:
@@ -137,7 +143,7 @@ func noteAutovacuum(f *Finding, s pgstat.Snapshot) {
 	case worst.Growth.Known:
 		f.note("they are not growing now")
 	}
-	f.advise("To keep them small, run pgtempest watch --vacuum-catalogs --enable.")
+	f.propose(command(advice.KeepCatalogsSmall).Run("To keep them small, ", "."))
 	adviseOnAutovacuum(f, s)
 }
 
@@ -158,6 +164,6 @@ func adviseOnAutovacuum(f *Finding, s pgstat.Snapshot) {
 		sql += fmt.Sprintf("ALTER SYSTEM SET autovacuum_vacuum_cost_limit = %d; ", costLimit)
 	}
 	if sql != "" {
-		f.advise("Or have autovacuum work sooner and faster, on all tables:\n%sSELECT pg_reload_conf();\n", sql)
+		f.propose(advice.SQL{Before: "Or have autovacuum work sooner and faster, on all tables:", Statements: sql + reload})
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/pg/clue"
+	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/internal/text/sqltext"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
@@ -17,7 +18,7 @@ const ChurnPattern = "churn-pattern"
 
 func init() {
 	register(rule{
-		id: ChurnPattern, priority: advice, scope: watchedDatabase, check: churnPattern, sampled: true,
+		id: ChurnPattern, priority: goodPractice, scope: watchedDatabase, check: churnPattern, sampled: true,
 		whyUnchecked: whyHabitIsUnknown,
 	})
 }
@@ -39,7 +40,7 @@ func churnPattern(s pgstat.Snapshot) (Finding, bool) {
 	if !ok {
 		return Finding{}, false
 	}
-	f := Finding{Summary: "Most temp-table churn is " + h.name, Cost: h.cost, Remedy: h.adviceFor(s), Risk: h.risk}
+	f := Finding{Summary: "Most temp-table churn is " + h.name, Cost: h.cost, Remedy: advice.Remedy{advice.Text(h.adviceFor(s))}, Risk: h.risk}
 	noteChurn(&f, s)
 	if analyzed := clues(s).Workload.Value.Analyzed; analyzed >= 1 {
 		f.note("each second %s columns are analyzed", perSecond(analyzed))
@@ -66,7 +67,7 @@ func churnPattern(s pgstat.Snapshot) (Finding, bool) {
 	}
 	noteWAL(&f, s)
 	noteFlood(&f, s)
-	f.advise("To measure what each change would gain, run pgtempest bench --levers.")
+	f.propose(command(advice.BenchLevers).Run("To measure what each change would gain, ", "."))
 	return f, true
 }
 
@@ -103,8 +104,8 @@ func noteDiscard(f *Finding, s pgstat.Snapshot) {
 	discard := drops[0].seen[0].Statement
 	f.addShape(discard)
 	f.note("%s is what drops the tables", discard)
-	f.Remedy = "No table can be reused while " + discard + " drops it. A pooler or a driver sends that when a connection is given back: " +
-		"see server_reset_query in PgBouncer. Have it reset the session without DISCARD ALL or DISCARD TEMP. " + f.Remedy
+	f.adviseFirst("No table can be reused while %s drops it. A pooler or a driver sends that when a connection is given back: "+
+		"see server_reset_query in PgBouncer. Have it reset the session without DISCARD ALL or DISCARD TEMP.", discard)
 }
 
 // blameFromSamples does without file events. A kind of statement says little, so its application must be seen to have temp tables.

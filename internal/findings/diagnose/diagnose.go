@@ -7,9 +7,9 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
+	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
 
@@ -36,7 +36,7 @@ type Finding struct {
 	// Statements are the only place for statement text, which history and metrics never hold.
 	Statements []string
 	Cost       string // what it does to the server
-	Remedy     string
+	Remedy     advice.Remedy
 	Risk       string // of the remedy
 	// Fixable is set when pgtempest fix can carry out the remedy.
 	Fixable bool
@@ -50,15 +50,6 @@ func (f Finding) Title() string {
 	return f.ID + " in database " + f.Database
 }
 
-// RemedyParts yields the remedy's prose, and between it the lines that are to be pasted as they are.
-func (f Finding) RemedyParts(yield func(text string, toPaste bool) bool) {
-	for i, line := range strings.Split(f.Remedy, "\n") {
-		if !yield(line, i%2 == 1) {
-			return
-		}
-	}
-}
-
 // A priority is the kind of harm that a rule is about. It orders findings of the same severity.
 type priority int
 
@@ -67,7 +58,7 @@ const (
 	outage
 	rootCause // of other findings about slowness
 	slowness
-	advice
+	goodPractice
 )
 
 type rule struct {
@@ -142,7 +133,7 @@ func (t *Steady) Findings(s pgstat.Snapshot) []Finding {
 			if finding.ID = r.id; v.ofDatabase {
 				finding.Database, about.database = v.Database, v.Database
 			}
-			finding.Remedy = withDatabase(strings.TrimSpace(finding.Remedy), finding.Database)
+			finding.nameDatabase()
 			seen := heldFinding{finding, s.TakenAt}
 			if last, ok := t.held[about]; ok && s.TakenAt.Sub(last.at).Abs() < holdTime && (!found || finding.Severity < last.Severity) {
 				seen, found = last, true

@@ -106,11 +106,11 @@ func (s shortage) noteHolders(f *Finding, snapshot pgstat.Snapshot, worst bool) 
 			f.Summary += fmt.Sprintf(": %s holds %s", sessionName(session), s.format(held(h)))
 		}
 		f.addStatement(session.Statement)
-		first := "Have pid %[1]d DROP its temp tables"
+		first := fmt.Sprintf("Have pid %d DROP its temp tables", h.PID)
 		if s.amount(h.Spills) > s.amount(h.Tables) {
-			first = "Cancel the statement of pid %[1]d or have it close its cursors"
+			first = fmt.Sprintf("Cancel the statement of pid %d or have it close its cursors", h.PID)
 		}
-		f.advise(first+", or end it with pgtempest fix disk-filling --pid %[1]d.", h.PID)
+		f.propose(endSession(DiskFilling, h.PID).Within(first+", or end it with ", "."))
 	}
 	f.noteEach(lines)
 	if leftover := s.amount(s.Leftover); leftover > 0 {
@@ -126,7 +126,7 @@ func (s shortage) advise(f *Finding) {
 	if matters(s.Leftover) {
 		f.advise("For the files of sessions that have ended, see orphaned-temp-tables.")
 	}
-	if f.Remedy == "" {
+	if f.Remedy == nil {
 		f.advise("No one session is to blame. Have the pool close its idle connections.")
 	}
 	if matters(s.Spills) {

@@ -45,17 +45,6 @@ func (f *Finding) addShape(statement string) {
 	}
 }
 
-// advise adds a sentence, once. What is to be pasted stands on a line of its own.
-func (f *Finding) advise(format string, args ...any) {
-	sentence, gap := fmt.Sprintf(format, args...), " "
-	if f.Remedy == "" || strings.HasSuffix(f.Remedy, "\n") {
-		gap = ""
-	}
-	if !strings.Contains(f.Remedy, sentence) {
-		f.Remedy += gap + sentence
-	}
-}
-
 // sessionsWhere returns pointers, not copies, because the rules run every second on hundreds of sessions.
 func sessionsWhere(s pgstat.Snapshot, keep func(*pgstat.Session) bool) []*pgstat.Session {
 	var kept []*pgstat.Session

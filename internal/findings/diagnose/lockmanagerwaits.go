@@ -35,15 +35,17 @@ func lockManagerWaits(s pgstat.Snapshot) (Finding, bool) {
 		Severity: Warning,
 		Summary:  fmt.Sprintf("%s of active sessions queue for the lock manager", units.Percent(part)),
 		Cost:     "The whole server shares 16 partitions of one lock table, so these waits slow every database. A RAM disk does not help.",
-		Remedy: "Take fewer locks: give temp tables fewer indexes and no TOAST, read fewer of them in one statement, " +
-			"and reuse them with DELETE in place of CREATE, DROP and TRUNCATE. A smaller connection pool also shortens the queue.",
-		Risk: "These are changes to the application.",
+		Risk:     "These are changes to the application.",
 	}
 	sources := workSources(s, func(a pgstat.Activity) bool { return onLockManager(a.Wait) })
 	innocent := len(sources) > 0 && !slices.ContainsFunc(sources, func(d workSource) bool { return mayUseTempTables(s, d) })
 	if innocent || known(s.Server).InRecovery || s.TempFiles.Known() && s.TempFiles.Value.Total() == 0 && churnRate(s) < 1 {
 		f.Severity = Info
-		f.Remedy = "The sessions that wait use no temp tables. Look for statements that touch many partitions or indexes, or use a smaller connection pool."
+		f.advise("The sessions that wait use no temp tables.")
+		f.advise("Look for statements that touch many partitions or indexes, or use a smaller connection pool.")
+	} else {
+		f.advise("Take fewer locks: give temp tables fewer indexes and no TOAST, read fewer of them in one statement, " +
+			"and reuse them with DELETE in place of CREATE, DROP and TRUNCATE. A smaller connection pool also shortens the queue.")
 	}
 	if sessions >= lockStallSessions && part >= lockStallShare {
 		f.Severity = Critical

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/pgtempest/pgtempest/internal/pg/clue"
+	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
@@ -48,7 +49,7 @@ func lockTableFilling(s pgstat.Snapshot) (Finding, bool) {
 		holder = sessionName(session)
 		f.addStatement(session.Statement)
 	}
-	f.Remedy = strings.ReplaceAll(lockRemedy(s, locks, session), "\n ", "\n")
+	adviseOnLocks(&f, s, locks, session)
 	f.note("the most, %s, are held by %s", units.Count(locks.TopLocks), holder)
 	if 2*locks.TopLocks > locks.Used {
 		f.Summary += ", mostly by " + holder
@@ -56,26 +57,35 @@ func lockTableFilling(s pgstat.Snapshot) (Finding, bool) {
 	return f, true
 }
 
-// lockRemedy suits the advice to what the largest holder is. Its session is zero if it has none.
-func lockRemedy(s pgstat.Snapshot, locks clue.Locks, session pgstat.Session) string {
-	raise := "raise max_locks_per_transaction."
-	if now := clues(s).Settings.Value.LocksPerTransaction; now > 0 {
-		raise = fmt.Sprintf("raise max_locks_per_transaction from %d, and restart:\nALTER SYSTEM SET max_locks_per_transaction = %d;\n", now, 4*now)
+// adviseOnLocks suits the advice to what the largest holder is. Its session is zero if it has none.
+func adviseOnLocks(f *Finding, s pgstat.Snapshot, locks clue.Locks, session pgstat.Session) {
+	raise := func(before string) advice.Action {
+		now := clues(s).Settings.Value.LocksPerTransaction
+		if now == 0 {
+			return advice.Text(before + " raise max_locks_per_transaction.")
+		}
+		return advice.SQL{
+			Before:     fmt.Sprintf("%s raise max_locks_per_transaction from %d, and restart:", before, now),
+			Statements: fmt.Sprintf("ALTER SYSTEM SET max_locks_per_transaction = %d;", 4*now),
+		}
 	}
-	end := fmt.Sprintf(" In an emergency, end the holder with pgtempest fix lock-table-filling --pid %d.", locks.TopPID)
+	end := endSession(LockTableFilling, locks.TopPID).Within("In an emergency, end the holder with ", ".")
 	switch {
 	case locks.TopPID == 0:
-		return "Commit or roll back the transactions in pg_prepared_xacts, as their transaction manager decided. Or " + raise
+		f.propose(raise("Commit or roll back the transactions in pg_prepared_xacts, as their transaction manager decided. Or"))
 	case session.PID == 0 && known(s.Server).InRecovery:
-		return "A standby takes the exclusive locks of its primary: run pgtempest doctor there. Or " + raise
+		f.propose(command(advice.Doctor).Run("A standby takes the exclusive locks of its primary: ", " there."), raise("Or"))
 	case isDump(session):
-		return "A dump locks every table that it reads until it ends. Let it finish, and before the next one " + raise + end
+		f.propose(raise("A dump locks every table that it reads until it ends. Let it finish, and before the next one"), end)
 	case 2*locks.TopReads > locks.TopLocks:
-		return "The holder only reads, and keeps a lock on each table, partition and index until it commits. Read fewer in one transaction, or " + raise + end
+		f.advise("The holder only reads, and keeps a lock on each table, partition and index until it commits.")
+		f.propose(raise("Read fewer in one transaction, or"), end)
 	case session.TempFiles.Total() >= locks.TopLocks/10 && hasTempTables(&session):
-		return "Commit more often: a temp table that is created or dropped holds several locks until then. Or " + raise + end
+		f.propose(raise("Commit more often: a temp table that is created or dropped holds several locks until then. Or"), end)
+	default:
+		f.advise("Commit more often: a transaction keeps its locks until then. Release advisory locks that are no longer needed.")
+		f.propose(raise("Or"), end)
 	}
-	return "Commit more often: a transaction keeps its locks until then. Release advisory locks that are no longer needed. Or " + raise + end
 }
 
 func isDump(session pgstat.Session) bool { return strings.HasPrefix(session.Application, "pg_dump") }

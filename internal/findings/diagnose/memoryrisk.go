@@ -3,8 +3,11 @@ package diagnose
 import (
 	"cmp"
 	"fmt"
+	"math"
+	"slices"
 
 	"github.com/pgtempest/pgtempest/internal/host/memory"
+	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
@@ -25,6 +28,14 @@ const (
 	noticeableSwap     = 256 * units.MiB
 )
 
+// shrinkLargest proposes at most half the limit and a quarter of the memory, but always room for what the disk holds.
+func shrinkLargest(disks []pgstat.RAMDisk, host pgstat.Host) advice.Command {
+	limit := func(d pgstat.RAMDisk) int64 { return cmp.Or(d.SizeBytes, math.MaxInt64) }
+	largest := slices.MaxFunc(disks, func(a, b pgstat.RAMDisk) int { return cmp.Compare(limit(a), limit(b)) })
+	size := max(min(limit(largest)/2, host.MemoryBytes/4), min(largest.UsedBytes*5/4, limit(largest)))
+	return advice.Command{Job: advice.Resize, Database: largest.Database, Size: size}
+}
+
 func memoryRisk(s pgstat.Snapshot) (Finding, bool) {
 	host, disks := known(s.Host), known(s.RAMDisks)
 	if host.MemoryBytes == 0 || len(disks) == 0 {
@@ -40,16 +51,16 @@ func memoryRisk(s pgstat.Snapshot) (Finding, bool) {
 		Total: host.MemoryBytes, TotalLimit: memory.Limit(host.MemoryLimit),
 		Available: host.AvailableBytes, AvailableLimit: memory.Limit(host.AvailableLimit),
 	}
-	tightest := usable.LimitOn(size, size-used)
+	tightest, shrink := usable.LimitOn(size, size-used), shrinkLargest(disks, host)
 	f := Finding{
 		Cost:   tightest.Cost(),
-		Remedy: "Choose a smaller limit with pgtempest setup --size, or " + tightest.Raise() + ". Only what is in use takes any.",
+		Remedy: advice.Remedy{shrink.Within("Choose a smaller limit with ", ", or "+tightest.Raise()+". Only what is in use takes any.")},
 		Risk:   "A smaller RAM disk is full sooner.",
 	}
 	switch {
 	case unlimited:
 		f.Severity, f.Summary = Critical, "The RAM disk has no size limit"
-		f.Remedy = "The kernel cannot add a limit: unmount the RAM disk once it is empty, then run pgtempest setup --size."
+		f.Remedy = advice.Remedy{shrink.Run("The kernel cannot add a limit: unmount the RAM disk once it is empty, then ", ".")}
 	case size > host.MemoryBytes:
 		f.Severity = Critical
 		f.Summary = fmt.Sprintf("The RAM disk may grow to %s, but the server has %s of memory", units.Bytes(size), units.Bytes(host.MemoryBytes))

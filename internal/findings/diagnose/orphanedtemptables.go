@@ -51,7 +51,7 @@ func orphanedTempTables(s pgstat.Snapshot) (Finding, bool) {
 		}
 		f.note("they are in %s", schemas)
 		f.note("the oldest has a transaction-id age of %s", units.Count(orphans.XIDAge))
-		f.advise("Drop them with pgtempest fix orphaned-temp-tables.")
+		f.propose(fix(OrphanedTempTables).Within("Drop them with ", "."))
 	}
 	if leftover.Files > 0 {
 		f.note("no session owns %s (%s) in the cluster", units.Plural(leftover.Files, "file"), units.Bytes(leftover.Bytes))

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/pgtempest/pgtempest/internal/pg/clue"
+	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/internal/text/quote"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
@@ -26,11 +27,11 @@ func permanentInRAM(s pgstat.Snapshot) (Finding, bool) {
 		return Finding{}, false
 	}
 	f := Finding{
-		Remedy: moveOut(s, objects[0].Database),
+		Remedy: advice.Remedy{moveOut(s, objects[0].Database), advice.Text("Until then, do not reboot and do not unmount.")},
 		Risk:   "The move copies the object, and locks it against reads and writes meanwhile.",
 	}
 	if known(s.Server).InRecovery {
-		f.Remedy = "A standby cannot move them: do this on its primary. " + f.Remedy
+		f.adviseFirst("A standby cannot move them: do this on its primary.")
 	}
 	inRAM := filter(objects, func(o pgstat.LastingObject) bool { return o.InRAM })
 	onDisk := filter(objects, func(o pgstat.LastingObject) bool { return !o.InRAM })
@@ -62,18 +63,23 @@ func nameObjects(objects []pgstat.LastingObject) string {
 	return name
 }
 
-func moveOut(s pgstat.Snapshot, database string) string {
-	const warning = "Until then, do not reboot and do not unmount."
+func moveOut(s pgstat.Snapshot, database string) advice.SQL {
 	disk, has := ramDiskOf(s, database)
 	if disks := known(s.RAMDisks); !has && len(disks) > 0 {
 		disk = disks[0]
 	}
 	if slices.ContainsFunc(s.Lasting.Value, func(o pgstat.LastingObject) bool { return o.Name == clue.WholeDatabase }) {
-		return fmt.Sprintf("Close its sessions, and run this in another database:\nALTER DATABASE %s SET TABLESPACE pg_default;\n%s", quote.Identifier(database), warning)
+		return advice.SQL{
+			Before:     "Close its sessions, and run this in another database:",
+			Statements: "ALTER DATABASE " + quote.Identifier(database) + " SET TABLESPACE pg_default;",
+		}
 	}
 	var statements []string
 	for _, kind := range []string{"TABLE", "INDEX", "MATERIALIZED VIEW"} {
 		statements = append(statements, fmt.Sprintf("ALTER %s ALL IN TABLESPACE %s SET TABLESPACE pg_default;", kind, quote.Identifier(disk.Tablespace)))
 	}
-	return fmt.Sprintf("Run this in database %s. It leaves temp tables where they are:\n%s\n%s", database, strings.Join(statements, " "), warning)
+	return advice.SQL{
+		Before:     "Run this in database " + database + ". It leaves temp tables where they are:",
+		Statements: strings.Join(statements, " "),
+	}
 }

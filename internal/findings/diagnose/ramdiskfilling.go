@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/pg/clue"
+	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
@@ -89,8 +90,11 @@ func ramDiskFilling(s pgstat.Snapshot) (Finding, bool) {
 		Severity: fullest.severity(),
 		Summary:  "RAM disk " + fillOutlook(Fill(disk), disk.FullIn, shortOfInodes(disk)),
 		Cost:     "Once it is full, writes to temp tables fail in every session, and so can TRUNCATE and COMMIT.",
-		Remedy: "Grow it in place with pgtempest fix ram-disk-filling, or choose a size with pgtempest setup --size. " +
-			"To free space, have a holder DROP its tables.",
+		Remedy: advice.Remedy{
+			fix(RAMDiskFilling).Within("Grow it in place with ", ","),
+			advice.Command{Job: advice.Resize, Size: 2 * disk.SizeBytes}.Within("or choose a size with ", "."),
+			advice.Text("To free space, have a holder DROP its tables."),
+		},
 		Risk:    "A larger RAM disk may take more of the host's memory. A session that is ended loses its temp tables and its open transaction.",
 		Fixable: true,
 	}
@@ -106,7 +110,7 @@ func ramDiskFilling(s pgstat.Snapshot) (Finding, bool) {
 	if holders := sessionsWhere(s, func(s *pgstat.Session) bool {
 		return (s.Database == disk.Database || disk.Database == "") && units.Share(s.TempBytes.InRAM, disk.UsedBytes) >= blamedShare
 	}); len(holders) > 0 {
-		f.advise("Or end the largest with pgtempest fix ram-disk-filling --pid %d.", holders[0].PID)
+		f.propose(endSession(RAMDiskFilling, holders[0].PID).Within("Or end the largest with ", "."))
 	}
 	noteSpills(&f, s, disk.Path)
 	return f, true
@@ -117,10 +121,10 @@ func noteProtection(f *Finding, d Disk) {
 	case !d.isProtected():
 	case d.Grown.SizeBytes < p.Ceiling.Size:
 		f.note("memory is too short for pgtempest watch to grow it past %s, though its ceiling is %s", units.Bytes(d.Grown.SizeBytes), units.Bytes(p.Ceiling.Size))
-		f.Remedy = "Memory is short, so free space first. " + f.Remedy
+		f.adviseFirst("Memory is short, so free space first.")
 	default:
 		f.note("pgtempest watch grows it from %s up to its ceiling of %s, and no further", units.Bytes(p.Set.Size), units.Bytes(p.Ceiling.Size))
-		f.Remedy = "Raise the --grow-to of pgtempest watch if memory allows. " + f.Remedy
+		f.adviseFirst("Raise the --grow-to of pgtempest watch if memory allows.")
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/pgtempest/pgtempest/internal/pg/clue"
+	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/internal/text/quote"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
@@ -117,19 +118,22 @@ func adviseOnMiss(f *Finding, s pgstat.Snapshot, miss Miss) {
 	switch miss.Obstacle {
 	case pgstat.NotGranted:
 		f.Fixable = true
-		f.advise("Run pgtempest fix role-on-disk to grant CREATE on the tablespace.")
+		f.propose(fix(RoleOnDisk).Run("", " to grant CREATE on the tablespace."))
 	case pgstat.NoRAMDisk:
 		f.Fixable = true
-		f.advise("Run pgtempest fix role-on-disk to give the database a RAM disk of its own, once its sessions have dropped their temp tables.")
+		f.propose(fix(RoleOnDisk).Run("", " to give the database a RAM disk of its own, once its sessions have dropped their temp tables."))
 	case pgstat.Overridden:
-		f.advise("A setting of the role or of the database overrides temp_tablespaces. Remove it:\nALTER ROLE %s RESET temp_tablespaces; "+
-			"ALTER ROLE %[1]s IN DATABASE %s RESET temp_tablespaces; ALTER DATABASE %[2]s RESET temp_tablespaces;\n", role, database)
+		f.propose(advice.SQL{
+			Before: "A setting of the role or of the database overrides temp_tablespaces. Remove it:",
+			Statements: fmt.Sprintf("ALTER ROLE %s RESET temp_tablespaces; ALTER ROLE %[1]s IN DATABASE %s RESET temp_tablespaces; "+
+				"ALTER DATABASE %[2]s RESET temp_tablespaces;", role, database),
+		})
 	default:
 		f.advise("A temp table never moves, not even on TRUNCATE: have the pool reconnect its sessions.")
-		if command := clues(s).Poolers.Value.Reconnect(miss.Database); command != "" {
-			f.advise("This command has PgBouncer close each connection when its client lets go of it:\n%s\n", command)
+		if line := clues(s).Poolers.Value.Reconnect(miss.Database); line != "" {
+			f.propose(advice.SQL{Before: "This command has PgBouncer close each connection when its client lets go of it:", Statements: line})
 		}
-		f.advise("Run pgtempest fix role-on-disk --recycle to end the idle ones whose temp tables are all empty.")
+		f.propose(advice.Command{Job: advice.Recycle, Finding: RoleOnDisk}.Run("", " to end the idle ones whose temp tables are all empty."))
 		f.advise("A new session misses the RAM disk too if it sets temp_tablespaces itself, and in its first transaction after a reload of the configuration.")
 	}
 }

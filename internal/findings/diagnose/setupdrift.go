@@ -41,7 +41,7 @@ func setupDrift(s pgstat.Snapshot) (Finding, bool) {
 			f.advise("%s", drift.Next)
 		} else {
 			f.Fixable = true
-			f.advise("Run pgtempest fix setup-drift: it plans only what is missing.")
+			f.propose(fix(SetupDrift).Run("", ": it plans only what is missing."))
 		}
 	}
 	return f, true

@@ -6,6 +6,7 @@ import (
 	"math/bits"
 	"slices"
 
+	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/internal/text/quote"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
@@ -40,18 +41,18 @@ func tempBuffers(s pgstat.Snapshot) (Finding, bool) {
 	f := Finding{Risk: "A session keeps its value once it has used a temp table. Tables that do not fit are read back through the kernel."}
 	switch largest := slices.IndexFunc(users, func(s *pgstat.Session) bool { return s.TempBytes.Total() >= outgrown*buffers }); {
 	case buffers >= largeBuffers && discards >= frequentDiscards:
-		f.Severity, f.Remedy = Warning, lowerBuffers(s, buffers)
+		f.Severity, f.Remedy = Warning, advice.Remedy{lowerBuffers(s, buffers)}
 		f.Summary = fmt.Sprintf("temp_buffers of %s is too large for %s truncations and drops a second", units.Bytes(buffers), perSecond(discards))
 		f.Cost = "Each one scans all of the session's buffers, filled or not."
 		noteChurn(&f, s)
 	case memory > 0 && ceiling > memory:
-		f.Severity, f.Remedy = Warning, lowerBuffers(s, buffers)
+		f.Severity, f.Remedy = Warning, advice.Remedy{lowerBuffers(s, buffers)}
 		f.Summary = fmt.Sprintf("temp_buffers lets sessions take %s, but the server has %s", units.Bytes(ceiling), units.Bytes(memory))
 		f.Cost = "A session keeps the buffers that it has filled until it ends, so memory use only rises."
 	case largest >= 0 && largerBuffersHelp(s, users[largest]):
 		f.Summary = fmt.Sprintf("temp_buffers of %s is too small for the temp tables of pid %d", units.Bytes(buffers), users[largest].PID)
 		f.Cost = "Pages that do not fit are written out, and read back on every scan."
-		f.Remedy = fmt.Sprintf("If that session reads its tables more than once, have it run this before its first temp table: SET temp_buffers = '%dMB';",
+		f.advise("If that session reads its tables more than once, have it run this before its first temp table: SET temp_buffers = '%dMB';",
 			roundUpMiB(users[largest].TempBytes.Total()))
 		f.Risk = "The session keeps that memory until it ends, beside its files on a RAM disk, and each TRUNCATE gets slower."
 		f.note("%s has %s of temp tables", sessionName(*users[largest]), units.Bytes(users[largest].TempBytes.Total()))
@@ -72,7 +73,7 @@ func tempTableUsers(s pgstat.Snapshot) []*pgstat.Session {
 }
 
 // lowerBuffers proposes a value that holds the tables of nine sessions in ten, if they all can have that much.
-func lowerBuffers(s pgstat.Snapshot, buffers int64) string {
+func lowerBuffers(s pgstat.Snapshot, buffers int64) advice.Setting {
 	const standard, withoutSlowScans = 8 * units.MiB, largeBuffers / 2
 	sizes := []int64{0}
 	for _, session := range tempTableUsers(s) {
@@ -83,8 +84,13 @@ func lowerBuffers(s pgstat.Snapshot, buffers int64) string {
 	if memory := known(s.Host).MemoryBytes; memory > 0 {
 		size = min(size, memory/4/int64(len(sizes)))
 	}
-	return fmt.Sprintf("Lower temp_buffers, and let the few large jobs SET it before their first temp table: ALTER DATABASE %s SET temp_buffers = '%dMB'; "+
-		"a role's own setting wins over that.", quote.Identifier(s.Database), max(size, min(standard, buffers/2), units.MiB)/units.MiB)
+	return advice.Setting{
+		Before: "Lower temp_buffers, and let the few large jobs SET it before their first temp table: ",
+		For:    "DATABASE " + quote.Identifier(s.Database),
+		Name:   "temp_buffers",
+		Value:  fmt.Sprintf("'%dMB'", max(size, min(standard, buffers/2), units.MiB)/units.MiB),
+		After:  " a role's own setting wins over that.",
+	}
 }
 
 // roundUpMiB returns a power of two.

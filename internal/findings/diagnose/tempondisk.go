@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 
+	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
@@ -28,8 +29,11 @@ func tempOnDisk(s pgstat.Snapshot) (Finding, bool) {
 	f := Finding{
 		Severity: Warning,
 		Cost:     "Each new or truncated relation makes and removes files, and the file system spends kernel CPU and journal writes on them.",
-		Remedy: "Move them to a RAM disk with pgtempest setup. To measure the gain on this host first, run pgtempest bench. " +
-			"A RAM disk cures neither catalog bloat nor LockManager waits.",
+		Remedy: advice.Remedy{
+			command(advice.Setup).Within("Move them to a RAM disk with ", "."),
+			command(advice.Bench).Run("To measure the gain on this host first, ", "."),
+			advice.Text("A RAM disk cures neither catalog bloat nor LockManager waits."),
+		},
 		Risk:    "The RAM disk takes memory, and temp writes fail when it is full. Every standby needs the tablespace's directory.",
 		Fixable: true,
 	}
@@ -51,8 +55,8 @@ func tempOnDisk(s pgstat.Snapshot) (Finding, bool) {
 		f.note("temp tables on disk take %s in %s", units.Bytes(s.TempBytes.Value.OnDisk), units.Plural(files.OnDisk, "file"))
 	}
 	if host, size := known(s.Host), known(s.TempBytes).OnDisk; host.MemoryBytes > 0 && size > host.AvailableBytes/2 {
-		f.Remedy = fmt.Sprintf("They take %s, and only %s of memory is available: make them smaller, or add memory, first. %s",
-			units.Bytes(size), units.Bytes(host.AvailableBytes), f.Remedy)
+		f.adviseFirst("They take %s, and only %s of memory is available: make them smaller, or add memory, first.",
+			units.Bytes(size), units.Bytes(host.AvailableBytes))
 	}
 	if host := known(s.Host); host.DiskWrites.Known && host.IOWait.Known {
 		f.note("the host writes %s a second, and waits for I/O %s of the time", units.Bytes(int64(host.DiskWrites.PerSecond)), units.Percent(host.IOWait.PerSecond))

@@ -73,7 +73,7 @@ func tempTableAge(s pgstat.Snapshot) (Finding, bool) {
 	f.note("writes stop after about %s more", units.Count(max(0, lastAge-age(oldest))))
 	f.advise("Only its own session can freeze it: have that run VACUUM (FREEZE) pg_temp.%s or drop it.", quote.Identifier(oldest.Name))
 	if pid != 0 {
-		f.advise("Or end the session with pgtempest fix temp-table-age --pid %d.", pid)
+		f.propose(endSession(TempTableAge, pid).Within("Or end the session with ", "."))
 	} else {
 		f.advise("Or have the pool reconnect those sessions: which one owns it is not certain.")
 	}

@@ -32,7 +32,7 @@ func tempTableNeglected(s pgstat.Snapshot) (Finding, bool) {
 			continue
 		}
 		name, session := quote.Identifier(table.Name), s.Sessions.Value[i]
-		problem, figures, advice := describeNeglect(table)
+		problem, figures, cure := describeNeglect(table)
 		if lines == nil {
 			f.Summary = fmt.Sprintf("Temp table %s of pid %d %s", name, table.PID, problem)
 		}
@@ -41,7 +41,7 @@ func tempTableNeglected(s pgstat.Snapshot) (Finding, bool) {
 			f.Severity = Warning
 		}
 		if len(lines) < 2 {
-			f.advise("%s", advice)
+			f.advise("%s", cure)
 		}
 		lines = append(lines, fmt.Sprintf("%s of %s, %s, takes %s: %s", name, sessionName(session), applicationName(session.Application), units.Bytes(table.Bytes), figures))
 	}
@@ -50,7 +50,7 @@ func tempTableNeglected(s pgstat.Snapshot) (Finding, bool) {
 	return f, len(lines) > 0
 }
 
-func describeNeglect(t clue.NeglectedTable) (problem, figures, advice string) {
+func describeNeglect(t clue.NeglectedTable) (problem, figures, cure string) {
 	name := "pg_temp." + quote.Identifier(t.Name)
 	if t.MostlyDead {
 		return "is " + units.Percent(units.Share(t.DeadRows, t.DeadRows+t.Rows)) + " dead rows",

@@ -91,7 +91,7 @@ func vacuumHeldBack(s pgstat.Snapshot) (Finding, bool) {
 	}
 	f.Evidence = lines
 	f.note("the bloated catalogs have about %s", units.Plural(deadRows(bloatedCatalogStatistics(s)), "dead row"))
-	f.advise("Then run pgtempest fix catalog-bloat.")
+	f.propose(fix(CatalogBloat).Run("Then ", "."))
 	return f, true
 }
 
@@ -119,17 +119,17 @@ func holderLine(f *Finding, s pgstat.Snapshot, h clue.Holder) string {
 func adviseOnHolder(f *Finding, s pgstat.Snapshot, h clue.Holder) {
 	switch h.Kind {
 	case clue.Session:
-		fix := "pgtempest fix " + VacuumHeldBack
+		end := fix(VacuumHeldBack)
 		if !f.Fixable {
-			fix += fmt.Sprint(" --pid ", h.PID)
+			end = endSession(VacuumHeldBack, h.PID)
 		}
-		switch dumps := sessionsWhere(s, func(s *pgstat.Session) bool { return s.PID == h.PID && isDump(*s) }); {
-		case len(dumps) > 0:
-			f.advise("Let the dump in pid %d finish, and run the next one at a quiet hour. Ending it with %s loses the dump.", h.PID, fix)
+		switch pid := fmt.Sprint("pid ", h.PID); {
+		case isDump(sessionByPID(s, h.PID)):
+			f.propose(end.Within("Let the dump in "+pid+" finish, and run the next one at a quiet hour. Ending it with ", " loses the dump."))
 		case h.Active:
-			f.advise("Let the statement of pid %d finish, or end it with %s; statement_timeout prevents the next.", h.PID, fix)
+			f.propose(end.Within("Let the statement of "+pid+" finish, or end it with ", "; statement_timeout prevents the next."))
 		default:
-			f.advise("Have pid %d finish its transaction, or end it with %s; idle_in_transaction_session_timeout prevents the next.", h.PID, fix)
+			f.propose(end.Within("Have "+pid+" finish its transaction, or end it with ", "; idle_in_transaction_session_timeout prevents the next."))
 		}
 	case clue.Prepared:
 		f.advise("In database %s, run COMMIT PREPARED %s or ROLLBACK PREPARED %[2]s, as its transaction manager decided.", h.Database, quote.Literal(h.Name))

@@ -48,10 +48,10 @@ func walFlushWaits(s pgstat.Snapshot) (Finding, bool) {
 		Severity: Warning,
 		Summary:  fmt.Sprintf("Temp-table work spends %s of its time waiting for WAL to be flushed", units.Percent(part)),
 		Cost:     "CREATE, TRUNCATE, ANALYZE and DROP change the catalog, so their commits wait for the disk although the rows are not logged. A RAM disk does not help.",
-		Remedy: "Begin the transactions that touch only temp tables with SET LOCAL synchronous_commit = off, or put several such steps in one transaction. " +
-			"Do not turn it off for a role, a database or the server.",
-		Risk: "If such a transaction also writes to a permanent table, a crash can lose that write after it was confirmed.",
+		Risk:     "If such a transaction also writes to a permanent table, a crash can lose that write after it was confirmed.",
 	}
+	f.advise("Begin the transactions that touch only temp tables with SET LOCAL synchronous_commit = off, " +
+		"or put several such steps in one transaction. Do not turn it off for a role, a database or the server.")
 	f.note("%s sessions wait for WAL on average, among %s writing transactions a second", units.Figure(sessions), perSecond(workload.Value.Writes))
 	noteChurn(&f, s)
 	f.noteWorkSources(s, sources)

@@ -13,7 +13,7 @@ func (r *rig) neverSays(s pgstat.Snapshot, parts ...string) {
 	r.t.Helper()
 	for _, f := range diagnose.Findings(s) {
 		for _, part := range parts {
-			if strings.Contains(f.Remedy, part) {
+			if strings.Contains(f.Remedy.String(), part) {
 				r.t.Errorf("%s advises %q:\n%s", f.ID, part, text(f))
 			}
 		}

@@ -55,7 +55,7 @@ func TestNeglectedTablesAreNamedUntilTheirSessionSeesToThem(t *testing.T) {
 	}
 	var statements []string
 	look(func(f diagnose.Finding, _ bool) bool {
-		statements = regexp.MustCompile(`(VACUUM|ANALYZE) \S+;`).FindAllString(f.Remedy, -1)
+		statements = regexp.MustCompile(`(VACUUM|ANALYZE) \S+;`).FindAllString(f.Remedy.String(), -1)
 		return len(f.Evidence) == 2 && regexp.MustCompile(`(?s)2,000 live and 102,000 dead rows.*50,000 rows, read 2 times`).MatchString(text(f))
 	})
 	owner.Exec(statements...)

@@ -41,7 +41,7 @@ func TestTempTablesThatFillTheDataDiskAreBlamedAndOtherDataIsNot(t *testing.T) {
 	hog.Exec("CREATE TEMP TABLE hog AS " + rowsOf(pgtest.RoomUpTo(t, disk, 0.96)))
 	s := r.finds(diagnose.DiskFilling, "critical", fmt.Sprintf("Disk %s is 96%% full: pid %d (idle, erp_app) holds", disk, hog.PID),
 		fmt.Sprint("fix disk-filling --pid ", hog.PID), "No setting limits temp tables")
-	if f, _ := findingIn(s, diagnose.DiskFilling); strings.Contains(f.Remedy, "temp_file_limit") || !strings.Contains(f.Cost, "WAL") {
+	if f, _ := findingIn(s, diagnose.DiskFilling); strings.Contains(f.Remedy.String(), "temp_file_limit") || !strings.Contains(f.Cost, "WAL") {
 		t.Errorf("the advice is wrong: %+v", f)
 	}
 	_, err := remedy.Plan(t.Context(), r.target, s, diagnose.DiskFilling, remedy.Options{})

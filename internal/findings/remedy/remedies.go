@@ -42,7 +42,7 @@ func planRecycling(ctx context.Context, requests []request) (*provision.Plan, er
 		}
 	}
 	if len(pids) == 0 {
-		return nil, &provision.RefusalError{Cause: "new connections would miss the RAM disk too, so no session is ended", Next: requests[0].finding.Remedy}
+		return nil, &provision.RefusalError{Cause: "new connections would miss the RAM disk too, so no session is ended", Next: requests[0].finding.Remedy.String()}
 	}
 	plan, err := concerned[0].target.PlanRecycle(ctx, pids)
 	return verified(plan, concerned...), err
@@ -86,11 +86,15 @@ func (r request) grow(ctx context.Context) (*provision.Plan, error) {
 		if more < disk.SizeBytes/10 {
 			return nil, &provision.RefusalError{
 				Cause: fmt.Sprintf("only %s of memory is available, too little to grow the RAM disk safely", units.Bytes(host.Value.AvailableBytes)),
-				Next:  "end a holder with --pid, or choose a size yourself with pgtempest setup --size",
+				Next:  "end a holder with --pid, or give pgtempest setup a --size of your own",
 			}
 		}
 	}
-	return r.target.PlanSetup(ctx, provision.Spec{Database: disk.Database, Size: disk.SizeBytes + more})
+	spec := provision.Spec{Size: disk.SizeBytes + more}
+	if disk.Database != "" {
+		spec.Databases = []string{disk.Database}
+	}
+	return r.target.PlanSetup(ctx, spec)
 }
 
 func (r request) repair(ctx context.Context) (*provision.Plan, error) {

@@ -107,7 +107,7 @@ func choose(target provision.Target, s pgstat.Snapshot, id string, options Optio
 	if id == diagnose.RAMDiskFilling {
 		s, database = withOwnRAMDisk(s, database), ""
 	}
-	var advice []request
+	var adviceOnly []request
 	for _, f := range diagnose.Findings(s) {
 		if f.ID != id {
 			continue
@@ -122,10 +122,10 @@ func choose(target provision.Target, s pgstat.Snapshot, id string, options Optio
 		case f.Fixable:
 			requests = append(requests, r)
 		default:
-			advice = append(advice, r)
+			adviceOnly = append(adviceOnly, r)
 		}
 	}
-	return append(requests, advice...), elsewhere
+	return append(requests, adviceOnly...), elsewhere
 }
 
 // withOwnRAMDisk leaves out the other RAM disks, if a database has one. The finding is about only the fullest.
@@ -162,7 +162,7 @@ func (r request) planSteps(ctx context.Context) (*provision.Plan, error) {
 	case r.PID != 0:
 		return r.endSession(ctx)
 	case !r.finding.Fixable:
-		return nil, &provision.RefusalError{Cause: "the remedy for " + id + " is not one that pgtempest can carry out", Next: r.finding.Remedy}
+		return nil, &provision.RefusalError{Cause: "the remedy for " + id + " is not one that pgtempest can carry out", Next: r.finding.Remedy.String()}
 	case specs[id] != nil:
 		return planSetup(ctx, r)
 	default:

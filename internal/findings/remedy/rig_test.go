@@ -46,7 +46,7 @@ func (r *rig) lookFor(watch time.Duration) pgstat.Snapshot {
 }
 
 func text(f diagnose.Finding) string {
-	return strings.Join(slices.Concat([]string{f.Severity.String(), f.Summary}, f.Evidence, f.Statements, []string{f.Remedy}), "\n")
+	return strings.Join(slices.Concat([]string{f.Severity.String(), f.Summary}, f.Evidence, f.Statements, []string{f.Remedy.String()}), "\n")
 }
 
 func findingIn(s pgstat.Snapshot, id string) (diagnose.Finding, bool) {
@@ -67,7 +67,7 @@ func shows(s pgstat.Snapshot, id string, parts ...string) error {
 			return fmt.Errorf("%q is missing from:\n%s", part, text(f))
 		}
 	}
-	if len(f.Evidence) == 0 || f.Cost == "" || f.Remedy == "" || f.Risk == "" {
+	if len(f.Evidence) == 0 || f.Cost == "" || f.Remedy == nil || f.Risk == "" {
 		return fmt.Errorf("%s is incomplete: %+v", id, f)
 	}
 	return nil

@@ -81,9 +81,9 @@ func (r request) compare(whole pgstat.Snapshot) (lines []string, next string) {
 	case r.PID != 0, r.Recycle: // they promise only that sessions go, and their steps have checked that
 	case r.finding.ID == diagnose.CatalogBloat && still.ID != "" && find(diagnose.VacuumHeldBack).ID != "":
 		held := find(diagnose.VacuumHeldBack)
-		next = held.Summary + ". " + held.Remedy
+		next = held.Summary + ". " + held.Remedy.String()
 	case still.ID != "" && !r.keptPromise(after, still):
-		next = still.Remedy
+		next = still.Remedy.String()
 		if still.ID == diagnose.OrphanedTempTables {
 			next = "the tables that are left are locked, or a view or another object depends on them. Drop that object, and run this again"
 		}

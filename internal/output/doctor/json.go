@@ -41,7 +41,7 @@ func Document(s pgstat.Snapshot, findings []diagnose.Finding) JSON {
 		}
 		document.Findings = append(document.Findings, finding{
 			f.ID, database, f.Severity.String(), f.Summary, append([]string{}, f.Evidence...), append([]string{}, f.Statements...),
-			f.Cost, f.Remedy, f.Risk, f.Fixable,
+			f.Cost, f.Remedy.String(), f.Risk, f.Fixable,
 		})
 	}
 	return document

@@ -57,11 +57,10 @@ func subject(s pgstat.Snapshot) string {
 // writeRemedy does not wrap the lines that are to be pasted.
 func writeRemedy(out *strings.Builder, f diagnose.Finding) {
 	label := "Remedy"
-	for line, toPaste := range f.RemedyParts {
-		if toPaste {
-			fmt.Fprintf(out, "%14s%s\n", "", plain.Line(line))
-		} else {
-			writeLabelled(out, label, line)
+	for _, paragraph := range f.Remedy.Paragraphs() {
+		writeLabelled(out, label, paragraph.Words)
+		if paragraph.Paste != "" {
+			fmt.Fprintf(out, "%14s%s\n", "", plain.Line(paragraph.Paste))
 		}
 		label = ""
 	}

@@ -56,7 +56,7 @@ func Document(p cpuprofile.Profile) JSON {
 	}
 	d.Shares, d.Cures = keyed(p.Shares), byCause[string]{}
 	for cause := range cpuprofile.Other {
-		d.Cures[cause.Key()] = cause.Cure()
+		d.Cures[cause.Key()] = cause.Cure().String()
 	}
 	for _, f := range p.Functions {
 		d.Functions = append(d.Functions, function{f.Name, f.Share, f.InKernel, f.Shares.Largest().Key()})

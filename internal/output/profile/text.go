@@ -36,7 +36,7 @@ func Causes(p cpuprofile.Profile) (rows []Row) {
 	for _, cause := range p.Shares.Ranked() {
 		row := Row{Name: cause.String(), Share: p.Shares[cause]}
 		if row.Share >= worthCuring {
-			row.Remark = cause.Cure()
+			row.Remark = cause.Cure().String()
 		}
 		rows = append(rows, row)
 	}

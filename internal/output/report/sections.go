@@ -24,13 +24,11 @@ func applicationAdvice(troubles []*trouble) (blocks []block) {
 		if !slices.Contains(applicationFindings, t.ID) {
 			continue
 		}
-		// The sentences that name a command of pgtempest are for the operator.
-		sentences := slices.DeleteFunc(strings.SplitAfter(t.Remedy, ". "), func(s string) bool { return strings.Contains(s, "pgtempest ") })
 		blocks = append(blocks, heading(t.Summary+inDatabase(t.Database)), bullets(t.Evidence[:min(len(t.Evidence), 1)]), paragraph("Why it matters: "+t.Cost))
 		if len(t.Statements) > 0 {
 			blocks = append(blocks, paragraph("The statements ("+valuesTakenOut+"):"), code(t.Statements))
 		}
-		blocks = append(blocks, paragraph("The change: "+strings.Join(sentences, "")), paragraph("Take care: "+t.Risk))
+		blocks = append(blocks, paragraph("The change: "+t.Remedy.WithoutCommands().String()), paragraph("Take care: "+t.Risk))
 	}
 	return blocks
 }
@@ -157,11 +155,10 @@ func details(troubles []*trouble) (blocks []block) {
 	for _, t := range troubles[:min(len(troubles), mostTroubles)] {
 		blocks = append(blocks, heading(severityWord(t.Severity)+": "+t.Title()), paragraph(t.Summary+". "+t.Cost), bullets(t.Evidence))
 		label := "Remedy: "
-		for line, toPaste := range t.RemedyParts {
-			if toPaste {
-				blocks = append(blocks, code{line})
-			} else {
-				blocks, label = append(blocks, paragraph(label+line)), ""
+		for _, part := range t.Remedy.Paragraphs() {
+			blocks, label = append(blocks, paragraph(label+part.Words)), ""
+			if part.Paste != "" {
+				blocks = append(blocks, code{part.Paste})
 			}
 		}
 		blocks = append(blocks, paragraph("Its risk: "+t.Risk))

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
+	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
 
@@ -19,7 +20,7 @@ func withStalls(s *pgstat.Snapshot, findings []diagnose.Finding) []diagnose.Find
 			ID: "a locked catalog", Database: database, Severity: diagnose.Critical,
 			Summary: "The database is stalled: " + diagnose.ExplainLock(about),
 			Cost:    "Nobody can work in that database, or connect to it.",
-			Remedy:  diagnose.LockAdvice(about),
+			Remedy:  advice.Remedy{advice.Text(diagnose.LockAdvice(about))},
 			Risk:    "A session that is ended loses its open transaction and its temp tables.",
 		})
 	}

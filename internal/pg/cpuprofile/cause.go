@@ -3,6 +3,8 @@ package cpuprofile
 import (
 	"slices"
 	"strings"
+
+	"github.com/pgtempest/pgtempest/internal/text/advice"
 )
 
 // A Cause is what a sample was spent on.
@@ -22,7 +24,7 @@ const (
 )
 
 var causes = [causeCount]struct{ key, title, cure string }{
-	FileSystem:   {"file_system", "file system", "A RAM disk removes the temp tables' part: run pgtempest setup."},
+	FileSystem:   {"file_system", "file system", "A RAM disk removes the temp tables' part: "},
 	Tmpfs:        {"tmpfs", "tmpfs", "Make fewer files: empty small tables with DELETE, and drop unused indexes."},
 	Catalog:      {"catalog", "catalog work", "Reuse temp tables, TRUNCATE and ANALYZE less, and vacuum the catalogs."},
 	Invalidation: {"invalidation", "cache invalidation", "Keep fewer idle sessions, and CREATE, TRUNCATE and ANALYZE less."},
@@ -38,7 +40,12 @@ func (c Cause) Key() string { return causes[c].key }
 func (c Cause) String() string { return causes[c].title }
 
 // Cure says what removes the cause. Other has none.
-func (c Cause) Cure() string { return causes[c].cure }
+func (c Cause) Cure() advice.Remedy {
+	if c == FileSystem {
+		return advice.Remedy{advice.Command{Job: advice.Setup}.Run(causes[c].cure, ".")}
+	}
+	return advice.Remedy{advice.Text(causes[c].cure)}
+}
 
 // A mark is a set of things that the names of functions tell about a stack.
 type mark uint16

@@ -3,11 +3,13 @@ package history
 import (
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
 	"github.com/pgtempest/pgtempest/internal/output/profile"
 	"github.com/pgtempest/pgtempest/internal/output/proof"
+	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
 
@@ -240,15 +242,32 @@ func loadCatalog(c catalog) pgstat.Catalog {
 func storeFinding(f diagnose.Finding) finding {
 	return finding{
 		ID: f.ID, Database: f.Database, Severity: slices.Index(severities, f.Severity), Summary: f.Summary, Cost: f.Cost, Risk: f.Risk,
-		Evidence: head(f.Evidence, mostOfAny), Statements: f.Statements, Remedy: f.Remedy, Fixable: f.Fixable,
+		Evidence: head(f.Evidence, mostOfAny), Statements: f.Statements, Remedy: f.Remedy.String(), Fixable: f.Fixable,
 	}
 }
 
 func loadFinding(f finding) diagnose.Finding {
 	return diagnose.Finding{
 		ID: f.ID, Database: f.Database, Severity: nearest(severities, f.Severity), Summary: f.Summary, Cost: f.Cost, Risk: f.Risk,
-		Evidence: f.Evidence, Statements: f.Statements, Remedy: f.Remedy, Fixable: f.Fixable,
+		Evidence: f.Evidence, Statements: f.Statements, Remedy: loadRemedy(f.Remedy), Fixable: f.Fixable,
 	}
+}
+
+// loadRemedy reads format 1, in which lines of sentences alternate with lines to paste.
+func loadRemedy(stored string) (remedy advice.Remedy) {
+	for lines := range slices.Chunk(strings.Split(stored, "\n"), 2) {
+		sentences := strings.SplitAfter(lines[0], ". ")
+		for i, sentence := range sentences {
+			part := advice.Part{Words: strings.TrimSuffix(sentence, " "), Command: strings.Contains(sentence, "pgtempest ")}
+			if i == len(sentences)-1 && len(lines) == 2 {
+				part.Paste = lines[1]
+			}
+			if part != (advice.Part{}) {
+				remedy = append(remedy, part)
+			}
+		}
+	}
+	return remedy
 }
 
 func storeLedger(l proof.Ledger) ledger {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
+	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
 
@@ -97,7 +98,8 @@ func busy(n int) Sample {
 		s.Findings = append(s.Findings, diagnose.Finding{
 			ID: id, Severity: diagnose.Warning, Summary: fmt.Sprintf("%s stands at %d of %d", id, random.IntN(100), random.IntN(1000)),
 			Evidence:   []string{fmt.Sprintf("pid %d holds %d MiB", sessions[0].PID, random.IntN(500))},
-			Statements: []string{"select secret"}, Remedy: "Read the manual's page on " + id + ", and then do what it says.",
+			Statements: []string{"select secret"},
+			Remedy:     advice.Remedy{advice.Textf("Read the manual's page on %s, and then do what it says.", id)},
 		})
 	}
 	return s

@@ -13,6 +13,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/output/report"
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/setup/state"
+	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
 
@@ -39,7 +40,10 @@ func TestAReportFindsAShortStormAndKeepsNamesAsText(t *testing.T) {
 		if n < 1000 || n >= 1030 {
 			return quiet(n)
 		}
-		s := quiet(n, diagnose.Finding{ID: diagnose.ChurnPattern, Database: name, Severity: diagnose.Warning, Summary: "A storm", Remedy: "Reuse tables. Run pgtempest bench."})
+		s := quiet(n, diagnose.Finding{
+			ID: diagnose.ChurnPattern, Database: name, Severity: diagnose.Warning, Summary: "A storm",
+			Remedy: advice.Remedy{advice.Text("Reuse tables."), advice.Command{Job: advice.Bench}.Run("", ".")},
+		})
 		s.Snapshot.Churn = known(at(n), pgstat.Churn{Created: 4096})
 		return s
 	})))

@@ -1,0 +1,80 @@
+// Package advice holds what the operator is told to do, as values. The command
+// line prints a [Command] as a shell line, and the console names its key.
+package advice
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// An Action is one step of a remedy: a [Text], a [Command], an [SQL] or a [Setting].
+type Action interface{ Part() Part }
+
+// A Part is an action as it is printed. A recording gives these back.
+type Part struct {
+	Words   string
+	Paste   string // follows on a line of its own, which is never wrapped
+	Command bool   // the words name a command of pgtempest
+}
+
+// Part makes a stored part an [Action] again.
+func (p Part) Part() Part { return p }
+
+// A Text is advice that only a person can carry out.
+type Text string
+
+// Textf formats a [Text].
+func Textf(format string, args ...any) Text { return Text(fmt.Sprintf(format, args...)) }
+
+// Part implements [Action].
+func (t Text) Part() Part { return Part{Words: string(t)} }
+
+// An SQL is statements to paste, with the words that lead to them.
+type SQL struct{ Before, Statements string }
+
+// Part implements [Action].
+func (s SQL) Part() Part { return Part{Words: s.Before, Paste: s.Statements} }
+
+// A Setting is a new value for one of the server's settings, within a sentence.
+type Setting struct {
+	Before      string
+	For         string // "SYSTEM", or "DATABASE" or "ROLE" with a quoted name
+	Name, Value string // as SQL writes them
+	After       string
+}
+
+// Part implements [Action].
+func (s Setting) Part() Part {
+	return Part{Words: fmt.Sprintf("%sALTER %s SET %s = %s;%s", s.Before, s.For, s.Name, s.Value, s.After)}
+}
+
+// A Remedy is actions in the order in which they are read.
+type Remedy []Action
+
+// Paragraphs joins the words of the parts, up to each line to paste.
+func (r Remedy) Paragraphs() []Part {
+	var joined []Part
+	for _, action := range r {
+		part, last := action.Part(), len(joined)-1
+		if last < 0 || joined[last].Paste != "" {
+			joined = append(joined, part)
+			continue
+		}
+		joined[last] = Part{joined[last].Words + " " + part.Words, part.Paste, joined[last].Command || part.Command}
+	}
+	return joined
+}
+
+// WithoutCommands leaves what is of use to somebody who does not have pgtempest.
+func (r Remedy) WithoutCommands() Remedy {
+	return slices.DeleteFunc(slices.Clone(r), func(a Action) bool { return a.Part().Command })
+}
+
+func (r Remedy) String() string {
+	var lines []string
+	for _, paragraph := range r.Paragraphs() {
+		lines = append(lines, paragraph.Words, paragraph.Paste)
+	}
+	return strings.TrimSpace(strings.Join(lines, "\n"))
+}

@@ -1,0 +1,41 @@
+package views
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/pgtempest/pgtempest/internal/text/advice"
+)
+
+// jobKeys are the keys of the Findings pane, and of the wizard for a bench.
+var jobKeys = map[advice.Job]string{
+	advice.Fix: "f", advice.Rewrite: "R", advice.Recycle: "c", advice.KeepCatalogsSmall: "w", advice.EndSession: "K", advice.Bench: "b",
+}
+
+// withKeys writes a remedy with a key in the place of each command that has one. The id is that of the finding on the screen, if any.
+func (s *scene) withKeys(remedy advice.Remedy, id string) string {
+	remedy = slices.Clone(remedy)
+	for i, action := range remedy {
+		if command, ok := action.(advice.Command); ok && s.do.Plan != nil {
+			remedy[i] = s.keyFor(command, id)
+		}
+	}
+	return remedy.String()
+}
+
+func (s *scene) keyFor(c advice.Command, id string) advice.Action {
+	key, where := jobKeys[c.Job], ""
+	switch {
+	case c.Job == advice.Setup || c.Job == advice.Resize:
+		return advice.Text(c.Sentence("run", "the wizard (press 6"+either(len(s.Snapshot.RAMDisks.Value) > 0, ", then e)", ")")))
+	case key == "":
+		return c
+	case c.Job == advice.EndSession:
+		where = fmt.Sprintf(" on pid %d in pane 2", c.PID)
+	case c.Job == advice.Bench:
+		where = " in pane 6"
+	case c.Finding != "" && c.Finding != id:
+		where = " on " + c.Finding + " in pane 5"
+	}
+	return advice.Text(c.Sentence("press", either(c.Imperative, key, "the "+key+" key")+where))
+}
