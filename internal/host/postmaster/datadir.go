@@ -1,7 +1,6 @@
 package postmaster
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -108,39 +107,53 @@ const (
 
 // Phase reads the server's phase from its files, with no connection.
 func (p Process) Phase() Phase {
-	const statusLine, inArchiveRecovery = 7, 5
-	pidFile, err := readSmallFile(p.Proc("cwd/postmaster.pid"))
-	if lines := strings.Split(pidFile, "\n"); err == nil && (len(lines) <= statusLine || lines[statusLine] == "" || lines[statusLine] == "starting") {
+	if status, err := p.status(); err == nil && (status == "" || status == "starting") {
 		return Starting
 	}
-	if control, err := p.control(); err == nil && control.State == inArchiveRecovery {
+	switch control, _ := readControl(p.Proc("cwd")); control.State { // zero if it cannot be read
+	case inCrashRecovery:
+		return Starting
+	case inArchiveRecovery:
 		return Recovering
 	}
 	return Open
 }
 
+// These are states in pg_control.
+const shutDown, shutDownInRecovery, inCrashRecovery, inArchiveRecovery = 1, 2, 4, 5
+
+// StoppedCleanly reports whether the server's next start needs no crash recovery. It also works after the process has gone.
+func (p Process) StoppedCleanly() bool {
+	control, err := readControl(p.Proc("cwd"))
+	if err != nil {
+		control, _ = readControl(p.DataDir) // zero if it cannot be read
+	}
+	return control.State == shutDown || control.State == shutDownInRecovery
+}
+
+// Stopping reports whether the server has been told to shut down. A smart shutdown tells none of the sessions that it waits for.
+func (p Process) Stopping() bool {
+	status, _ := p.status() // a server that is gone has ended its connections
+	return status == "stopping"
+}
+
+func (p Process) status() (string, error) {
+	const statusLine = 7
+	pidFile, err := readSmallFile(p.Proc("cwd/postmaster.pid"))
+	if lines := strings.Split(pidFile, "\n"); len(lines) > statusLine {
+		return lines[statusLine], nil
+	}
+	return "", err
+}
+
 // VersionDir returns the name of the server's directory in each tablespace.
 func (p Process) VersionDir() (string, error) {
 	major, majorErr := p.Major()
-	control, err := p.control()
+	control, err := readControl(p.Proc("cwd"))
 	return VersionDirName(major, control.CatalogVersion), errors.Join(majorErr, err)
 }
 
 // VersionDirName is the name of the directory that such a server has in each tablespace.
 func VersionDirName(major string, catalogVersion uint32) string {
 	return fmt.Sprintf("PG_%s_%d", major, catalogVersion)
-}
-
-// controlHeader is the start of pg_control, which is the same in every supported version.
-type controlHeader struct {
-	SystemID                       uint64
-	Version, CatalogVersion, State uint32
-}
-
-func (p Process) control() (header controlHeader, err error) {
-	content, err := readSmallFile(p.Proc("cwd/global/pg_control"))
-	if err == nil {
-		_, err = binary.Decode([]byte(content), binary.NativeEndian, &header)
-	}
-	return header, err
 }

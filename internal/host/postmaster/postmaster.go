@@ -24,6 +24,7 @@ type Process struct {
 	DataDir   string // as the server sees it
 	Port      uint16
 	SocketDir string
+	TCP       bool      // it listens on some address
 	Started   time.Time // to the second
 }
 
@@ -74,22 +75,6 @@ func All() []Process {
 	return servers
 }
 
-// Listening finds the server at an address without asking it. Host is a socket
-// directory or a loopback name.
-func Listening(host string, port uint16) (Process, error) {
-	loopback := host == "localhost" || host == "127.0.0.1" || host == "::1"
-	var found []Process
-	for _, process := range All() {
-		if process.Port == port && (loopback && process.sharesNetwork() || SameFile(host, process.Path(process.SocketDir))) {
-			found = append(found, process)
-		}
-	}
-	if len(found) != 1 {
-		return Process{}, ErrElsewhere
-	}
-	return found[0], nil
-}
-
 // OwnsSocket reports whether a socket is a server's and not a pooler's. Only a server has a lock file that names a data directory.
 func OwnsSocket(path string) bool {
 	lock, err := readSmallFile(path + ".lock")
@@ -135,7 +120,7 @@ func (p Process) SystemIdentifier() string {
 // Running reports whether the process is still this server.
 func (p Process) Running() bool {
 	now, err := inspect(p.PID)
-	return err == nil && now == p
+	return err == nil && now.Started.Equal(p.Started) && now.DataDir == p.DataDir
 }
 
 func parentIfPostgres(pid int) (parent int, ok bool) {
@@ -174,6 +159,7 @@ func inspect(pid int) (Process, error) {
 	started, startedErr := strconv.ParseInt(lines[2], 10, 64)
 	port, portErr := strconv.ParseUint(lines[3], 10, 16)
 	p.Started, p.Port, p.SocketDir = time.Unix(started, 0), uint16(port), lines[4]
+	p.TCP = len(lines) > 5 && lines[5] != ""
 	return p, errors.Join(startedErr, portErr)
 }
 
@@ -187,6 +173,6 @@ func readSmallFile(path string) (string, error) {
 	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
 		return "", fmt.Errorf("%s is not a file", path)
 	}
-	content, err := io.ReadAll(io.LimitReader(file, 16<<10))
+	content, err := io.ReadAll(io.LimitReader(file, 128<<10))
 	return string(content), err
 }

@@ -2,147 +2,112 @@ package connect
 
 import (
 	"cmp"
-	"context"
-	"crypto/tls"
-	"errors"
 	"fmt"
 	"maps"
-	"net"
-	"net/netip"
-	"os"
-	"path/filepath"
+	"net/url"
 	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 )
 
-// A config is pgx's, with libpq's options that pgx lacks built into it.
-type config struct {
-	*pgx.ConnConfig
-	// address is where the first server is reached, which hostaddr can make other than Host.
-	address string
-	// ignoredPassfile is a password file that others can read.
-	ignoredPassfile string
+// An Address is what a connection string comes to, without its secrets.
+type Address struct {
+	Host     string // a name, an IP address or a socket directory
+	Port     uint16
+	User     string
+	Database string
 }
 
-func parse(connString string) (*config, error) {
+// A Config is a connection string that has been read, with what the service file and the
+// environment add to it. The password file and certificates are read anew for each connection.
+type Config struct {
+	Address
+	options options
+}
+
+// Parse reads a URI or a keyword/value string as psql does.
+func Parse(connString string) (Config, error) {
 	o, err := optionsOf(connString)
 	if err != nil {
-		return nil, unusable(err)
-	}
-	addresses, err := o.pairHosts()
-	if err != nil {
-		return nil, unusable(err)
+		return Config{}, unusable(err)
 	}
 	if _, err := pgx.ParseConfig(connString); err != nil && strings.Contains(err.Error(), "failed to parse as") {
-		return nil, unreadable(err)
+		return Config{}, unreadable(err)
 	}
-	for _, keyword := range []string{"host", "sslmode", "servicefile"} { // these may have changed above
-		if o[keyword] != "" {
-			connString = With(connString, keyword, o[keyword])
-		}
-	}
-	parsed, err := pgx.ParseConfig(connString)
+	return o.config()
+}
+
+func (o options) config() (Config, error) {
+	d, err := o.driverConfig()
 	if err != nil {
-		return nil, unreadable(err)
+		return Config{}, err
 	}
-	c := &config{ConnConfig: parsed, address: cmp.Or(addresses[parsed.Host], parsed.Host)}
-	c.Database = cmp.Or(c.Database, c.User)
-	maps.DeleteFunc(c.RuntimeParams, func(name, _ string) bool { return name != "options" })
-	lookUp := c.LookupFunc
-	c.LookupFunc = func(ctx context.Context, host string) ([]string, error) {
-		return lookUp(ctx, cmp.Or(addresses[host], host))
-	}
-	if err := cmp.Or(c.refuseUnsupported(o), c.limitTLS(o), c.setDialer(o), c.findPassword(o)); err != nil {
-		return nil, unusable(err)
-	}
-	return c, nil
+	return Config{Address{d.address, d.Port, d.User, d.Database}, o}, nil
 }
 
-// pairHosts returns the hostaddr of each host. A server that has no host name is named by its address.
-func (o options) pairHosts() (map[string]string, error) {
-	if o["hostaddr"] == "" {
-		return nil, nil
-	}
-	addresses, hosts := strings.Split(o["hostaddr"], ","), strings.Split(o["host"], ",")
-	if o["host"] == "" {
-		hosts = make([]string, len(addresses))
-	}
-	if len(hosts) != len(addresses) {
-		return nil, fmt.Errorf("%s has %d addresses for %d hosts: give one for each", named("hostaddr"), len(addresses), len(hosts))
-	}
-	byHost := map[string]string{}
-	for i, address := range addresses {
-		if _, err := netip.ParseAddr(address); err != nil && address != "" {
-			return nil, fmt.Errorf("%s must be an IP address, not %.60q: put a name in host", named("hostaddr"), address)
-		}
-		if address != "" && (hosts[i] == "" || filepath.IsAbs(hosts[i])) {
-			hosts[i] = address
-		}
-		if other, seen := byHost[hosts[i]]; seen && other != address {
-			return nil, fmt.Errorf("%s has two addresses for one host: give one", named("hostaddr"))
-		}
-		byHost[hosts[i]] = address
-	}
-	o["host"] = strings.Join(hosts, ",")
-	return byHost, nil
+// with returns the options with one of them changed.
+func (o options) with(keyword, value string) options {
+	changed := options{}
+	maps.Copy(changed, o)
+	changed[keyword] = value
+	return changed
 }
 
-// servers lists each way to each server, in the order that they are tried.
-func (c *config) servers() []*pgconn.FallbackConfig {
-	return append([]*pgconn.FallbackConfig{{Host: c.Host, Port: c.Port, TLSConfig: c.TLSConfig}}, c.Fallbacks...)
-}
-
-func (c *config) refuseUnsupported(o options) error {
+func (o options) connString() (connString string) {
 	for _, keyword := range slices.Sorted(maps.Keys(o)) {
-		if _, known := keywords[keyword]; !known {
-			return fmt.Errorf("%.40q is not a connection option: check its spelling, or give a setting of the server as options='-c name=value'", keyword)
-		}
+		connString = With(connString, keyword, o[keyword])
 	}
-	usesTLS := slices.ContainsFunc(c.servers(), func(s *pgconn.FallbackConfig) bool { return s.TLSConfig != nil })
-	verifies := slices.ContainsFunc(c.servers(), func(s *pgconn.FallbackConfig) bool { return s.TLSConfig != nil && s.TLSConfig.RootCAs != nil })
-	several := slices.ContainsFunc(c.servers(), func(s *pgconn.FallbackConfig) bool { return s.Host != c.Host || s.Port != c.Port })
-	if _, err := os.Stat(inHome(".postgresql/root.crl")); err == nil && o["sslcrldir"] == "" {
-		o["sslcrl"] = cmp.Or(o["sslcrl"], "the default")
-	}
-	const noRevocation = "pgtempest cannot check whether a certificate was revoked. Connect through the server's socket, or do without that check"
-	for _, rule := range []struct {
-		keyword string
-		matters bool
-		fine    []string
-		why     string
-	}{
-		{"gssencmode", true, []string{"disable", "prefer"}, "pgtempest has no GSSAPI encryption. Use sslmode=verify-full, or the server's socket"},
-		{"sslcrl", verifies, nil, noRevocation + ", also in ~/.postgresql/root.crl"},
-		{"sslcrldir", verifies, nil, noRevocation},
-		{"load_balance_hosts", several || o["load_balance_hosts"] != "random", []string{"disable"}, "all connections must reach the same server. Name one host"},
-		{"replication", true, []string{"0", "off", "false", "no"}, "pgtempest needs an ordinary connection. Leave it out"},
-		{"scram_client_key", true, nil, "give a password instead"},
-		{"scram_server_key", true, nil, "give a password instead"},
-		{"sslmode", usesTLS && !verifies && strings.HasPrefix(o["sslmode"], "verify"), nil, "there is no root certificate to verify with. Give sslrootcert a file, or the word system"},
-	} {
-		if value := o[rule.keyword]; rule.matters && value != "" && !slices.Contains(rule.fine, strings.ToLower(value)) {
-			return fmt.Errorf("%s cannot be honoured: %s", named(rule.keyword), rule.why)
-		}
-	}
-	return nil
+	return connString
 }
 
-func (c *config) limitTLS(o options) error {
-	versions := map[string]uint16{"": 0, "tlsv1": tls.VersionTLS10, "tlsv1.1": tls.VersionTLS11, "tlsv1.2": tls.VersionTLS12, "tlsv1.3": tls.VersionTLS13}
-	least, leastOK := versions[strings.ToLower(o["ssl_min_protocol_version"])]
-	most, mostOK := versions[strings.ToLower(o["ssl_max_protocol_version"])]
-	if !leastOK || !mostOK || most != 0 && most < cmp.Or(least, tls.VersionTLS12) {
-		return errors.New("ssl_min_protocol_version and ssl_max_protocol_version must be a range from TLSv1 to TLSv1.3: the least is TLSv1.2 unless you give it")
-	}
-	for _, server := range c.servers() {
-		if server.TLSConfig != nil {
-			server.TLSConfig.MinVersion, server.TLSConfig.MaxVersion = least, most
-		}
-	}
-	return nil
+// In returns the same way into another database.
+func (c Config) In(database string) Config {
+	c.options, c.Database = c.options.with("dbname", database), cmp.Or(database, c.User)
+	return c
 }
 
-func (c *config) server() string { return net.JoinHostPort(c.address, fmt.Sprint(c.Port)) }
+// NamedDatabase is empty if the operator named none.
+func (c Config) NamedDatabase() string { return c.options["dbname"] }
+
+// ConnString may hold a password.
+func (c Config) ConnString() string { return c.options.connString() }
+
+// String holds no password.
+func (c Config) String() string { return fmt.Sprint(c.Address) }
+
+// With returns connString, a URI or keyword/value string, with one parameter overridden.
+func With(connString, key, value string) string {
+	if !isURI(connString) {
+		return connString + " " + key + "='" + strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(value) + "'"
+	}
+	pair := key + "=" + strings.ReplaceAll(url.QueryEscape(value), "+", "%20")
+	if _, afterUser := splitURI(connString); strings.Contains(afterUser, "?") {
+		return strings.TrimSuffix(connString, "&") + "&" + pair
+	}
+	return connString + "?" + pair
+}
+
+// AddressOf resolves connString against the environment and the service file.
+func AddressOf(connString string) (Address, error) {
+	config, err := Parse(connString)
+	return config.Address, err
+}
+
+// DatabaseIn returns the database that a connection string names, or "".
+func DatabaseIn(connString string) string {
+	given, _ := optionsOf(connString) // a bad service names none
+	return given["dbname"]
+}
+
+func isURI(text string) bool {
+	return strings.HasPrefix(text, "postgres://") || strings.HasPrefix(text, "postgresql://")
+}
+
+func splitURI(uri string) (userInfo, rest string) {
+	_, rest, _ = strings.Cut(uri, "://")
+	if i := strings.IndexAny(rest, "@/"); i >= 0 && rest[i] == '@' {
+		return rest[:i], rest[i+1:]
+	}
+	return "", rest
+}

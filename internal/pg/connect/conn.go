@@ -1,9 +1,8 @@
 // Package connect reaches a PostgreSQL server the way psql does, and gives out
 // connections that are safe for a superuser to use on a troubled server.
 //
-// A server is named by a connection string throughout. [Resolve] makes one
-// from command-line flags, [Dial] opens it, and [DialMaintenanceDB] tells whether a
-// database can be dialled without joining a lock queue.
+// [Resolve] makes a [Config] from command-line flags. A [Guest] uses it to watch
+// a server without being in anybody's way, and [Config.DialUnlocked] to change one.
 package connect
 
 import (
@@ -18,6 +17,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgconn/ctxwatch"
 	"github.com/jackc/pgx/v5/pgproto3"
 )
 
@@ -29,7 +29,9 @@ type Purpose struct {
 	Name             string // follows ApplicationName in pg_stat_activity
 	LockTimeout      time.Duration
 	StatementTimeout time.Duration // zero for none
-	Writes           bool
+	IdleTimeout      time.Duration // after which the server ends the connection, from PostgreSQL 14; zero for none
+	// Writes also makes a cancelled statement wait until the server has ended it.
+	Writes bool
 }
 
 // A Conn is a connection whose search_path is pg_catalog alone. Text crosses
@@ -45,14 +47,30 @@ type Conn struct {
 	// Brief saves a round trip for each query, on a connection that will not repeat it.
 	Brief bool
 
-	settings string // the statement that applies the purpose
+	settings   string // the statement that applies the purpose
+	closedByUs bool
 }
 
-// Dial opens a connection.
+// Dial is [Parse] and [Config.Dial].
 func Dial(ctx context.Context, connString string, purpose Purpose) (*Conn, error) {
-	config, err := parse(connString)
+	config, err := Parse(connString)
 	if err != nil {
 		return nil, err
+	}
+	return config.Dial(ctx, purpose)
+}
+
+// Dial opens a connection, or gives a *[DialError]. An attempt that is abandoned can go on taking up one of the server's slots.
+func (c Config) Dial(ctx context.Context, purpose Purpose) (*Conn, error) {
+	config, err := c.options.driverConfig()
+	if err != nil {
+		return nil, err
+	}
+	config.BuildContextWatcherHandler = func(conn *pgconn.PgConn) ctxwatch.Handler {
+		if purpose.Writes {
+			return &canceller{conn: conn}
+		}
+		return &canceller{conn: conn, patience: 500 * time.Millisecond}
 	}
 	config.RuntimeParams["application_name"] = ApplicationName + " " + purpose.Name
 	// With any other encoding, one foreign byte in pg_stat_activity fails the whole query.
@@ -112,24 +130,21 @@ func cutShort(err error) bool {
 	return errors.Is(err, errHungUp) || HasCode(err, QueryCanceled, transactionTimeout, idleSessionTimeout)
 }
 
-// Close ends the connection. It does nothing to a nil one.
+// CloseAndWait is [Conn.Close].
+func (c *Conn) CloseAndWait() { c.Close() }
+
+// Close ends the connection, and waits up to a second for the backend to end, so that
+// the next connection does not overlap it. It does nothing to a nil one.
 func (c *Conn) Close() {
 	if c == nil {
 		return
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-	defer cancel()
-	_ = c.Conn.Close(ctx) // the socket is closed whatever the server says
-}
-
-// CloseAndWait is Close, and waits up to a second for the backend to end, so that the next connection does not overlap it.
-func (c *Conn) CloseAndWait() {
-	if c == nil {
-		return
-	}
+	c.closedByUs = c.closedByUs || !c.IsClosed()
 	raw, err := c.PgConn().Hijack()
 	if err != nil {
-		c.Close()
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		_ = c.Conn.Close(ctx) // the socket is closed whatever the server says
 		return
 	}
 	defer raw.Conn.Close()
@@ -146,13 +161,14 @@ const (
 	QueryCanceled         = "57014"
 	UnknownDatabase       = "3D000"
 
-	protocolViolation    = "08P01"
-	invalidAuthorization = "28000"
-	invalidPassword      = "28P01"
-	tooManyConnections   = "53300"
-	cannotConnectNow     = "57P03"
-	idleSessionTimeout   = "57P05"
-	transactionTimeout   = "25P04"
+	protocolViolation       = "08P01"
+	invalidAuthorization    = "28000"
+	invalidPassword         = "28P01"
+	tooManyConnections      = "53300"
+	notAcceptingConnections = "55000"
+	cannotConnectNow        = "57P03"
+	idleSessionTimeout      = "57P05"
+	transactionTimeout      = "25P04"
 )
 
 // HasCode reports whether err came from the server with one of the codes.

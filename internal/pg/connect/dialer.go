@@ -14,7 +14,7 @@ import (
 )
 
 // setDialer applies the options that are about the socket.
-func (c *config) setDialer(o options) error {
+func (c *driverConfig) setDialer(o options) error {
 	numbers := map[string]int{"keepalives": 1}
 	for _, keyword := range []string{"keepalives", "keepalives_idle", "keepalives_interval", "keepalives_count", "tcp_user_timeout"} {
 		if text := strings.TrimSpace(o[keyword]); text != "" {
@@ -37,7 +37,7 @@ func (c *config) setDialer(o options) error {
 	}
 	dial := asSocketOwner(c.User, dialer.DialContext)
 	c.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
-		conn, err := dial(ctx, network, address)
+		conn, err := dial(ctx, network, strings.TrimPrefix(address, abstractMark))
 		if socket, local := conn.(*net.UnixConn); local && o["requirepeer"] != "" {
 			if err = checkPeer(socket, o["requirepeer"]); err != nil {
 				conn.Close()

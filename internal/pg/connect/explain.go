@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -13,55 +14,79 @@ import (
 	"github.com/pgtempest/pgtempest/internal/text/plain"
 )
 
-// A dialError is one plain line with the next step, over the error it explains.
-type dialError struct {
+// A Refusal is the kind of a [DialError].
+type Refusal int
+
+// The kinds of a failed dial.
+const (
+	OtherRefusal Refusal = iota
+	BadConfig
+	NoServer
+	NoAnswer
+	NeedsPassword // it is missing or wrong
+	NotAllowed
+	NoDatabase
+	ServerFull // or the database or the role is
+	NotReady   // it is starting or stopping
+	CatalogLocked
+)
+
+// A DialError says in one plain line why there is no connection, and what to do next.
+type DialError struct {
+	Kind  Refusal
 	line  string
 	cause error
 }
 
-func (e *dialError) Error() string { return e.line }
-func (e *dialError) Unwrap() error { return e.cause }
+func (e *DialError) Error() string { return e.line }
+func (e *DialError) Unwrap() error { return e.cause }
 
-func explain(config *config, err error) error {
-	return &dialError{plain.Line(explanation(config, err)), err}
+// Refused reports whether err is a [DialError] of one of the kinds.
+func Refused(err error, kinds ...Refusal) bool {
+	dialErr, ok := errors.AsType[*DialError](err)
+	return ok && slices.Contains(kinds, dialErr.Kind)
 }
 
-func explanation(config *config, err error) string {
-	server := config.server()
-	if wrongPeer, ok := errors.AsType[*wrongPeerError](err); ok {
-		return wrongPeer.Error() + ": check which server is at " + server
+func explain(config *driverConfig, err error) error {
+	is := func(kind Refusal, format string, args ...any) error {
+		return &DialError{kind, plain.Line(fmt.Sprintf(format, args...)), err}
 	}
-	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
-		switch {
-		case wantsPassword(err) && config.Password == "" && config.ignoredPassfile != "":
-			return fmt.Sprintf("role %q needs a password, and %s is ignored because others can read it: run chmod 600 on it", config.User, config.ignoredPassfile)
-		case wantsPassword(err) && config.Password == "":
-			return fmt.Sprintf("role %q needs a password: put it in ~/.pgpass, or use -W to be asked", config.User)
-		case wantsPassword(err):
-			return fmt.Sprintf("wrong password for role %q: check ~/.pgpass and PGPASSWORD, or use -W to be asked", config.User)
-		case pgErr.Code == UnknownDatabase:
-			return fmt.Sprintf("database %q does not exist on %s: name another with -d (psql -l lists them)", config.Database, server)
-		case pgErr.Code == invalidAuthorization:
-			return pgErr.Message + ": run with sudo, name another role with -U, or check pg_hba.conf"
-		case pgErr.Code == tooManyConnections:
-			return "the server has no free connection slot: end a session (on the host, kill -TERM its pid does that safely)"
-		case pgErr.Code == cannotConnectNow:
-			return pgErr.Message + ": try again in a moment"
-		case pgErr.Code == LockNotAvailable:
-			return fmt.Sprintf("a catalog of database %q is locked: wait for the session that holds it", config.Database)
-		}
-		return fmt.Sprintf("%s refused the connection: %s", server, pgErr.Message)
-	}
+	server, role := config.server(), config.User
+	wrongPeer, _ := errors.AsType[*wrongPeerError](err)
+	pgErr, _ := errors.AsType[*pgconn.PgError](err)
 	_, unknownHost := errors.AsType[*net.DNSError](err)
 	switch {
+	case wrongPeer != nil:
+		return is(NotAllowed, "%v: check which server is at %s", wrongPeer, server)
+	case wantsPassword(err) && config.Password == "" && config.ignoredPassfile != "":
+		return is(NeedsPassword, "role %q needs a password, and %s is ignored because others can read it: run chmod 600 on it",
+			role, config.ignoredPassfile)
+	case wantsPassword(err) && config.Password == "":
+		return is(NeedsPassword, "role %q needs a password: put it in ~/.pgpass, or use -W to be asked", role)
+	case wantsPassword(err):
+		return is(NeedsPassword, "wrong password for role %q: check ~/.pgpass and PGPASSWORD, or use -W to be asked", role)
+	case HasCode(err, UnknownDatabase):
+		return is(NoDatabase, "database %q does not exist on %s: name another with -d (psql -l lists them)", config.Database, server)
+	case HasCode(err, invalidAuthorization):
+		return is(NotAllowed, "%s: run with sudo, name another role with -U, or check pg_hba.conf", pgErr.Message)
+	case HasCode(err, tooManyConnections):
+		return is(ServerFull, "the server has no free connection slot: end a session (on the host, kill -TERM its pid does that safely)")
+	case HasCode(err, cannotConnectNow):
+		return is(NotReady, "%s: try again in a moment", pgErr.Message)
+	case HasCode(err, LockNotAvailable):
+		return is(CatalogLocked, "a catalog of database %q is locked: wait for the session that holds it", config.Database)
+	case HasCode(err, InsufficientPrivilege, protocolViolation, notAcceptingConnections):
+		return is(NotAllowed, "%s refused the connection: %s", server, pgErr.Message)
+	case pgErr != nil:
+		return is(OtherRefusal, "%s refused the connection: %s", server, pgErr.Message)
 	case unknownHost:
-		return fmt.Sprintf("cannot find host %q: check -h", config.Host)
+		return is(NoServer, "cannot find host %q: check -h", config.Host)
 	case errors.Is(err, syscall.ENOENT), errors.Is(err, syscall.ECONNREFUSED):
-		return fmt.Sprintf("no PostgreSQL server at %s: start it, or name another with -h and -p", server)
+		return is(NoServer, "no PostgreSQL server at %s: start it, or name another with -h and -p", server)
 	case unanswered(err):
-		return server + " does not answer: check that the server is running and not stalled"
+		return is(NoAnswer, "%s does not answer: check that the server is running and not stalled", server)
 	}
-	return fmt.Sprintf("cannot connect to %s: %v: check the address and the server's log", server, innermost(err))
+	return is(OtherRefusal, "cannot connect to %s: %v: check the address and the server's log", server, innermost(err))
 }
 
 func wantsPassword(err error) bool {
@@ -96,7 +121,9 @@ func unreadable(err error) error {
 		reason = "it is malformed"
 	}
 	line := "cannot use the connection string: " + reason + ": write it as for psql, like postgresql://user@host:5432/database"
-	return &dialError{line: plain.Line(line)}
+	return &DialError{Kind: BadConfig, line: plain.Line(line)}
 }
 
-func unusable(err error) error { return &dialError{line: plain.Line("cannot connect: " + err.Error())} }
+func unusable(err error) error {
+	return &DialError{Kind: BadConfig, line: plain.Line("cannot connect: " + err.Error())}
+}

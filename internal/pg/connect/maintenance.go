@@ -28,93 +28,128 @@ func (l *CatalogLockError) Error() string {
 	return fmt.Sprintf("%s %s an exclusive lock on %s in database %q", holder, verb, l.Catalog, l.Database)
 }
 
-// CheckCatalog returns a *[CatalogLockError] if database cannot be dialled now. It
-// reads pg_locks, which briefly stops the lock manager: do not poll it fast.
+// ErrBeingChanged means that a command wants a database to itself. It waits five seconds for the other sessions to leave.
+var ErrBeingChanged = errors.New("the database is being dropped, renamed or copied")
+
+// obstacles says, by the names of databases, why a new connection would have to wait: a *[CatalogLockError]
+// or [ErrBeingChanged]. It reads pg_locks, which briefly stops the lock manager: do not poll it fast.
+func obstacles(ctx context.Context, conn *Conn) (map[string]error, error) {
+	// Catalogs have the same oids in every database, so this one can name them. A shared catalog is in database 0.
+	locks, err := Rows[CatalogLockError](ctx, conn, `
+		select distinct on (d.oid) coalesce(l.pid, 0), coalesce(l.relation::regclass::text, ''), d.datname, l.granted
+		from pg_locks l join pg_database d on d.oid = coalesce(l.objid, nullif(l.database, 0), d.oid)
+		where l.locktype = 'relation' and l.mode = 'AccessExclusiveLock' and l.relation < 10000
+		   or l.locktype = 'object' and l.classid = 'pg_database'::regclass and l.mode in ('ShareLock', 'AccessExclusiveLock')
+		order by d.oid, l.locktype, l.granted desc, l.relation = 'pg_class'::regclass desc, l.relation`)
+	found := make(map[string]error, len(locks))
+	for _, lock := range locks {
+		found[lock.Database] = &lock
+		if lock.Catalog == "" {
+			found[lock.Database] = ErrBeingChanged
+		}
+	}
+	return found, err
+}
+
+// CatalogLocks returns the locked catalogs by the names of their databases.
+func CatalogLocks(ctx context.Context, conn *Conn) (map[string]*CatalogLockError, error) {
+	found, err := obstacles(ctx, conn)
+	locks := map[string]*CatalogLockError{}
+	for database, obstacle := range found {
+		if lock, ok := errors.AsType[*CatalogLockError](obstacle); ok {
+			locks[database] = lock
+		}
+	}
+	return locks, err
+}
+
+// CheckCatalog returns a *[CatalogLockError] if database cannot be dialled now.
 func CheckCatalog(ctx context.Context, other *Conn, database string) error {
-	locks, err := CatalogLocks(ctx, other)
-	if lock := locks[database]; lock != nil {
+	found, err := obstacles(ctx, other)
+	if lock, ok := errors.AsType[*CatalogLockError](found[database]); ok {
 		return lock
 	}
 	return err
 }
 
-// CatalogLocks is [CheckCatalog] for all databases at once. Its result is by their names.
-func CatalogLocks(ctx context.Context, other *Conn) (map[string]*CatalogLockError, error) {
-	// Catalogs have the same oids in every database, so this one can name them.
-	rows, err := Rows[CatalogLockError](ctx, other, `
-		select distinct on (d.oid) coalesce(l.pid, 0), l.relation::regclass::text, d.datname, l.granted
-		from pg_locks l join pg_database d on l.database in (d.oid, 0) -- 0 for a shared catalog
-		where l.locktype = 'relation' and l.mode = 'AccessExclusiveLock' and l.relation < 10000
-		order by d.oid, l.granted desc, l.relation = 'pg_class'::regclass desc, l.relation`)
-	locks := make(map[string]*CatalogLockError, len(rows))
-	for i, lock := range rows {
-		locks[lock.Database] = &rows[i]
-	}
-	return locks, err
-}
-
 // MaintenanceDatabase is where a client connects that needs no database in particular.
 const MaintenanceDatabase = "postgres"
 
-// DialMaintenanceDB connects to the server of connString, through a database that is
-// safe to dial when the catalog of the named one is locked. That is the
-// maintenance database where it lets this role in, and otherwise the named one.
-func DialMaintenanceDB(ctx context.Context, connString string, purpose Purpose) (*Conn, error) {
-	config, err := parse(connString)
-	if err != nil {
-		return nil, err
+// DialMaintenance connects through a database that is safe to dial when the catalog of the named one is locked.
+// That is the maintenance database where it lets this role in, and otherwise the named one.
+func (c Config) DialMaintenance(ctx context.Context, purpose Purpose) (*Conn, error) {
+	return c.dialMaintenance(ctx, false, func(config Config) (*Conn, error) { return config.Dial(ctx, purpose) })
+}
+
+// dialMaintenance looks at the maintenance database from another one first, if it is the named one or may be locked.
+func (c Config) dialMaintenance(ctx context.Context, mayBeLocked bool, dial func(Config) (*Conn, error)) (*Conn, error) {
+	if d, err := c.options.driverConfig(); err == nil && d.Password != "" {
+		c.options = c.options.with("password", d.Password) // .pgpass may have it for this database alone
 	}
-	if config.Password != "" {
-		connString = With(connString, "password", config.Password) // .pgpass may have it for this database alone
+	const lastResort = "template1" // a session there holds up CREATE DATABASE
+	other := c.Database
+	if other == MaintenanceDatabase {
+		other, mayBeLocked = lastResort, true
 	}
-	if config.Database == MaintenanceDatabase {
-		return dialBesideMaintenanceDB(ctx, connString, purpose)
+	if mayBeLocked {
+		conn, err := dial(c.In(other))
+		if err == nil {
+			if found, _ := obstacles(ctx, conn); found[MaintenanceDatabase] != nil { // the next dial meets the same trouble
+				return conn, nil
+			}
+			conn.Close()
+		} else if !turnedAway(err) {
+			return nil, err
+		}
 	}
-	conn, err := Dial(ctx, With(connString, "dbname", MaintenanceDatabase), purpose)
-	if turnedAway(err) || HasCode(err, LockNotAvailable) {
-		return Dial(ctx, connString, purpose)
+	conn, err := dial(c.In(MaintenanceDatabase))
+	if turnedAway(err) && c.Database != MaintenanceDatabase {
+		conn, err = dial(c)
+	}
+	if Refused(err, NoDatabase) {
+		if conn, lastErr := dial(c.In(lastResort)); lastErr == nil {
+			return conn, nil
+		}
 	}
 	return conn, err
 }
 
-// dialBesideMaintenanceDB stays in template1 only while it must, because a session
-// there blocks CREATE DATABASE.
-func dialBesideMaintenanceDB(ctx context.Context, connString string, purpose Purpose) (*Conn, error) {
-	template, err := Dial(ctx, With(connString, "dbname", "template1"), purpose)
-	if err != nil && !turnedAway(err) {
-		return nil, err
-	}
-	if err == nil {
-		if _, locked := errors.AsType[*CatalogLockError](CheckCatalog(ctx, template, MaintenanceDatabase)); locked {
-			return template, nil
-		}
-		template.Close()
-	}
-	return Dial(ctx, connString, purpose)
-}
-
 // turnedAway reports whether another database of the same server might let us in.
 func turnedAway(err error) bool {
-	const notAcceptingConnections = "55000"
-	return HasCode(err, UnknownDatabase, invalidAuthorization, invalidPassword,
-		InsufficientPrivilege, protocolViolation, notAcceptingConnections)
+	full, _ := errors.AsType[*NoSlotError](err)
+	return full != nil && full.Database != "" || errors.Is(err, ErrBeingChanged) || HasCode(err, LockNotAvailable) ||
+		Refused(err, NoDatabase, NotAllowed, NeedsPassword)
 }
 
-// DialUnlocked is [Dial] for a database that may have a locked catalog: it
+// DialUnlocked is [Config.Dial] for a database that may have a locked catalog: it
 // looks first, and returns a *[CatalogLockError] rather than queue behind one.
-func DialUnlocked(ctx context.Context, connString string, purpose Purpose) (*Conn, error) {
-	address, err := AddressOf(connString)
+func (c Config) DialUnlocked(ctx context.Context, purpose Purpose) (*Conn, error) {
+	other, err := c.DialMaintenance(ctx, Purpose{Name: purpose.Name, LockTimeout: time.Second})
 	if err != nil {
 		return nil, err
 	}
-	other, err := DialMaintenanceDB(ctx, connString, Purpose{Name: purpose.Name, LockTimeout: time.Second})
-	if err != nil {
-		return nil, err
-	}
-	err = CheckCatalog(ctx, other, address.Database)
+	err = CheckCatalog(ctx, other, c.Database)
 	other.Close()
 	if err != nil {
 		return nil, err
 	}
-	return Dial(ctx, connString, purpose)
+	return c.Dial(ctx, purpose)
+}
+
+// DialMaintenanceDB is [Parse] and [Config.DialMaintenance].
+func DialMaintenanceDB(ctx context.Context, connString string, purpose Purpose) (*Conn, error) {
+	config, err := Parse(connString)
+	if err != nil {
+		return nil, err
+	}
+	return config.DialMaintenance(ctx, purpose)
+}
+
+// DialUnlocked is [Parse] and [Config.DialUnlocked].
+func DialUnlocked(ctx context.Context, connString string, purpose Purpose) (*Conn, error) {
+	config, err := Parse(connString)
+	if err != nil {
+		return nil, err
+	}
+	return config.DialUnlocked(ctx, purpose)
 }

@@ -9,11 +9,13 @@ import (
 	"slices"
 
 	"github.com/jackc/pgpassfile"
+
+	"github.com/pgtempest/pgtempest/internal/host/postmaster"
 )
 
 // findPassword reads the password file as libpq does. pgx would also use one that
 // others can read, and would send the first server's password to all the servers.
-func (c *config) findPassword(o options) error {
+func (c *driverConfig) findPassword(o options) error {
 	if c.Password = o["password"]; c.Password != "" {
 		return nil
 	}
@@ -31,7 +33,7 @@ func (c *config) findPassword(o options) error {
 		password := find(server.Host)
 		if filepath.IsAbs(server.Host) {
 			// A line for localhost stands for the usual socket directories, and here for any that has no line of its own.
-			if password = cmp.Or(password, find("localhost")); slices.Contains(socketDirectories, server.Host) {
+			if password = cmp.Or(password, find("localhost")); slices.Contains(postmaster.SocketDirs, server.Host) {
 				password = cmp.Or(find("localhost"), password)
 			}
 		}

@@ -6,11 +6,15 @@ import (
 	"net"
 	"os"
 	"os/user"
+	"path/filepath"
 	"runtime"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/pgtempest/pgtempest/internal/host/postmaster"
 )
 
 // asSocketOwner lets root in by peer authentication: when the role is named
@@ -51,7 +55,14 @@ func setThreadEUID(uid uint32) syscall.Errno {
 
 func socketOwner(path string) (name string, uid uint32, ok bool) {
 	var stat syscall.Stat_t
-	if syscall.Lstat(path, &stat) != nil || stat.Mode&syscall.S_IFMT != syscall.S_IFSOCK {
+	if strings.HasPrefix(path, "@") {
+		// An abstract socket has no file, and so no owner but its server's.
+		port, _ := strconv.ParseUint(strings.TrimPrefix(filepath.Ext(path), "."), 10, 16) // the caller wrote it
+		server, err := postmaster.Listening(path[:strings.LastIndexByte(path, '/')], uint16(port))
+		if stat.Uid = uint32(server.UID); err != nil {
+			return "", 0, false
+		}
+	} else if syscall.Lstat(path, &stat) != nil || stat.Mode&syscall.S_IFMT != syscall.S_IFSOCK {
 		return "", 0, false
 	}
 	account, err := user.LookupId(strconv.FormatUint(uint64(stat.Uid), 10))

@@ -9,38 +9,33 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	"github.com/jackc/pgx/v5/pgconn"
 )
 
 // A probe finds a way into one server and lists its databases.
 type probe struct {
-	flags    Flags
-	given    chosen
-	patience time.Duration
+	flags       Flags
+	anyDatabase bool
+	patience    time.Duration
 }
 
-func (p probe) run(ctx context.Context, server string) ([]Choice, error) {
-	if !p.given.database {
-		server = With(server, "dbname", MaintenanceDatabase)
-	}
-	address, err := AddressOf(server)
-	if err != nil {
-		return nil, err
+func (p probe) run(ctx context.Context, server Config) ([]Choice, error) {
+	if p.anyDatabase {
+		server = server.In(MaintenanceDatabase)
 	}
 	// Root is seldom a role, but may act as the server's own account.
-	_, socket := pgconn.NetworkAddress(address.Host, address.Port)
-	if owner, _, ok := socketOwner(socket); ok && !p.given.user && os.Geteuid() == 0 {
-		found, err := p.login(ctx, With(server, "user", owner))
-		if !HasCode(err, invalidAuthorization) {
+	owner, _, ok := socketOwner(fmt.Sprintf("%s/.s.PGSQL.%d", server.Host, server.Port))
+	if ok && server.options["user"] == "" && os.Geteuid() == 0 {
+		asOwner := server
+		asOwner.options, asOwner.User = server.options.with("user", owner), owner
+		if found, err := p.login(ctx, asOwner); !HasCode(err, invalidAuthorization) {
 			return found, err
 		}
 	}
 	return p.login(ctx, server)
 }
 
-func (p probe) login(ctx context.Context, server string) ([]Choice, error) {
-	config, err := parse(server)
+func (p probe) login(ctx context.Context, server Config) ([]Choice, error) {
+	config, err := server.options.driverConfig()
 	if err != nil {
 		return nil, err
 	}
@@ -54,22 +49,19 @@ func (p probe) login(ctx context.Context, server string) ([]Choice, error) {
 	if err != nil {
 		return nil, err
 	}
-	return p.list(ctx, With(server, "password", password))
+	server.options = server.options.with("password", password)
+	return p.list(ctx, server)
 }
 
-func (p probe) list(ctx context.Context, server string) ([]Choice, error) {
+func (p probe) list(ctx context.Context, server Config) ([]Choice, error) {
 	ctx, cancel := context.WithTimeout(ctx, p.patience)
 	defer cancel()
-	address, err := AddressOf(server)
-	if err != nil {
-		return nil, err
-	}
-	elsewhere := server
-	if !p.given.database {
+	address, elsewhere := server.Address, server
+	if p.anyDatabase {
 		// Any name but the maintenance database's own spares a visit to template1.
-		elsewhere = With(server, "dbname", "template1")
+		elsewhere = server.In("template1")
 	}
-	conn, err := DialMaintenanceDB(ctx, elsewhere, Purpose{Name: "probe", LockTimeout: p.patience / 2})
+	conn, err := elsewhere.DialMaintenance(ctx, Purpose{Name: "probe", LockTimeout: p.patience / 2})
 	var databases []database
 	if err == nil {
 		defer conn.Close()
@@ -77,23 +69,23 @@ func (p probe) list(ctx context.Context, server string) ([]Choice, error) {
 	}
 	switch {
 	case troubled(err):
-		return []Choice{{Address: address, ConnString: server, Trouble: err}}, nil
+		return []Choice{{Config: server, ConnString: server.ConnString(), Trouble: err}}, nil
 	case err != nil:
 		return nil, err
 	case conn.Pooled:
 		// A pooler has its own names for databases.
-		return []Choice{{Address: address, ConnString: server}}, nil
+		return []Choice{{Config: server, ConnString: server.ConnString()}}, nil
 	}
 
 	var found []Choice
 	for _, d := range databases {
-		choice := Choice{Address: address, ConnString: With(server, "dbname", d.Name), Sessions: d.Sessions}
-		choice.Database = d.Name
+		config := server.In(d.Name)
+		choice := Choice{Config: config, ConnString: config.ConnString(), Sessions: d.Sessions}
 		if !d.Template || d.Name == address.Database {
 			found = append(found, choice)
 		}
 	}
-	if p.given.database && !slices.ContainsFunc(found, func(c Choice) bool { return c.Database == address.Database }) {
+	if !p.anyDatabase && !slices.ContainsFunc(found, func(c Choice) bool { return c.Database == address.Database }) {
 		return nil, missingDatabase(address, found)
 	}
 	if len(found) == 0 {

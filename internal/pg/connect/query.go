@@ -39,6 +39,14 @@ func first[T any](rows []T, err error) (T, error) {
 
 // Collect runs a query and turns each row into a T with scan.
 func Collect[T any](ctx context.Context, c *Conn, scan pgx.RowToFunc[T], sql string, args ...any) ([]T, error) {
+	rows, err := collect(ctx, c, scan, sql, args)
+	if err != nil && ctx.Err() != nil {
+		err = context.Cause(ctx) // not the server's word for the cancel request
+	}
+	return rows, err
+}
+
+func collect[T any](ctx context.Context, c *Conn, scan pgx.RowToFunc[T], sql string, args []any) ([]T, error) {
 	if c.Pooled {
 		return collectPooled(ctx, c, scan, sql, args)
 	}

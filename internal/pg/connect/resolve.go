@@ -23,10 +23,13 @@ type Flags struct {
 	Prompt func(role string) (string, error)
 }
 
-// A Choice is a database to watch. Its ConnString may hold a password.
+// Parse reads the flags and the environment, and asks no server.
+func (f Flags) Parse() (Config, error) { return Parse(f.connString()) }
+
+// A Choice is a database to watch.
 type Choice struct {
-	Address
-	ConnString string
+	Config
+	ConnString string // it may hold a password
 	Sessions   int64
 	// Trouble is why the server, though it is there, took no connection.
 	Trouble error
@@ -40,26 +43,23 @@ type Choices struct {
 	GuessedDatabase bool
 }
 
-// socketDirectories are where Debian, RHEL and source builds put the socket.
-var socketDirectories = []string{"/var/run/postgresql", "/tmp"}
-
 // Resolve turns flags into connection strings, and fills what the operator left
 // out from what runs on this host. A server that does not answer within
 // patience is returned with its Trouble.
 func Resolve(ctx context.Context, flags Flags, patience time.Duration) (Choices, error) {
-	base := flags.connString()
-	given := chosenIn(base)
-	servers := []string{base}
-	if !given.server {
-		if found := localServers(base); len(found) > 0 {
-			servers = found
-		}
+	base, err := flags.Parse()
+	if err != nil {
+		return Choices{}, err
+	}
+	servers := localServers(base)
+	if len(servers) == 0 {
+		servers = []Config{base}
 	}
 
-	choices := Choices{GuessedDatabase: !given.database}
+	choices := Choices{GuessedDatabase: base.NamedDatabase() == ""}
 	var firstErr error
 	for _, server := range servers {
-		p := probe{flags: flags, given: given, patience: patience}
+		p := probe{flags: flags, anyDatabase: choices.GuessedDatabase, patience: patience}
 		found, err := p.run(ctx, server)
 		choices.GuessedServer = choices.GuessedServer || len(found) > 0 && len(choices.All) > 0
 		choices.All = append(choices.All, found...)
@@ -68,9 +68,8 @@ func Resolve(ctx context.Context, flags Flags, patience time.Duration) (Choices,
 	if len(choices.All) == 0 {
 		return Choices{}, firstErr
 	}
-	wanted, _ := AddressOf(base) // it parsed for the probe
 	rank := func(c Choice) int64 {
-		if given.database && c.Database == wanted.Database {
+		if c.Database == base.NamedDatabase() {
 			return 1<<32 + c.Sessions
 		}
 		return c.Sessions
@@ -94,20 +93,23 @@ func (f Flags) connString() string {
 	return connString
 }
 
-// localServers lists the sockets in the usual places. Anybody can put one in
-// /tmp, so only those of the postgres account and of this user count there.
-func localServers(base string) []string {
-	var servers []string
+// localServers lists the sockets in the usual places, if no host was named. Anybody can put
+// one in /tmp, so only those of the postgres account and of this user count there.
+func localServers(base Config) (servers []Config) {
+	if base.options["host"]+base.options["hostaddr"] != "" {
+		return nil
+	}
 	seen := map[string]bool{}
-	for _, dir := range socketDirectories {
-		sockets, _ := filepath.Glob(dir + "/.s.PGSQL.*") // the pattern is constant
+	for _, dir := range postmaster.SocketDirs {
+		sockets, _ := filepath.Glob(dir + "/.s.PGSQL." + cmp.Or(base.options["port"], "*")) // a bad port matches none
 		for _, socket := range sockets {
 			port := strings.TrimPrefix(filepath.Ext(socket), ".")
 			owner, uid, ok := socketOwner(socket)
 			trusted := dir != "/tmp" || owner == "postgres" || int(uid) == os.Geteuid()
-			if ok && trusted && !seen[port] && postmaster.OwnsSocket(socket) {
+			config, err := base.options.with("host", dir).with("port", port).config()
+			if err == nil && ok && trusted && !seen[port] && postmaster.OwnsSocket(socket) {
 				seen[port] = true
-				servers = append(servers, With(With(base, "host", dir), "port", port))
+				servers = append(servers, config)
 			}
 		}
 	}

@@ -19,10 +19,10 @@ func (p Purpose) timeouts(versionNum int) map[string]string {
 	timeouts := map[string]string{
 		"lock_timeout":                        milliseconds(p.LockTimeout),
 		"statement_timeout":                   milliseconds(p.StatementTimeout),
-		"idle_in_transaction_session_timeout": "0",
+		"idle_in_transaction_session_timeout": milliseconds(p.IdleTimeout),
 	}
 	if versionNum >= idleSessionTimeoutSince {
-		timeouts["idle_session_timeout"] = "0"
+		timeouts["idle_session_timeout"] = milliseconds(p.IdleTimeout)
 	}
 	if versionNum >= transactionTimeoutSince {
 		timeouts["transaction_timeout"] = "0"

@@ -1,0 +1,107 @@
+package postmaster
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+)
+
+// SocketDirs are where Debian, RHEL and source builds put the socket.
+var SocketDirs = []string{"/var/run/postgresql", "/tmp"}
+
+// A Server is a cluster on this host, running or stopped.
+type Server struct {
+	Identity
+	Port       uint16
+	SocketDirs []string // one that starts with @ is abstract
+	Process    Process  // zero while it is stopped
+}
+
+// Running reports whether the server ran when it was found.
+func (s Server) Running() bool { return s.Process.PID != 0 }
+
+// Servers lists the running servers that this account may inspect, and the stopped
+// ones that are in one of dataDirs or where a package puts them.
+func Servers(dataDirs ...string) []Server {
+	var servers []Server
+	for _, process := range All() {
+		servers = append(servers, Server{process.Identity(), process.Port, process.socketDirs(), process})
+	}
+	for _, stopped := range configured(dataDirs) {
+		if !slices.ContainsFunc(servers, func(s Server) bool { return s.Matches(stopped.Identity) }) {
+			servers = append(servers, stopped)
+		}
+	}
+	slices.SortFunc(servers, func(a, b Server) int { return cmp.Or(cmp.Compare(a.Port, b.Port), cmp.Compare(a.DataDir, b.DataDir)) })
+	return servers
+}
+
+// socketDirs adds the usual directories that have the server's socket to the first, which is all that its pid file names.
+func (p Process) socketDirs() (dirs []string) {
+	for _, dir := range SocketDirs {
+		if p.hasSocketIn(dir) {
+			dirs = append(dirs, dir)
+		}
+	}
+	if p.SocketDir != "" && !slices.ContainsFunc(dirs, func(dir string) bool { return SameFile(dir, p.SocketDir) }) {
+		dirs = append(dirs, p.SocketDir)
+	}
+	return dirs
+}
+
+func (p Process) hasSocketIn(dir string) bool {
+	lock, _ := readSmallFile(fmt.Sprintf("%s/.s.PGSQL.%d.lock", dir, p.Port)) // without one, it has none there
+	return strings.HasPrefix(lock, fmt.Sprintln(p.PID)) || SameFile(dir, p.Path(p.SocketDir)) && filepath.IsAbs(p.SocketDir)
+}
+
+// IsAt reports whether the server is reached at a socket directory or host name, or would be if it ran. An
+// empty host and a port of zero stand for any, but not for a server that keeps to itself, as in a container.
+func (s Server) IsAt(host string, port uint16) bool {
+	p := s.Process
+	switch {
+	case port != 0 && port != s.Port:
+		return false
+	case host == "":
+		return !s.Running() || SameFile("/proc/self/ns/mnt", p.Proc("ns/mnt")) || slices.ContainsFunc(SocketDirs, p.hasSocketIn)
+	case filepath.IsAbs(host) && s.Running():
+		return p.hasSocketIn(host)
+	case filepath.IsAbs(host):
+		return slices.ContainsFunc(s.SocketDirs, func(dir string) bool { return samePlace(dir, host) })
+	case s.Running() && !p.sharesNetwork():
+		return false
+	case strings.HasPrefix(host, "@"):
+		return slices.Contains(s.SocketDirs, host)
+	}
+	return (!s.Running() || p.TCP) && IsThisHost(host)
+}
+
+// IsThisHost reports whether a name or an address leads to this host.
+func IsThisHost(host string) bool {
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+	defer cancel()
+	addresses, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", host) // an unknown name has none
+	own, _ := net.InterfaceAddrs()                                   // the loopback addresses count even so
+	return slices.ContainsFunc(addresses, func(address netip.Addr) bool {
+		return address.IsLoopback() || slices.ContainsFunc(own, func(a net.Addr) bool {
+			network, ok := a.(*net.IPNet)
+			return ok && network.IP.Equal(address.AsSlice())
+		})
+	})
+}
+
+// Listening finds the running server at an address without asking it.
+func Listening(host string, port uint16) (Process, error) {
+	found := slices.DeleteFunc(All(), func(p Process) bool {
+		return !Server{Port: p.Port, SocketDirs: []string{p.SocketDir}, Process: p}.IsAt(host, port)
+	})
+	if len(found) != 1 {
+		return Process{}, ErrElsewhere
+	}
+	return found[0], nil
+}

@@ -1,0 +1,242 @@
+package connect
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/pgtempest/pgtempest/internal/host/postmaster"
+)
+
+const (
+	// checkEvery is well under the five seconds that DROP DATABASE and its kind wait for other sessions.
+	checkEvery = 2 * time.Second
+	// locksTrusted is how long one reading of pg_locks serves a round of visits, and lockRecheck how long if it showed a lock.
+	locksTrusted, lockRecheck = 500 * time.Millisecond, 3 * time.Second
+	// longestStay is for a connection that cannot see a shutdown from the host, or is not in the maintenance database.
+	longestStay = 45 * time.Second
+	// The server ends a connection that is idle for this long, as it is while the program is suspended.
+	standingIdle, visitIdle = 15 * time.Second, 4 * time.Second
+)
+
+// ErrStopping means that the server is shutting down.
+var ErrStopping = errors.New("the server is shutting down")
+
+// A Guest uses a server and stays out of everybody's way. It keeps one standing connection, to the maintenance database
+// where that is allowed, and enters others only briefly. It leaves a slot free under every limit, and it leaves when the
+// server shuts down or a command waits for it. Any number of goroutines may share it.
+type Guest struct {
+	config   Config
+	purpose  Purpose
+	standing *Lazy
+
+	// These belong to the user of the standing connection.
+	process           postmaster.Process // zero if the server is elsewhere
+	since, checked    time.Time
+	timer             *time.Timer
+	obstacles         map[string]error
+	obstaclesRead     time.Time
+	maintenanceLocked bool
+
+	mu     sync.Mutex
+	visits map[*visit]bool // true once it is connected
+}
+
+type visit struct {
+	database string
+	end      context.CancelCauseFunc
+}
+
+// NewGuest does not dial yet. The purpose is that of the standing connection.
+func NewGuest(config Config, purpose Purpose) *Guest {
+	purpose.IdleTimeout = standingIdle
+	g := &Guest{config: config, purpose: purpose, visits: map[*visit]bool{}}
+	g.standing = NewLazy(g.dial)
+	g.timer = time.AfterFunc(time.Hour, func() {
+		g.standing.ifOpen(func(ctx context.Context, conn *Conn) { _ = g.check(ctx, conn) }) // the next use finds out again
+	})
+	return g
+}
+
+// Close ends the standing connection, and cancels the visits.
+func (g *Guest) Close() {
+	g.standing.Close()
+	g.timer.Stop()
+	g.endVisits(func(string) error { return ErrClosed })
+}
+
+// Use runs f on the standing connection. It must be quick, and must not call the guest. Besides the errors of f, it
+// gives a *[DialError], a *[NoSlotError], [ErrStopping], [ErrLost] or [ErrClosed].
+func (g *Guest) Use(ctx context.Context, f Func) error {
+	left := false
+	use := func(ctx context.Context, conn *Conn) error {
+		if left = time.Since(g.checked) >= checkEvery && g.check(ctx, conn) != nil; left {
+			return ErrLost
+		}
+		err := f(ctx, conn)
+		if HasCode(err, LockNotAvailable) && !conn.Pooled {
+			g.maintenanceLocked = true
+			conn.Close() // the next dial finds another database
+		}
+		return err
+	}
+	err := g.standing.Use(ctx, use)
+	if left {
+		err = g.standing.Use(ctx, use) // a new connection works, or says why not
+	}
+	return err
+}
+
+func (g *Guest) dial(ctx context.Context) (*Conn, error) {
+	if g.process.Stopping() {
+		return nil, ErrStopping
+	}
+	return g.config.dialMaintenance(ctx, g.maintenanceLocked, func(config Config) (*Conn, error) {
+		conn, err := config.Dial(ctx, g.purpose)
+		if err != nil {
+			return nil, err
+		}
+		g.process, _ = conn.Postmaster(ctx) // it may be elsewhere
+		g.since, g.maintenanceLocked = time.Now(), false
+		return conn, g.check(ctx, conn)
+	})
+}
+
+// check ends the connections that are in somebody's way. If it gives an error, it has closed the standing one.
+func (g *Guest) check(ctx context.Context, conn *Conn) error {
+	ctx, cancel := context.WithTimeout(ctx, standingIdle)
+	defer cancel()
+	g.checked = time.Now()
+	g.timer.Reset(checkEvery * 3 / 2)
+	err := g.reasonToLeave(ctx, conn)
+	if err != nil {
+		g.maintenanceLocked = HasCode(err, LockNotAvailable)
+		conn.Close()
+	}
+	return err
+}
+
+var errStayedLong = errors.New("the connection is due to be renewed")
+
+func (g *Guest) reasonToLeave(ctx context.Context, conn *Conn) error {
+	if conn.Pooled {
+		return nil // the pooler's connections are not ours to give up
+	}
+	if g.process.Stopping() {
+		g.endVisits(func(string) error { return ErrStopping })
+		return ErrStopping
+	}
+	room, err := roomIn(ctx, conn, conn.Database)
+	if err != nil {
+		return err
+	}
+	visiting := g.endVisits(func(string) error { return nil })
+	elsewhere := conn.Database != MaintenanceDatabase
+	if room.Command || room.Hidden && (visiting || elsewhere) {
+		if err := g.readObstacles(ctx, conn); err != nil {
+			return err
+		}
+		g.endVisits(g.changed)
+		if err := g.changed(conn.Database); err != nil {
+			return err
+		}
+	}
+	if err := room.after(0, conn.Database, conn.User); err != nil {
+		g.endVisits(func(string) error { return err })
+		return err
+	}
+	if time.Since(g.since) > longestStay && (elsewhere || g.process.PID == 0) {
+		return errStayedLong
+	}
+	return nil
+}
+
+func (g *Guest) changed(database string) error {
+	if errors.Is(g.obstacles[database], ErrBeingChanged) {
+		return ErrBeingChanged
+	}
+	return nil
+}
+
+func (g *Guest) readObstacles(ctx context.Context, conn *Conn) (err error) {
+	if g.obstacles, err = obstacles(ctx, conn); err == nil {
+		g.obstaclesRead = time.Now()
+	}
+	return err
+}
+
+// endVisits cancels each visit for whose database there is a reason, and reports whether there were any visits.
+func (g *Guest) endVisits(reason func(database string) error) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for v := range g.visits {
+		if err := reason(v.database); err != nil {
+			v.end(err)
+		}
+	}
+	return len(g.visits) > 0
+}
+
+// Visit enters a database, runs f and leaves. If it may not enter or has to leave early, it gives a
+// *[CatalogLockError], [ErrBeingChanged] or one of the errors of [Guest.Use]. f may call the guest.
+func (g *Guest) Visit(ctx context.Context, database string, purpose Purpose, f Func) error {
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	v := &visit{database, end}
+	defer func() {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		delete(g.visits, v)
+	}()
+	if err := g.Use(ctx, func(ctx context.Context, conn *Conn) error { return g.admit(ctx, conn, v) }); err != nil {
+		return err
+	}
+	purpose.IdleTimeout = cmp.Or(purpose.IdleTimeout, visitIdle)
+	conn, err := g.config.In(database).Dial(ctx, purpose)
+	if err == nil {
+		g.note(v, true)
+		conn.Brief = true
+		err = conn.run(ctx, f)
+		conn.Close()
+	}
+	if HasCode(err, LockNotAvailable) {
+		_ = g.Use(ctx, func(ctx context.Context, conn *Conn) error { // without a name for the holder, the error stays as it is
+			failed := g.readObstacles(ctx, conn)
+			err = cmp.Or(g.obstacles[database], err)
+			return failed
+		})
+	}
+	return err
+}
+
+func (g *Guest) admit(ctx context.Context, conn *Conn, v *visit) error {
+	if age := time.Since(g.obstaclesRead); age > lockRecheck || age > locksTrusted && g.obstacles[v.database] == nil {
+		if err := g.readObstacles(ctx, conn); err != nil {
+			return err
+		}
+	}
+	if err := g.obstacles[v.database]; err != nil || conn.Pooled {
+		return err
+	}
+	dialling := g.note(v, false)
+	room, err := roomIn(ctx, conn, v.database)
+	if err != nil {
+		return err
+	}
+	return room.forVisit(dialling, v.database, conn.User)
+}
+
+// note records a visit, and counts those that the server may not show yet.
+func (g *Guest) note(v *visit, connected bool) (dialling int) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.visits[v] = connected
+	for _, connected := range g.visits {
+		if !connected {
+			dialling++
+		}
+	}
+	return dialling
+}

@@ -1,0 +1,75 @@
+package connect
+
+import (
+	"context"
+	"fmt"
+)
+
+// A NoSlotError means that a connection of ours would take the last free slot. With no name, the limit is the server's.
+type NoSlotError struct{ Database, Role string }
+
+func (e *NoSlotError) Error() string {
+	limit := "the server is at max_connections"
+	switch {
+	case e.Database != "":
+		limit = fmt.Sprintf("database %q is at its CONNECTION LIMIT", e.Database)
+	case e.Role != "":
+		limit = fmt.Sprintf("role %q is at its CONNECTION LIMIT", e.Role)
+	}
+	return limit + " or nearly so, and pgtempest leaves the last slot free"
+}
+
+// room is how many more connections would be let in. A limit that does not apply is very large.
+type room struct {
+	Server, Reserved, Database, Role int
+	Superuser                        bool
+	// Command is set if a session may be waiting for a database to be empty. Hidden is set if that cannot be seen.
+	Command, Hidden bool
+}
+
+// roomSQL avoids pg_stat_activity, which copies every statement. Background workers have no client, and they and
+// the WAL senders have slots of their own. DROP DATABASE and its kind wait for the other sessions with no wait event.
+const roomSQL = `
+	with sessions as materialized (
+		select id, pg_stat_get_backend_dbid(id) db, pg_stat_get_backend_userid(id) role
+		from pg_stat_get_backend_idset() id
+		where pg_stat_get_backend_dbid(id) <> 0 and pg_stat_get_backend_userid(id) <> 0
+		  and (pg_stat_get_backend_client_port(id) is not null or not (select pg_has_role('pg_read_all_stats', 'usage')))
+		  and pg_stat_get_backend_pid(id) not in (select pid from pg_stat_get_wal_senders()))
+	select current_setting('max_connections')::int - count(*),
+	       current_setting('superuser_reserved_connections')::int + coalesce(current_setting('reserved_connections', true)::int, 0),
+	       coalesce((select datconnlimit from pg_database where datname = $1 and datconnlimit > 0), 1000000)
+	           - count(*) filter (where db = (select oid from pg_database where datname = $1)),
+	       coalesce((select rolconnlimit from pg_roles where rolname = session_user and rolconnlimit > 0 and not rolsuper), 1000000)
+	           - count(*) filter (where role = (select oid from pg_roles where rolname = session_user)),
+	       current_setting('is_superuser')::bool,
+	       count(*) filter (where case
+	           when pg_stat_get_backend_activity_start(id) < now() - interval '0.3 s' and pg_stat_get_backend_wait_event(id) is null
+	           then encode(textsend(pg_stat_get_backend_activity(id)), 'escape') ~* '(create|drop|alter)\s+database' end) > 0,
+	       not pg_has_role('pg_read_all_stats', 'usage') or not current_setting('track_activities')::bool
+	from sessions`
+
+func roomIn(ctx context.Context, conn *Conn, database string) (room, error) {
+	return Row[room](ctx, conn, roomSQL, database)
+}
+
+// after returns an error if, with that many more connections of ours, nobody else could log in.
+func (r room) after(more int, database, role string) error {
+	switch {
+	case r.Server <= more:
+		return &NoSlotError{}
+	case r.Database <= more:
+		return &NoSlotError{Database: database}
+	case r.Role <= more:
+		return &NoSlotError{Role: role}
+	}
+	return nil
+}
+
+// forVisit also leaves the application the last slot that is not reserved. If it has none, a superuser may take a reserved one.
+func (r room) forVisit(more int, database, role string) error {
+	if ordinary := r.Server - r.Reserved; ordinary <= more && (ordinary > 0 || !r.Superuser) {
+		return &NoSlotError{}
+	}
+	return r.after(more, database, role)
+}
