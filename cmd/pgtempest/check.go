@@ -12,10 +12,13 @@ import (
 
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
 	"github.com/pgtempest/pgtempest/internal/output/nagios"
+	"github.com/pgtempest/pgtempest/internal/text/units"
 )
 
 func newCheckCommand(o *options) *cobra.Command {
-	limits := nagios.Limits{Fill: nagios.Threshold{Warning: nagios.Above(100 * diagnose.FillWarning), Critical: nagios.Above(100 * diagnose.FillCritical)}}
+	limits := nagios.Limits{Fill: nagios.Threshold{
+		Warning: nagios.Above(100 * diagnose.FillWarning), Critical: nagios.Above(100 * diagnose.FillCritical),
+	}}
 	timeout, showVersion := 20*time.Second, false
 	cmd := &cobra.Command{
 		Use:   "check [URI]",
@@ -62,7 +65,8 @@ of 0 is none, and ranges such as 10:20, 10:, ~:20 and @10:20 work as in other pl
 		{"critical", &limits.Fill.Critical, &limits.Files.Critical, &limits.Catalog.Critical},
 	} {
 		flags.Var(threshold{level.fill, "percent", parsePercent}, level.name, level.name+" above this fill of a RAM disk, by bytes or inodes")
-		flags.Var(threshold{level.files, "count", parseCount}, level.name+"-files", level.name+" above this many temp-table files on disk")
+		flags.Var(threshold{level.files, "count", units.ParseCount}, level.name+"-files",
+			level.name+" above this many temp-table files on disk")
 		flags.Var(threshold{level.catalog, "size", parseBytes}, level.name+"-catalog", level.name+" above this size of the largest catalog")
 	}
 	flags.StringSliceVar(&limits.Ignored, "ignore", nil, "leave out the findings with these `ids`, or all")

@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"errors"
-	"strconv"
 	"strings"
 
 	"github.com/pgtempest/pgtempest/internal/output/nagios"
@@ -22,7 +21,8 @@ func (t threshold) Type() string   { return t.unit }
 
 func (t threshold) Set(text string) (err error) {
 	*t.value, err = nagios.ParseRange(text, t.parse)
-	if limit, plain := t.value.Limit(); err == nil && plain && t.unit == "percent" && limit >= 100 {
+	limit, plain := t.value.Limit()
+	if err == nil && plain && t.unit == "percent" && limit >= 100 {
 		err = errors.New("no fill is above that: " + percentExample)
 	}
 	return err
@@ -31,19 +31,11 @@ func (t threshold) Set(text string) (err error) {
 const percentExample = "write a percentage below 100, like 80 or 80%"
 
 func parsePercent(text string) (float64, error) {
-	percent, err := strconv.ParseFloat(strings.NewReplacer("%", "", " ", "", ",", ".").Replace(text), 64)
-	if inRange := percent >= 0 && percent <= 100; err != nil || !inRange {
+	percent, err := units.ParseNumber(strings.TrimSpace(strings.TrimSuffix(strings.TrimSpace(text), "%")))
+	if err != nil || percent > 100 {
 		return 0, errors.New(percentExample)
 	}
 	return percent, nil
-}
-
-func parseCount(text string) (float64, error) {
-	count, err := strconv.ParseUint(strings.NewReplacer(",", "", " ", "", "_", "", "k", "000").Replace(strings.ToLower(text)), 10, 50)
-	if err != nil {
-		return 0, errors.New("write a whole number, like 100000 or 100k")
-	}
-	return float64(count), nil
 }
 
 func parseBytes(text string) (float64, error) {

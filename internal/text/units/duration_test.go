@@ -14,7 +14,7 @@ func TestDurationsAsPeopleTypeThem(t *testing.T) {
 			t.Errorf("%q is %v, %v", text, got, err)
 		}
 	}
-	for _, text := range []string{"", "5", "-5s", "5 months", "s", "1h and", "99999 weeks"} {
+	for _, text := range []string{"", "5", "-5s", "5 months", "s", "1h and", "99999 weeks", "1.800s", "1,000d", "1h 1.000ms"} {
 		if got, err := ParseDuration(text); err == nil {
 			t.Errorf("%q is taken for %v", text, got)
 		}

@@ -2,7 +2,6 @@ package history
 
 import (
 	"fmt"
-	"regexp"
 	"strings"
 	"time"
 
@@ -14,114 +13,174 @@ const (
 	timeExamples = "write it like 03:10, yesterday 03:10, 2h ago or 2026-03-02T03:10:00Z"
 )
 
-// ParseTime reads a time as people type it, in now's zone, and checks that it
-// lies in a recording from first to last. A bare time of day is the latest such
-// time in the recording.
+// A typedTime is a time as people type it: a moment, a whole day, or a time of day that has no date yet.
+type typedTime struct {
+	start, end time.Time
+	clock      string
+}
+
+// ParseTime reads a time in now's zone, and checks that it lies in a recording from first to last.
+// A bare time of day is the latest such time in the recording.
 func ParseTime(text string, now, first, last time.Time) (time.Time, error) {
-	if len(text) > longestInput {
-		return time.Time{}, fmt.Errorf("the time is longer than %d characters: %s", longestInput, timeExamples)
-	}
 	first, last = first.In(now.Location()), last.In(now.Location())
-	t, ok := interpret(normalise(text), now, first, last)
-	const layout = "2006-01-02 15:04:05"
-	switch {
-	case !ok:
-		return time.Time{}, fmt.Errorf("%q is not a time: %s", text, timeExamples)
-	case t.Before(first.Add(-time.Minute)) || t.After(last.Add(time.Minute)): // people round to the minute
-		return time.Time{}, fmt.Errorf("nothing was recorded at %s: choose a time from %s to %s",
-			t.In(now.Location()).Format(layout), first.Format(layout), last.Format(layout+" MST"))
-	case t.Before(first):
-		return first, nil
-	case t.After(last):
-		return last, nil
+	t, err := parseTyped(text, now, first, last)
+	if err != nil {
+		return time.Time{}, err
 	}
-	return t, nil
+	if t.clock != "" {
+		t = exactly(t.nearest(now, first, last))
+	}
+	if t.end.Before(first.Add(-time.Minute)) || t.start.After(last.Add(time.Minute)) { // people round to the minute
+		return time.Time{}, fmt.Errorf("nothing was recorded at %s: choose a time from %s", t.start.Format(time.DateTime), span(first, last))
+	}
+	return within(t.start, first, last), nil
 }
 
 // ParseRange reads two times as [ParseTime] does, but cuts a range to the recording. An empty text is its start or its end.
+// A day counts as a whole, and a bare end time is the first such time after the start.
 func ParseRange(fromText, toText string, now, first, last time.Time) (from, to time.Time, err error) {
 	first, last = first.In(now.Location()), last.In(now.Location())
-	read := func(text string, otherwise, latest time.Time) (time.Time, error) {
-		if strings.TrimSpace(text) == "" {
-			return otherwise, nil
-		}
-		if t, ok := interpret(normalise(text), now, first, latest); ok && len(text) <= longestInput {
-			return t.In(now.Location()), nil
-		}
-		return otherwise, fmt.Errorf("%.64q is not a time: %s", text, timeExamples)
+	hasStart, hasEnd := strings.TrimSpace(fromText) != "", strings.TrimSpace(toText) != ""
+	start, end := exactly(first), exactly(last)
+	if hasStart {
+		start, err = parseTyped(fromText, now, first, last)
 	}
-	if to, err = read(toText, last, last); err == nil {
-		from, err = read(fromText, first, to) // a bare time of day is the last such time before the end
+	if hasEnd && err == nil {
+		end, err = parseTyped(toText, now, first, last)
 	}
-	if err == nil && !to.After(first) && bareClock.MatchString(toText) {
-		to = to.AddDate(0, 0, 1) // the recording ended before that hour came
-		from, err = read(fromText, first, to)
-	}
-	switch {
-	case err != nil:
+	if err != nil {
 		return from, to, err
-	case from.After(to) && fromText != "" && toText != "":
-		return from, to, fmt.Errorf("the start, %s, is after the end, %s: change one of them", from.Format(time.DateTime), to.Format(time.DateTime))
+	}
+
+	from, to = start.start, end.end
+	switch {
+	case start.clock != "" && end.clock != "":
+		from = start.nearest(now, first, last)
+		to = end.after(from)
+		if endsTomorrow := to.After(wholeDay(last).end); endsTomorrow && to.AddDate(0, 0, -1).After(first) {
+			from, to = from.AddDate(0, 0, -1), to.AddDate(0, 0, -1) // last night, and not the one that has just begun
+		}
+	case start.clock != "" && hasEnd:
+		from = start.before(to)
+	case start.clock != "":
+		from = start.nearest(now, first, last)
+	case end.clock != "" && hasStart:
+		to = end.after(from)
+	case end.clock != "":
+		to = end.nearest(now, first, last)
+	}
+
+	switch {
+	case from.After(to) && hasStart && hasEnd:
+		err = fmt.Errorf("the start, %s, is after the end, %s: change one of them", from.Format(time.DateTime), to.Format(time.DateTime))
 	case from.After(last) || to.Before(first):
-		return from, to, fmt.Errorf("nothing was recorded then: choose times from %s to %s", first.Format(time.DateTime), last.Format(time.DateTime+" MST"))
+		err = fmt.Errorf("nothing was recorded then: choose times from %s", span(first, last))
 	}
-	if from.Before(first) {
-		from = first
-	}
-	if to.After(last) {
-		to = last
-	}
-	return from, to, nil
+	return within(from, first, last), within(to, first, last), err
 }
 
-var bareClock = regexp.MustCompile(`^\s*\d{1,2}[:.]\d\d(:\d\d)?\s*$`)
-
-func normalise(text string) string { return strings.ToUpper(strings.Join(strings.Fields(text), " ")) }
-
-func interpret(text string, now, first, last time.Time) (time.Time, bool) {
+func parseTyped(typed string, now, first, last time.Time) (typedTime, error) {
+	if len(typed) > longestInput {
+		return typedTime{}, fmt.Errorf("the time is longer than %d characters: %s", longestInput, timeExamples)
+	}
+	text := strings.ToUpper(strings.Join(strings.Fields(typed), " "))
 	switch text {
 	case "START", "FIRST":
-		return first, true
+		return exactly(first), nil
 	case "END", "LAST", "LATEST", "NOW":
-		return last, true
+		return exactly(last), nil
 	}
-	if ago, err := units.ParseDuration(strings.ToLower(strings.TrimPrefix(strings.TrimSuffix(text, "AGO"), "-"))); err == nil {
-		return now.Add(-ago), true
+	length := strings.ToLower(strings.TrimPrefix(strings.TrimSuffix(text, "AGO"), "-"))
+	if ago, err := units.ParseDuration(length); err == nil {
+		return exactly(now.Add(-ago)), nil
 	}
+	day, clock, dated := cutDay(text, now)
+	at, isClock := onDay(day, clock)
+	switch {
+	case dated && clock == "":
+		return wholeDay(day), nil
+	case dated && isClock:
+		return exactly(at), nil
+	case isClock:
+		return typedTime{clock: clock}, nil
+	}
+	return typedTime{}, fmt.Errorf("%q is not a time: %s", typed, timeExamples)
+}
+
+// cutDay takes the day out of a text, if it names one.
+func cutDay(text string, now time.Time) (day time.Time, rest string, found bool) {
 	for word, days := range map[string]int{"TODAY": 0, "YESTERDAY": -1} {
 		if before, after, found := strings.Cut(text, word); found {
-			return onDay(now.AddDate(0, 0, days), strings.TrimPrefix(strings.TrimSpace(before+after), "AT "))
+			return now.AddDate(0, 0, days), strings.TrimPrefix(strings.TrimSpace(before+after), "AT "), true
 		}
 	}
-	if len(text) >= len(time.DateOnly) {
-		if date, err := time.ParseInLocation(time.DateOnly, text[:len(time.DateOnly)], now.Location()); err == nil {
-			return onDay(date, strings.TrimLeft(text[len(time.DateOnly):], "T "))
-		}
+	date := text[:min(len(text), len(time.DateOnly))]
+	if day, err := time.ParseInLocation(time.DateOnly, date, now.Location()); err == nil {
+		return day, strings.TrimLeft(text[len(date):], "T "), true
 	}
-	for days := 1; days >= -2 && text != ""; days-- { // a time in another zone can fall on the next date
-		if t, ok := onDay(last.AddDate(0, 0, days), text); ok && !t.After(last.Add(time.Minute)) {
-			if next, _ := onDay(last.AddDate(0, 0, days+1), text); t.Before(first) && !next.After(now) && next.Sub(last) < first.Sub(t) {
-				return next, true // both are outside the recording, and this one is nearer to it
+	return now, text, false
+}
+
+// onDay reads a time of day, with its zone if it has one.
+func onDay(day time.Time, text string) (time.Time, bool) {
+	text = day.Format(time.DateOnly) + " " + strings.ReplaceAll(text, " ", "")
+	for _, clock := range []string{"15:04:05", "15:04", "15.04", "3:04:05PM", "3:04PM", "3PM"} {
+		for _, zone := range []string{"", "Z07:00", "Z0700", "Z07", "MST"} {
+			t, err := time.ParseInLocation(time.DateOnly+" "+clock+zone, text, day.Location())
+			// Go takes an abbreviation that it does not know for UTC.
+			name, _ := t.Zone()
+			if err == nil && (zone != "MST" || name == "UTC" || name == "GMT" || t.Location() == day.Location()) {
+				return t.In(day.Location()), true
 			}
-			return t, true
 		}
 	}
 	return time.Time{}, false
 }
 
-// onDay reads a time of day, with its zone if it has one. No text means midnight.
-func onDay(date time.Time, text string) (time.Time, bool) {
-	prefix := date.Format(time.DateOnly) + " "
-	text = strings.ReplaceAll(text, " ", "")
-	for _, clock := range []string{"15:04:05", "15:04", "15.04", "3:04:05PM", "3:04PM", "3PM", ""} {
-		for _, zone := range []string{"", "Z07:00", "Z0700", "Z07", "MST"} {
-			t, err := time.ParseInLocation(time.DateOnly+" "+clock+zone, prefix+text, date.Location())
-			// Go takes an abbreviation that it does not know for UTC.
-			name, _ := t.Zone()
-			if err == nil && (zone != "MST" || name == "UTC" || name == "GMT" || t.Location() == date.Location()) {
-				return t, true
-			}
+// before returns the last moment with this time of day, up to a limit.
+func (t typedTime) before(limit time.Time) time.Time {
+	for days := 1; ; days-- { // a time in another zone can fall on the next date
+		if at, _ := onDay(limit.AddDate(0, 0, days), t.clock); !at.After(limit) {
+			return at
 		}
 	}
-	return time.Time{}, false
+}
+
+// after returns the first moment with this time of day, from a limit on.
+func (t typedTime) after(limit time.Time) time.Time {
+	at := t.before(limit)
+	if at.Before(limit) {
+		at = t.before(at.Add(units.Day + 2*time.Hour)) // a day can have 25 hours
+	}
+	return at
+}
+
+// nearest returns the latest moment with this time of day in a recording. If there is none, it is the nearest that has been.
+func (t typedTime) nearest(now, first, last time.Time) time.Time {
+	earlier, later := t.before(last.Add(time.Minute)), t.after(last)
+	if earlier.Before(first) && !later.After(now) && later.Sub(last) < first.Sub(earlier) {
+		return later
+	}
+	return earlier
+}
+
+func exactly(t time.Time) typedTime { return typedTime{start: t, end: t} }
+
+func wholeDay(t time.Time) typedTime {
+	midnight := time.Date(t.Year(), t.Month(), t.Day(), 0, 0, 0, 0, t.Location())
+	return typedTime{start: midnight, end: midnight.AddDate(0, 0, 1).Add(-time.Millisecond)}
+}
+
+func within(t, first, last time.Time) time.Time {
+	switch {
+	case t.Before(first):
+		return first
+	case t.After(last):
+		return last
+	}
+	return t
+}
+
+func span(first, last time.Time) string {
+	return first.Format(time.DateTime) + " to " + last.Format(time.DateTime+" MST")
 }

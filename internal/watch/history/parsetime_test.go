@@ -1,9 +1,11 @@
 package history
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"time"
+	_ "time/tzdata"
 )
 
 func TestParseTime(t *testing.T) {
@@ -24,7 +26,8 @@ func TestParseTime(t *testing.T) {
 		"03-02 08:50:00": {"now", "end", "08:51"},
 	} {
 		for _, text := range texts {
-			if got, err := ParseTime(text, now, first, last); err != nil || got.In(zone).Format("01-02 15:04:05") != want {
+			got, err := ParseTime(text, now, first, last)
+			if err != nil || got.In(zone).Format("01-02 15:04:05") != want {
 				t.Errorf("%q is %s, %v; want %s", text, got, err, want)
 			}
 		}
@@ -35,7 +38,8 @@ func TestParseTime(t *testing.T) {
 		"longer than": {strings.Repeat("1", 100)},
 	} {
 		for _, text := range texts {
-			if got, err := ParseTime(text, now, first, last); err == nil || !strings.Contains(err.Error(), want) {
+			got, err := ParseTime(text, now, first, last)
+			if err == nil || !strings.Contains(err.Error(), want) {
 				t.Errorf("%q is %s, %v; want %q", text, got, err, want)
 			}
 		}
@@ -44,7 +48,48 @@ func TestParseTime(t *testing.T) {
 
 func TestATimeOfDayIsNeverInTheFuture(t *testing.T) {
 	now := time.Date(2026, 3, 2, 17, 52, 0, 0, time.UTC)
-	if _, err := ParseTime("03:10", now, now.Add(-time.Hour), now); err == nil || !strings.Contains(err.Error(), "at 2026-03-02 03:10:00") {
+	_, err := ParseTime("03:10", now, now.Add(-time.Hour), now)
+	if err == nil || !strings.Contains(err.Error(), "at 2026-03-02 03:10:00") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestParseRange(t *testing.T) {
+	berlin, _ := time.LoadLocation("Europe/Berlin") // the clocks go back on October 25
+	now := time.Date(2026, 10, 27, 10, 20, 0, 0, berlin)
+	first := now.AddDate(0, 0, -5)
+	for _, c := range []struct{ from, to, want string }{
+		{"2026-10-24 09:58", "10:28", "24 09:58 to 24 10:28"},
+		{"2026-10-23 22:00", "06:00", "23 22:00 to 24 06:00"},
+		{"2026-10-24 22:00", "21:30", "24 22:00 to 25 21:30"},
+		{"2026-10-24 09:58", "08:28Z", "24 09:58 to 24 10:28"},
+		{"2026-10-24", "6am", "24 00:00 to 24 06:00"},
+		{"yesterday 09:00", "10:00", "26 09:00 to 26 10:00"},
+		{"3 days ago", "12:00", "24 11:20 to 24 12:00"},
+		{"yesterday", "yesterday", "26 00:00 to 26 23:59"},
+		{"today", "today", "27 00:00 to 27 10:20"},
+		{"2026-10-24", "2026-10-25", "24 00:00 to 25 23:59"},
+		{"09:00", "2026-10-24", "24 09:00 to 24 23:59"},
+		{"22:00", "2026-10-24 06:00", "23 22:00 to 24 06:00"},
+		{"22:00", "06:00", "26 22:00 to 27 06:00"},
+		{"10:00", "06:00", "26 10:00 to 27 06:00"},
+		{"09:58", "10:28", "27 09:58 to 27 10:20"},
+		{"", "03:00", "22 10:20 to 27 03:00"},
+		{"", "yesterday", "22 10:20 to 26 23:59"},
+		{"2h ago", "", "27 08:20 to 27 10:20"},
+		{"9 days ago", "now", "22 10:20 to 27 10:20"},
+		{"soon", "", "is not a time"},
+		{"1h ago", "2h ago", "is after the end"},
+		{"today", "yesterday", "is after the end"},
+		{"2020-01-01", "2020-01-02", "nothing was recorded"},
+	} {
+		from, to, err := ParseRange(c.from, c.to, now, first, now)
+		got := from.Format("2 15:04") + " to " + to.Format("2 15:04")
+		if err != nil {
+			got = fmt.Sprint(err)
+		}
+		if !strings.Contains(got, c.want) {
+			t.Errorf("from %q to %q is %s, want %s", c.from, c.to, got, c.want)
+		}
 	}
 }

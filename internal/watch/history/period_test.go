@@ -102,19 +102,6 @@ func TestAReportLeavesOutTheChangesOfOtherServersAndDatabases(t *testing.T) {
 	}
 }
 
-func TestParseRange(t *testing.T) {
-	day := func(hour int) time.Time { return time.Date(2026, 3, 2, hour, 0, 0, 0, time.UTC) }
-	for texts, want := range map[[2]string]string{
-		{"22:00", "06:00"}: "22:00 06:00", {"", "03:00"}: "20:00 03:00", {"2h ago", ""}: "07:00 08:00", {"3 days ago", "now"}: "20:00 08:00",
-		{"03:00", "09:00"}: "03:00 08:00", {"soon", ""}: "is not a time", {"1h ago", "2h ago"}: "is after the end", {"2020-01-01", "2020-01-02"}: "nothing was recorded",
-	} {
-		from, to, err := ParseRange(texts[0], texts[1], day(9), day(-4), day(8))
-		if got := fmt.Sprint(from.Format("15:04 "), to.Format("15:04 "), err); !strings.Contains(got, want) {
-			t.Errorf("%q: got %s, want %s", texts, got, want)
-		}
-	}
-}
-
 func TestARecordingIsShownByItsRealName(t *testing.T) {
 	for _, database := range []string{"Склад", "a-1/b%20", ""} {
 		dir := Dir("/state", connect.Address{Host: "/run", Port: 5433, Database: database})
