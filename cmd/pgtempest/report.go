@@ -38,7 +38,7 @@ With no time given, it examines the server now, and adds the last hour of histor
 		}
 		toFile := file != "" && file != "-"
 		if toFile {
-			if err := report.CheckFile(file); err != nil {
+			if file, err = report.Path(file); err != nil {
 				return usageError(err)
 			}
 		}

@@ -5,38 +5,94 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/user"
 	"path/filepath"
+	"strconv"
 	"strings"
 
 	"github.com/google/renameio/v2"
 )
 
-// CheckFile tells early why a report could not be saved there. Only a regular file is replaced, so a link is never followed.
-func CheckFile(path string) error {
-	info, err := os.Lstat(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		if _, err = os.Stat(filepath.Dir(path)); err != nil {
-			return fmt.Errorf("there is no directory %s: make it, or name another file", filepath.Dir(path))
+// Path returns the full path for a name that the operator typed, or tells early why a report could not be saved there.
+// Only a regular file is replaced, so a link is never followed.
+func Path(name string) (string, error) {
+	if rest, inHome := strings.CutPrefix(name, "~/"); inHome {
+		home, err := operatorHome()
+		if err != nil {
+			return "", fmt.Errorf("your home directory is not known, so give a full path: %w", err)
 		}
-		return nil
+		name = filepath.Join(home, rest)
 	}
-	if err == nil && !info.Mode().IsRegular() {
-		return fmt.Errorf("%s is not a regular file: name another", path)
+	path, err := filepath.Abs(name)
+	if err != nil {
+		return "", err
 	}
-	return err
+	info, err := os.Lstat(path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		if _, err = os.Stat(filepath.Dir(path)); err != nil {
+			err = fmt.Errorf("there is no directory %s: make it, or name another file", filepath.Dir(path))
+		}
+	case err == nil && !info.Mode().IsRegular():
+		err = fmt.Errorf("%s is not a regular file: name another", path)
+	}
+	return path, err
 }
 
-// Save writes HTML if the name ends in .html, and otherwise text.
+// Save writes to a [Path]: HTML if it ends in .html, and otherwise text.
+// A report names hosts, roles and statements, so only the operator may read it.
 func (d Document) Save(path string) error {
-	if err := CheckFile(path); err != nil {
-		return err
-	}
 	content := d.Text
 	if extension := strings.ToLower(filepath.Ext(path)); extension == ".html" || extension == ".htm" {
 		content = d.HTML
 	}
-	if err := renameio.WriteFile(path, []byte(content()), 0o644); err != nil {
-		return fmt.Errorf("cannot write %s: %w", path, err)
+	if err := writePrivate(path, content()); err != nil {
+		return fmt.Errorf("cannot write %s, so name another file: %w", path, err)
 	}
 	return nil
+}
+
+func writePrivate(path, content string) error {
+	file, err := renameio.NewPendingFile(path, renameio.WithStaticPermissions(0o600), renameio.WithTempDir(filepath.Dir(path)))
+	if err != nil {
+		return err
+	}
+	defer file.Cleanup() //nolint:errcheck // an earlier error says more
+	if uid, gid, ok := sudoer(); ok {
+		if err := file.Chown(uid, gid); err != nil {
+			return err
+		}
+	}
+	if _, err := file.WriteString(content); err != nil {
+		return err
+	}
+	return file.CloseAtomicallyReplace()
+}
+
+// sudoer returns the person who became root through sudo, if anybody did.
+func sudoer() (uid, gid int, ok bool) {
+	uid, uidErr := strconv.Atoi(os.Getenv("SUDO_UID"))
+	gid, gidErr := strconv.Atoi(os.Getenv("SUDO_GID"))
+	if gidErr != nil {
+		gid = -1 // leaves the group as it is
+	}
+	return uid, gid, os.Geteuid() == 0 && uidErr == nil
+}
+
+func operatorHome() (string, error) {
+	uid, _, ok := sudoer()
+	if !ok {
+		return os.UserHomeDir()
+	}
+	account, err := user.LookupId(strconv.Itoa(uid))
+	if err != nil {
+		return "", err
+	}
+	return account.HomeDir, nil
+}
+
+// CheckFile is [Path] without the path.
+func CheckFile(name string) error {
+	_, err := Path(name)
+	return err
 }
