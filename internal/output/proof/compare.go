@@ -32,7 +32,8 @@ func (l *Ledger) Compare(s *pgstat.Snapshot) Comparison {
 		if len(s.RAMDisks.Value) > 0 && !HasRAMDisk(s, d.Name) {
 			continue
 		}
-		if some = append(some, d); d.Disk.Seconds >= leastSeconds && d.RAM.Seconds >= leastSeconds {
+		some = append(some, d)
+		if d.Disk.Seconds >= leastSeconds && d.RAM.Seconds >= leastSeconds {
 			both = append(both, d)
 		}
 	}
@@ -43,6 +44,8 @@ func (l *Ledger) Compare(s *pgstat.Snapshot) Comparison {
 	disk, ram := total(some, c.Complete)
 	const unit = 1000
 	seconds := func(x float64) string { return fmt.Sprintf("%.2f s", x) }
+	bytes := func(x float64) string { return units.Bytes(int64(x)) }
+	count := func(x float64) string { return units.Count(int64(x + 0.5)) }
 	for _, cost := range []struct {
 		name   string
 		of     func(Tally) float64
@@ -50,8 +53,8 @@ func (l *Ledger) Compare(s *pgstat.Snapshot) Comparison {
 	}{
 		{"CPU for 1,000 relations", func(t Tally) float64 { return unit * t.CPU / t.Relations }, seconds},
 		{"waits for 1,000 relations", func(t Tally) float64 { return unit * t.Waited / t.Relations }, seconds},
-		{"disk writes for 1,000 relations", func(t Tally) float64 { return unit * t.Written / t.WrittenFor }, func(x float64) string { return units.Bytes(int64(x)) }},
-		{"work: relations a second", func(t Tally) float64 { return t.Relations / t.Seconds }, func(x float64) string { return units.Count(int64(x + 0.5)) }},
+		{"disk writes for 1,000 relations", func(t Tally) float64 { return unit * t.Written / t.WrittenFor }, bytes},
+		{"work: relations a second", func(t Tally) float64 { return t.Relations / t.Seconds }, count},
 	} {
 		cell := func(t Tally) string {
 			switch {
@@ -142,7 +145,8 @@ func notes(databases []Database, complete bool, disk, ram Tally) []string {
 		lines = append(lines, "With under ten minutes on a side, a small change can be chance. That is most true of the waits.")
 	}
 	if !complete && disk.Seconds < leastSeconds {
-		lines = append(lines, fmt.Sprintf("To compare, the console or watch must see %d seconds of work before setup, and as much after it.", leastSeconds))
+		lines = append(lines,
+			fmt.Sprintf("To compare, the console or watch must see %d seconds of work before setup, and as much after it.", leastSeconds))
 	}
 	return lines
 }

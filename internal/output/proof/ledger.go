@@ -60,7 +60,8 @@ type load struct {
 func (l *Ledger) Add(s *pgstat.Snapshot) (changed bool) {
 	const longestStep, leastChurn = time.Minute, 1
 	elapsed := s.TakenAt.Sub(l.last)
-	if l.last = s.TakenAt; elapsed <= 0 || elapsed > longestStep || !s.RAMDisks.Known() || !s.Sessions.Known() {
+	l.last = s.TakenAt
+	if elapsed <= 0 || elapsed > longestStep || !s.RAMDisks.Known() || !s.Sessions.Known() {
 		return false
 	}
 	for i := range s.Databases.Value {
@@ -70,7 +71,8 @@ func (l *Ledger) Add(s *pgstat.Snapshot) (changed bool) {
 		}
 		// While a pool is moving, its work counts for neither side.
 		const mostOnDisk = 0.2
-		if now, moved := loadOf(s, d.Name), HasRAMDisk(s, d.Name); now.cpuKnown && (!moved || now.churnOnDisk <= mostOnDisk*now.churn) {
+		now, moved := loadOf(s, d.Name), HasRAMDisk(s, d.Name)
+		if now.cpuKnown && (!moved || now.churnOnDisk <= mostOnDisk*now.churn) {
 			l.tally(d.Name, moved).add(s.TakenAt, elapsed.Seconds(), d.Churn.Value.PerSecond(), now)
 			changed = true
 		}
@@ -95,7 +97,8 @@ func loadOf(s *pgstat.Snapshot, database string) (l load) {
 			l.waiting++
 		}
 		churn := session.Churn.PerSecond()
-		if l.churn += churn; churn > 0 && (session.TempFiles.OnDisk > session.TempFiles.InRAM || missesRAM(s, session)) {
+		l.churn += churn
+		if churn > 0 && (session.TempFiles.OnDisk > session.TempFiles.InRAM || missesRAM(s, session)) {
 			l.churnOnDisk += churn
 		}
 	}
@@ -146,12 +149,13 @@ func (l *Ledger) Merge(other Ledger) {
 		}
 	}
 	const mostProfiles = 20
-	all := slices.SortedStableFunc(slices.Values(slices.Concat(l.Profiles, other.Profiles)), func(a, b Profile) int { return a.At.Compare(b.At) })
+	all := slices.Concat(l.Profiles, other.Profiles)
+	slices.SortStableFunc(all, func(a, b Profile) int { return a.At.Compare(b.At) })
 	l.Profiles = slices.CompactFunc(all, func(a, b Profile) bool { return a.At.Equal(b.At) })
-	if before, ok := l.latestProfile(false); len(l.Profiles) > mostProfiles {
-		if l.Profiles = l.Profiles[len(l.Profiles)-mostProfiles:]; ok && before.At.Before(l.Profiles[0].At) {
-			l.Profiles[0] = before
-		}
+	onDisk, seenOnDisk := l.latestProfile(false)
+	l.Profiles = l.Profiles[max(0, len(l.Profiles)-mostProfiles):]
+	if seenOnDisk && onDisk.At.Before(l.Profiles[0].At) { // it cannot be taken again after setup
+		l.Profiles[0] = onDisk
 	}
 }
 

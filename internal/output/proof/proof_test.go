@@ -26,7 +26,8 @@ func watch(l *Ledger, all ...work) *pgstat.Snapshot {
 			session.TempFiles.OnDisk = 4
 		}
 		s.Sessions.Value = append(s.Sessions.Value, session)
-		s.Databases.Value = append(s.Databases.Value, pgstat.Database{Name: w.database, Churn: pgstat.Section[pgstat.Churn]{Value: churn, At: s.TakenAt}})
+		database := pgstat.Database{Name: w.database, Churn: pgstat.Section[pgstat.Churn]{Value: churn, At: s.TakenAt}}
+		s.Databases.Value = append(s.Databases.Value, database)
 		if w.moved {
 			s.RAMDisks.Value = append(s.RAMDisks.Value, pgstat.RAMDisk{Database: w.database})
 		}
@@ -44,15 +45,16 @@ func TestOnlyALowerCostForTheSameWorkIsAGain(t *testing.T) {
 		after []work
 		want  Row
 	}{
-		"a real gain": {[]work{{"erp", 1000, 0.5, true, false}, {"hr", 500, 2, false, false}}, Row{OnDisk: "1.00 s", InRAM: "0.50 s", Change: "-50%"}},
-		"less demand": {[]work{{"erp", 100, 1, true, false}}, Row{OnDisk: "1.00 s", InRAM: "1.00 s", Change: "+0%"}},
-		"another mix": {[]work{{"erp", 100, 1, true, false}, {"crm", 100, 4, true, false}}, Row{OnDisk: "2.50 s", InRAM: "2.50 s", Change: "+0%"}},
-		"an old pool": {[]work{{"erp", 1000, 1, true, true}}, Row{OnDisk: "1.00 s", InRAM: "not seen"}},
+		"a real gain": {[]work{{"erp", 1000, 0.5, true, false}, {"hr", 500, 2, false, false}}, Row{"", "1.00 s", "0.50 s", "-50%"}},
+		"less demand": {[]work{{"erp", 100, 1, true, false}}, Row{"", "1.00 s", "1.00 s", "+0%"}},
+		"another mix": {[]work{{"erp", 100, 1, true, false}, {"crm", 100, 4, true, false}}, Row{"", "2.50 s", "2.50 s", "+0%"}},
+		"an old pool": {[]work{{"erp", 1000, 1, true, true}}, Row{"", "1.00 s", "not seen", ""}},
 	} {
 		var l Ledger
 		watch(&l, before...)
 		rows := l.Compare(watch(&l, c.after...)).Rows
-		if c.want.Name = rows[0].Name; rows[0] != c.want {
+		c.want.Name = rows[0].Name
+		if rows[0] != c.want {
 			t.Errorf("%s: got %+v, want %+v", name, rows[0], c.want)
 		}
 		if rows[2].OnDisk != "unknown" {

@@ -20,15 +20,25 @@ type chart struct {
 func count(x float64) string { return units.Count(int64(x + 0.5)) }
 func size(x float64) string  { return units.Bytes(int64(x)) }
 
+// higher is max, except that a value which is known wins over NaN.
+func higher(a, b float64) float64 {
+	if b > a || math.IsNaN(a) {
+		return b
+	}
+	return a
+}
+
 var charts = []chart{
-	{"Temp relations created or truncated each second", count, func(s *pgstat.Snapshot) float64 { return figures.AllCreated.Of(s) + figures.AllTruncated.Of(s) }},
+	{"Temp relations created or truncated each second", count, func(s *pgstat.Snapshot) float64 {
+		return figures.AllCreated.Of(s) + figures.AllTruncated.Of(s)
+	}},
 	{"Temp-table files on disk", count, figures.FilesOnDisk.Of},
 	{"Temp-table files in RAM", count, figures.FilesInRAM.Of},
 	{"The fullest RAM disk", units.Percent, func(s *pgstat.Snapshot) float64 {
 		fullest := math.NaN()
 		for _, d := range s.RAMDisks.Value {
-			if fill := diagnose.Fill(d); s.RAMDisks.Known() && !(fill <= fullest) {
-				fullest = fill
+			if s.RAMDisks.Known() {
+				fullest = higher(fullest, diagnose.Fill(d))
 			}
 		}
 		return fullest
@@ -36,8 +46,8 @@ var charts = []chart{
 	{"System catalogs, in the database where they are largest", size, func(s *pgstat.Snapshot) float64 {
 		largest := figures.CatalogBytes.Of(s)
 		for i := range s.Databases.Value {
-			if bytes := &s.Databases.Value[i].CatalogBytes; bytes.Known() && !(float64(bytes.Value) <= largest) {
-				largest = float64(bytes.Value)
+			if bytes := &s.Databases.Value[i].CatalogBytes; bytes.Known() {
+				largest = higher(largest, float64(bytes.Value))
 			}
 		}
 		return largest

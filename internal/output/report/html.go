@@ -23,8 +23,9 @@ type htmlWriter struct {
 // HTML writes the report as one page that needs no other file, and runs no script.
 func (d Document) HTML() string {
 	w := &htmlWriter{Document: d}
-	w.WriteString(`<!DOCTYPE html>` + "\n" + `<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">` +
-		`<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">`)
+	w.WriteString(`<!DOCTYPE html>
+<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">`)
 	w.element("title", d.title)
 	fmt.Fprintf(w, "<style>%s</style></head>\n<body class=%q><header>", style, d.severity)
 	w.element("h1", d.title)
@@ -85,7 +86,8 @@ func (p plot) html(w *htmlWriter) {
 	const left, width, top, height, ticks = 70.0, 820.0, 10.0, 90.0, 4
 	w.WriteString("<figure>")
 	w.element("figcaption", p.title)
-	fmt.Fprintf(w, `<svg viewBox="0 0 900 125" role="img"><path class="grid" d="M%g %gh%[3]gM%[1]g %[4]gh%[3]g"/><path class="bars" d="`, left, top, width, top+height)
+	w.WriteString(`<svg viewBox="0 0 900 125" role="img">`)
+	fmt.Fprintf(w, `<path class="grid" d="M%g %gh%[3]gM%[1]g %[4]gh%[3]g"/><path class="bars" d="`, left, top, width, top+height)
 	step := width / float64(len(p.peaks))
 	for i, peak := range p.peaks {
 		if !math.IsNaN(peak) {

@@ -45,7 +45,10 @@ type application struct {
 
 // NewPeriod returns an empty period. If only names a database, the others are left out: they may be another vendor's.
 func NewPeriod(from, to time.Time, only string) *Period {
-	p := &Period{from: from, to: to, only: only, bySubject: map[[2]string]*trouble{}, databases: map[string]*database{}, applications: map[applicationKey]*application{}}
+	p := &Period{
+		from: from, to: to, only: only,
+		bySubject: map[[2]string]*trouble{}, databases: map[string]*database{}, applications: map[applicationKey]*application{},
+	}
 	for range charts {
 		p.peaks = append(p.peaks, slices.Repeat([]float64{math.NaN()}, p.columns()))
 	}
@@ -81,9 +84,7 @@ func (p *Period) Add(s *pgstat.Snapshot, findings []diagnose.Finding) {
 	column := int(float64(p.columns()) * s.TakenAt.Sub(p.from).Seconds() / max(p.to.Sub(p.from).Seconds(), 1))
 	for i, c := range charts {
 		peak := &p.peaks[i][max(0, min(column, p.columns()-1))]
-		if value := c.of(s); value > *peak || math.IsNaN(*peak) {
-			*peak = value
-		}
+		*peak = higher(*peak, c.of(s))
 	}
 	p.noteDatabases(s)
 	if s.Sessions.Known() && s.Sessions.At.Sub(p.sessionsAt).Abs() >= 3*time.Second {
@@ -91,7 +92,8 @@ func (p *Period) Add(s *pgstat.Snapshot, findings []diagnose.Finding) {
 		p.noteApplications(s.Sessions.Value)
 	}
 	server, disks := p.last.Server, p.last.RAMDisks
-	if p.last = *s; !s.Server.Known() { // a change is told against the last that was known
+	p.last = *s
+	if !s.Server.Known() { // a change is told against the last that was known
 		p.last.Server.Value = server.Value
 	}
 	if !s.RAMDisks.Known() {
@@ -143,7 +145,8 @@ func (p *Period) noteApplications(sessions []pgstat.Session) {
 	const most = 10_000 // some applications have a new name for each connection
 	now := map[applicationKey]application{}
 	for i := range sessions {
-		if s := &sessions[i]; p.covers(s.Database) && (s.TempFiles.Total() > 0 || s.Churn.PerSecond() > 0) {
+		s := &sessions[i]
+		if p.covers(s.Database) && (s.TempFiles.Total() > 0 || s.Churn.PerSecond() > 0) {
 			key := applicationKey{s.Application, s.User, s.Database}
 			a := now[key]
 			churn := max(a.churn, 0) + s.Churn.PerSecond()

@@ -3,7 +3,6 @@ package report
 import (
 	"cmp"
 	"maps"
-	"math"
 	"slices"
 	"strings"
 
@@ -19,12 +18,16 @@ var applicationFindings = []string{
 	diagnose.BackendMemory, diagnose.TempTableAge,
 }
 
+func head[T any](list []T, n int) []T { return list[:min(len(list), n)] }
+
+func (t *trouble) heading() heading { return heading(t.Summary + inDatabase(t.Database)) }
+
 func applicationAdvice(troubles []*trouble) (blocks []block) {
-	for _, t := range troubles[:min(len(troubles), mostTroubles)] {
+	for _, t := range head(troubles, mostTroubles) {
 		if !slices.Contains(applicationFindings, t.ID) {
 			continue
 		}
-		blocks = append(blocks, heading(t.Summary+inDatabase(t.Database)), bullets(t.Evidence[:min(len(t.Evidence), 1)]), paragraph("Why it matters: "+t.Cost))
+		blocks = append(blocks, t.heading(), bullets(head(t.Evidence, 1)), paragraph("Why it matters: "+t.Cost))
 		if len(t.Statements) > 0 {
 			blocks = append(blocks, paragraph("The statements ("+valuesTakenOut+"):"), code(t.Statements))
 		}
@@ -40,7 +43,7 @@ func (p *Period) timeline() []block {
 		events = slices.DeleteFunc(events, func(e Event) bool { return e.minor })
 	}
 	t := table{titles: []string{"Time", "What happened"}}
-	for _, e := range events[:min(len(events), mostEvents)] {
+	for _, e := range head(events, mostEvents) {
 		t.rows = append(t.rows, []string{p.clock(e.At), e.Text})
 	}
 	switch {
@@ -56,9 +59,7 @@ func (p *Period) plots() (blocks []block) {
 	for i, c := range charts {
 		highest := 0.0
 		for _, peak := range p.peaks[i] {
-			if !math.IsNaN(peak) {
-				highest = max(highest, peak)
-			}
+			highest = higher(highest, peak)
 		}
 		if c.format(highest) != c.format(0) && p.recorded > 0 {
 			blocks = append(blocks, plot{c, p.peaks[i], highest})
@@ -80,13 +81,15 @@ func orUnknown(peak float64, format func(float64) string) string {
 func (p *Period) responsible(troubles []*trouble) []block {
 	databases := table{titles: []string{"Database", "Churn/s", "Temp files", "Their size", "Catalogs"}, numbers: 4}
 	for _, d := range slices.SortedFunc(maps.Values(p.databases), func(a, b *database) int {
-		return cmp.Or(cmp.Compare(b.churn, a.churn), cmp.Compare(b.bytes, a.bytes), cmp.Compare(b.catalogs, a.catalogs), cmp.Compare(a.name, b.name))
+		return cmp.Or(cmp.Compare(b.churn, a.churn), cmp.Compare(b.bytes, a.bytes), cmp.Compare(b.catalogs, a.catalogs),
+			cmp.Compare(a.name, b.name))
 	}) {
 		databases.add(d.name, orUnknown(d.churn, count), orUnknown(d.files, count), orUnknown(d.bytes, size), orUnknown(d.catalogs, size))
 	}
 	applications := table{titles: []string{"Application", "Role", "Database", "Sessions", "Churn/s", "Temp tables"}, numbers: 3}
 	for _, a := range slices.SortedFunc(maps.Values(p.applications), func(a, b *application) int {
-		return cmp.Or(cmp.Compare(b.churn, a.churn), cmp.Compare(b.bytes, a.bytes), cmp.Compare(a.name, b.name), cmp.Compare(a.database, b.database))
+		return cmp.Or(cmp.Compare(b.churn, a.churn), cmp.Compare(b.bytes, a.bytes), cmp.Compare(a.name, b.name),
+			cmp.Compare(a.database, b.database))
 	}) {
 		applications.add(cmp.Or(a.name, "(no name)"), a.role, a.database, count(a.sessions), orUnknown(a.churn, count), size(a.bytes))
 	}
@@ -97,9 +100,10 @@ func (p *Period) responsible(troubles []*trouble) []block {
 		}
 	}
 	quoted := false
-	for _, t := range troubles[:min(len(troubles), mostTroubles)] {
+	for _, t := range head(troubles, mostTroubles) {
 		if len(t.Statements) > 0 && t.ID != diagnose.BlockedSessions {
-			blocks, quoted = append(blocks, paragraph("Statements behind "+t.Title()+" ("+valuesTakenOut+"):"), code(t.Statements)), true
+			blocks = append(blocks, paragraph("Statements behind "+t.Title()+" ("+valuesTakenOut+"):"), code(t.Statements))
+			quoted = true
 		}
 	}
 	if !quoted && len(troubles) > 0 && p.recorded > 0 {
@@ -115,9 +119,10 @@ func (t *table) add(cells ...string) {
 }
 
 func blockers(troubles []*trouble) (blocks []block) {
-	for _, t := range troubles[:min(len(troubles), mostTroubles)] {
+	for _, t := range head(troubles, mostTroubles) {
 		if t.ID == diagnose.BlockedSessions || t.ID == diagnose.VacuumHeldBack {
-			if blocks = append(blocks, heading(t.Summary+inDatabase(t.Database)), bullets(t.Evidence)); len(t.Statements) > 0 {
+			blocks = append(blocks, t.heading(), bullets(t.Evidence))
+			if len(t.Statements) > 0 {
 				blocks = append(blocks, code(t.Statements))
 			}
 		}
@@ -152,7 +157,7 @@ func (p *Period) beforeAndAfter(ledger proof.Ledger) []block {
 }
 
 func details(troubles []*trouble) (blocks []block) {
-	for _, t := range troubles[:min(len(troubles), mostTroubles)] {
+	for _, t := range head(troubles, mostTroubles) {
 		blocks = append(blocks, heading(severityWord(t.Severity)+": "+t.Title()), paragraph(t.Summary+". "+t.Cost), bullets(t.Evidence))
 		label := "Remedy: "
 		for _, part := range t.Remedy.Paragraphs() {

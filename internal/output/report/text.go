@@ -74,7 +74,8 @@ func (t table) text(w *textWriter) {
 		cells := []string{""}
 		for i, cell := range row {
 			cell = plain.Line(cell)
-			if gap := strings.Repeat(" ", widths[i]-ansi.StringWidth(cell)); i >= len(row)-t.numbers {
+			gap := strings.Repeat(" ", widths[i]-ansi.StringWidth(cell))
+			if i >= len(row)-t.numbers {
 				cells = append(cells, gap+cell)
 			} else {
 				cells = append(cells, cell+gap)
@@ -93,12 +94,14 @@ func (p plot) text(w *textWriter) {
 	line := slices.Repeat([]rune{' '}, min(len(p.peaks), 80))
 	for i, peak := range p.peaks {
 		column := &line[i*len(line)/len(p.peaks)]
-		if level := int(math.Ceil(8 * max(peak, 0) / p.highest)); !math.IsNaN(peak) && level > slices.Index(bars, *column) {
+		level := int(math.Ceil(8 * max(peak, 0) / p.highest))
+		if !math.IsNaN(peak) && level > slices.Index(bars, *column) {
 			*column = bars[min(level, 8)]
 		}
 	}
 	from, to := w.axisLabel(w.from), w.axisLabel(w.to)
-	fmt.Fprintf(w, "  %s (highest: %s)\n  |%s|\n  %s%*s\n", p.title, p.format(p.highest), string(line), from, max(len(line)+2-len(from), len(to)+1), to)
+	fmt.Fprintf(w, "  %s (highest: %s)\n  |%s|\n", p.title, p.format(p.highest), string(line))
+	fmt.Fprintf(w, "  %s%*s\n", from, max(len(line)+2-len(from), len(to)+1), to)
 }
 
 func (d Document) axisLabel(t time.Time) string {

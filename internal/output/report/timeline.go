@@ -41,7 +41,8 @@ func (t *trouble) length() (total time.Duration) {
 
 // AddChange adds something that was done to the server or the host.
 func (p *Period) AddChange(at time.Time, text string) {
-	namesOurs := slices.ContainsFunc([]string{" ", ".", ",", ":", ")"}, func(end string) bool { return strings.Contains(text, " "+p.only+end) })
+	endsName := func(end string) bool { return strings.Contains(text, " "+p.only+end) }
+	namesOurs := slices.ContainsFunc([]string{" ", ".", ",", ":", ")"}, endsName)
 	mayNameAnother := p.only != "" && (strings.Contains(text, "database ") || strings.Contains(text, "pid ")) && !namesOurs
 	if !at.Before(p.from) && !at.After(p.to) && !mayNameAnother {
 		p.events = append(p.events, Event{At: at, Text: text})
@@ -90,8 +91,10 @@ func (p *Period) noteFinding(at time.Time, f *diagnose.Finding) {
 		t = &trouble{Finding: *f}
 		p.bySubject[[2]string{f.ID, f.Database}], p.troubles = t, append(p.troubles, t)
 	}
-	if statements := t.Statements; f.Severity >= t.Severity {
-		if t.Finding = *f; len(f.Statements) == 0 {
+	if f.Severity >= t.Severity {
+		statements := t.Statements
+		t.Finding = *f
+		if len(f.Statements) == 0 {
 			t.Statements = statements
 		}
 	}
@@ -111,7 +114,7 @@ func (p *Period) Timeline() []Event {
 	events := slices.Clone(p.events)
 	for _, t := range p.worstFirst() {
 		for _, s := range t.spells {
-			text := fmt.Sprintf("%s%s: %s", severityWord(s.severity), inDatabase(t.Database), s.summary)
+			text := headline(s.severity, t.Database, s.summary)
 			if length := s.to.Sub(s.from); length >= time.Second {
 				text += ". The finding stood for " + units.Duration(length)
 			}
@@ -131,6 +134,10 @@ func (p *Period) worstFirst() []*trouble {
 	return slices.SortedStableFunc(slices.Values(troubles), func(a, b *trouble) int {
 		return cmp.Or(cmp.Compare(b.Severity, a.Severity), cmp.Compare(b.length(), a.length()))
 	})
+}
+
+func headline(severity diagnose.Severity, database, summary string) string {
+	return severityWord(severity) + inDatabase(database) + ": " + summary
 }
 
 func severityWord(s diagnose.Severity) string { return [...]string{"Note", "Warning", "Critical"}[s] }

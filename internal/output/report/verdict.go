@@ -14,15 +14,16 @@ func (p *Period) verdict(d *Document, troubles []*trouble, extras Extras) []bloc
 	var standing, ended bullets
 	for _, f := range extras.NowFindings {
 		if p.covers(f.Database) && len(standing) < mostTroubles {
-			standing, d.severity = append(standing, fmt.Sprintf("%s%s: %s.", severityWord(f.Severity), inDatabase(f.Database), f.Summary)), max(d.severity, f.Severity)
+			standing = append(standing, headline(f.Severity, f.Database, f.Summary)+".")
+			d.severity = max(d.severity, f.Severity)
 		}
 	}
-	for _, t := range troubles[:min(len(troubles), mostTroubles)] {
+	for _, t := range head(troubles, mostTroubles) {
 		if slices.ContainsFunc(extras.NowFindings, func(f diagnose.Finding) bool { return f.Title() == t.Title() }) {
 			continue
 		}
-		line := fmt.Sprintf("%s%s: %s.", severityWord(t.Severity), inDatabase(t.Database), t.Summary)
-		ended = append(ended, fmt.Sprintf("%s This was first seen at %s, and seen for %s in all.", line, p.clock(t.spells[0].from), units.Duration(t.length())))
+		ended = append(ended, fmt.Sprintf("%s. This was first seen at %s, and seen for %s in all.",
+			headline(t.Severity, t.Database, t.Summary), p.clock(t.spells[0].from), units.Duration(t.length())))
 		if extras.Now == nil {
 			d.severity = max(d.severity, t.Severity)
 		}
