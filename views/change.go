@@ -69,7 +69,7 @@ func (c *change) makePlan() {
 // recycleBinding is offered once a step has waited for a pool. It stops the change, and opens a new review.
 func (c *change) recycleBinding() binding {
 	waits := slices.ContainsFunc(c.progress, func(p *provision.Progress) bool {
-		return p != nil && p.State == provision.Waiting && strings.Contains(p.Detail, "--recycle")
+		return p != nil && p.State == provision.Waiting && c.plan.Steps[p.Step].ID == "drain"
 	})
 	return bind("c", "recycle the pool", func() {
 		if c.recycling = true; c.phase == applying {
@@ -167,7 +167,11 @@ func (c *change) render(width, height int) draw.Block {
 		}
 		content = c.reviewed
 		question := draw.Warn.Text("Nothing is changed yet. Type yes to go ahead: ")
-		fixed = draw.Block{nil, append(draw.Line{question}, c.confirm.render(12)...)}
+		var more draw.Line
+		if c.text.top+innerHeight-2 < len(content) {
+			more = draw.Line{draw.Accent.Text("↓ There is more to read below.")}
+		}
+		fixed = draw.Block{more, append(draw.Line{question}, c.confirm.render(12)...)}
 	case c.progress != nil:
 		content = c.steps(innerWidth, innerHeight)
 	case c.err != nil:
@@ -207,7 +211,7 @@ func (c *change) steps(width, height int) draw.Block {
 		}
 		block = append(block, ink.Wrap(step.Title, width, mark)...)
 		if latest != nil && latest.State == provision.Waiting {
-			block = append(block, draw.Warn.Wrap("waiting for "+strings.Replace(latest.Detail, "With --recycle", "If you press c", 1), width, draw.Gap(4))...)
+			block = append(block, draw.Warn.Wrap("waiting for "+latest.Detail, width, draw.Gap(4))...)
 		} else if latest != nil && latest.Detail != "" {
 			block = append(block, draw.Faint.Wrap(latest.Detail, width, draw.Gap(4))...)
 		}

@@ -156,7 +156,7 @@ func TestNothingChangesWithoutAYes(t *testing.T) {
 	readOnly.Plan, readOnly.Apply = nil, nil
 	c = NewConsole(Options{Actions: readOnly})
 	c.Show(stormy(noon, "erp"))
-	for _, keys := range [][]string{{"K"}, {"C"}, {"5", "f"}, {"6", "u"}, {"w"}, {"e", "enter"}} {
+	for _, keys := range [][]string{{"K"}, {"C"}, {"5", "f"}, {"w"}, {"6", "u"}, {"e", "enter"}} {
 		expect(t, press(c, keys...), "The console is read-only")
 	}
 }
@@ -164,7 +164,7 @@ func TestNothingChangesWithoutAYes(t *testing.T) {
 func TestTheWizardGoesBackAndKeepsWhatWasTyped(t *testing.T) {
 	fake := &fakeUI{text: "erp"}
 	c := open(fake)
-	expect(t, press(c, "6", "e", "up", "up", "ctrl+u", "5", "1", "2", "enter"), "● Choose", "write 512M or 512G")
+	expect(t, press(c, "6", "e", "up", "up", "up", "ctrl+u", "5", "1", "2", "enter"), "● Choose", "write 512M or 512G")
 	expect(t, press(c, "m", "enter"), "● Review", "Type yes")
 	expect(t, press(c, "esc"), "● Choose", "512m")
 

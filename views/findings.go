@@ -45,10 +45,16 @@ func (p *findingsPane) bindings() []binding {
 		read, choose,
 		p.changeBinding("f", "review the fix", p.fix(finding.ID, remedy.Options{Database: finding.Database})).onlyIf(finding.Fixable),
 		p.changeBinding("R", "rewrite", p.fix(finding.ID, remedy.Options{Database: finding.Database, Rewrite: true})).onlyIf(finding.ID == diagnose.CatalogBloat),
-		p.changeBinding("w", "keep small", func() { p.proposeWatch(0, vacuumFlag) }).onlyIf(finding.ID == diagnose.CatalogBloat),
+		p.changeBinding("w", "keep small", p.keepCatalogsSmall).onlyIf(finding.ID == diagnose.CatalogBloat),
 		p.recycleBinding(finding.Database).onlyIf(finding.ID == diagnose.RoleOnDisk),
 		p.copyBinding("y", "copy remedy", finding.Remedy.String),
 	}
+}
+
+func (p *findingsPane) keepCatalogsSmall() {
+	p.propose(func(ctx context.Context, target provision.Target) (*provision.Plan, error) {
+		return target.PlanWatch(ctx, 0, "--vacuum-catalogs")
+	})
 }
 
 // fix returns what opens the review of a remedy.

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/pgtempest/pgtempest/internal/setup/guard"
 	"github.com/pgtempest/pgtempest/provision"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
 )
@@ -13,10 +12,8 @@ import (
 // review shows what a plan risks and what it changes, or else the exact commands. It shows both if there is room, or only one step.
 func review(plan *provision.Plan, exact bool, width, height int) draw.Block {
 	var risks draw.Block
-	// The guard's small print stands beside its commands.
-	warnings := slices.DeleteFunc(slices.Clone(plan.Warnings), func(w string) bool { return slices.Contains(guard.Notes, w) })
-	if len(warnings) > 0 {
-		risks = slices.Concat(draw.Block{{draw.Strong.Text("What it risks")}}, notes(warnings, draw.Warn.Text(" ▲ "), width), draw.Block{nil})
+	if len(plan.Warnings) > 0 {
+		risks = slices.Concat(draw.Block{{draw.Strong.Text("What it risks")}}, notes(plan.Warnings, draw.Warn.Text(" ▲ "), width), draw.Block{nil})
 	}
 	switch {
 	case len(plan.Steps) == 1:
@@ -57,9 +54,6 @@ var stepsThatOnlyLook = []string{"probe", "prove", "service-proof"}
 func exactSteps(plan *provision.Plan, width int) (block draw.Block) {
 	for i, step := range plan.Steps {
 		block = append(block, draw.Strong.Wrap(step.Title, width, draw.Accent.Textf("%2d ", i+1))...)
-		if step.ID == "guard" && !slices.ContainsFunc(plan.Steps[:i], func(s provision.Step) bool { return s.ID == step.ID }) && slices.Contains(plan.Warnings, guard.Notes[0]) {
-			block = append(block, notes(guard.Notes, draw.Warn.Text(" ▲ "), width)...)
-		}
 		block = append(block, commands(step.Commands, width)...)
 		for line := range strings.Lines(step.Diff) {
 			ink := draw.Faint

@@ -75,8 +75,8 @@ type fakeUI struct {
 	applied int
 	copied  string
 
-	more       []string // databases
-	replicated bool
+	more     []string // databases
+	warnings []string
 }
 
 func (f *fakeUI) actions() Actions {
@@ -96,8 +96,8 @@ func (f *fakeUI) actions() Actions {
 		Survey: func(_ string, done func(provision.Survey, error)) {
 			done(provision.Survey{
 				Checks: []provision.Check{{Name: f.text, Detail: f.text}}, Databases: append([]string{f.text, "other"}, f.more...), InRAM: []string{"other"},
-				Replicated: f.replicated, Memory: 8 * units.GiB,
-				Proposal: provision.Spec{Database: f.text, Location: f.text, Roles: []string{f.text}, Size: units.GiB}, SizeReason: f.text,
+				Memory:   8 * units.GiB,
+				Proposal: provision.Spec{Databases: []string{f.text}, Location: f.text, Roles: []string{f.text}, Size: units.GiB}, SizeReason: f.text,
 			}, nil)
 		},
 		Plan: func(_ planner, done func(*provision.Plan, error)) {
@@ -106,7 +106,7 @@ func (f *fakeUI) actions() Actions {
 				return
 			}
 			step := provision.Step{Title: f.text, Commands: []string{f.text}, Diff: "+" + f.text}
-			done(&provision.Plan{Title: f.text, Steps: []provision.Step{step, step}, Warnings: []string{f.text}}, nil)
+			done(&provision.Plan{Title: f.text, Steps: []provision.Step{step, step}, Warnings: append(f.warnings, f.text)}, nil)
 		},
 		Apply: func(_ *provision.Plan, progress func(provision.Progress), done func(error)) func() {
 			f.applied++

@@ -1,6 +1,7 @@
 package views
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"strings"
@@ -20,9 +21,11 @@ const (
 	locationRow
 	sizeRow
 	guardRow
-	followRow // only with a standby or an archive
+	serviceRow
 	formRows
 )
+
+const labelWidth = 12
 
 type chooseStage struct {
 	*setupPane
@@ -39,8 +42,9 @@ type chooseStage struct {
 func newChooseStage(w *setupPane, survey provision.Survey) *chooseStage {
 	c := &chooseStage{setupPane: w, survey: survey}
 	c.on[guardRow] = survey.Proposal.Guard == nil || *survey.Proposal.Guard
+	c.on[serviceRow] = survey.Proposal.NoService == nil || !*survey.Proposal.NoService
 	c.fillIn(locationRow, survey.Proposal.Location)
-	c.tick(survey.Proposal.Database)
+	c.tick(c.surveyed())
 	for _, f := range w.Findings { // doctor would advise the same
 		if f.ID == diagnose.TempOnDisk && slices.Contains(survey.Databases, f.Database) && !slices.Contains(c.ticked, f.Database) && len(survey.InRAM) == 0 {
 			c.tick(f.Database)
@@ -54,9 +58,14 @@ func (c *chooseStage) field() *field { return c.typed[c.row] }
 
 func (c *chooseStage) inRAM(database string) bool { return slices.Contains(c.survey.InRAM, database) }
 
+// surveyed is the database that the proposal is for.
+func (c *chooseStage) surveyed() string {
+	return cmp.Or(append(c.survey.Proposal.Databases, c.survey.Proposal.Database)...)
+}
+
 // asSurveyed reports whether the proposal is for just what is ticked.
 func (c *chooseStage) asSurveyed() bool {
-	return slices.Equal(c.ticked, []string{c.survey.Proposal.Database})
+	return slices.Equal(c.ticked, []string{c.surveyed()})
 }
 
 // tick ticks the databases, or clears them if all are ticked. The roles and the
@@ -87,17 +96,10 @@ func (c *chooseStage) fillIn(row int, text string) {
 func (c *chooseStage) edited(row int) bool { return c.typed[row].Value() != c.proposed[row] }
 func (c *chooseStage) noSize() bool        { return strings.TrimSpace(c.typed[sizeRow].Value()) == "" }
 
-func (c *chooseStage) rows() int {
-	if c.survey.Replicated {
-		return formRows
-	}
-	return followRow
-}
-
 func (c *chooseStage) bindings() []binding {
 	steps := map[string]int{"up": -1, "shift+tab": -1, "down": 1, "tab": 1}
 	keys := []binding{
-		bindKeys("↑↓", "field", func(pressed string) { c.row = (c.row + c.rows() + steps[pressed]) % c.rows() }, "up", "down", "tab", "shift+tab"),
+		bindKeys("↑↓", "field", func(pressed string) { c.row = (c.row + formRows + steps[pressed]) % formRows }, "up", "down", "tab", "shift+tab"),
 		bind("enter", "review", c.submit),
 		bind("esc", "back", c.check),
 	}
@@ -124,7 +126,8 @@ func (c *chooseStage) submit() {
 func (c *chooseStage) spec() (spec provision.Spec, row int, err error) {
 	proposal := c.survey.Proposal
 	spec = provision.Spec{
-		Databases: c.ticked, Location: proposal.Location, Name: proposal.Name, Guard: new(c.on[guardRow]), FollowServer: c.on[followRow],
+		Databases: c.ticked, Location: proposal.Location, Name: proposal.Name,
+		Guard: new(c.on[guardRow]), NoService: new(!c.on[serviceRow]),
 	}
 	if len(c.ticked) == 0 && (len(c.survey.InRAM) == 0 || !c.noSize()) {
 		// Provision would set up the connection's database, or give this size to all.
@@ -144,8 +147,8 @@ func (c *chooseStage) spec() (spec provision.Spec, row int, err error) {
 	case c.noSize():
 	case c.edited(sizeRow):
 		spec.Size, err = units.ParseSize(c.typed[sizeRow].Value(), c.survey.Memory)
-	default:
-		spec.Size = proposal.Size
+	case !c.inRAM(c.surveyed()): // otherwise it keeps its size
+		spec.Size, spec.MayGrow = proposal.Size, true
 	}
 	return spec, sizeRow, err
 }
@@ -194,10 +197,17 @@ func (c *chooseStage) sizeReason() string {
 	switch {
 	case c.noSize():
 		return "If this is empty, each new database gets a size that suits its temp tables, and the others keep theirs."
-	case c.asSurveyed():
+	case !c.edited(sizeRow):
 		return c.survey.SizeReason
 	}
-	return "Each ticked database gets this size."
+	return "Each ticked database gets this size. It is a limit: the service does not raise it."
+}
+
+func (c *chooseStage) serviceReason() string {
+	if c.on[serviceRow] {
+		return "Acts before a RAM disk is full, and unmounts it for a rewind."
+	}
+	return "Without it, a full RAM disk fails every session, and a rewind or a restore fails while one is mounted."
 }
 
 func (c *chooseStage) render(width, height int) draw.Block {
@@ -212,14 +222,22 @@ func (c *chooseStage) render(width, height int) draw.Block {
 		locationRow:  {"Location", c.typed[locationRow].Value(), c.survey.LocationReason},
 		sizeRow:      {"Size", c.typed[sizeRow].Value(), c.sizeReason()},
 		guardRow:     {"Guard", either(c.on[guardRow], "on", "off"), "Refuses permanent tables in RAM, where a reboot would wipe them."},
-		followRow: {
-			"Service", either(c.on[followRow], "add it", "do not add it"),
-			"Unmounts the RAM disks while the server is down. A rewind, a rebuild or a restore fails if they are mounted.",
-		},
+		serviceRow:   {"Service", either(c.on[serviceRow], "on", "off"), c.serviceReason()},
+	}
+	// On a low screen the last reasons give way, so that every row is in sight.
+	var reasons [formRows]draw.Block
+	room := innerHeight - formRows
+	for row, item := range items {
+		reasons[row] = draw.Faint.Wrap(sentence(item.reason), innerWidth, draw.Gap(labelWidth))
+		room -= len(reasons[row])
+	}
+	for row := formRows - 1; row >= 0 && room < 0; row-- {
+		if row != c.row {
+			room, reasons[row] = room+len(reasons[row]), nil
+		}
 	}
 	var content draw.Block
-	for row, item := range items[:c.rows()] {
-		const labelWidth = 12
+	for row, item := range items {
 		line := draw.Line{draw.Plain.Text("  " + item.name).Left(labelWidth), draw.Strong.Text(item.value)}
 		if row == c.row {
 			line[0] = draw.Accent.Text("▸ " + item.name).Left(labelWidth)
@@ -239,12 +257,7 @@ func (c *chooseStage) render(width, height int) draw.Block {
 		if resized := c.alsoResized(); row == sizeRow && len(resized) > 0 {
 			content = append(content, draw.Warn.Wrap("That resizes "+someOf(resized)+".", innerWidth, draw.Gap(labelWidth))...)
 		}
-		// On a low screen the reasons of the other rows give way, so that every row is in sight.
-		reason := draw.Faint.Wrap(sentence(item.reason), innerWidth, draw.Gap(labelWidth))
-		if room := max((innerHeight-c.rows())/c.rows(), 1); row != c.row && c.survey.Replicated && len(reason) > room {
-			reason = nil
-		}
-		content = append(content, reason...)
+		content = append(content, reasons[row]...)
 		if row == c.row {
 			c.text.reveal(len(content)-1, innerHeight)
 		}

@@ -21,7 +21,7 @@ type tickList struct {
 // newTickList puts first the proposed database, then those in RAM, and then the others, the worst first.
 func newTickList(c *chooseStage) *tickList {
 	l := &tickList{choose: c}
-	ranked := []string{c.survey.Proposal.Database}
+	ranked := []string{c.surveyed()}
 	ranked = append(ranked, c.survey.InRAM...)
 	for _, d := range c.Snapshot.Databases.Value {
 		if slices.Contains(c.survey.Databases, d.Name) {

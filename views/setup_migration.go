@@ -3,10 +3,8 @@ package views
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
 	"github.com/pgtempest/pgtempest/internal/findings/remedy"
@@ -37,7 +35,7 @@ func (m *migrationStage) bindings() []binding {
 	}
 	return append(keys,
 		m.recycleBinding("").onlyIf(len(diagnose.Stragglers(m.Snapshot)) > 0),
-		m.changeBinding("e", "add or edit", func() { m.startCheck(true) }), m.changeBinding("w", "keep watch", m.offerWatch), m.undoBinding())
+		m.changeBinding("e", "add or edit", func() { m.startCheck(true) }), m.undoBinding())
 }
 
 func (w *setupPane) undoBinding() binding {
@@ -45,45 +43,6 @@ func (w *setupPane) undoBinding() binding {
 		w.propose(func(ctx context.Context, target provision.Target) (*provision.Plan, error) {
 			return target.PlanUndo(ctx)
 		})
-	})
-}
-
-func (m *migrationStage) offerWatch() {
-	if !m.mayChange() {
-		return
-	}
-	const question = "A service can record history for replay, and grow the RAM disk before it fills: a full one " +
-		"fails every session's temp tables.\n\nHow large may it grow? Such as 4G or 25%. Leave this empty to only record."
-	m.ask("Keep watch when nobody is looking", question, func(answer string) (err error) {
-		var growTo int64
-		if strings.TrimSpace(answer) != "" {
-			if growTo, err = units.ParseSize(answer, m.Snapshot.Host.Value.MemoryBytes); err != nil {
-				return err
-			}
-		}
-		m.offerVacuuming(growTo)
-		return nil
-	})
-}
-
-func (m *migrationStage) offerVacuuming(growTo int64) {
-	const question = "Temp tables fill the system catalogs with dead rows, and a RAM disk does not change that. The service can vacuum " +
-		"the catalogs every few seconds. That blocks no statement, and takes at most 5% of a core.\n\nShould it do that? Type yes or no."
-	m.ask("Keep the catalogs small too?", question, func(answer string) error {
-		flag, valid := map[string]string{"y": "", "yes": "", "n": "=", "no": "=", "": "="}[strings.ToLower(strings.TrimSpace(answer))]
-		if !valid {
-			return errors.New("type yes or no")
-		}
-		m.proposeWatch(growTo, vacuumFlag+flag)
-		return nil
-	})
-}
-
-const vacuumFlag = "--vacuum-catalogs"
-
-func (s *scene) proposeWatch(growTo int64, flags ...string) {
-	s.propose(func(ctx context.Context, target provision.Target) (*provision.Plan, error) {
-		return target.PlanWatch(ctx, growTo, flags...)
 	})
 }
 

@@ -31,8 +31,8 @@ func TestAProposalIsOnlyForItsOwnDatabase(t *testing.T) {
 		t.Errorf("for three: %+v", spec)
 	}
 
-	expect(t, press(c, "up", "up", "2", "G"), "That resizes other.")
-	expect(t, press(c, "down", "down", " ", "down", " ", "enter"), "erp, crm", "2G", "no:resizes")
+	expect(t, press(c, "up", "up", "up", "2", "G"), "That resizes other.")
+	expect(t, press(c, "down", "down", "down", " ", "down", " ", "enter"), "erp, crm", "2G", "no:resizes")
 	if spec := specOf(t, c); spec.Size != 2*units.GiB || !slices.Equal(spec.Databases, []string{"erp", "crm"}) {
 		t.Errorf("with a typed size: %+v", spec)
 	}
@@ -54,14 +54,25 @@ func TestTheListCopesWithTwoHundredDatabases(t *testing.T) {
 	expect(t, press(c, "esc", "enter"), "and 197 more")
 }
 
-func TestTheServiceIsOfferedOnlyWithAStandbyOrAnArchive(t *testing.T) {
-	expect(t, press(open(&fakeUI{text: "erp"}), "6", "e"), "no:Service")
-	c := open(&fakeUI{text: "erp", replicated: true})
-	expect(t, press(c, "6", "e"), "Service do not add it")
-	if specOf(t, c).FollowServer {
-		t.Error("the service was not asked for")
+func TestTheWizardAddsTheServiceAndADefaultSizeMayGrow(t *testing.T) {
+	c := open(&fakeUI{text: "erp"})
+	expect(t, press(c, "6", "e"), "Service on")
+	if spec := specOf(t, c); *spec.NoService || !spec.MayGrow {
+		t.Errorf("with every default: %+v", spec)
 	}
-	if press(c, "up", " "); !specOf(t, c).FollowServer {
-		t.Error("the service was asked for")
+	expect(t, press(c, "up", " "), "Service ← off →", "fails every session")
+	expect(t, press(c, "up", "up", "2", "G"), "It is a limit")
+	if spec := specOf(t, c); !*spec.NoService || spec.MayGrow {
+		t.Errorf("with a typed size and no service: %+v", spec)
 	}
+}
+
+func TestTheReviewShowsEveryWarning(t *testing.T) {
+	fake := &fakeUI{text: "erp"}
+	for i := range 30 {
+		fake.warnings = append(fake.warnings, fmt.Sprintf("Warning %d.", i))
+	}
+	c := open(fake)
+	expect(t, press(c, "6", "e", "enter"), "Warning 0.", "more to read below", "no:Warning 29.")
+	expect(t, press(c, "pgdown", "pgdown"), "Warning 29.", "no:more to read below", "Type yes")
 }

@@ -36,7 +36,7 @@ func TestTheWizardMovesTablesToRAMAndBack(t *testing.T) {
 	term.Await("Ready. Press Enter")
 	term.Press(pgtest.Enter)
 	term.Await("What should move", pgtest.App, "emp tables take 8 KiB now")
-	term.Press(pgtest.UpArrow, pgtest.UpArrow, pgtest.CtrlU, "48", pgtest.Enter)
+	term.Press(pgtest.UpArrow, pgtest.UpArrow, pgtest.UpArrow, pgtest.CtrlU, "48", pgtest.Enter)
 	term.Await("write 48M or 48G")
 	term.Press(" mb", pgtest.Enter)
 	term.Await("Mount a RAM disk of 48 MiB", "Type yes")
@@ -152,7 +152,7 @@ func TestTheWizardStopsForStandbysAndShowsWhatSlipsPastTheGuard(t *testing.T) {
 
 	c.Admin().Exec("CREATE DATABASE crm")
 	term.Press(pgtest.Enter, "e")
-	term.Await("What should move", "do not add it")
+	term.Await("What should move", "Service")
 	term.Press(" /crm", pgtest.Enter, " ", pgtest.Enter, pgtest.Enter)
 	term.Await("Prepare the standbys", "--dbname crm")
 	term.Press("S")

@@ -13,6 +13,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/findings/remedy"
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 	"github.com/pgtempest/pgtempest/internal/lab/storm"
+	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/provision"
 )
@@ -69,6 +70,24 @@ func shows(s pgstat.Snapshot, id string, parts ...string) error {
 	}
 	if len(f.Evidence) == 0 || f.Cost == "" || f.Remedy == nil || f.Risk == "" {
 		return fmt.Errorf("%s is incomplete: %+v", id, f)
+	}
+	return checkCommands(f)
+}
+
+// checkCommands fails if fix would refuse the flags that a remedy gives it.
+func checkCommands(f diagnose.Finding) error {
+	for _, action := range f.Remedy {
+		c, ok := action.(advice.Command)
+		if !ok || c.Job > advice.Recycle {
+			continue
+		}
+		options := remedy.Options{PID: c.PID, Rewrite: c.Job == advice.Rewrite, Recycle: c.Job == advice.Recycle}
+		if err := remedy.Check(c.Finding, options); err != nil {
+			return fmt.Errorf("%s: %w", c.Line(), err)
+		}
+		if c.Job == advice.Fix && c.Finding == f.ID && !f.Fixable {
+			return fmt.Errorf("%s would be refused", c.Line())
+		}
 	}
 	return nil
 }
