@@ -5,16 +5,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
-	"strings"
 	"syscall"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/pgtempest/pgtempest/internal/host/memory"
-	"github.com/pgtempest/pgtempest/internal/host/safedir"
-	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/setup"
 	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/internal/text/quote"
@@ -22,19 +18,16 @@ import (
 	"github.com/pgtempest/pgtempest/provision/internal/systemd"
 )
 
-// PlanWatch plans to run pgtempest watch on the target as a systemd service, now
-// and after every boot. With a growTo other than zero, the service may grow each
-// RAM disk to that size, rounded down to whole MiB. Flags such as "--listen=127.0.0.1:9792"
-// or "--follow-server" are passed on to it, and those given earlier stay; one that
-// ends in "=" is taken away. No password is stored.
-func (t Target) PlanWatch(ctx context.Context, growTo int64, flags ...string) (*Plan, error) {
-	growTo, err := wholeCeiling(growTo)
-	if err != nil {
+const notFollowing = "The RAM disk will no longer be unmounted when the server stops. " +
+	"Run pgtempest unmount before each rewind, rebuild or restore. Patroni does those by itself, and would fail."
+
+// PlanService plans to run pgtempest watch on the target as a systemd service, now and after every boot. No password is stored.
+func (t Target) PlanService(ctx context.Context, options ServiceOptions) (*Plan, error) {
+	if err := options.check(); err != nil {
 		return nil, err
 	}
 	return t.plan(ctx, "service", func(ctx context.Context, db *lazyConn) (*Plan, error) {
-		v, err := t.service()
-		if err != nil {
+		if err := t.checkMayManageService(); err != nil {
 			return nil, err
 		}
 		o := t.newObserver(db)
@@ -43,149 +36,97 @@ func (t Target) PlanWatch(ctx context.Context, growTo int64, flags ...string) (*
 				return nil, err
 			}
 		}
-		p := &Plan{Title: "Run pgtempest watch as the service " + string(v.name), exclusive: o.Process.DataDir}
-		options, err := v.options(p, growTo, flags)
-		if err == nil {
-			err = checkCeiling(ctx, p, &o.Observed, growTo)
-		}
-		if err == nil {
-			err = v.planRunning(ctx, p, systemd.Config{Options: options, ServerUnit: o.Process.Unit()})
-		}
-		if err != nil {
+		name := serviceOf(&o.Observed)
+		p := &Plan{Title: "Run pgtempest watch as the service " + string(name), exclusive: o.Process.DataDir}
+		if err := checkCeiling(ctx, p, &o.Observed, options.GrowTo); err != nil {
 			return nil, err
 		}
-		if slices.Contains(flags, vacuumOption) {
-			p.warn("The service will vacuum the system catalogs every few seconds while churn fills them. That blocks no statement, but writes some WAL.")
-		}
-		if config, err := pgconn.ParseConfig(t.ConnString); err == nil && config.Password != "" {
-			p.warn("The service gets no password. If role %s needs one, put it in root's ~/.pgpass: until then the service "+
-				"records nothing, though it can grow a RAM disk.", v.address.User)
-		}
-		p.note("Its log: journalctl -u %s", v.name)
-		p.note("To remove it: pgtempest watch --disable -p %d", v.address.Port)
-		return p, nil
-	})
-}
-
-// wholeCeiling gives a size that is written with a unit: the service does not start on a bare number.
-func wholeCeiling(growTo int64) (int64, error) {
-	if growTo != 0 && growTo < units.MiB {
-		return 0, refuse("check its unit", "%s is too small for a RAM disk to grow to", units.Bytes(growTo))
-	}
-	return growTo - growTo%units.MiB, nil
-}
-
-// PlanUnwatch plans to take away what [Target.PlanWatch] made. It needs only the target's port, not its server.
-func (t Target) PlanUnwatch(ctx context.Context) (*Plan, error) {
-	return t.plan(ctx, "service", func(ctx context.Context, _ *lazyConn) (*Plan, error) {
-		v, err := t.service()
-		if err != nil {
-			return nil, err
-		}
-		p := &Plan{Title: "Remove the service " + string(v.name)}
-		if name := string(v.name); v.name.Enabled(ctx) || v.name.Active(ctx) {
-			planSystemctl(p, "service-stop", "Stop "+name+", and keep it from starting at boot", []string{"disable", "--now", name})
-			p.warn("A RAM disk will no longer grow before it fills. One that has grown keeps its size until pgtempest setup or a reboot.")
-		}
-		if slices.Contains(v.name.Options(), systemd.FollowOption) {
+		v := service{Target: t, name: name, server: o.Process, flags: options.over(name.Flags()), mustFollow: isTrue(options.FollowServer)}
+		if !v.follows() && !slices.Contains(name.Flags(), noFollowFlag) {
 			p.warn(notFollowing)
 		}
-		v.planRemoval(p)
-		p.note("History stays in %s.", filepath.Join(v.StateDir, "history"))
+		if isTrue(options.VacuumCatalogs) {
+			p.warn("The service will vacuum the system catalogs every few seconds while churn fills them. " +
+				"That blocks no statement, but writes some WAL.")
+		}
+		t.warnOfPassword(p)
+		p.note("Its log: journalctl -u %s", name)
+		p.note("To remove it: %s", disableCommand(o.Process.DataDir, o.Process.Port))
+		return p, v.planRunning(ctx, p)
+	})
+}
+
+// PlanServiceRemoval plans to take the service away. It needs no server: only its data directory, or else its port.
+func (t Target) PlanServiceRemoval(ctx context.Context, dataDir string, port uint16) (*Plan, error) {
+	return t.plan(ctx, "service", func(ctx context.Context, _ *lazyConn) (*Plan, error) {
+		if err := t.checkMayManageService(); err != nil {
+			return nil, err
+		}
+		names := systemd.NamedAfter(port)
+		if dataDir != "" {
+			names = []systemd.Service{systemd.ServiceOf(port, dataDir)}
+		}
+		if len(names) > 1 {
+			return nil, refuse("name the server with --data-dir", "several services are named after port %d", port)
+		}
+		p := &Plan{Title: "Remove the service of this server"}
+		if planRemoval(ctx, p, names[0]); p.has("service-stop") {
+			p.warn("A full RAM disk will fail the temp tables of every session. One that has grown keeps its size until setup or a reboot.")
+			p.warn(notFollowing)
+			p.note("If there is a RAM disk, doctor warns of this until you run pgtempest setup --no-service.")
+		}
+		p.note("History stays in %s.", filepath.Join(t.StateDir, "history"))
 		return p, nil
 	})
 }
 
-// A service is the instance of the watch unit for one server.
-type service struct {
-	Target
-	address connect.Address
-	name    systemd.Service
+// disableCommand has the port too, since that is all that an older service knows its server by.
+func disableCommand(dataDir string, port uint16) string {
+	return quote.Shell("pgtempest", "watch", "--disable", "-p", fmt.Sprint(port), "--data-dir", dataDir)
 }
 
-func (t Target) service() (*service, error) {
-	address, err := connect.AddressOf(t.ConnString)
-	if err != nil {
-		return nil, err
+// serviceOf also finds the service of a server that has moved, or was upgraded, since its setup.
+func serviceOf(o *setup.Observed) systemd.Service {
+	dataDirs := []string{o.Process.DataDir}
+	if record := o.Record(); record != nil {
+		dataDirs = append(dataDirs, record.DataDir)
 	}
-	if !systemd.Running() {
-		return nil, refuse("have this host's own service manager run pgtempest watch, with the same flags but for --enable", "this host does not run systemd")
-	}
-	if os.Geteuid() != 0 {
-		return nil, refuse("run pgtempest with sudo", "a system service needs root")
-	}
-	if t.StateDir, err = filepath.Abs(t.StateDir); err != nil {
-		return nil, err
-	}
-	if err := t.checkJournal(); err != nil {
-		return nil, err
-	}
-	if t.AllDatabases {
-		address.Database = ""
-	}
-	return &service{t, address, systemd.ServiceFor(address.Port)}, nil
+	return systemd.ServiceOf(o.Process.Port, dataDirs...)
 }
 
-func checkCeiling(ctx context.Context, p *Plan, o *setup.Observed, growTo int64) error {
-	if growTo == 0 {
+func (t Target) checkMayManageService() error {
+	switch {
+	case !systemd.Running():
+		return refuse("have this host's own service manager run pgtempest watch, with the same flags but for --enable",
+			"this host does not run systemd")
+	case os.Geteuid() != 0:
+		return refuse("run pgtempest with sudo", "a system service needs root")
+	}
+	return t.checkJournal()
+}
+
+func (t Target) warnOfPassword(p *Plan) {
+	if config, err := pgconn.ParseConfig(t.ConnString); err == nil && config.Password != "" {
+		p.warn("The service gets no password. If role %s needs one, put it in root's ~/.pgpass: "+
+			"until then the service records nothing, though it protects the RAM disks.", config.User)
+	}
+}
+
+func checkCeiling(ctx context.Context, p *Plan, o *setup.Observed, growTo *int64) error {
+	if growTo == nil || *growTo == 0 {
 		return nil
 	}
 	if record := o.Record(); record == nil {
 		p.warn("No RAM disk is set up on this server. The service protects one once pgtempest setup has made it or taken it over.")
-	} else if !slices.ContainsFunc(record.Databases, func(d state.Database) bool { return d.Size < growTo }) {
-		return refuse("give a larger --grow-to", "%s is not above the set size of any RAM disk", units.Bytes(growTo))
+	} else if !slices.ContainsFunc(record.Databases, func(d state.Database) bool { return d.Size < *growTo }) {
+		return refuse("give a larger --grow-to", "%s is not above the set size of any RAM disk", units.Bytes(*growTo))
 	}
 	usable, err := memory.Of(ctx, o.Process)
-	if err == nil && growTo > usable.Available {
+	if err == nil && *growTo > usable.Available {
 		p.warn("Only %s of memory is available %s, so a RAM disk would stop short of %s.",
-			units.Bytes(usable.Available), usable.AvailableLimit.Where(), units.Bytes(growTo))
+			units.Bytes(usable.Available), usable.AvailableLimit.Where(), units.Bytes(*growTo))
 	}
 	return err
-}
-
-const vacuumOption = "--vacuum-catalogs"
-
-const notFollowing = "The RAM disk will no longer be unmounted when the server stops. Run pgtempest unmount before each rewind, rebuild or restore. " +
-	"Patroni does those by itself, and would fail."
-
-// options joins the flags that the service has with those that it is given.
-func (v *service) options(p *Plan, growTo int64, flags []string) ([]string, error) {
-	const growFlag = "--grow-to="
-	current, grow := v.name.Options(), growFlag
-	if growTo != 0 {
-		grow += safedir.ExactSize(growTo)
-	} else if i := slices.IndexFunc(current, func(o string) bool { return strings.HasPrefix(o, growFlag) }); i >= 0 {
-		// Adding one protection is no reason to lose another.
-		if slices.Contains(flags, systemd.FollowOption) || slices.Contains(flags, vacuumOption) {
-			grow = current[i]
-		} else {
-			p.warn("The service has %s now, and will no longer grow a RAM disk. Give that flag again to keep it.", current[i])
-		}
-	}
-	options, err := mergeOptions(current, append([]string{grow}, flags...)...)
-	if err == nil && slices.Contains(current, systemd.FollowOption) && !slices.Contains(options, systemd.FollowOption) {
-		p.warn(notFollowing)
-	}
-	return options, err
-}
-
-var serviceFlag = regexp.MustCompile(`^--[a-z-]+(=[\w.:\[\]-]*)?$`)
-
-// mergeOptions puts each flag in place of the option of the same name. A flag that ends in "=" only takes the option away.
-func mergeOptions(current []string, flags ...string) ([]string, error) {
-	nameOf := func(flag string) string { name, _, _ := strings.Cut(flag, "="); return name }
-	options := slices.Clone(current)
-	for _, flag := range flags {
-		if !serviceFlag.MatchString(flag) {
-			return nil, refuse("write it like --listen=127.0.0.1:9792", "%q cannot be passed to the service", flag)
-		}
-		options = slices.DeleteFunc(options, func(option string) bool { return nameOf(option) == nameOf(flag) })
-		if !strings.HasSuffix(flag, "=") {
-			options = append(options, flag)
-		}
-	}
-	slices.Sort(options)
-	return options, nil
 }
 
 // trustedProgram returns the path of this program, if only root can replace it.

@@ -3,39 +3,65 @@ package provision
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
 	"time"
 
+	"github.com/pgtempest/pgtempest/internal/host/postmaster"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/setup/protection"
 	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/internal/text/quote"
 	"github.com/pgtempest/pgtempest/provision/internal/systemd"
 )
 
-// planRunning adds what is missing for the service to run as config says. It fills in the program, the paths and the address.
-func (v *service) planRunning(ctx context.Context, p *Plan, config systemd.Config) (err error) {
-	config.Address, config.StateDir = v.address, v.StateDir
-	if config.Program, err = trustedProgram(); err != nil {
-		return err
+// A service is the instance of the watch unit for one server, as it is to run.
+type service struct {
+	Target
+	name   systemd.Service
+	server postmaster.Process
+	flags  []string
+	// mustFollow makes it a failure if the service runs but cannot mount, as under a unit of the operator's own.
+	mustFollow bool
+	// bySetup keeps the service's connection, and restarts it even if it is active: setup has seen that it does not protect.
+	bySetup bool
+}
+
+func (v service) follows() bool { return !slices.Contains(v.flags, noFollowFlag) }
+
+func (v service) config() (systemd.Config, error) {
+	c := systemd.Config{DataDir: v.server.DataDir, Flags: v.flags, ServerUnit: v.server.Unit(), KeepConnection: v.bySetup}
+	var errs [4]error
+	c.Program, errs[0] = trustedProgram()
+	c.Address, errs[1] = connect.AddressOf(v.ConnString)
+	c.StateDir, errs[2] = filepath.Abs(v.StateDir)
+	c.Fstab, errs[3] = filepath.Abs(cmp.Or(v.Fstab, "/etc/fstab"))
+	if v.AllDatabases || v.bySetup {
+		c.Address.Database = ""
 	}
-	if config.Fstab, err = filepath.Abs(cmp.Or(v.Fstab, "/etc/fstab")); err != nil {
+	return c, cmp.Or(errs[:]...)
+}
+
+// planRunning adds what is missing for the service to run.
+func (v service) planRunning(ctx context.Context, p *Plan) error {
+	config, err := v.config()
+	if err != nil {
 		return err
 	}
 	before := len(p.Steps)
 	if unit, ours := systemd.UnitFile(); ours {
-		if err := planUnitFile(p, "service-unit", "Install the unit "+filepath.Base(unit.Path), unit); err != nil {
-			return err
-		}
+		err = planUnitFile(p, "service-unit", "Install the unit "+filepath.Base(unit.Path), unit)
 	}
-	if err := planUnitFile(p, "service-options", "Set the service's options", v.name.DropIn(config)); err != nil {
-		return err
+	err = errors.Join(err, planUnitFile(p, "service-options", "Set the service's options", v.name.DropIn(config)))
+	if v.bySetup || len(p.Steps) > before || !v.name.Enabled(ctx) || !v.name.Active(ctx) {
+		name := string(v.name)
+		planSystemctl(p, "service-start", "Start "+name+", now and at every boot",
+			[]string{"daemon-reload"}, []string{"enable", name}, []string{"restart", name})
+		p.add(Step{ID: "service-proof", Title: "Check that it runs", Commands: []string{quote.Shell("systemctl", "is-active", name)}}, v.prove)
 	}
-	if len(p.Steps) > before || !v.name.Enabled(ctx) || !v.name.Active(ctx) {
-		v.planStart(p, slices.Contains(config.Options, systemd.FollowOption))
-	}
-	return nil
+	return err
 }
 
 func planUnitFile(p *Plan, id, title string, file systemd.File) error {
@@ -47,35 +73,38 @@ func planUnitFile(p *Plan, id, title string, file systemd.File) error {
 	return err
 }
 
-func (v *service) planStart(p *Plan, follows bool) {
-	name := string(v.name)
-	planSystemctl(p, "service-start", "Start "+name+", now and at every boot",
-		[]string{"daemon-reload"}, []string{"enable", name}, []string{"restart", name})
-	p.add(Step{ID: "service-proof", Title: "Check that it keeps running", Commands: []string{quote.Shell("systemctl", "is-active", name)}},
-		func(ctx context.Context, _ waiter) (string, error) {
-			// A start may succeed once the program is loaded, before it has read its flags.
-			const looks, apart = 4, 400 * time.Millisecond
-			for range looks {
-				time.Sleep(apart)
-				if !v.name.Active(ctx) {
-					return "", fmt.Errorf("the service has stopped: journalctl -u %s says why", name)
-				}
-			}
-			if follows && !protection.Followed(state.Dir(v.StateDir), v.address.Port) {
-				return "", fmt.Errorf("the service runs, but does not follow the server: journalctl -u %s says why", name)
-			}
+// prove looks for a while, since a unit of the operator's own may count as started before the program has read its flags.
+func (v service) prove(ctx context.Context, _ waiter) (string, error) {
+	const looks, apart = 8, 400 * time.Millisecond
+	for range looks {
+		time.Sleep(apart)
+		if !v.name.Active(ctx) {
+			return "", fmt.Errorf("the service has stopped: journalctl -u %s says why", v.name)
+		}
+		if !v.follows() || protection.Protected(state.Dir(v.StateDir), v.server.DataDir) {
 			return "", nil
-		})
+		}
+	}
+	trouble := fmt.Errorf("the service runs, but does not follow the server: journalctl -u %s says why", v.name)
+	if v.mustFollow {
+		return "", trouble
+	}
+	return trouble.Error(), nil
 }
 
-func (v *service) planRemoval(p *Plan) {
-	files := v.name.OwnFiles()
+func planRemoval(ctx context.Context, p *Plan, name systemd.Service) {
+	if name.Enabled(ctx) || name.Active(ctx) {
+		title := fmt.Sprintf("Stop %s, and keep it from starting at boot", name)
+		planSystemctl(p, "service-stop", title, []string{"disable", "--now", string(name)})
+	}
+	files := name.OwnFiles()
 	if len(files) == 0 {
 		return
 	}
-	p.add(Step{ID: "service-remove", Title: "Remove the service's files", Commands: []string{quote.Shell(append([]string{"rm"}, files...)...), "systemctl daemon-reload"}},
+	commands := []string{"rm " + quote.Shell(files...), "systemctl daemon-reload"}
+	p.add(Step{ID: "service-remove", Title: "Remove the service's files", Commands: commands},
 		func(ctx context.Context, _ waiter) (string, error) {
-			if err := v.name.Remove(); err != nil {
+			if err := name.Remove(); err != nil {
 				return "", err
 			}
 			_, err := systemd.Systemctl(ctx, "daemon-reload")

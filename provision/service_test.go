@@ -3,22 +3,29 @@ package provision
 import (
 	"strings"
 	"testing"
+	"time"
 
-	"github.com/pgtempest/pgtempest/internal/host/safedir"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 )
 
-func TestServiceCanReadItsCeiling(t *testing.T) {
-	for _, asked := range []int64{units.MiB, units.MiB + 1, 13 * units.GiB / 10} {
-		ceiling, err := wholeCeiling(asked)
-		read, parseErr := units.ParseSize(safedir.ExactSize(ceiling), 0)
-		if err != nil || parseErr != nil || read > asked || asked-read >= units.MiB {
-			t.Errorf("%d is read as %d: %v, %v", asked, read, err, parseErr)
+func TestServiceOptionsChangeOnlyWhatTheyName(t *testing.T) {
+	const had = "--follow-server --grow-to=8G --keep=1h0m0s --keep-shapes --listen=127.0.0.1:9792"
+	for want, options := range map[string]ServiceOptions{
+		"--follow-server --grow-to=8G --keep-shapes --keep=1h0m0s --listen=127.0.0.1:9792": {},
+		"--grow-to=1331M --keep-shapes --keep=48h0m0s": {
+			GrowTo: new(int64(13 * units.GiB / 10)), Listen: new(""), Keep: new(48 * time.Hour), FollowServer: new(true),
+		},
+		"--follow-server=false --keep=1h0m0s --listen=127.0.0.1:9792 --vacuum-catalogs": {
+			GrowTo: new(int64(0)), FollowServer: new(false), VacuumCatalogs: new(true), KeepShapes: new(false),
+		},
+	} {
+		if got := strings.Join(options.over(strings.Fields(had)), " "); got != want {
+			t.Errorf("got  %s\nwant %s", got, want)
 		}
 	}
-	for _, asked := range []int64{-units.GiB, units.MiB - 1} {
-		if _, err := wholeCeiling(asked); err == nil || !strings.Contains(err.Error(), "too small") {
-			t.Errorf("%d: %v", asked, err)
+	for _, bad := range []ServiceOptions{{GrowTo: new(int64(-units.GiB))}, {GrowTo: new(int64(units.MiB - 1))}, {Listen: new("a b:1")}} {
+		if bad.check() == nil {
+			t.Errorf("%+v is accepted", bad)
 		}
 	}
 }

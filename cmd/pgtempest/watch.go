@@ -8,8 +8,7 @@ import (
 	"log"
 	"os"
 	"os/signal"
-	"strconv"
-	"strings"
+	"path/filepath"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -21,17 +20,12 @@ import (
 	"github.com/pgtempest/pgtempest/internal/watch"
 	"github.com/pgtempest/pgtempest/internal/watch/autogrow"
 	"github.com/pgtempest/pgtempest/internal/watch/follow"
-	"github.com/pgtempest/pgtempest/internal/watch/history"
 )
-
-const enableCommand = "watch --enable"
-
-// serviceSwitches stay with the service until they are given as false.
-var serviceSwitches = []string{"follow-server", "vacuum-catalogs", "keep-shapes"}
 
 // watchFlags are as they were typed.
 type watchFlags struct {
 	growTo, listen, keep   string
+	dataDir                string
 	follow, vacuum, shapes bool
 	enable, disable        bool
 	plan                   planFlags
@@ -41,42 +35,36 @@ func newWatchCommand(o *options) *cobra.Command {
 	var f watchFlags
 	cmd := &cobra.Command{
 		Use:   "watch [URI]",
-		Short: "Run unattended: record history, serve metrics, grow a RAM disk before it fills",
-		Long: `Watch records history for pgtempest replay, and reconnects for as long as it takes. With --listen
-it serves /metrics for Prometheus. With no database named, it watches them all.
+		Short: "Run unattended: protect the RAM disks, record history, serve metrics",
+		Long: `Watch protects the RAM disks, and records history for pgtempest replay. Setup installs it as a service.
 
-With --grow-to it grows each RAM disk of the server ahead of the load, as far as that size and free
-memory allow, and takes it back to its set size afterwards. This needs no connection. It never
-changes the server's configuration, and never ends a session.
-
-With --follow-server it unmounts the RAM disks as soon as the server has stopped, and mounts them as
-soon as it starts, so that Patroni, pg_rewind and backup tools never meet a mount point.
+It grows a RAM disk ahead of the load. When one can grow no further, it cancels the statement that
+is filling it, but never ends a session. It moves permanent objects off the RAM disks. It unmounts
+them as soon as the server has stopped, and mounts them as soon as it starts, so that Patroni,
+pg_rewind and backup tools never meet a mount point. With --read-only, or without root, it only records.
 
 With --vacuum-catalogs it vacuums the system catalogs that churn is filling, every few seconds and
-with at most 5% of a core. That blocks no statement.
+with at most 5% of a core. That blocks no statement. With --listen it serves /metrics for Prometheus.
 
---enable runs it as a systemd service from now on, and --disable removes that. Both show a plan first.`,
-		Example: "  sudo pgtempest watch --grow-to 8G --listen 127.0.0.1:9792\n  sudo pgtempest watch --grow-to 8G --follow-server --enable",
+--enable adds the systemd service or changes its flags, and --disable removes it. Both show a plan first.`,
+		Example: "  sudo pgtempest watch\n  sudo pgtempest watch --grow-to 8G --listen 127.0.0.1:9792 --enable",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			config, err := f.parse(cmd)
 			switch {
 			case err != nil:
 				return usageError(err)
-			case f.enable || f.disable:
-				return f.changeService(cmd, o, args, config)
+			case f.enable:
+				return f.enableService(cmd, o, args, config)
+			case f.disable:
+				return f.disableService(cmd.Context(), o, args, config.DataDir)
 			}
-			config.ConfirmLoss = func() error {
-				if err := checkMayDelete(f.keep); err != nil || !isTerminal(os.Stdin) {
-					return err
-				}
-				return confirm(cmd.Context(), "delete that history")
-			}
-			return o.watch(cmd.Context(), args, config)
+			return f.run(cmd.Context(), o, args, config)
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&f.growTo, "grow-to", "", "let each RAM disk grow to this `size`, like 8G or 25% (default: never grow)")
-	flags.BoolVar(&f.follow, "follow-server", false, "unmount the RAM disks when the server stops, and mount them when it starts")
+	flags.StringVar(&f.dataDir, "data-dir", "", "watch the server in this `directory`, whatever its port")
+	flags.StringVar(&f.growTo, "grow-to", "", "let the RAM disks grow to this `size`, like 8G or 25% (default: only a default size grows)")
+	flags.BoolVar(&f.follow, "follow-server", true, "unmount the RAM disks when the server stops, and mount them when it starts")
 	flags.BoolVar(&f.vacuum, "vacuum-catalogs", false, "vacuum the catalogs that churn is filling, before they grow")
 	flags.BoolVar(&f.shapes, "keep-shapes", false, "keep the statements of findings in history, without their literals")
 	flags.StringVar(&f.listen, "listen", "", "serve /metrics at this `address`, like 127.0.0.1:9792 (default: do not listen)")
@@ -94,13 +82,19 @@ func (f *watchFlags) parse(cmd *cobra.Command) (config watch.Config, err error) 
 			return config, fmt.Errorf("--%s goes with --enable or --disable: add one of them, or leave it out", flag)
 		}
 	}
-	for _, flag := range append([]string{"enable", "grow-to", "listen", "keep"}, serviceSwitches...) {
+	for _, flag := range []string{"enable", "grow-to", "listen", "keep", "follow-server", "vacuum-catalogs", "keep-shapes"} {
 		if f.disable && given(flag) {
 			return config, fmt.Errorf("--disable removes the service, so it takes no --%s", flag)
 		}
 	}
-	config.FollowServer, config.VacuumCatalogs, config.KeepShapes = f.follow, f.vacuum, f.shapes
-	if given("grow-to") {
+	config.Follow, config.MustFollow = f.follow, f.follow && given("follow-server")
+	config.VacuumCatalogs, config.KeepShapes = f.vacuum, f.shapes
+	if given("data-dir") {
+		if config.DataDir, err = parseDataDir(f.dataDir); err != nil {
+			return config, fmt.Errorf("--data-dir: %w", err)
+		}
+	}
+	if f.growTo != "" || given("grow-to") && !f.enable { // with --enable, an empty one takes the flag away
 		config.GrowTo = autogrow.Ceiling(f.growTo)
 		if err := config.GrowTo.Validate(); err != nil {
 			return config, fmt.Errorf("--grow-to: %w", err)
@@ -119,74 +113,27 @@ func (f *watchFlags) parse(cmd *cobra.Command) (config watch.Config, err error) 
 	return config, nil
 }
 
-func (f *watchFlags) changeService(cmd *cobra.Command, o *options, args []string, config watch.Config) error {
-	ctx := cmd.Context()
-	if f.disable {
-		f.plan.command = "watch --disable"
-		target, _, err := f.plan.target(ctx, o, args)
-		// A service can be removed when its server is gone, if the port is named.
-		if _, final := errors.AsType[*exitError](err); err != nil && !final && namedPort(o.connection) != 0 {
-			target.ConnString, target.StateDir, err = fmt.Sprint("port=", namedPort(o.connection)), o.stateDir, nil
-		}
-		if err != nil {
-			return err
-		}
-		plan, err := target.PlanUnwatch(ctx)
-		return f.plan.carryOut(ctx, plan, err)
+// parseDataDir takes a directory that is missing, since the service may start in the middle of a rebuild.
+func parseDataDir(typed string) (string, error) {
+	if typed == "" {
+		return "", errors.New("it is empty: give the directory that SHOW data_directory prints")
 	}
-	f.plan.command = enableCommand
-	target, choices, err := f.plan.target(ctx, o, args)
-	if err != nil {
-		return err
+	dir, err := filepath.Abs(typed)
+	if resolved, err := filepath.EvalSymlinks(dir); err == nil {
+		dir = resolved
 	}
-	var more []string
-	for _, flag := range [][2]string{{"listen", config.Listen}, {"keep", config.Retention.String()}, {"refresh", o.refresh.String()}} {
-		if cmd.Flags().Changed(flag[0]) {
-			more = append(more, "--"+flag[0]+"="+flag[1])
-		}
-	}
-	for _, name := range serviceSwitches {
-		if flag := cmd.Flag(name); flag.Value.String() == "true" {
-			more = append(more, "--"+name)
-		} else if flag.Changed {
-			more = append(more, "--"+name+"=") // which takes it away
-		}
-	}
-	var ceiling int64
-	if f.growTo != "" {
-		// Zero would mean no growth, so a percentage of unknown memory must not get through.
-		if ceiling, err = sizeOn(ctx, target, f.growTo); ceiling == 0 {
-			return cmp.Or(err, error(&exitError{exitRefused, errors.New("cannot tell how much memory the server may use: run this with sudo on its host, or give --grow-to as a size like 8G")}))
-		}
-	}
-	plan, err := target.PlanWatch(ctx, ceiling, more...)
-	if loss := history.Loss(o.historyDir(choices), config.Retention); loss != "" && err == nil {
-		plan.Warnings, err = append(plan.Warnings, loss), checkMayDelete(f.keep)
-	}
-	return f.plan.carryOut(ctx, plan, err)
+	return dir, err
 }
 
-func (o *options) watch(ctx context.Context, args []string, config watch.Config) error {
+func (f *watchFlags) run(ctx context.Context, o *options, args []string, config watch.Config) (err error) {
 	if err := o.accept(args); err != nil {
 		return err
 	}
 	// Only a malformed address is an error. A server or a database may still appear.
-	if _, err := connect.AddressOf(connStringIn(o.connection)); err != nil {
+	if _, err := o.connection.Parse(); err != nil {
 		return usageError(err)
 	}
-	if err := o.refuseIfReadOnly("--vacuum-catalogs"); err != nil && config.VacuumCatalogs {
-		return err
-	}
-	var err error
-	switch {
-	case config.GrowTo != "":
-		err = o.checkMayMount("--grow-to", "growing a RAM disk")
-	case config.FollowServer:
-		err = o.checkMayMount("--follow-server", "mounting and unmounting a RAM disk")
-	default:
-		limitToOneCoreSoon() // work on the host keeps two cores, so that it never waits behind a scan
-	}
-	if err != nil {
+	if err := o.decideProtection(&config); err != nil {
 		return err
 	}
 	if config.Connection, err = o.connectFlags(); err != nil {
@@ -198,37 +145,45 @@ func (o *options) watch(ctx context.Context, args []string, config watch.Config)
 	}
 	signal.Ignore(syscall.SIGPIPE) // a log that nobody reads must not end the protection
 	config.Log = func(line string) { logger.Println(plain.Line(line)) }
-	config.Port, config.Monitor = namedPort(o.connection), o.monitorConfig(connect.Choices{})
-	if err = watch.Run(ctx, config); errors.Is(err, follow.ErrSandboxed) {
+	config.ConfirmLoss = func(loss string) error {
+		config.Log(loss)
+		if err := checkMayDelete(f.keep); err != nil || !isTerminal(os.Stdin) {
+			return err
+		}
+		return confirm(ctx, "delete that history")
+	}
+	config.Monitor = o.monitorConfig(connect.Choices{})
+	err = watch.Run(ctx, config)
+	if errors.Is(err, follow.ErrSandboxed) {
 		return &exitError{exitRefused, err}
 	}
 	return err
 }
 
-func (o *options) checkMayMount(flag, purpose string) error {
-	if err := o.refuseIfReadOnly(flag); err != nil || safedir.MayMount() {
+// decideProtection protects wherever it may. Where it may not, it refuses a flag that asks for a change.
+func (o *options) decideProtection(config *watch.Config) error {
+	if err := o.refuseIfReadOnly("--vacuum-catalogs"); err != nil && config.VacuumCatalogs {
 		return err
 	}
-	return &exitError{exitRefused, fmt.Errorf("%s needs root: run it with sudo, or leave out %s", purpose, flag)}
+	config.Protect = safedir.MayMount() && !o.readOnly
+	switch {
+	case config.Protect:
+		return nil // it keeps two cores, so that it never waits behind a scan
+	case config.GrowTo != "":
+		return o.refuseToMount("--grow-to", "growing a RAM disk")
+	case config.MustFollow:
+		return o.refuseToMount("--follow-server", "mounting and unmounting a RAM disk")
+	case o.readOnly:
+		config.Greeting = "This watch protects no RAM disk, because of --read-only"
+	default:
+		config.Greeting = "This watch protects no RAM disk, because that needs root"
+	}
+	config.Follow = false
+	limitToOneCoreSoon()
+	return nil
 }
 
-// connStringIn returns enough of a connection string to tell the port from.
-func connStringIn(flags connect.Flags) (connString string) {
-	if strings.Contains(flags.Database, "=") || strings.Contains(flags.Database, "://") {
-		return flags.Database
-	}
-	if flags.Port != "" {
-		return connect.With("", "port", flags.Port)
-	}
-	return ""
-}
-
-// namedPort returns the port that the operator gave, or zero if none was given.
-func namedPort(flags connect.Flags) uint16 {
-	const standard = 5432
-	if address, err := connect.AddressOf(connStringIn(flags)); err == nil && address.Port != standard {
-		return address.Port
-	}
-	port, _ := strconv.ParseUint(cmp.Or(flags.Port, os.Getenv("PGPORT")), 10, 16) // zero if there is none
-	return uint16(port)
+func (o *options) refuseToMount(flag, purpose string) error {
+	needsRoot := &exitError{exitRefused, fmt.Errorf("%s needs root: run it with sudo, or leave out %s", purpose, flag)}
+	return cmp.Or(o.refuseIfReadOnly(flag), error(needsRoot))
 }

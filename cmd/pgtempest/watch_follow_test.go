@@ -43,8 +43,9 @@ func TestFollowerKeepsTheRAMDiskOnlyWhileTheServerRuns(t *testing.T) {
 	h.Stop(sandbox.Fast)
 	watch := h.follow()
 	h.awaitLayers(0) // as after a boot
-	if dir := state.Dir(h.StateDir); !protection.Followed(dir, uint16(h.Port)) || protection.Followed(dir, 1) {
-		t.Error("others cannot tell which server is followed")
+	pgtest.Until(t, "others see that it is followed", func() bool { return protection.Protected(state.Dir(h.StateDir), h.DataDir()) })
+	if protection.Protected(state.Dir(h.StateDir), h.Home) {
+		t.Error("another server counts as followed")
 	}
 	pgtest.Must(t, os.RemoveAll(h.location))
 	h.stays(watch, 0)

@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/pgtempest/pgtempest/internal/setup/state"
+	"github.com/pgtempest/pgtempest/internal/watch/job"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
 
@@ -13,8 +15,10 @@ func TestSnapshotsThatEndByThemselvesAreAFailure(t *testing.T) {
 		snapshots := make(chan pgstat.Snapshot, 1)
 		snapshots <- pgstat.Snapshot{Server: pgstat.Section[pgstat.Server]{Problem: "the timer broke"}}
 		close(snapshots)
-		s := &service{changes: changeLog{log: func(string) {}}}
-		return s.recordEach(ctx, snapshots, t.TempDir())
+		dir := state.Dir(t.TempDir())
+		s := &service{env: job.Env{Reporter: job.NewReporter(dir, func(string) {}), StateDir: dir}}
+		defer s.env.Close()
+		return s.recordEach(ctx, target{}, snapshots)
 	}
 	if err := record(t.Context()); err == nil || !strings.Contains(err.Error(), "the timer broke") {
 		t.Errorf("got %v", err)

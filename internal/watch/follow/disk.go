@@ -1,6 +1,7 @@
 package follow
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,6 +26,8 @@ type disk struct {
 	busySince time.Time   // when a process first kept the unmount from working
 	notBefore time.Time   // of the next attempt
 	failure   string      // as last reported
+
+	roomMadeFor int // the pid of the last postmaster whose start was looked at
 }
 
 func (d *disk) String() string { return fmt.Sprintf("the RAM disk of %s (%s)", d.Database, d.Path) }
@@ -60,7 +63,7 @@ func (s *server) keepUnmounted(ctx context.Context, d *disk) time.Duration {
 		case errors.Is(err, mounter.ErrBusy) && d.onlyJustBusy():
 			return d.retryAfter(soon, began)
 		case err != nil:
-			s.failed(d, event, fmt.Sprintf("The server is down, but %s stays mounted, and a rewind, rebuild or restore may fail: %v", d, err))
+			s.failed(d, event, fmt.Sprintf("The server is down, but %s stays mounted, so a rewind or a restore may fail: %v", d, err))
 			return d.retryAfter(soon, began)
 		}
 		d.takenAway = true
@@ -78,7 +81,8 @@ func (s *server) clearIfLeftBehind(ctx context.Context, d *disk) {
 	if d.uncovered == nil {
 		return
 	}
-	if now, err := os.Lstat(d.Path); err != nil || !os.SameFile(now, d.uncovered) || !now.ModTime().Equal(d.uncovered.ModTime()) {
+	now, err := os.Lstat(d.Path)
+	if err != nil || !os.SameFile(now, d.uncovered) || !now.ModTime().Equal(d.uncovered.ModTime()) {
 		d.uncovered = nil
 		return
 	}
@@ -99,7 +103,8 @@ func (s *server) keepMounted(ctx context.Context, d *disk) time.Duration {
 	justStarted := d.wasDown || !d.mounted && s.now.Postmaster.Phase() == postmaster.Starting
 	d.wasDown, d.uncovered = false, nil
 	// With no line in fstab, setup has not got that far or undo has. But what the follower took, it gives back.
-	if wanted := d.InFstab || d.takenAway && justStarted; d.mounted || !wanted {
+	wanted := d.InFstab || d.takenAway && justStarted
+	if d.mounted || !wanted {
 		d.takenAway = false
 		return whileUp
 	}
@@ -116,7 +121,8 @@ func (s *server) keepMounted(ctx context.Context, d *disk) time.Duration {
 		return whileUp
 	case ctx.Err() != nil, err == nil, s.exit != noDescriptor && hasExited(s.exit):
 	case errors.Is(err, mounter.ErrInUse):
-		s.failed(d, event, fmt.Sprintf("Too late to mount %s: %v. It will be mounted once they are gone. Run pgtempest setup, which keeps new ones away and names the sessions", d, err))
+		s.failed(d, event, fmt.Sprintf("Too late to mount %s: %v. It will be mounted once they are gone. "+
+			"Run pgtempest setup, which keeps new ones away and names the sessions", d, err))
 	default:
 		s.failed(d, event, fmt.Sprintf("Cannot mount %s, so temp tables go to disk: %v. Run pgtempest setup", d, err))
 	}
@@ -130,7 +136,8 @@ func (s *server) keepMounted(ctx context.Context, d *disk) time.Duration {
 // or undo may be at work, or sessions may be making temp tables, so it may do nothing.
 func (s *server) mount(ctx context.Context, d *disk, justStarted bool) (mounted bool, err error) {
 	if !justStarted {
-		if err := d.CheckMount(ctx, s.now); err != nil || s.now.MayHaveTempTables() && !d.Quiet() {
+		err := d.CheckMount(ctx, s.now)
+		if err != nil || s.now.MayHaveTempTables() && !d.Quiet() {
 			return false, err
 		}
 		release, err := s.StateDir.Lock()
@@ -149,21 +156,25 @@ func (s *server) mount(ctx context.Context, d *disk, justStarted bool) (mounted 
 }
 
 func (s *server) stillInFstab(d *disk) bool {
-	table, err := fstab.Read(s.Fstab)
-	return err == nil && slices.ContainsFunc(mounter.Disks(s.setup, table.Entries()), func(now mounter.Disk) bool { return now.Path == d.Path && now.InFstab })
+	table, err := fstab.Read(s.fstab)
+	listed := func(now mounter.Disk) bool { return now.Path == d.Path && now.InFstab }
+	return err == nil && slices.ContainsFunc(mounter.Disks(s.setup, table.Entries()), listed)
 }
 
 func (s *server) succeeded(d *disk, event state.Event, line string) {
-	d.failure = ""
-	event.DataDir, event.Port, event.Outcome = s.setup.DataDir, s.seenPort, state.Done
-	s.report.record(line, event)
+	d.failure, event.Outcome = "", state.Done
+	s.journal(event, line)
 }
 
 // failed reports a failure once for each start or stop of the server.
 func (s *server) failed(d *disk, event state.Event, line string) {
 	if line != d.failure {
-		d.failure = line
-		event.DataDir, event.Port, event.Outcome, event.Detail = s.setup.DataDir, s.seenPort, state.Failed, line
-		s.report.record(line, event)
+		d.failure, event.Outcome, event.Detail = line, state.Failed, line
+		s.journal(event, line)
 	}
+}
+
+func (s *server) journal(event state.Event, line string) {
+	event.DataDir, event.Port = s.setup.DataDir, cmp.Or(s.now.Port(), s.setup.Port)
+	s.Journal(event, line)
 }

@@ -50,20 +50,21 @@ func (e *events) watchDataDir(dir string) {
 	_, _ = unix.InotifyAddWatch(e.dataDirs, dir, unix.IN_CLOSE_WRITE|unix.IN_MASK_ADD)
 }
 
-// wait returns after an event or the pause, and false once ctx has ended.
-func (e *events) wait(ctx context.Context, pause time.Duration, servers []*server) bool {
+// wait returns true after an event or the end of ctx, and false after the pause.
+func (e *events) wait(ctx context.Context, pause time.Duration, servers map[string]*server) bool {
 	defer context.AfterFunc(ctx, func() { _, _ = unix.Write(e.cancelled, []byte{1, 0, 0, 0, 0, 0, 0, 0}) })()
 	readable := func(fd int) unix.PollFd { return unix.PollFd{Fd: int32(fd), Events: unix.POLLIN} }
 	fds := []unix.PollFd{readable(e.cancelled), readable(e.stateDir), {Fd: int32(e.mountTable), Events: unix.POLLPRI}}
 	for _, s := range servers {
-		if fds = append(fds, readable(s.exit)); s.now.Postmaster == nil {
+		fds = append(fds, readable(s.exit))
+		if s.now.Postmaster == nil {
 			fds = append(fds, readable(e.dataDirs))
 		}
 	}
-	_, _ = unix.Poll(fds, int(pause.Milliseconds())) // a signal only brings the next pass forward
+	ready, _ := unix.Poll(fds, int(max(0, pause).Milliseconds())+1) // a signal only brings the next pass forward
 	drain(e.stateDir)
 	drain(e.dataDirs)
-	return ctx.Err() == nil
+	return ready != 0
 }
 
 func drain(inotify int) {

@@ -7,38 +7,29 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
-	"slices"
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/host/fstab"
+	"github.com/pgtempest/pgtempest/internal/host/lease"
 	"github.com/pgtempest/pgtempest/internal/host/postmaster"
+	"github.com/pgtempest/pgtempest/internal/output/metrics"
 	"github.com/pgtempest/pgtempest/internal/setup/protection"
 	"github.com/pgtempest/pgtempest/internal/setup/state"
+	"github.com/pgtempest/pgtempest/internal/watch/job"
 )
 
-// Config says which servers to follow.
-type Config struct {
-	StateDir state.Dir
-	Fstab    string
-	Port     uint16 // zero for every recorded server
-	// Log gets one line at a time. It may be slow.
-	Log func(string)
-}
-
-// A Follower follows until it is closed.
+// A Follower is the job that follows every server that its watch serves.
 type Follower struct {
-	config  Config
+	env     job.Env
+	fstab   string
+	awaited func() []string
 	events  *events
-	report  *reporter
 	setups  []state.Setup
 	entries []fstab.Entry
-	servers map[string]*server // by location
-	unmark  func()             // nil until others can see that the servers are followed
-
-	stop context.CancelFunc
-	done chan struct{}
+	servers map[string]*server            // by location
+	markers map[string]*protection.Marker // by data directory
+	due     time.Time                     // the next pass, if no event comes
 }
 
 // How long to wait when no event comes.
@@ -48,12 +39,15 @@ const (
 	often   = 250 * time.Millisecond // otherwise
 )
 
+const markEvery = time.Second
+
 // ErrSandboxed means that systemd has given this process mounts of its own.
 var ErrSandboxed = errors.New("this service has a mount namespace of its own, so the server would not see its mounts: " +
-	"run pgtempest watch --follow-server --enable, which sets the unit up for that")
+	"run pgtempest watch --enable, and keep ProtectSystem= and its kind out of the unit")
 
-// Start returns once the disks of stopped servers are unmounted, and a server that starts will be noticed.
-func Start(ctx context.Context, config Config) (*Follower, error) {
+// New returns once the disks of stopped servers are unmounted, and a server that starts will be noticed.
+// Awaited gives the data directories of the servers that it will follow as soon as they are set up.
+func New(ctx context.Context, env job.Env, fstab string, awaited func() []string) (*Follower, error) {
 	if os.Getppid() == 1 && os.Getenv("INVOCATION_ID") != "" && !postmaster.SameFile("/proc/self/ns/mnt", "/proc/1/ns/mnt") {
 		return nil, ErrSandboxed
 	}
@@ -61,44 +55,53 @@ func Start(ctx context.Context, config Config) (*Follower, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot follow the server: %w", err)
 	}
-	ctx, stop := context.WithCancel(ctx)
-	f := &Follower{config: config, events: events, report: startReporter(config), servers: map[string]*server{}, stop: stop, done: make(chan struct{})}
-	pause := f.pass(ctx)
-	go func() {
-		defer close(f.done)
-		for f.events.wait(ctx, pause, slices.Collect(maps.Values(f.servers))) {
-			pause = f.pass(ctx)
-		}
-	}()
+	f := &Follower{env: env, fstab: fstab, awaited: awaited, events: events, markers: map[string]*protection.Marker{}}
+	f.mark() // which also makes the state directory, so that a first record is noticed
+	f.pass(ctx)
+	f.mark()
 	return f, nil
 }
 
-// Close stops following. The disks stay as they are.
-func (f *Follower) Close() {
-	f.stop()
-	<-f.done
+// Note does nothing: following needs no connection.
+func (*Follower) Note(*metrics.Reading) {}
+
+// Run follows until ctx ends. The disks then stay as they are.
+func (f *Follower) Run(ctx context.Context) {
+	defer f.close()
+	for {
+		woken := f.events.wait(ctx, min(time.Until(f.due), markEvery), f.servers)
+		if ctx.Err() != nil {
+			return
+		}
+		if woken || !time.Now().Before(f.due) {
+			f.pass(ctx)
+		}
+		f.mark()
+	}
+}
+
+func (f *Follower) close() {
 	for _, s := range f.servers {
 		if s.followed && s.now.PID == 0 {
-			f.report.log(fmt.Sprintf("No longer following the server in %s, which is down: run pgtempest mount before it starts", s.setup.DataDir))
+			f.env.Logf("No longer following the server in %s, which is down: run pgtempest mount before it starts", s.setup.DataDir)
 		}
 		s.forgetProcess()
 	}
-	if f.unmark != nil {
-		f.unmark()
+	for _, marker := range f.markers {
+		marker.Close()
 	}
 	f.events.close()
-	f.report.close()
 }
 
-// pass brings every disk in line with its server, and returns how long it may wait until the next pass.
-func (f *Follower) pass(ctx context.Context) time.Duration {
+// pass brings every disk in line with its server.
+func (f *Follower) pass(ctx context.Context) {
 	f.readHost()
 	pause := whileUp
 	servers := map[string]*server{}
 	for _, setup := range f.setups {
 		s := f.servers[setup.Location]
 		if s == nil {
-			s = &server{Config: f.config, report: f.report, exit: noDescriptor, disks: map[string]*disk{}}
+			s = &server{Env: f.env, fstab: f.fstab, exit: noDescriptor, disks: map[string]*disk{}}
 		}
 		s.setup, servers[setup.Location] = setup, s
 		f.events.watchDataDir(setup.DataDir) // before looking, so that no start is missed
@@ -107,34 +110,54 @@ func (f *Follower) pass(ctx context.Context) time.Duration {
 	for location, s := range f.servers {
 		if servers[location] == nil {
 			s.forgetProcess()
-			f.report.forget(location)
+			s.logChange("")
 		}
 	}
-	f.servers = servers
-	return pause
+	f.servers, f.due = servers, time.Now().Add(pause)
+}
+
+// mark shows other processes which servers are followed. It runs between passes, so that a pass that hangs lets the marks run out.
+func (f *Follower) mark() {
+	dataDirs := f.awaited()
+	for _, s := range f.servers {
+		if s.followed {
+			dataDirs = append(dataDirs, s.setup.DataDir)
+		}
+	}
+	trouble := ""
+	for _, dataDir := range dataDirs {
+		if err := f.renew(dataDir); err != nil {
+			trouble = "Doctor and setup cannot see that this watch runs: " + err.Error()
+		}
+	}
+	f.env.LogChange("follow: marks", trouble)
+}
+
+func (f *Follower) renew(dataDir string) error {
+	if f.markers[dataDir] == nil {
+		marker, err := protection.Mark(f.env.StateDir, dataDir)
+		if err != nil {
+			return err
+		}
+		f.markers[dataDir] = marker
+	}
+	return f.markers[dataDir].Renew(lease.Term)
 }
 
 // readHost keeps what it last knew if a file cannot be read: the protection must go on.
 func (f *Follower) readHost() {
-	var markErr error
-	if f.unmark == nil {
-		f.unmark, markErr = protection.MarkFollowed(f.config.StateDir, f.config.Port)
-	}
-	f.events.watchStateDir(string(f.config.StateDir))
-	setups, setupsErr := f.config.StateDir.Setups()
+	f.events.watchStateDir(string(f.env.StateDir))
+	setups, setupsErr := f.env.StateDir.Setups()
 	if setupsErr == nil {
 		f.setups = setups
 	}
-	table, fstabErr := fstab.Read(f.config.Fstab)
+	table, fstabErr := fstab.Read(f.fstab)
 	if fstabErr == nil {
 		f.entries = table.Entries()
 	}
-	switch err := errors.Join(markErr, setupsErr, fstabErr); {
-	case err != nil:
-		f.report.logIfChanged("host", fmt.Sprintf("Following only the RAM disks that are known so far: %v", err))
-	case len(f.setups) == 0:
-		f.report.logIfChanged("host", fmt.Sprintf("No RAM disk is set up in %s: following begins once pgtempest setup has made one", f.config.StateDir))
-	default:
-		f.report.forget("host")
+	line := ""
+	if err := errors.Join(setupsErr, fstabErr); err != nil {
+		line = fmt.Sprintf("Following only the RAM disks that are known so far: %v", err)
 	}
+	f.env.LogChange("follow: host", line)
 }

@@ -13,19 +13,19 @@ import (
 	"github.com/pgtempest/pgtempest/internal/host/fstab"
 	"github.com/pgtempest/pgtempest/internal/setup/mounter"
 	"github.com/pgtempest/pgtempest/internal/setup/state"
+	"github.com/pgtempest/pgtempest/internal/watch/job"
 )
 
 // A server is one recorded setup, and what has been seen of its processes.
 type server struct {
-	Config
-	report *reporter
-	setup  state.Setup
-	disks  map[string]*disk // by path
+	job.Env
+	fstab string
+	setup state.Setup
+	disks map[string]*disk // by path
 
 	now      mounter.Server
 	exit     int       // a pidfd of now.PID
 	searched time.Time // when all processes were last searched
-	seenPort uint16
 	followed bool
 }
 
@@ -34,8 +34,8 @@ func (s *server) follow(ctx context.Context, entries []fstab.Entry) time.Duratio
 	disks := s.currentDisks(entries)
 	anyMounted := slices.ContainsFunc(disks, func(d *disk) bool { return d.mounted })
 	before := s.now
-	if err := s.look(anyMounted); err != nil {
-		s.report.logIfChanged(s.setup.Location, fmt.Sprintf("Cannot tell whether the server in %s is running: %v", s.setup.DataDir, err))
+	if err := s.look(anyMounted && s.followed); err != nil {
+		s.logChange(fmt.Sprintf("Cannot tell whether the server in %s is running: %v", s.setup.DataDir, err))
 		return often
 	}
 	if s.now.PID != before.PID || (s.now.Postmaster == nil) != (before.Postmaster == nil) {
@@ -51,6 +51,7 @@ func (s *server) follow(ctx context.Context, entries []fstab.Entry) time.Duratio
 		pause := whileUp
 		for _, d := range disks {
 			pause = min(pause, s.keepMounted(ctx, d))
+			s.makeRoomForRecovery(ctx, d)
 		}
 		if s.exit == noDescriptor { // Linux before 5.3
 			return soon
@@ -87,14 +88,15 @@ func (s *server) currentDisks(entries []fstab.Entry) []*disk {
 
 // look finds out what runs. A search of all processes is needed before an
 // unmount, and now and then for a server that has moved to another data directory.
-func (s *server) look(anyMounted bool) (err error) {
+func (s *server) look(mayUnmount bool) (err error) {
 	if s.now.Postmaster != nil && s.exit != noDescriptor && !hasExited(s.exit) {
 		return nil
 	}
 	const searchEvery = 2 * time.Second
-	search := anyMounted && s.followed || s.now.PID != 0 || time.Since(s.searched) > searchEvery
+	search := mayUnmount || s.now.PID != 0 || time.Since(s.searched) > searchEvery
 	s.forgetProcess()
-	if s.now = mounter.FindByPIDFile(s.setup); s.now.PID == 0 && search {
+	s.now = mounter.FindByPIDFile(s.setup)
+	if s.now.PID == 0 && search {
 		s.searched = time.Now()
 		s.now, err = mounter.Find(s.setup)
 	}
@@ -111,22 +113,19 @@ func (s *server) forgetProcess() {
 	}
 }
 
-// decideToFollow takes on a server whose port is not known, and lets go of a
-// server on another port only when it has given back the disks that it took.
+// decideToFollow lets go of a server only when it has given back the disks that it took.
 func (s *server) decideToFollow(disks []*disk) bool {
-	s.seenPort = cmp.Or(s.now.Port(), s.seenPort)
-	port := cmp.Or(s.seenPort, s.setup.Port)
-	follows := s.Port == 0 || port == 0 || port == s.Port || slices.ContainsFunc(disks, func(d *disk) bool { return d.takenAway })
-	if !follows {
+	if !s.Serves(s.setup) && !slices.ContainsFunc(disks, func(d *disk) bool { return d.takenAway }) {
 		s.followed = false
-		s.report.logIfChanged(s.setup.Location, fmt.Sprintf("Not following the server in %s: it has port %d, not %d", s.setup.DataDir, port, s.Port))
+		s.logChange("Not following the server in " + s.setup.DataDir + ": this watch is for another")
 		return false
 	}
-	if !s.followed && s.now.PID == 0 { // the last look was no proof that it is down
-		s.followed = true
-		return s.look(true) == nil && s.decideToFollow(disks)
+	if !s.followed && s.now.PID == 0 && s.look(true) != nil { // the last look was no proof that it is down
+		return false
 	}
 	s.followed = true
-	s.report.logIfChanged(s.setup.Location, "Following the server in "+s.setup.DataDir+": its RAM disks are mounted only while it runs")
+	s.logChange("Following the server in " + s.setup.DataDir + ": its RAM disks are mounted only while it runs")
 	return true
 }
+
+func (s *server) logChange(line string) { s.LogChange("follow: "+s.setup.Location, line) }

@@ -12,7 +12,7 @@ import (
 type Job interface {
 	// Run works until ctx ends. It is started at once, before any server is found.
 	Run(ctx context.Context)
-	// Note is given each reading of the server, and may add its own figures to it.
+	// Note is given each reading, also one that knows nothing of the server, and may add its own figures to it.
 	// It is called from another goroutine than Run, and must not wait.
 	Note(*metrics.Reading)
 }
@@ -23,6 +23,6 @@ type Env struct {
 	StateDir state.Dir
 	// Serves reports whether this watch looks after a recorded setup. It may read files.
 	Serves func(state.Setup) bool
-	// ConnString leads to the server. It is empty until that is found, which is before the first reading.
+	// ConnString leads to the server. It is empty until that is found.
 	ConnString func() string
 }

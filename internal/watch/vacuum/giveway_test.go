@@ -1,40 +1,50 @@
 package vacuum
 
 import (
+	"context"
 	"errors"
-	"fmt"
 	"os"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/internal/output/metrics"
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/setup/state"
+	"github.com/pgtempest/pgtempest/internal/watch/job"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
 
 func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }
 
+func newRun(t *testing.T, c *pgtest.Cluster) *run {
+	env := job.Env{Reporter: job.NewReporter(state.Dir(c.StateDir), func(string) {}), ConnString: c.AdminString}
+	t.Cleanup(env.Close)
+	return &run{Env: env, database: pgtest.Database}
+}
+
 func TestAPassGivesWayToWhoeverWaitsForIt(t *testing.T) {
+	// This takes the lock of a vacuum, and never ends by itself.
+	const endless = "DO $$ BEGIN LOCK pg_attrdef IN SHARE UPDATE EXCLUSIVE MODE; PERFORM pg_sleep(600); END $$"
 	c := pgtest.Start(t)
-	for _, waiter := range []struct{ database, statement string }{{pgtest.Database, "VACUUM FULL pg_attrdef"}, {"postgres", "DROP DATABASE erp"}} {
-		conn, err := connect.Dial(t.Context(), c.AdminString(), connect.Purpose{Name: "vacuum", Writes: true})
-		pgtest.Must(t, err)
-		ended := make(chan error)
+	for _, waiter := range []struct {
+		database, statement string
+		reason              error
+	}{{pgtest.Database, "VACUUM FULL pg_attrdef", errGaveWay}, {"postgres", "DROP DATABASE erp", connect.ErrBeingChanged}} {
+		r, ended := newRun(t, c), make(chan error)
 		go func() {
-			defer conn.Close()
-			r := &run{Config: Config{ConnString: c.AdminString()}, database: pgtest.Database}
-			// This takes the lock of a vacuum, and never ends by itself.
-			ended <- r.execGivingWay(t.Context(), conn, []string{"DO $$ BEGIN LOCK pg_attrdef IN SHARE UPDATE EXCLUSIVE MODE; PERFORM pg_sleep(600); END $$"})
+			ended <- r.visit(t.Context(), func(ctx context.Context, guest *connect.Guest, conn *connect.Conn) error {
+				return execGivingWay(ctx, guest, conn, []string{endless})
+			})
 		}()
 		other := c.Connect(waiter.database, pgtest.Superuser)
-		pgtest.Until(t, "the pass is watched", func() bool {
-			return pgtest.Value[bool](other, "select count(*) = 2 and bool_or(wait_event = 'PgSleep') is true from pg_stat_activity where application_name = 'pgtempest vacuum'")
+		pgtest.Until(t, "the pass has begun", func() bool {
+			return pgtest.Value[bool](other, "select exists (select from pg_stat_activity where wait_event = 'PgSleep')")
 		})
 		done := make(chan error)
 		go func() { done <- other.Try(waiter.statement) }()
-		if err := <-ended; !errors.Is(err, errGaveWay) {
+		if err := <-ended; !errors.Is(err, waiter.reason) {
 			t.Errorf("the pass ended with %v", err)
 		}
 		pgtest.Must(t, <-done)
@@ -44,7 +54,7 @@ func TestAPassGivesWayToWhoeverWaitsForIt(t *testing.T) {
 
 func TestDeferredCleanupIsNoReasonToRest(t *testing.T) {
 	c := pgtest.StartFresh(t, pgtest.BinDirOf(t, 13), "vacuum_defer_cleanup_age = 10")
-	r := &run{Config: Config{ConnString: c.AdminString(), StateDir: state.Dir(c.StateDir), Log: func(string) {}}, database: pgtest.Database}
+	r := newRun(t, c)
 	for range 2 {
 		if result, err := r.pass(t.Context(), 10*leastDeadRows); err != nil || len(result.catalogs) == 0 {
 			t.Fatalf("the pass gave %+v, %v", result, err)
@@ -54,15 +64,14 @@ func TestDeferredCleanupIsNoReasonToRest(t *testing.T) {
 
 func TestOnlyALockThatLastsCausesALongRest(t *testing.T) {
 	c := pgtest.Start(t)
-	var log []string
-	r := &run{Config: Config{ConnString: c.AdminString(), StateDir: state.Dir(c.StateDir), Log: func(line string) { log = append(log, line) }}, database: pgtest.Database}
+	r := newRun(t, c)
 	c.Admin().Exec("BEGIN", "LOCK pg_attribute")
-	if rest := r.report(r.pass(t.Context(), 0)); rest != betweenPasses || len(log) > 0 {
-		t.Errorf("at first it rests for %s, and says %q", rest, log)
+	if rest := r.report(r.pass(t.Context(), 0)); rest != betweenPasses || r.said != "" {
+		t.Errorf("at first it rests for %s, and says %q", rest, r.said)
 	}
 	r.heldSince = r.heldSince.Add(-time.Minute)
-	if rest := r.report(r.pass(t.Context(), 0)); rest <= betweenPasses || !strings.Contains(fmt.Sprint(log), "exclusive lock on pg_attribute") {
-		t.Errorf("a minute later it rests for %s, and says %q", rest, log)
+	if rest := r.report(r.pass(t.Context(), 0)); rest <= betweenPasses || !strings.Contains(r.said, "exclusive lock on pg_attribute") {
+		t.Errorf("a minute later it rests for %s, and says %q", rest, r.said)
 	}
 }
 
@@ -74,7 +83,7 @@ func TestAStandbyIsLeftAlone(t *testing.T) {
 	s.Databases.Value = []pgstat.Database{{Name: "erp"}}
 	for inRecovery, want := range map[bool]string{false: "erp", true: ""} {
 		s.Server.Value.InRecovery = inRecovery
-		v.Note(s, nil)
+		v.Note(&metrics.Reading{Snapshot: s})
 		if got, _ := v.next(); got != want {
 			t.Errorf("in recovery %v: it would vacuum %q", inRecovery, got)
 		}

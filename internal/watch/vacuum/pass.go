@@ -23,17 +23,34 @@ type outcome struct {
 const neediestSQL = `
 	select format('pg_catalog.%I', relname) from pg_class
 	where oid < 10000 and relkind = 'r' and relnamespace = 'pg_catalog'::regnamespace
-	  and greatest(pg_stat_get_dead_tuples(oid), case when relname::text = any($2::text[]) then $3::float8 end) >= $1 + greatest(reltuples, 0) / 50
+	  and greatest(pg_stat_get_dead_tuples(oid), case when relname::text = any($2::text[]) then $3::float8 end)
+	      >= $1 + greatest(reltuples, 0) / 50
 	order by oid`
 
-// pass vacuums the catalogs that have enough dead rows, unless none of those can be removed yet.
-func (r *run) pass(ctx context.Context, relations float64) (result outcome, err error) {
-	began := time.Now()
-	conn, err := connect.DialUnlocked(ctx, connect.With(r.ConnString, "dbname", r.database), connect.Purpose{Name: "vacuum", LockTimeout: 100 * time.Millisecond, Writes: true})
+// visit enters the database as a guest, and holds no connection afterwards.
+func (r *run) visit(ctx context.Context, f func(context.Context, *connect.Guest, *connect.Conn) error) error {
+	server, err := connect.Parse(r.ConnString())
 	if err != nil {
-		return result, err
+		return err
 	}
-	defer conn.Close()
+	r.port = server.Port
+	guest := connect.NewGuest(server, connect.Purpose{Name: "vacuum", LockTimeout: time.Second})
+	defer guest.Close()
+	purpose := connect.Purpose{Name: "vacuum", LockTimeout: lookEvery, Writes: true}
+	return guest.Visit(ctx, r.database, purpose, func(ctx context.Context, conn *connect.Conn) error { return f(ctx, guest, conn) })
+}
+
+func (r *run) pass(ctx context.Context, relations float64) (result outcome, err error) {
+	err = r.visit(ctx, func(ctx context.Context, guest *connect.Guest, conn *connect.Conn) (err error) {
+		result, err = r.vacuum(ctx, guest, conn, relations)
+		return err
+	})
+	return result, err
+}
+
+// vacuum vacuums the catalogs that have enough dead rows, unless none of those can be removed yet.
+func (r *run) vacuum(ctx context.Context, guest *connect.Guest, conn *connect.Conn, relations float64) (result outcome, err error) {
+	began := time.Now()
 	self, err := connect.Row[struct {
 		Superuser, Standby bool
 		Started            time.Time
@@ -55,7 +72,8 @@ func (r *run) pass(ctx context.Context, relations float64) (result outcome, err 
 	horizon := ""
 	if len(holders) > 0 {
 		// A setting holds a horizon that moves on, and has no transaction id.
-		if horizon = holders[0].Horizon; horizon != "" && horizon == r.horizon {
+		horizon = holders[0].Horizon
+		if horizon != "" && horizon == r.horizon {
 			return outcome{holder: &holders[0]}, nil
 		}
 	}
@@ -66,7 +84,7 @@ func (r *run) pass(ctx context.Context, relations float64) (result outcome, err 
 	}
 	statements := statementsFor(conn.VersionNum, catalogs)
 	r.announce(statements)
-	if err := r.execGivingWay(ctx, conn, statements); err != nil {
+	if err := execGivingWay(ctx, guest, conn, statements); err != nil {
 		return result, err
 	}
 	r.horizon, r.unvacuumed = horizon, 0
@@ -79,7 +97,8 @@ func statementsFor(versionNum int, catalogs []string) []string {
 	if versionNum >= 160000 {
 		options += ", SKIP_DATABASE_STATS"
 	}
-	return []string{"SET vacuum_cost_delay = 2;", "SET vacuum_cost_limit = 1000;", "VACUUM (" + options + ") " + strings.Join(catalogs, ", ") + ";"}
+	vacuum := "VACUUM (" + options + ") " + strings.Join(catalogs, ", ") + ";"
+	return []string{"SET vacuum_cost_delay = 2;", "SET vacuum_cost_limit = 1000;", vacuum}
 }
 
 // costOf is the backend's CPU time, with its start. From another host it is the time taken, which is more.
@@ -87,7 +106,7 @@ func costOf(conn *connect.Conn, began, serverStarted time.Time) time.Duration {
 	pid := conn.PgConn().PID()
 	if _, err := postmaster.OfBackend(int(pid), serverStarted); err == nil {
 		if used, ok := postmaster.CPUUsed(int32(pid)); ok {
-			const lookingFirst = 5 * time.Millisecond // the connection that checks for a locked catalog
+			const lookingFirst = 5 * time.Millisecond // the guest's other connection
 			return used + lookingFirst
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/internal/text/units"
+	"github.com/pgtempest/pgtempest/internal/watch/job"
 )
 
 // summaryEvery keeps the journal short: there can be a pass every few seconds.
@@ -16,8 +17,9 @@ const summaryEvery = time.Hour
 
 // A run is the work on one database.
 type run struct {
-	Config
+	job.Env
 	database string
+	port     uint16
 
 	horizon    string  // that held back the last pass, if any did
 	unvacuumed float64 // relations dropped or truncated since then
@@ -39,14 +41,8 @@ func (r *run) announce(statements []string) {
 	}
 }
 
-// journal does not fail: a full disk is no reason to let the catalogs grow.
 func (r *run) journal(outcome state.Outcome, title string, commands ...string) {
-	r.Log(title)
-	address, _ := connect.AddressOf(r.ConnString) // the monitor has parsed it
-	event := state.Event{Command: "watch", Port: address.Port, Step: "vacuum", Outcome: outcome, Title: title, Commands: commands}
-	if err := r.StateDir.Append(event); err != nil {
-		r.Log("That could not be journaled: " + err.Error())
-	}
+	r.Journal(state.Event{Port: r.port, Step: "vacuum", Outcome: outcome, Title: title, Commands: commands}, "")
 }
 
 // report tells what is new about a pass, and returns how long the database should rest.
@@ -59,7 +55,8 @@ func (r *run) report(result outcome, err error) (rest time.Duration) {
 		}
 	}
 	_, locked := errors.AsType[*connect.CatalogLockError](err)
-	if locked = locked || connect.HasCode(err, connect.LockNotAvailable); result.holder == nil && !locked {
+	locked = locked || connect.HasCode(err, connect.LockNotAvailable)
+	if result.holder == nil && !locked {
 		r.heldSince = time.Time{}
 	} else if r.heldSince.IsZero() {
 		r.heldSince = time.Now()
@@ -67,19 +64,21 @@ func (r *run) report(result outcome, err error) (rest time.Duration) {
 	switch {
 	case locked && time.Since(r.heldSince) < worthSaying:
 		// Autovacuum locks a catalog for a moment to truncate it. After a long rest the catalogs would stay larger for good.
-	case errors.Is(err, errGaveWay):
-		say(state.Done, fmt.Sprintf("Stopped a vacuum in database %s, because %v", r.database, err))
+	case errors.Is(err, errGaveWay), errors.Is(err, connect.ErrBeingChanged):
+		say(state.Done, fmt.Sprintf("Stopped a vacuum in database %s, because %v", r.database, errGaveWay))
 		return afterTrouble
 	case err != nil:
 		say(state.Failed, fmt.Sprintf("Cannot vacuum the catalogs of database %s: %v", r.database, err))
 		return afterTrouble
 	case result.holder != nil && max(time.Since(r.heldSince), result.holder.Held) >= worthSaying:
-		say(state.Done, fmt.Sprintf("Vacuum rests in database %s: it is held back by %s", r.database, diagnose.HolderName(result.holder.Holder)))
+		holder := diagnose.HolderName(result.holder.Holder)
+		say(state.Done, fmt.Sprintf("Vacuum rests in database %s: it is held back by %s", r.database, holder))
 	case result.catalogs != nil:
 		if r.passes == 0 {
 			r.since = time.Now()
 		}
-		if r.passes, r.cost = r.passes+1, r.cost+result.cost; r.said != "" {
+		r.passes, r.cost = r.passes+1, r.cost+result.cost
+		if r.said != "" {
 			r.said = ""
 			r.journal(state.Done, "Vacuum goes on in database "+r.database)
 		}

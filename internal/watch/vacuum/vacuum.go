@@ -13,8 +13,9 @@ import (
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
+	"github.com/pgtempest/pgtempest/internal/output/metrics"
 	"github.com/pgtempest/pgtempest/internal/setup/state"
-	"github.com/pgtempest/pgtempest/internal/text/crash"
+	"github.com/pgtempest/pgtempest/internal/watch/job"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
 
@@ -27,26 +28,17 @@ const (
 	leastDeadRows, leastRelations = 1000, 250
 )
 
-// Config says where the server is, and where to report.
-type Config struct {
-	ConnString string
-	StateDir   state.Dir
-	Log        func(string)
-}
-
-// A Vacuumer works in the background, on the databases that the snapshots show to be in need.
+// A Vacuumer is the job that works on the databases which the readings show to be in need.
 type Vacuumer struct {
-	Config
+	env  job.Env
 	wake chan struct{}
-	stop func()
-	done chan struct{}
 
 	mu        sync.Mutex
 	databases map[string]*need
 	noted     time.Time
 	passes    int64
 
-	runs map[string]*run // only the background uses these
+	runs map[string]*run // only Run uses these
 }
 
 // A need is what the snapshots have shown of a database since its last pass.
@@ -56,34 +48,17 @@ type need struct {
 	notBefore time.Time
 }
 
-// Start starts a vacuumer, which waits for [Vacuumer.Note].
-func Start(ctx context.Context, config Config) *Vacuumer {
-	ctx, stop := context.WithCancel(ctx)
-	v := &Vacuumer{
-		Config: config, wake: make(chan struct{}, 1), stop: stop, done: make(chan struct{}),
-		databases: map[string]*need{}, runs: map[string]*run{},
-	}
-	go v.work(ctx)
-	return v
+// New returns a vacuumer.
+func New(env job.Env) *Vacuumer {
+	return &Vacuumer{env: env, wake: make(chan struct{}, 1), databases: map[string]*need{}, runs: map[string]*run{}}
 }
 
-// Close stops a pass that is under way.
-func (v *Vacuumer) Close() {
-	v.stop()
-	<-v.done
-}
-
-// Passes counts the times that it has vacuumed.
-func (v *Vacuumer) Passes() int64 {
+// Note finds the databases in need, and adds the number of vacuums so far.
+func (v *Vacuumer) Note(reading *metrics.Reading) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	return v.passes
-}
-
-// Note takes the next snapshot. It never waits for the server.
-func (v *Vacuumer) Note(s pgstat.Snapshot, findings []diagnose.Finding) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
+	s := reading.Snapshot
+	reading.Vacuums = new(v.passes)
 	elapsed := min(s.TakenAt.Sub(v.noted), time.Minute).Seconds()
 	if v.noted.IsZero() {
 		elapsed = 0
@@ -107,10 +82,11 @@ func (v *Vacuumer) Note(s pgstat.Snapshot, findings []diagnose.Finding) {
 		if churn := d.Churn.Value; d.Churn.Known() {
 			n.relations += elapsed * (churn.Dropped + churn.Truncated - churn.Emptied)
 		}
-		n.deadRows = d.Catalogs.At.After(n.notBefore) && slices.ContainsFunc(d.Catalogs.Value, func(c pgstat.Catalog) bool { return c.DeadRows >= leastDeadRows }) ||
-			s.TakenAt.Sub(n.notBefore) > time.Minute && slices.ContainsFunc(findings, func(f diagnose.Finding) bool {
-				return f.ID == diagnose.CatalogBloat && f.Database == d.Name
-			})
+		manyDead := slices.ContainsFunc(d.Catalogs.Value, func(c pgstat.Catalog) bool { return c.DeadRows >= leastDeadRows })
+		bloated := slices.ContainsFunc(reading.Findings, func(f diagnose.Finding) bool {
+			return f.ID == diagnose.CatalogBloat && f.Database == d.Name
+		})
+		n.deadRows = manyDead && d.Catalogs.At.After(n.notBefore) || bloated && s.TakenAt.Sub(n.notBefore) > time.Minute
 	}
 	select {
 	case v.wake <- struct{}{}:
@@ -142,9 +118,8 @@ func (v *Vacuumer) passed(database string, result outcome, rest time.Duration) {
 	}
 }
 
-func (v *Vacuumer) work(ctx context.Context) {
-	defer crash.Guard()
-	defer close(v.done)
+// Run vacuums until ctx ends, which also stops a pass that is under way.
+func (v *Vacuumer) Run(ctx context.Context) {
 	defer v.summarise(0)
 	for ctx.Err() == nil {
 		v.summarise(summaryEvery)
@@ -158,7 +133,7 @@ func (v *Vacuumer) work(ctx context.Context) {
 		}
 		r := v.runs[database]
 		if r == nil {
-			r = &run{Config: v.Config, database: database}
+			r = &run{Env: v.env, database: database}
 			v.runs[database] = r
 		}
 		result, err := r.pass(ctx, relations)

@@ -24,16 +24,46 @@ const (
 // A Service is the name of one instance of the watch unit.
 type Service string
 
-// ServiceFor returns the service that watches the server on a port.
-func ServiceFor(port uint16) Service {
-	return Service(strings.Replace(packaged.Name, "@", fmt.Sprint("@", port), 1))
+func instance(name string) Service { return Service(strings.Replace(packaged.Name, "@", "@"+name, 1)) }
+
+// configured lists the services that have drop-ins, and whose instance names match a pattern.
+func configured(pattern string) (services []Service) {
+	dirs, _ := filepath.Glob(filepath.Join(unitDir, string(instance(pattern))+".d")) // no pattern is malformed
+	for _, dir := range dirs {
+		services = append(services, Service(strings.TrimSuffix(filepath.Base(dir), ".d")))
+	}
+	return services
+}
+
+// ServiceOf returns the service of the server that has, or had, one of these data directories.
+// A new one is named after the port, with a number added if another server's has that name.
+func ServiceOf(port uint16, dataDirs ...string) Service {
+	for _, s := range configured("?*") {
+		if dir := s.dataDir(); dir != "" && slices.Contains(dataDirs, dir) {
+			return s
+		}
+	}
+	s := instance(fmt.Sprint(port))
+	for n := 2; s.dataDir() != ""; n++ {
+		s = instance(fmt.Sprint(port, "-", n))
+	}
+	return s
+}
+
+// NamedAfter returns the services that may be meant by a port alone.
+func NamedAfter(port uint16) []Service {
+	first, others := instance(fmt.Sprint(port)), configured(fmt.Sprint(port, "-*"))
+	if len(others) > 0 && !first.Configured() {
+		return others
+	}
+	return append(others, first)
 }
 
 func (s Service) dropInPath() string {
 	return filepath.Join(unitDir, string(s)+".d", "10-pgtempest.conf")
 }
 
-// Configured reports whether the service has a drop-in from watch --enable.
+// Configured reports whether the service has a drop-in from pgtempest.
 func (s Service) Configured() bool { return contentOf(s.dropInPath()) != "" }
 
 // A File is a unit file as it is, and as it should be.
@@ -53,8 +83,11 @@ func (f File) Write() error {
 // UnitFile returns the unit, unless somebody else provides it: a package keeps
 // its own unit up to date, and the operator's unit is the operator's.
 func UnitFile() (file File, ours bool) {
-	provided := slices.ContainsFunc([]string{unitDir, "/usr/local/lib/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system"},
-		func(dir string) bool { _, err := os.Lstat(filepath.Join(dir, packaged.Name)); return err == nil })
+	dirs := []string{unitDir, "/usr/local/lib/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system"}
+	provided := slices.ContainsFunc(dirs, func(dir string) bool {
+		_, err := os.Lstat(filepath.Join(dir, packaged.Name))
+		return err == nil
+	})
 	return File{ownUnit, contentOf(ownUnit), ownMark + packaged.Unit}, !provided || isOwn(ownUnit)
 }
 
@@ -65,10 +98,10 @@ func (s Service) OwnFiles() []string {
 		files = append(files, s.dropInPath())
 	}
 	// Another cluster's instance may need the unit still.
-	instances := strings.Replace(packaged.Name, "@", "@?*", 1)
-	configured, _ := filepath.Glob(filepath.Join(unitDir, instances+".d")) // the patterns are constant
-	enabled, _ := filepath.Glob(filepath.Join(unitDir, "*.wants", instances))
-	if isOwn(ownUnit) && !slices.ContainsFunc(slices.Concat(configured, enabled), func(path string) bool { return !strings.Contains(path, string(s)) }) {
+	enabled, _ := filepath.Glob(filepath.Join(unitDir, "*.wants", string(instance("?*")))) // the pattern is constant
+	shared := slices.ContainsFunc(configured("?*"), func(other Service) bool { return other != s }) ||
+		slices.ContainsFunc(enabled, func(link string) bool { return filepath.Base(link) != string(s) })
+	if isOwn(ownUnit) && !shared {
 		files = append(files, ownUnit)
 	}
 	return files

@@ -1,0 +1,88 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/pgtempest/pgtempest/internal/host/postmaster"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
+	"github.com/pgtempest/pgtempest/internal/watch"
+	"github.com/pgtempest/pgtempest/internal/watch/history"
+	"github.com/pgtempest/pgtempest/provision"
+)
+
+const enableCommand = "watch --enable"
+
+// ifGiven is nil for a flag that was left out.
+func ifGiven[T any](cmd *cobra.Command, flag string, value T) *T {
+	if !cmd.Flags().Changed(flag) {
+		return nil
+	}
+	return &value
+}
+
+func (f *watchFlags) enableService(cmd *cobra.Command, o *options, args []string, config watch.Config) error {
+	ctx := cmd.Context()
+	f.plan.command = enableCommand
+	if config.DataDir != "" {
+		server, running := postmaster.In(config.DataDir)
+		if !running {
+			return &exitError{exitRefused, fmt.Errorf("no server is seen to run in %s: start it, and run this with sudo", config.DataDir)}
+		}
+		o.connection.Host, o.connection.Port = cmp.Or(o.connection.Host, server.SocketDir), fmt.Sprint(server.Port)
+	}
+	target, choices, err := f.plan.target(ctx, o, args)
+	if err != nil {
+		return err
+	}
+	var ceiling int64
+	if f.growTo != "" {
+		ceiling, err = sizeOn(ctx, target, f.growTo)
+		if ceiling == 0 { // which would take the flag away
+			return cmp.Or(err, error(&exitError{exitRefused, errors.New("cannot tell how much memory the server may use: " +
+				"run this with sudo on its host, or give --grow-to as a size like 8G")}))
+		}
+	}
+	plan, err := target.PlanService(ctx, provision.ServiceOptions{
+		GrowTo:         ifGiven(cmd, "grow-to", ceiling),
+		Listen:         ifGiven(cmd, "listen", config.Listen),
+		Keep:           ifGiven(cmd, "keep", config.Retention),
+		Refresh:        ifGiven(cmd, "refresh", o.refresh),
+		FollowServer:   ifGiven(cmd, "follow-server", f.follow),
+		VacuumCatalogs: ifGiven(cmd, "vacuum-catalogs", f.vacuum),
+		KeepShapes:     ifGiven(cmd, "keep-shapes", f.shapes),
+	})
+	if loss := history.Loss(o.historyDir(choices), config.Retention); loss != "" && err == nil {
+		plan.Warnings, err = append(plan.Warnings, loss), checkMayDelete(f.keep)
+	}
+	return f.plan.carryOut(ctx, plan, err)
+}
+
+// disableService makes no connection, since a service can be removed when its server is gone.
+func (f *watchFlags) disableService(ctx context.Context, o *options, args []string, dataDir string) error {
+	f.plan.command = "watch --disable"
+	if err := f.plan.check(o, args); err != nil {
+		return err
+	}
+	named, err := o.connection.Parse()
+	if err != nil {
+		return usageError(err)
+	}
+	port := named.Port
+	if server, running := postmaster.In(dataDir); dataDir != "" && running {
+		port = server.Port
+	} else if dataDir == "" {
+		switch server, err := named.LocalServer(); {
+		case err == nil:
+			dataDir, port = server.DataDir, server.Port
+		case !errors.Is(err, connect.ErrNoLocalServer) || !named.NamesServer():
+			return usageError(err)
+		}
+	}
+	plan, err := f.plan.hostTarget(o).PlanServiceRemoval(ctx, dataDir, port)
+	return f.plan.carryOut(ctx, plan, err)
+}

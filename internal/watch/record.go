@@ -1,0 +1,97 @@
+package watch
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
+	"github.com/pgtempest/pgtempest/internal/output/metrics"
+	"github.com/pgtempest/pgtempest/internal/watch/history"
+	"github.com/pgtempest/pgtempest/pgstat"
+)
+
+var errMoved = errors.New("the server must be found again")
+
+func (s *service) note(reading metrics.Reading) {
+	for _, j := range s.jobs {
+		j.Note(&reading)
+	}
+}
+
+func (s *service) noteNothingKnown() {
+	s.note(metrics.Reading{Snapshot: pgstat.Snapshot{TakenAt: time.Now()}})
+}
+
+// waitForServer tries less and less often, since each refused login is a line in the server's log.
+func (s *service) waitForServer(ctx context.Context) (server target, found bool) {
+	for wait := retryEvery / 4; ; wait = min(wait*3/2, 5*retryEvery) {
+		server, err := s.scope.find(ctx)
+		if err == nil || ctx.Err() != nil {
+			return server, ctx.Err() == nil
+		}
+		s.env.LogChange("server", fmt.Sprint("Waiting for the server: ", err))
+		s.noteNothingKnown()
+		if !sleep(ctx, wait) {
+			return server, false
+		}
+	}
+}
+
+func (s *service) record(ctx context.Context, server target) error {
+	s.connString.Store(new(server.ConnString))
+	s.Monitor.ConnString, s.Monitor.AllDatabases = server.ConnString, server.allDatabases
+	monitor, err := pgstat.Watch(ctx, s.Monitor)
+	if err != nil {
+		return err
+	}
+	defer monitor.Close()
+	return s.recordEach(ctx, server, monitor.Snapshots())
+}
+
+// recordEach fails if the snapshots end before ctx does, so that a service manager starts the service again.
+func (s *service) recordEach(ctx context.Context, server target, snapshots <-chan pgstat.Snapshot) error {
+	address := server.Address
+	if server.allDatabases {
+		address.Database = ""
+	}
+	dir := history.Dir(string(s.env.StateDir), address)
+	if loss := history.Loss(dir, s.Retention); loss != "" && s.ConfirmLoss != nil {
+		if err := s.ConfirmLoss(loss); err != nil {
+			return err
+		}
+	}
+	proof := history.KeepProof(string(s.env.StateDir), server.Address)
+	defer proof.Close()
+	recorder := history.Record(dir, s.Retention)
+	defer recorder.Close()
+	recorder.KeepShapes = s.KeepShapes
+
+	changes := changeLog{Reporter: s.env.Reporter}
+	var steady diagnose.Steady
+	var snapshot pgstat.Snapshot
+	for snapshot = range snapshots {
+		if snapshot.Server.At.IsZero() && snapshot.Server.Problem == "" {
+			continue // the first answer is still to come
+		}
+		if server.moved() {
+			return errMoved
+		}
+		findings := steady.Findings(snapshot)
+		recorder.Add(history.Sample{Snapshot: snapshot, Findings: findings})
+		proof.Add(&snapshot)
+		recordErr := recorder.Err()
+		s.note(metrics.Reading{Snapshot: snapshot, Findings: findings, Recording: recordErr == nil})
+
+		changes.logServer(snapshot)
+		changes.logRecording(dir, recordErr)
+		changes.logLocks(snapshot)
+		changes.logFindings(findings)
+	}
+	if ctx.Err() == nil {
+		return errors.New("the server is no longer read: " + cmp.Or(snapshot.Server.Problem, "the cause is not known"))
+	}
+	return nil
+}
