@@ -17,8 +17,8 @@ import (
 	"github.com/pgtempest/pgtempest/provision"
 )
 
-// format1Guards are the two versions of format 1. They differ in their hint.
-var format1Guards = []string{"format1/guard.sql", "format1/guard-long-hint.sql"}
+// earlierGuards are what earlier releases installed. The two of format 1 differ in their hint.
+var earlierGuards = []string{"format1/guard.sql", "format1/guard-long-hint.sql", "format2/guard.sql"}
 
 func (r *rig) versionNum() int {
 	return ask[int](r, "select current_setting('server_version_num')::int")
@@ -38,7 +38,7 @@ func (r *rig) fixture(name string) string {
 
 func (r *rig) replaceGuard(statements ...string) {
 	r.t.Helper()
-	r.sql(append([]string{"DROP SCHEMA pgtempest_guard CASCADE"}, statements...)...)
+	r.sql(append([]string{guard.RemoveByHand}, statements...)...)
 }
 
 func (r *rig) wantGuardState(want guard.State) {
@@ -46,15 +46,15 @@ func (r *rig) wantGuardState(want guard.State) {
 	conn, err := connect.Dial(r.t.Context(), r.AdminString(), connect.Purpose{Name: "test"})
 	pgtest.Must(r.t, err)
 	defer conn.Close()
-	if got, err := guard.For("temp_ram", r.location(), conn.VersionNum).Read(r.t.Context(), conn); err != nil || got != want {
+	got, err := guard.At(r.location(), conn.VersionNum).Read(r.t.Context(), conn)
+	if err != nil || got != want {
 		r.t.Errorf("the guard's state is %d, want %d; error: %v", got, want, err)
 	}
 }
 
-// A later format may make setup replace these, but undo must always remove them.
-func TestFormat1OfTheFstabLineAndTheGuard(t *testing.T) {
+func TestUndoRemovesTheFstabLineAndTheGuardsOfEarlierReleases(t *testing.T) {
 	r := start(t)
-	for _, name := range format1Guards {
+	for _, name := range earlierGuards {
 		r.setup(provision.Spec{Size: 16 * mib})
 		// Tests that run inside a service have its name in the line.
 		r.writeFstab(pgtest.Fstab + strings.Replace(r.fixture("format1/fstab"), "{unit}", unitOption.FindString(r.fstab()), 1))
@@ -71,10 +71,10 @@ func TestFormat1OfTheFstabLineAndTheGuard(t *testing.T) {
 	}
 }
 
-func TestFormat1GuardIsReplacedBeneathARunningStatement(t *testing.T) {
+func TestAnEarlierGuardIsReplacedBeneathARunningStatement(t *testing.T) {
 	r := start(t)
 	r.setup(provision.Spec{})
-	for i, name := range format1Guards {
+	for i, name := range earlierGuards {
 		r.replaceGuard(r.fixture(name))
 		app, holder := r.App(), r.Admin()
 		app.Exec(fmt.Sprintf("CREATE TABLE before%d (id int)", i)) // the session has compiled the old function
@@ -88,14 +88,17 @@ func TestFormat1GuardIsReplacedBeneathARunningStatement(t *testing.T) {
 		holder.Close()
 		pgtest.Must(t, <-ended)
 		r.wantGuardState(guard.Current)
-		wantText(t, fmt.Sprint(app.Try("CREATE INDEX CONCURRENTLY ON before0 (id) TABLESPACE /**/ temp_ram")), "would be lost")
+		app.Exec("CREATE TEMP TABLE draft (id int PRIMARY KEY)", fmt.Sprintf("CREATE TABLE after%d (LIKE draft INCLUDING ALL)", i))
+		if ask[int](r, permanentInRAM) > 0 || strings.Contains(r.Run("pg_dump", pgtest.Database), "pgtempest_guard") {
+			t.Errorf("after %s, an index is in RAM or the guard is in the dump", name)
+		}
 	}
 }
 
-func TestFormat2OfTheGuard(t *testing.T) {
+func TestFormat3OfTheGuard(t *testing.T) {
 	r := start(t)
 	r.setup(provision.Spec{})
-	r.replaceGuard(r.fixture("format2/guard.sql"))
+	r.replaceGuard(r.fixture("format3/guard.sql"))
 	r.wantGuardState(guard.Current)
 	wantText(t, fmt.Sprint(r.App().Try("CREATE TABLE ledger (id int) TABLESPACE temp_ram")), "would be lost")
 	r.undo()

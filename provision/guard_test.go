@@ -1,16 +1,15 @@
 package provision_test
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"strings"
 	"testing"
 
-	"github.com/jackc/pgx/v5/pgconn"
 	"golang.org/x/sys/unix"
 
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/internal/setup/guard"
 	"github.com/pgtempest/pgtempest/provision"
 )
 
@@ -32,12 +31,14 @@ const hostile = `
 	CREATE FUNCTION trap.current_query() RETURNS text LANGUAGE sql AS 'SELECT trap.sprung()::text';
 	CREATE FUNCTION trap.age(xid) RETURNS int LANGUAGE sql AS 'SELECT trap.sprung()::int';
 	CREATE FUNCTION trap.pg_tablespace_location(oid) RETURNS text LANGUAGE sql AS 'SELECT trap.sprung()::text';
+	CREATE FUNCTION trap.pg_event_trigger_ddl_commands() RETURNS TABLE (schema_name text) LANGUAGE sql AS 'SELECT trap.sprung()::text';
+	CREATE FUNCTION trap.pgtempest_guard_move(text) RETURNS bool LANGUAGE sql AS 'SELECT trap.sprung()';
 	CREATE TEMP TABLE pg_class (); CREATE TEMP TABLE pg_tablespace (); CREATE TEMP TABLE pg_index ();
 	CREATE TEMP TABLE text (); CREATE TEMP TABLE regclass ();
 	SET search_path = trap, pg_temp, pg_catalog;
 	SET standard_conforming_strings = off;`
 
-func TestGuardRefusesPermanentObjects(t *testing.T) {
+func TestGuardKeepsPermanentObjectsOutWhateverTheSearchPath(t *testing.T) {
 	r := start(t)
 	wantText(t, strings.Join(r.setup(provision.Spec{}).Warnings, "\n"), "The guard adds", "Without it")
 	app := r.App()
@@ -47,22 +48,15 @@ func TestGuardRefusesPermanentObjects(t *testing.T) {
 		"CREATE TABLE t (id int) TABLESPACE temp_ram",
 		"CREATE UNLOGGED TABLE t (id int) TABLESPACE temp_ram",
 		"CREATE TABLE t TABLESPACE temp_ram AS SELECT 1 AS one",
-		"CREATE TABLE t (id int PRIMARY KEY USING INDEX TABLESPACE temp_ram)",
 		"CREATE TABLE t (id int) PARTITION BY LIST (id) TABLESPACE temp_ram",
-		"CREATE TABLE t PARTITION OF parted DEFAULT TABLESPACE temp_ram",
 		"CREATE SCHEMA s CREATE TABLE t (id int) TABLESPACE temp_ram",
 		"CREATE MATERIALIZED VIEW t TABLESPACE temp_ram AS SELECT 1 AS one",
 		"CREATE INDEX ON kept (id) TABLESPACE temp_ram",
-		`create index concurrently ON kept (id) tablespace "temp_ram"`,
 		"ALTER TABLE kept SET TABLESPACE temp_ram",
-		"ALTER TABLE kept ADD UNIQUE (id) USING INDEX TABLESPACE temp_ram",
 		"ALTER INDEX kept_pkey SET TABLESPACE temp_ram",
 		"ALTER MATERIALIZED VIEW summary SET TABLESPACE temp_ram",
 		"ALTER TABLE ALL IN TABLESPACE pg_default OWNED BY erp_app SET TABLESPACE temp_ram",
 		"DO $$ BEGIN BEGIN CREATE TABLE t (id int) TABLESPACE temp_ram; EXCEPTION WHEN division_by_zero THEN END; END $$",
-	}
-	if r.versionNum() >= 170000 {
-		refused = append(refused, "REINDEX (TABLESPACE temp_ram) TABLE kept", "REINDEX (TABLESPACE temp_ram) INDEX CONCURRENTLY kept_pkey")
 	}
 	check := func(session *pgtest.Session, statements ...string) {
 		for _, statement := range statements {
@@ -74,13 +68,13 @@ func TestGuardRefusesPermanentObjects(t *testing.T) {
 	check(app, refused...)
 	app.Exec("CREATE INDEX CONCURRENTLY ON kept (id)", "CREATE TEMP TABLE fine (id int PRIMARY KEY) TABLESPACE temp_ram",
 		"CREATE INDEX ON fine (id) TABLESPACE temp_ram", "ALTER TABLE fine ADD note varchar", "SET default_tablespace = temp_ram")
-	check(app, "CREATE TABLE t (id int)", "SELECT 1 AS one INTO t", "CREATE INDEX CONCURRENTLY ON kept (id)")
-	app.Exec("CREATE INDEX CONCURRENTLY ON kept (id) TABLESPACE pg_default")
+	app.Exec("CREATE TABLE t (id int)", "SELECT 1 AS one INTO u", "CREATE INDEX CONCURRENTLY ON kept (id)", "REFRESH MATERIALIZED VIEW summary",
+		"CREATE TABLE leaf PARTITION OF parted DEFAULT", "RESET default_tablespace", "CREATE TABLE copied (LIKE fine INCLUDING ALL)")
 	app.Close()
 
 	replica := r.Admin()
 	replica.Exec("SET session_replication_role = replica")
-	check(replica, refused[0])
+	check(replica, "CREATE TABLE replicated (id int) TABLESPACE temp_ram")
 	if n := ask[int](r, permanentInRAM); n != 0 {
 		t.Errorf("%d permanent objects got in", n)
 	}
@@ -102,34 +96,25 @@ func TestGuardIsNotCalledForTruncateOrDrop(t *testing.T) {
 	}
 }
 
-func TestGuardIsHarmlessInARestoredDump(t *testing.T) {
+func TestALesserRolesSchemaIsNotTakenForTheGuards(t *testing.T) {
 	r := start(t)
+	r.App().Exec("CREATE SCHEMA pgtempest_guard",
+		"CREATE FUNCTION pgtempest_guard.refuse_lasting() RETURNS event_trigger LANGUAGE plpgsql AS 'BEGIN END'")
+	r.sql("CREATE EVENT TRIGGER pgtempest_guard_end ON ddl_command_end EXECUTE FUNCTION pgtempest_guard.refuse_lasting()")
+	r.refusesSetup(provision.Spec{}, "no superuser")
+	r.sql("DROP EVENT TRIGGER pgtempest_guard_end")
 	r.setup(provision.Spec{})
-	dump := r.Home + "/dump.sql"
-	r.Run("pg_dump", "-f", dump, pgtest.Database)
-	other := rigOn(t, pgtest.Start(t))
-	other.Run("psql", "-X", "-v", "ON_ERROR_STOP=1", "-f", dump, pgtest.Database)
-	if n := ask[int](other, "select count(*) from pg_event_trigger"); n != 2 {
-		t.Fatalf("%d triggers were restored", n)
-	}
-	other.sql("CREATE TABLE plain (id int PRIMARY KEY)")
-	other.Run("/bin/mkdir", other.Home+"/disk")
-	other.sql("CREATE TABLESPACE temp_ram LOCATION '"+other.Home+"/disk'",
-		"CREATE TABLE namesake (id int) TABLESPACE temp_ram", "CREATE INDEX CONCURRENTLY ON plain (id) TABLESPACE temp_ram")
-
-	// Setup there gives the restored guard its own tablespace to watch.
-	other.refusesSetup(provision.Spec{}, "already exists", "--name")
-	other.setup(provision.Spec{Name: "ram"})
-	wantText(t, fmt.Sprint(other.Admin().Try("CREATE TABLE t (id int) TABLESPACE ram")), "would be lost")
+	r.undo()
+	r.App().Exec("DROP FUNCTION pgtempest_guard.refuse_lasting()", "DROP SCHEMA pgtempest_guard")
 }
 
-func TestGuardSchemaOfALesserRoleIsRefused(t *testing.T) {
+func TestSetupSaysThatTheGuardNeedsItsLanguage(t *testing.T) {
 	r := start(t)
-	r.App().Exec("CREATE SCHEMA pgtempest_guard")
-	r.refusesSetup(provision.Spec{}, "no superuser")
-	r.setup(provision.Spec{Guard: new(false)})
-	r.undo()
-	r.App().Exec("DROP SCHEMA pgtempest_guard")
+	r.setup(provision.Spec{})
+	r.sql("DROP EXTENSION plpgsql")
+	r.sql(r.refusesSetup(provision.Spec{}, "PL/pgSQL").Commands...)
+	r.setup(provision.Spec{})
+	r.wantGuardState(guard.Current)
 }
 
 func TestNothingIsUnmountedOrMountedOverPermanentData(t *testing.T) {
@@ -192,18 +177,4 @@ func TestStaleMountWithPermanentFilesIsLeftAlone(t *testing.T) {
 	wantSteps(t, plan, "")
 	wantText(t, strings.Join(plan.Warnings, "\n"), stale, "left alone")
 	r.refusesUndo(stale)
-}
-
-// LIKE copies the tablespace of each index, though the statement names none.
-func TestGuardSaysHowToCopyATempTablesDefinition(t *testing.T) {
-	r := start(t)
-	wantText(t, warnings(r.setup(provision.Spec{})), "LIKE", "EXCLUDING INDEXES")
-	app := r.App()
-	app.Exec("CREATE TEMP TABLE draft (id int PRIMARY KEY)")
-	refusal, ok := errors.AsType[*pgconn.PgError](app.Try("CREATE TABLE kept (LIKE draft INCLUDING ALL)"))
-	if !ok {
-		t.Fatal("the index got in")
-	}
-	wantText(t, refusal.Message+refusal.Hint, "kept_pkey would be lost", "EXCLUDING INDEXES")
-	app.Exec("CREATE TABLE kept (LIKE draft INCLUDING ALL EXCLUDING INDEXES)", "ALTER TABLE kept ADD PRIMARY KEY (id)")
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/pgtempest/pgtempest/internal/setup"
+	"github.com/pgtempest/pgtempest/internal/setup/guard"
 	"github.com/pgtempest/pgtempest/internal/text/quote"
 )
 
@@ -21,19 +22,17 @@ func permanentIn(ctx context.Context, db *lazyConn, place setup.Place, databases
 			moves = append(moves, fmt.Sprintf("ALTER DATABASE %s SET TABLESPACE pg_default;", quote.Identifier(d.Name)))
 			continue
 		}
-		if _, err := db.enter(ctx, d); err != nil {
+		conn, err := db.enter(ctx, d)
+		if err != nil {
 			continue // its files, if it has any, still stop an unmount
 		}
-		objects, err := rows[struct{ Name, Kind string }](ctx, db, d.Name, `
-			select oid::regclass::text, case when relkind in ('i', 'I') then 'INDEX' when relkind = 'm' then 'MATERIALIZED VIEW' else 'TABLE' end
-			from pg_class where reltablespace = $1 and relpersistence <> 't' and relnamespace <> 'pg_toast'::regnamespace
-			order by 1`, place.Tablespace.OID)
+		strays, err := guard.Strays(ctx, conn, place.Tablespace.OID)
 		if err != nil {
 			return nil, nil, err
 		}
-		for _, object := range objects {
-			names = append(names, fmt.Sprintf("%s in database %s", object.Name, d.Name))
-			moves = append(moves, fmt.Sprintf("ALTER %s %s SET TABLESPACE pg_default; -- in database %q", object.Kind, object.Name, d.Name))
+		for _, stray := range strays {
+			names = append(names, fmt.Sprintf("%s in database %s", stray.Name, d.Name))
+			moves = append(moves, fmt.Sprintf("%s -- in database %q", stray.Statement, d.Name))
 		}
 	}
 	return names, moves, nil

@@ -8,7 +8,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/setup/guard"
 )
 
-func (s *setupPlanner) planGuards(_ context.Context, gaps setup.Gaps) error {
+func (s *setupPlanner) planGuards(ctx context.Context, gaps setup.Gaps) error {
 	if !s.wanted.NoGuard {
 		s.plan.Warnings = append(s.plan.Warnings, guard.Notes...)
 	}
@@ -17,11 +17,24 @@ func (s *setupPlanner) planGuards(_ context.Context, gaps setup.Gaps) error {
 			planGuardRemoval(s.plan, s.db, s.Place, gap.Disk.Database)
 			continue
 		}
+		if err := checkLanguage(ctx, s.db, gap.Disk.Database); err != nil {
+			return err
+		}
 		statements := s.Guard().Install(gap.Found)
-		s.plan.add(Step{ID: "guard", Title: "Refuse permanent tables and indexes in the tablespace, in database " + gap.Disk.Name, Commands: statements},
+		s.plan.add(Step{ID: "guard", Title: "Keep permanent tables and indexes out of RAM, in database " + gap.Disk.Name, Commands: statements},
 			s.db.sql(gap.Disk.Name, statements...))
 	}
 	return nil
+}
+
+// checkLanguage installs nothing: an extension that setup made would be in the database's dumps.
+func checkLanguage(ctx context.Context, db *lazyConn, d setup.Database) error {
+	installed, err := value[bool](ctx, db, d.Name, `select exists (select from pg_extension where extname = 'plpgsql')`)
+	if err != nil || installed {
+		return err
+	}
+	return refuse("run this there, or else give --no-guard", "the guard needs PL/pgSQL, which was dropped from database %q", d.Name).
+		with("CREATE EXTENSION plpgsql;")
 }
 
 func planGuardRemoval(p *Plan, db *lazyConn, place setup.Place, d setup.Database) {
@@ -57,7 +70,8 @@ func planDetour(ctx context.Context, p *Plan, db *lazyConn, place setup.Place, d
 	case err != nil, found == guard.Current:
 		return err
 	case found == guard.Untrusted:
-		return refuse("see who made it and drop it", "schema %s in database %q belongs to a role that is no superuser", detour.Schema, d.Name)
+		return refuse("see who made it and drop it",
+			"event trigger %s in database %q calls code of a role that is no superuser", detour.Schema, d.Name)
 	}
 	statements := detour.Install(found)
 	p.add(Step{ID: "detour", Title: "Keep new temp tables of database " + d.Name + " out of the tablespace for now", Commands: statements},
@@ -76,7 +90,8 @@ func (s *setupPlanner) planEndOfDetours(_ context.Context, gaps setup.Gaps) erro
 }
 
 func planDetourRemoval(p *Plan, db *lazyConn, place setup.Place, d setup.Database) {
-	planTriggerRemoval(p, db, Step{ID: "end-detour", Title: "End the detour of temp tables in database " + d.Name}, guard.Detour(place.Name), d)
+	step := Step{ID: "end-detour", Title: "Stop keeping temp tables of database " + d.Name + " out of the tablespace"}
+	planTriggerRemoval(p, db, step, guard.Detour(place.Name), d)
 }
 
 func readTriggers(ctx context.Context, db *lazyConn, triggers guard.Triggers, d setup.Database) (guard.State, error) {

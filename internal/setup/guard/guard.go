@@ -1,6 +1,5 @@
-// Package guard holds the event triggers that setup puts in a database: the
-// guard, which keeps permanent data out of RAM, and the detour, which keeps new
-// temp tables out of a directory while a RAM disk is mounted or unmounted there.
+// Package guard keeps permanent data out of RAM. It holds the event triggers that setup puts in a database:
+// the guard, and the detour, which sends new temp tables to disk for a while. It also finds and moves what got past the guard.
 package guard
 
 import (
@@ -14,43 +13,73 @@ import (
 
 // Notes are what the operator should read before the guard is installed. BenchmarkGuard measures the cost.
 var Notes = []string{
-	"The guard adds about 0.14 ms (8%) to creating and dropping a temp table, and no call to TRUNCATE or DROP. " +
+	"The guard adds about 3% to creating and dropping a temp table, and is in no dump. " +
 		"Without it, a permanent table could be put in RAM and lose its rows.",
-	"A permanent table made LIKE a temp table, with its indexes, would have them in RAM. " +
-		"The guard refuses that until the statement says EXCLUDING INDEXES.",
 }
+
+const guardName = "pgtempest_guard"
+
+// Every temp table pays for this function, and a SET clause would add a third to its cost.
+// So it has no search_path of its own, and must name the schema of every function, operator and type.
+const entryBody = `
+-- pgtempest guard, format 3
+BEGIN
+  PERFORM FROM pg_catalog.pg_event_trigger_ddl_commands() WHERE schema_name OPERATOR(pg_catalog.<>) 'pg_temp';
+  IF FOUND THEN PERFORM pg_catalog.pgtempest_guard_move(TG_TAG); END IF;
+END
+`
 
 //go:embed guard.sql
-var guardTemplate string
+var moveTemplate string
 
-// The function runs as its owner, so that it needs no right of the role that issues the DDL.
-// Its plans are cached while a script makes the catalogs grow, so they must use
+// Plans are cached while a script makes the catalogs grow, so they must use
 // indexes from the start, and the high cost of the scans that remain must not bring in JIT.
-const guardOptions = " SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off"
+const moveOptions = " SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off"
 
-// For returns the guard of a tablespace. It knows the tablespace by its location, as the
-// server reports it, and so does nothing in a dump that is restored elsewhere.
-// The name serves only to recognise a guard of format 1.
-func For(name, location string, versionNum int) Triggers {
-	// These can commit before their end trigger runs, so they must be stopped at the start.
-	early := []string{"CREATE INDEX"}
-	if versionNum >= 170000 {
-		early = append(early, "REINDEX")
-	}
-	late := append([]string{
+// REFRESH ... CONCURRENTLY copies the whole view into temp tables, which need not fit on a RAM disk.
+const refreshTemplate = `
+BEGIN
+  PERFORM set_config('temp_tablespaces', '', true) FROM pg_tablespace WHERE CASE
+    WHEN lower(current_setting('temp_tablespaces') COLLATE "C") IN (lower(spcname), lower('"' || replace(spcname, '"', '""') || '"'))
+    THEN {is ours}
+  END;
+END
+`
+
+// Reading a link that is missing is an error. Bytes can be compared in any encoding.
+const isOursTemplate = `CASE WHEN oid::text IN (SELECT pg_ls_dir('pg_tblspc'))
+      THEN replace(pg_tablespace_location(oid), $$\$$, $$\\$$)::bytea = %s END`
+
+// For is At.
+func For(_, location string, versionNum int) Triggers { return At(location, versionNum) }
+
+// At returns the guard of a tablespace. It knows the tablespace by its location, as the server reports it, which a rename keeps.
+func At(location string, versionNum int) Triggers {
+	tags := []string{
 		"CREATE TABLE", "CREATE TABLE AS", "SELECT INTO", "CREATE MATERIALIZED VIEW", "CREATE SCHEMA",
-		"ALTER TABLE", "ALTER INDEX", "ALTER MATERIALIZED VIEW",
-	}, early...)
+		"ALTER TABLE", "ALTER INDEX", "ALTER MATERIALIZED VIEW", "CREATE INDEX",
+	}
+	if versionNum >= 170000 {
+		tags = append(tags, "REINDEX")
+	}
+	fill := strings.NewReplacer("{is ours}", fmt.Sprintf(isOursTemplate, byteaLiteral(location)), "{own tablespace}", ownTablespaceSQL,
+		"{lesser triggers}", lesserTriggersSQL, "{lesser triggers error}", errLesserTrigger.Error()).Replace
 	return Triggers{
-		// Every format keeps these names: the function is replaced in place, beneath running statements.
-		Schema: "pgtempest_guard", function: "refuse_lasting", options: guardOptions,
-		body:           "\n" + strings.Replace(guardTemplate, "{location}", byteaLiteral(location), 1),
-		outdatedBodies: format1Bodies(name, location),
-		triggers:       []trigger{{"pgtempest_guard_start", "ddl_command_start", early}, {"pgtempest_guard_end", "ddl_command_end", late}},
+		// It runs as its owner, so that it needs no right of the role that issues the DDL.
+		Schema: guardName, function: "refuse_lasting", options: " SECURITY DEFINER", body: entryBody,
+		helpers: []function{
+			{guardName + "_move", "tag text", "void", moveOptions, fill("\n" + moveTemplate)},
+			{guardName + "_start", "", "event_trigger", " SECURITY DEFINER SET search_path = pg_catalog, pg_temp", fill(refreshTemplate)},
+		},
+		triggers: []trigger{
+			{guardName + "_end", "ddl_command_end", tags},
+			{guardName + "_start", "ddl_command_start", []string{"REFRESH MATERIALIZED VIEW"}},
+		},
+		formerMarks: []string{quote.Literal(location), byteaLiteral(location)}, // formats 1 and 2
 	}
 }
 
-// byteaLiteral writes text in ASCII alone, which a database of any encoding can store and dump.
+// byteaLiteral writes text in ASCII alone, which a database of any encoding can store.
 func byteaLiteral(text string) string {
 	var escaped strings.Builder
 	for _, b := range []byte(text) {

@@ -31,10 +31,13 @@ type rig struct {
 }
 
 func start(t testing.TB, name string, configuration ...string) *rig {
-	c := pgtest.Start(t, append(configuration, "autovacuum = off")...)
+	return startOn(t, pgtest.Start(t, append(configuration, "autovacuum = off")...), name)
+}
+
+func startOn(t testing.TB, c *pgtest.Cluster, name string) *rig {
 	r := &rig{Cluster: c, t: t, admin: c.Admin()}
 	r.version = pgtest.Value[int](r.admin, "select current_setting('server_version_num')::int")
-	r.guard = guard.For(name, r.addTablespace(name), r.version)
+	r.guard = guard.At(r.addTablespace(name), r.version)
 	r.admin.Exec("CREATE DATABASE " + bare + " OWNER " + pgtest.App)
 	r.install(pgtest.Database)
 	return r
@@ -89,112 +92,172 @@ func wantRefused(t testing.TB, session *pgtest.Session, statements ...string) {
 
 const tables = `
 	RESET ALL; DISCARD TEMP; DROP SCHEMA IF EXISTS s CASCADE; CREATE SCHEMA s; SET search_path = s;
-	CREATE TABLE kept (id int PRIMARY KEY, tablespace text, temp_ram text);
-	CREATE TABLE heir () INHERITS (kept); CREATE INDEX ON heir (id);
-	CREATE TABLE tablespace (id int); CREATE TABLE twin (id int);
-	CREATE TEMP TABLE twin (id int); CREATE TEMP TABLE "My Draft" (id int);
+	CREATE TABLE kept (id int PRIMARY KEY);
+	CREATE TEMP TABLE twin (id int); CREATE TEMP TABLE draft (id int PRIMARY KEY); CREATE INDEX ON draft (abs(id));
 	CREATE TABLE parent (id int NOT NULL, n int) PARTITION BY LIST (id); CREATE INDEX parent_n ON parent (n);
 	CREATE TABLE middle PARTITION OF parent FOR VALUES IN (1) PARTITION BY LIST (id);
 	CREATE TABLE leaf PARTITION OF middle DEFAULT;
-	CREATE TABLE loose (LIKE parent); CREATE TABLE indexed (LIKE parent INCLUDING INDEXES);
-	CREATE TABLE branch (LIKE parent) PARTITION BY LIST (id); CREATE TABLE twig PARTITION OF branch DEFAULT;
-	CREATE MATERIALIZED VIEW summary AS SELECT 1 AS one; CREATE UNIQUE INDEX ON summary (one);`
+	CREATE TABLE loose (LIKE parent);
+	CREATE TABLE branch (LIKE parent) PARTITION BY LIST (id); CREATE TABLE twig PARTITION OF branch DEFAULT;`
 
-// The server is the judge: a statement must be refused exactly if, without the guard, it puts something permanent in RAM.
-func TestOnlyWhatWouldBeLostIsRefused(t *testing.T) {
+// A case is statements, of which the last is judged. Without the guard, each must put something permanent in RAM.
+func TestOnlyAStatementThatNamesTheTablespaceIsRefused(t *testing.T) {
 	t.Parallel()
-	r := start(t, "temp_ram")
-	r.addTablespace("temp_ram2")
-	r.addTablespace("TEMP_RAM")
-	const build, byDefault = "CREATE INDEX CONCURRENTLY ON ", "SET default_tablespace = temp_ram\x00"
-	// A NUL parts the messages of a case.
-	cases := []string{
-		build + "kept (id) TABLESPACE /* fast */ temp_ram",
-		build + "kept (id) TABLESPACE/* a /* nested ' */ \" */temp_ram",
-		build + "kept (id) TABLESPACE -- it's fast\n temp_ram -- the end",
-		build + "kept (id) TABLESPACE /*/ where **/ TEMP_RAM;",
-		build + `kept (id) TABLESPACE"temp_ram"WHERE id > 0`,
-		build + `kept (id) TABLESPACE "TEMP_RAM"`,
-		build + "kept (id) TABLESPACE temp_ram2",
-		"; /* first */ -- second\r\tCreate/**/Unique Index\fConcurrently ix On Only kept Using btree (id) Include (tablespace) With (fillfactor = 50) Tablespace temp_ram",
-		build + `kept ((tablespace || '/*' || E'\'--' || $a$ $$ ' where $a$ || '\' || $$;$$), (id */**/ 2)) TABLESPACE temp_ram`,
-		"SET standard_conforming_strings = off\x00" + build + `kept ((tablespace || '\' where')) TABLESPACE temp_ram`,
-		build + "kept (id) /* ) TABLESPACE temp_ram */",
-		build + "kept (id) /* /* */ TABLESPACE temp_ram */ -- TABLESPACE temp_ram",
-		build + "kept ((tablespace || ') tablespace temp_ram' || $x$) tablespace temp_ram$x$)) WHERE tablespace = ') tablespace temp_ram'",
-		`CREATE INDEX CONCURRENTLY ") tablespace temp_ram" ON kept (tablespace, temp_ram)`,
-		build + "twin (id) TABLESPACE temp_ram",
-		build + "pg_temp.twin (id) TABLESPACE temp_ram",
-		build + "s.twin (id) TABLESPACE temp_ram",
-		build + `ONLY "pg_temp" . "My Draft" (id) TABLESPACE temp_ram`,
-		"CREATE INDEX ON twin (id) TABLESPACE temp_ram /* concurrently */",
-		"CREATE INDEX ON twin (id); CREATE INDEX ON kept (id) TABLESPACE temp_ram",
-		"CREATE INDEX ON kept (id); SELECT 'CREATE INDEX CONCURRENTLY ON kept (id) TABLESPACE temp_ram'",
-		"CREATE INDEX ON twin (id)\x00" + build + "kept (id) TABLESPACE temp_ram",
-		byDefault + build + "kept (tablespace)",
-		byDefault + build + "tablespace (id) -- TABLESPACE pg_default",
-		byDefault + build + "kept (id) TABLESPACE /**/ pg_default",
-		byDefault + build + "twin (id)",
-		byDefault + "CREATE INDEX ON twin (id) -- concurrently",
-
-		byDefault + "ALTER TABLE parent ATTACH PARTITION loose DEFAULT",
-		byDefault + "ALTER TABLE parent ATTACH PARTITION indexed DEFAULT",
-		byDefault + "ALTER TABLE parent ATTACH PARTITION branch DEFAULT",
-		byDefault + "ALTER TABLE middle ATTACH PARTITION loose FOR VALUES IN (1)",
-		byDefault + "DO $$ BEGIN BEGIN ALTER TABLE parent ATTACH PARTITION loose DEFAULT; EXCEPTION WHEN division_by_zero THEN END; END $$",
-		byDefault + "CREATE TABLE t PARTITION OF parent DEFAULT TABLESPACE temp_ram2",
-		byDefault + "CREATE INDEX ON parent (id)",
-		byDefault + "CREATE INDEX ON parent (id) TABLESPACE temp_ram2",
-		byDefault + "ALTER TABLE parent ADD PRIMARY KEY (id)",
-		byDefault + "ALTER TABLE parent ALTER n TYPE bigint",
-		byDefault + "ALTER TABLE parent DETACH PARTITION middle",
-		byDefault + "ALTER TABLE kept ALTER id TYPE bigint",
-		byDefault + "ALTER TABLE kept ADD code int UNIQUE",
-		byDefault + "ALTER TABLE kept ADD EXCLUDE (id WITH =)",
-		byDefault + "ALTER TABLE loose ADD note text, ADD number serial, SET UNLOGGED",
-		byDefault + "CREATE SEQUENCE q; CREATE VIEW v AS SELECT 1; CREATE TYPE pair AS (a int, b text)",
-		byDefault + "REFRESH MATERIALIZED VIEW summary; REFRESH MATERIALIZED VIEW CONCURRENTLY summary",
-		byDefault + "TRUNCATE kept; CLUSTER kept USING kept_pkey",
-		byDefault + "REINDEX TABLE CONCURRENTLY kept",
-		"CREATE INDEX ON parent (id) TABLESPACE temp_ram",
-		"ALTER TABLE parent ADD UNIQUE (id) USING INDEX TABLESPACE temp_ram",
-		"ALTER INDEX parent_n SET TABLESPACE temp_ram",
-		"ALTER TABLE parent SET TABLESPACE temp_ram",
+	r := start(t, "temp_ram", "temp_tablespaces = temp_ram")
+	r.addTablespace("other")
+	refused := [][]string{
+		{"CREATE TABLE t (id int) TABLESPACE temp_ram"},
+		{"CREATE UNLOGGED TABLE t TABLESPACE temp_ram AS SELECT 1"},
+		{"CREATE TABLE t (id int) PARTITION BY LIST (id) TABLESPACE temp_ram"},
+		{"CREATE MATERIALIZED VIEW t TABLESPACE temp_ram AS SELECT 1"},
+		{"CREATE INDEX ON twin (id); CREATE INDEX ON kept (id) TABLESPACE /**/ temp_ram"},
+		{"CREATE INDEX ON parent (id) TABLESPACE temp_ram"},
+		{"ALTER INDEX parent_n SET TABLESPACE temp_ram"},
+		{"ALTER TABLE leaf SET\nTABLESPACE temp_ram"},
+		{"ALTER TABLE parent SET TABLESPACE temp_ram"},
 	}
-	if r.version >= 140000 {
-		cases = append(cases, build+`kept (id) TABLESPACE U&"temp\005fram"`,
-			build+`kept ((tablespace || U&'\' UESCAPE '!')) TABLESPACE u&"temp!005fram" UESCAPE '!'`)
-	}
-	if r.version >= 150000 {
-		cases = append(cases, "CREATE UNIQUE INDEX CONCURRENTLY ON kept (id) NULLS NOT DISTINCT TABLESPACE temp_ram")
+	const byDefault = "SET default_tablespace = temp_ram"
+	moved := [][]string{
+		{"CREATE TABLE t (LIKE draft INCLUDING ALL)"},
+		{"CREATE UNLOGGED TABLE t (LIKE draft INCLUDING INDEXES) TABLESPACE other"},
+		{"CREATE TABLE t (LIKE draft INCLUDING ALL) PARTITION BY LIST (id); CREATE TABLE u PARTITION OF t DEFAULT"},
+		{"CREATE TABLE t (LIKE draft INCLUDING ALL) INHERITS (kept)"},
+		{"CREATE TEMP TABLE d (id int UNIQUE) TABLESPACE temp_ram; CREATE TABLE t (LIKE d INCLUDING ALL); INSERT INTO t VALUES (1)"},
+		{"DO $$ BEGIN BEGIN CREATE TABLE t (LIKE draft INCLUDING ALL); EXCEPTION WHEN division_by_zero THEN END; END $$"},
+		{"DROP SCHEMA IF EXISTS made CASCADE; CREATE SCHEMA made CREATE TABLE t (LIKE pg_temp.draft INCLUDING ALL)"},
+		{"CREATE INDEX CONCURRENTLY ON kept (id) TABLESPACE temp_ram"},
+		{"ALTER TABLE parent ADD UNIQUE (id) USING INDEX TABLESPACE temp_ram"},
+		{"EXPLAIN ANALYZE CREATE TABLE t TABLESPACE temp_ram AS SELECT 1 AS one", "ALTER TABLE t ADD note text"},
+		{byDefault, "CREATE TABLE t (id serial PRIMARY KEY, note text)"},
+		{byDefault, "SELECT 1 AS one INTO t"},
+		{byDefault, "CREATE MATERIALIZED VIEW t AS SELECT 1"},
+		{byDefault, "CREATE UNIQUE INDEX CONCURRENTLY ON kept (id)"},
+		{byDefault, "CREATE INDEX ON parent (id)"},
+		{byDefault, "CREATE TABLE t PARTITION OF parent DEFAULT TABLESPACE other"},
+		{byDefault, "ALTER TABLE parent ATTACH PARTITION loose DEFAULT"},
+		{byDefault, "ALTER TABLE parent ATTACH PARTITION branch DEFAULT"},
+		{byDefault, "ALTER TABLE middle ATTACH PARTITION loose FOR VALUES IN (1)"},
+		{byDefault, "ALTER TABLE parent ADD PRIMARY KEY (id)"},
+		{byDefault, "ALTER TABLE kept ADD code int UNIQUE"},
+		{byDefault, "ALTER TABLE kept ADD EXCLUDE (id WITH =)"},
 	}
 	if r.version >= 170000 {
-		cases = append(cases,
-			"REINDEX (TABLESPACE /**/ temp_ram) TABLE CONCURRENTLY kept",
-			"REINDEX (CONCURRENTLY, TABLESPACE 'temp_ram') INDEX kept_pkey",
-			"REINDEX (TABLESPACE pg_default, TABLESPACE $$temp_ram$$, CONCURRENTLY) TABLE kept",
-			"REINDEX (TABLESPACE temp_ram) TABLE parent",
-			"REINDEX (TABLESPACE temp_ram) INDEX parent_n",
-			"REINDEX (TABLESPACE temp_ram) SCHEMA s",
-			"SELECT 1; REINDEX (TABLESPACE temp_ram) TABLE kept",
-			"REINDEX (TABLESPACE temp_ram2) TABLE CONCURRENTLY kept",
-			"CREATE INDEX ON twin (id)\x00REINDEX (TABLESPACE temp_ram) TABLE CONCURRENTLY twin",
-			byDefault+"REINDEX (CONCURRENTLY) TABLE tablespace")
+		moved = append(moved, []string{"REINDEX (TABLESPACE temp_ram) TABLE CONCURRENTLY kept"},
+			[]string{"REINDEX (TABLESPACE temp_ram) TABLE parent"}, []string{"REINDEX (TABLESPACE temp_ram) SCHEMA s"})
 	}
 	guarded, unguarded := r.App(), r.Connect(bare, pgtest.App)
-	for _, c := range cases {
-		messages := append([]string{tables}, strings.Split(c, "\x00")...)
-		last := len(messages) - 1
-		unguarded.Exec(messages...)
-		guarded.Exec(messages[:last]...)
-		if permanentInRAM(unguarded) > 0 {
-			wantRefused(t, guarded, messages[last])
-		} else if err := guarded.Try(messages[last]); err != nil {
-			t.Errorf("%q: %v", c, err)
+	for i, statements := range append(refused, moved...) {
+		unguarded.Exec(tables)
+		before := permanentInRAM(unguarded)
+		unguarded.Exec(statements...)
+		if permanentInRAM(unguarded) == before {
+			t.Errorf("%q proves nothing", statements)
+		}
+		guarded.Exec(tables)
+		if i < len(refused) {
+			wantRefused(t, guarded, statements...)
+		} else {
+			guarded.Exec(statements...)
 		}
 		if n := permanentInRAM(guarded); n > 0 {
-			t.Errorf("%q put %d in RAM", c, n)
+			t.Errorf("%q left %d in RAM", statements, n)
 		}
+	}
+}
+
+func TestAMoveGoesToTheDatabasesOwnTablespaceAndLeavesTheSessionAsItWas(t *testing.T) {
+	t.Parallel()
+	r := start(t, "temp_ram", "temp_tablespaces = temp_ram")
+	r.addTablespace("Own")
+	r.admin.Exec(`CREATE DATABASE crm TABLESPACE "Own" OWNER erp_app`, `REVOKE ALL ON TABLESPACE "Own" FROM PUBLIC`)
+	r.install("crm")
+	app := r.Connect("crm", pgtest.App)
+	app.Exec(tables, "BEGIN", "SET LOCAL lock_timeout = '7s'", "CREATE TABLE t (LIKE draft INCLUDING ALL)")
+	got := pgtest.Value[string](app, `select concat_ws(' ', reltablespace, current_setting('lock_timeout'),
+		current_setting('session_replication_role'), current_setting('search_path')) from pg_class where relname = 't_pkey'`)
+	if got != "0 7s origin s" {
+		t.Errorf("the tablespace and the settings are %q", got)
+	}
+}
+
+func TestAConcurrentIndexInUseIsMovedOnceItIsFreeOrElseNamed(t *testing.T) {
+	t.Parallel()
+	r := start(t, "temp_ram")
+	// This trigger runs just before the guard, and waits there for the test.
+	r.admin.Exec(`CREATE FUNCTION pause() RETURNS event_trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_advisory_xact_lock(1); END'`,
+		"CREATE EVENT TRIGGER pause ON ddl_command_end WHEN TAG IN ('CREATE INDEX') EXECUTE FUNCTION pause()")
+	app, reader := r.App(), r.App()
+	app.Exec("CREATE TABLE kept (id int)")
+	waitsFor := func(lock string) {
+		pgtest.Until(t, "it waits for a lock of type "+lock, func() bool {
+			return pgtest.Value[bool](r.admin, "select count(*) > 0 from pg_locks where not granted and locktype = $1", lock)
+		})
+	}
+	for wantInRAM, letGo := range []bool{true, false} {
+		r.admin.Exec("SELECT pg_advisory_lock(1)")
+		ended := make(chan error)
+		go func() { ended <- app.Try("CREATE INDEX CONCURRENTLY ON kept (id) TABLESPACE temp_ram") }()
+		waitsFor("advisory")
+		reader.Exec("BEGIN", "SELECT FROM kept")
+		r.admin.Exec("SELECT pg_advisory_unlock(1)")
+		if letGo {
+			waitsFor("relation")
+			reader.Exec("COMMIT")
+		}
+		pgtest.Must(t, <-ended)
+		if n := permanentInRAM(r.admin); n != wantInRAM {
+			t.Errorf("%d are in RAM, want %d", n, wantInRAM)
+		}
+	}
+	if log := r.Log(); strings.Count(log, "WARNING") != 1 || !strings.Contains(log, "It could not be moved") {
+		t.Errorf("the log is:\n%s", log)
+	}
+}
+
+func TestAMoveRunsNoCodeOfALesserRole(t *testing.T) {
+	t.Parallel()
+	r := start(t, "temp_ram")
+	r.admin.Exec("CREATE SEQUENCE sprung", "GRANT ALL ON SEQUENCE sprung TO PUBLIC")
+	app := r.App()
+	const spring = "IF current_user <> 'erp_app' THEN PERFORM nextval('public.sprung'); END IF;"
+	app.Exec("CREATE FUNCTION trap() RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN "+spring+" RETURN 1; END $$",
+		"CREATE FUNCTION audit() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN "+spring+" END $$")
+	r.admin.Exec("CREATE EVENT TRIGGER audit ON ddl_command_start EXECUTE FUNCTION audit()")
+	app.Exec("SET default_tablespace = temp_ram",
+		"CREATE TABLE kept (id int DEFAULT trap() CHECK (id >= trap()), n int GENERATED ALWAYS AS (trap()) STORED)",
+		"INSERT INTO kept VALUES (1)", "CREATE INDEX ON kept ((id + trap())) WHERE id > trap()",
+		"CREATE INDEX CONCURRENTLY ON kept ((id + trap()))", "CREATE MATERIALIZED VIEW summary AS SELECT trap()",
+		"CREATE TABLE parent (id int) PARTITION BY RANGE ((id + trap()))", "CREATE INDEX ON parent ((id + trap()))",
+		"CREATE TABLE leaf PARTITION OF parent DEFAULT")
+	if n := permanentInRAM(r.admin); n > 0 {
+		t.Errorf("%d are in RAM", n)
+	}
+
+	r.admin.Exec("ALTER EVENT TRIGGER audit ENABLE ALWAYS")
+	app.Exec("CREATE TABLE stays (id int)")
+	conn := r.dial(pgtest.Database)
+	defer conn.Close()
+	strays, err := guard.Strays(t.Context(), conn, pgtest.Value[uint32](app, "select oid from pg_tablespace where spcname = 'temp_ram'"))
+	if err != nil || len(strays) != 1 || strays[0].Move(t.Context(), conn) == nil {
+		t.Fatalf("the strays are %v; error: %v", strays, err)
+	}
+	if pgtest.Value[bool](r.admin, "select is_called from sprung") {
+		t.Error("the application's code ran as a superuser")
+	}
+}
+
+func TestRefreshKeepsItsCopyOfTheViewOutOfRAM(t *testing.T) {
+	t.Parallel()
+	r := start(t, "temp_ram", "temp_tablespaces = TEMP_RAM")
+	r.addTablespace("temp_ram2")
+	app := r.App()
+	app.Exec("CREATE MATERIALIZED VIEW v AS SELECT current_setting('temp_tablespaces') AS during", "CREATE UNIQUE INDEX ON v (during)")
+	for _, want := range []string{"/TEMP_RAM", "temp_ram2/temp_ram2"} {
+		app.Exec("REFRESH MATERIALIZED VIEW CONCURRENTLY v")
+		if got := pgtest.Value[string](app, "select during || '/' || current_setting('temp_tablespaces') from v"); got != want {
+			t.Errorf("during and after the refresh the setting is %q, want %q", got, want)
+		}
+		app.Exec("SET temp_tablespaces = temp_ram2")
 	}
 }
 
@@ -204,8 +267,10 @@ func TestAParentThatGotInCannotPassRAMOnToAPartition(t *testing.T) {
 	app := r.Connect(bare, pgtest.App)
 	app.Exec(tables, "ALTER INDEX parent_n SET TABLESPACE temp_ram")
 	r.install(bare)
-	wantRefused(t, app, "ALTER TABLE parent ATTACH PARTITION branch DEFAULT", "CREATE TABLE t PARTITION OF parent DEFAULT")
-	app.Exec("ALTER TABLE parent ATTACH PARTITION indexed DEFAULT", "ALTER INDEX parent_n SET TABLESPACE pg_default")
+	app.Exec("CREATE TABLE t PARTITION OF parent FOR VALUES IN (2)", "ALTER TABLE parent ATTACH PARTITION branch DEFAULT")
+	if n := permanentInRAM(app); n > 0 {
+		t.Errorf("%d are in RAM", n)
+	}
 }
 
 func TestAHardenedOrOddServerFailsNoStatement(t *testing.T) {
@@ -215,10 +280,11 @@ func TestAHardenedOrOddServerFailsNoStatement(t *testing.T) {
 	link := r.DataDir() + "/pg_tblspc/" + pgtest.Value[string](r.admin, "select oid::text from pg_tablespace where spcname = 'broken'")
 	pgtest.Must(t, os.Remove(link))
 	r.admin.Exec("CREATE TABLE audit (tag text)",
-		`CREATE FUNCTION audit() RETURNS event_trigger LANGUAGE plpgsql SECURITY DEFINER AS 'BEGIN INSERT INTO public.audit VALUES (TG_TAG); END'`,
+		`CREATE FUNCTION audit() RETURNS event_trigger LANGUAGE plpgsql SECURITY DEFINER
+			AS 'BEGIN INSERT INTO public.audit VALUES (TG_TAG); END'`,
 		"CREATE EVENT TRIGGER audit ON ddl_command_start EXECUTE FUNCTION audit()",
 		"REVOKE ALL ON ALL TABLES IN SCHEMA pg_catalog FROM PUBLIC",
-		"REVOKE ALL ON ALL FUNCTIONS IN SCHEMA pg_catalog, pgtempest_guard FROM PUBLIC",
+		"REVOKE ALL ON ALL FUNCTIONS IN SCHEMA pg_catalog FROM PUBLIC",
 		"REVOKE ALL ON LANGUAGE plpgsql FROM PUBLIC", "LOAD 'plpgsql'",
 		"ALTER ROLE erp_app SET plpgsql.extra_errors = 'all'", "ALTER ROLE erp_app SET quote_all_identifiers = on",
 		"ALTER ROLE erp_app SET default_transaction_isolation = serializable")
@@ -227,7 +293,8 @@ func TestAHardenedOrOddServerFailsNoStatement(t *testing.T) {
 		"CREATE TEMP TABLE draft (id int PRIMARY KEY) TABLESPACE temp_ram", "CREATE INDEX ON draft (id)",
 		"CREATE TABLE parent (id int) PARTITION BY LIST (id) TABLESPACE broken",
 		"SET default_tablespace = broken", "ALTER TABLE kept ADD n int")
-	wantRefused(t, app, "CREATE TABLE t (id int) TABLESPACE temp_ram", "CREATE INDEX CONCURRENTLY ON kept (id) TABLESPACE temp_ram")
+	wantRefused(t, app, "CREATE TABLE t (id int) TABLESPACE temp_ram")
+	app.Exec("CREATE INDEX CONCURRENTLY ON kept (id) TABLESPACE temp_ram")
 	if n := permanentInRAM(r.admin); n > 0 {
 		t.Errorf("%d got in", n)
 	}
@@ -244,21 +311,22 @@ func TestAnExtensionCannotPutItsTablesInRAM(t *testing.T) {
 	pgtest.Must(t, unix.Mount(copied, extensions, "", unix.MS_BIND, "")) // in the tests' own mount namespace
 	t.Cleanup(func() { pgtest.Must(t, unix.Unmount(extensions, unix.MNT_DETACH)) })
 
-	wantRefused(t, r.admin, "SET default_tablespace = temp_ram; CREATE EXTENSION ledger")
-	r.admin.Exec("CREATE EXTENSION ledger")
+	r.admin.Exec("SET default_tablespace = temp_ram; CREATE EXTENSION ledger")
+	if n := permanentInRAM(r.admin); n > 0 {
+		t.Errorf("%d are in RAM", n)
+	}
 }
 
 func TestARenamedTablespaceStaysGuarded(t *testing.T) {
 	t.Parallel()
 	r := start(t, "temp_ram")
 	r.admin.Exec(`ALTER TABLESPACE temp_ram RENAME TO "Fast ""one"""`, "CREATE TABLE kept (id int)")
-	wantRefused(t, r.admin, `CREATE TABLE t (id int) TABLESPACE "Fast ""one"""`, `CREATE INDEX CONCURRENTLY ON kept (id) TABLESPACE "Fast ""one"""`)
-	r.guard = guard.For(`Fast "one"`, r.Home+"/temp_ram", r.version)
+	wantRefused(t, r.admin, `CREATE TABLE t (id int) TABLESPACE "Fast ""one"""`)
 	if state := r.state(pgtest.Database); state != guard.Current {
 		t.Errorf("the state is %d", state)
 	}
 	r.Run("/bin/mkdir", r.Home+"/disk")
-	r.admin.Exec("CREATE TABLESPACE temp_ram LOCATION '"+r.Home+"/disk'", "CREATE INDEX CONCURRENTLY ON kept (id) TABLESPACE temp_ram")
+	r.admin.Exec("CREATE TABLESPACE temp_ram LOCATION '"+r.Home+"/disk'", "CREATE INDEX ON kept (id) TABLESPACE temp_ram")
 }
 
 func TestANameAndLocationWorkInEveryEncoding(t *testing.T) {
@@ -271,10 +339,11 @@ func TestANameAndLocationWorkInEveryEncoding(t *testing.T) {
 		session := r.Connect(encoding, pgtest.Superuser)
 		session.Exec("SET client_encoding = UTF8", "CREATE TABLE kept (id int PRIMARY KEY)", "CREATE INDEX CONCURRENTLY ON kept (id)",
 			"SELECT set_config('default_tablespace', spcname, false) IS NULL FROM pg_tablespace WHERE oid >= 16384")
-		wantRefused(t, session, "CREATE TABLE t (id int)", "CREATE INDEX CONCURRENTLY ON kept (id)")
+		session.Exec("CREATE TABLE t (id int)", "CREATE INDEX CONCURRENTLY ON kept (id)", "CREATE MATERIALIZED VIEW v AS SELECT 1",
+			"SELECT set_config('temp_tablespaces', current_setting('default_tablespace'), false) IS NULL", "REFRESH MATERIALIZED VIEW v")
 		if encoding != "EUC_JP" { // which cannot spell the name
 			session.Exec("RESET default_tablespace", "SET client_encoding = SQL_ASCII")
-			wantRefused(t, session, "CREATE INDEX CONCURRENTLY ON kept (id) TABLESPACE "+quote.Identifier(name))
+			wantRefused(t, session, "CREATE INDEX ON kept (id) TABLESPACE "+quote.Identifier(name))
 		}
 		if n := pgtest.Value[int](session, "select count(*) from pg_class where reltablespace >= 16384"); n > 0 {
 			t.Errorf("%d got in, in %s", n, encoding)
@@ -283,46 +352,26 @@ func TestANameAndLocationWorkInEveryEncoding(t *testing.T) {
 	}
 }
 
-func TestAChangedAttributeIsDamage(t *testing.T) {
+func TestAChangeIsDamageThatInstallRepairs(t *testing.T) {
 	t.Parallel()
 	r := start(t, "temp_ram")
-	for _, change := range []string{"SECURITY INVOKER", "RESET search_path", "SET search_path = public, pg_catalog", "SET role = erp_app", "STABLE"} {
-		r.admin.Exec("ALTER FUNCTION pgtempest_guard.refuse_lasting() " + change)
+	for _, change := range []string{
+		"ALTER FUNCTION pgtempest_guard SECURITY INVOKER", "ALTER FUNCTION pgtempest_guard SET role = erp_app",
+		"ALTER FUNCTION pgtempest_guard STABLE", "ALTER FUNCTION pgtempest_guard_move RESET search_path",
+		"GRANT ALL ON FUNCTION pgtempest_guard TO erp_app WITH GRANT OPTION", "REVOKE ALL ON FUNCTION pgtempest_guard_move FROM PUBLIC",
+		"ALTER EXTENSION plpgsql DROP EVENT TRIGGER pgtempest_guard_end", "ALTER EVENT TRIGGER pgtempest_guard_end ENABLE",
+		"ALTER EXTENSION plpgsql DROP FUNCTION pgtempest_guard_move; DROP FUNCTION pgtempest_guard_move",
+		"ALTER FUNCTION pgtempest_guard_move OWNER TO erp_app",
+	} {
+		r.admin.Exec(change)
 		if state := r.state(pgtest.Database); state != guard.Damaged {
 			t.Errorf("after %s the state is %d", change, state)
 		}
 		r.install(pgtest.Database)
 	}
-	r.admin.Exec("ALTER FUNCTION pgtempest_guard.refuse_lasting() OWNER TO erp_app")
+	r.admin.Exec("ALTER FUNCTION pgtempest_guard OWNER TO erp_app")
 	if state := r.state(pgtest.Database); state != guard.Untrusted {
 		t.Errorf("with a lesser owner the state is %d", state)
-	}
-	// As in a dump that a managed service has restored.
-	r.App().Exec("CREATE TABLE kept (id int)", "CREATE INDEX CONCURRENTLY ON kept (id)")
-
-	r.guard = guard.Detour("temp_ram")
-	r.install(pgtest.Database)
-}
-
-func TestTheTextOfAScriptIsReadOnce(t *testing.T) {
-	t.Parallel()
-	r := start(t, "temp_ram")
-	// A sequence counts the readings, since it does not roll back.
-	r.admin.Exec("CREATE SEQUENCE readings", "ALTER FUNCTION current_query() RENAME TO real_query",
-		`CREATE FUNCTION pg_catalog.current_query() RETURNS text LANGUAGE sql AS $$ SELECT real_query() FROM nextval('public.readings') $$`)
-	app := r.App()
-	app.Exec("CREATE TEMP TABLE draft (id int)")
-	for _, unit := range []string{
-		"CREATE INDEX ON draft (id); -- concurrently\n",
-		"BEGIN; CREATE INDEX ON draft (id); COMMIT;",
-		"BEGIN; CREATE TEMP TABLE t (id int); CREATE INDEX ON t (id); ROLLBACK;",
-		"DO $$ BEGIN CREATE INDEX ON draft (id); END $$; COMMIT;",
-	} {
-		before := pgtest.Value[int](r.admin, "select nextval('readings')")
-		app.Exec(strings.Repeat(unit, 10))
-		if readings := pgtest.Value[int](r.admin, "select nextval('readings')") - before - 1; readings > 1 {
-			t.Errorf("the text was read %d times: %s", readings, unit)
-		}
 	}
 }
 
