@@ -102,7 +102,7 @@ func (s *service) makeJobs(ctx context.Context) error {
 		}
 	}
 	if s.GrowTo != "" {
-		s.jobs = append(s.jobs, grower{autogrow.Start(autogrow.Config{StateDir: s.env.StateDir, Ceiling: s.GrowTo, Log: s.env.Log})})
+		s.jobs = append(s.jobs, autogrow.New(s.env, s.GrowTo))
 	}
 	if s.VacuumCatalogs {
 		s.jobs = append(s.jobs, vacuum.New(s.env))

@@ -27,7 +27,7 @@ func (l Limit) Where() string {
 func (l Limit) Raise() string {
 	switch l {
 	case Cgroup:
-		return "raise the cgroup's limit (MemoryMax in systemd)"
+		return "raise the cgroup's limit (MemoryHigh or MemoryMax in systemd)"
 	case Commit:
 		return "raise vm.overcommit_ratio or vm.overcommit_kbytes"
 	default:

@@ -46,18 +46,23 @@ func (p Process) MemoryLimit() (MemoryLimit, bool) {
 }
 
 func memoryLimitIn(root, membership string) (tightest MemoryLimit, limited bool) {
-	limitFile, usageFile, statPrefix := "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"
+	limitFiles, usageFile, statPrefix := []string{"memory.limit_in_bytes"}, "memory.usage_in_bytes", "total_"
 	group, version1 := groupOf(membership, "memory")
 	if version1 {
 		root += "/memory"
 	} else {
-		limitFile, usageFile, statPrefix = "memory.max", "memory.current", ""
+		// Above memory.high, the kernel slows the server almost to a stop.
+		limitFiles, usageFile, statPrefix = []string{"memory.max", "memory.high"}, "memory.current", ""
 		group, _ = groupOf(membership, "")
 	}
 	const unlimited = 1 << 60 // how version 1 spells "max"
 	for group = path.Clean("/" + group); ; group = path.Dir(group) {
 		dir := root + group + "/"
-		if limit, ok := number(dir+limitFile, ""); ok && limit < unlimited {
+		for _, file := range limitFiles {
+			limit, ok := number(dir+file, "")
+			if !ok || limit >= unlimited {
+				continue
+			}
 			used, _ := number(dir+usageFile, "")
 			active, _ := number(dir+"memory.stat", statPrefix+"active_file ")
 			inactive, _ := number(dir+"memory.stat", statPrefix+"inactive_file ")

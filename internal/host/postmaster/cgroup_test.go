@@ -25,6 +25,7 @@ func TestMemoryLimitIsTheTightestAbove(t *testing.T) {
 		{"a/memory.max", "1000\n"}, {"a/memory.current", "900\n"},
 		{"a/memory.stat", "shmem 500\ninactive_file 200\nactive_file 50\n"},
 		{"a/b/memory.max", "max\n"}, {"a/b/c/memory.max", "5000\n"},
+		{"high/memory.max", "5000\n"}, {"high/memory.high", "800\n"}, {"high/memory.current", "300\n"},
 		{"memory/v1/memory.limit_in_bytes", "700\n"}, {"memory/memory.limit_in_bytes", "9223372036854771712\n"},
 	} {
 		path := filepath.Join(root, file[0])
@@ -36,9 +37,10 @@ func TestMemoryLimitIsTheTightestAbove(t *testing.T) {
 		}
 	}
 	for membership, want := range map[string]MemoryLimit{
-		"0::/a/b/c\n": {1000, 350}, "4:memory:/v1\n0::/a\n": {700, 700}, "4:memory:/\n": {}, "0::/\n": {},
+		"0::/a/b/c\n": {1000, 350}, "4:memory:/v1\n0::/a\n": {700, 700}, "4:memory:/\n": {}, "0::/\n": {}, "0::/high\n": {800, 500},
 	} {
-		if got, limited := memoryLimitIn(root, membership); got != want || limited != (want != MemoryLimit{}) {
+		got, limited := memoryLimitIn(root, membership)
+		if got != want || limited != (want != MemoryLimit{}) {
 			t.Errorf("%q: got %v, %v; want %v", membership, got, limited, want)
 		}
 	}

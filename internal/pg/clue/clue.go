@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/host/pgbouncer"
-	"github.com/pgtempest/pgtempest/internal/host/safedir"
+	"github.com/pgtempest/pgtempest/internal/setup/protection"
 )
 
 // A Set is the clues of one snapshot. Drift and Locks are for the whole cluster.
@@ -153,9 +153,5 @@ type Shape struct {
 	Entries, MostEntries int64
 }
 
-// A Protection is a RAM disk that a running watch grows ahead of its load.
-type Protection struct {
-	Path string
-	// Set is the limits that it goes back to, and Ceiling the most that it may grow to.
-	Set, Ceiling safedir.Limits
-}
+// A Protection is a RAM disk that a running watch looks after.
+type Protection = protection.Protection

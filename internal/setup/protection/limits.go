@@ -17,6 +17,9 @@ func SpareMemory(total, available int64) (spare, reserve int64) {
 	return max(0, available-reserve), reserve
 }
 
+// SharedCeiling is how far the RAM disks that have a default size may grow, with all others counted in.
+func SharedCeiling(totalMemory int64) int64 { return totalMemory / 2 }
+
 // CeilingLimits returns the limits of a disk that has grown to the ceiling. Inodes grow in proportion to the size.
 func CeilingLimits(set safedir.Limits, ceiling int64) safedir.Limits {
 	page := int64(os.Getpagesize())

@@ -29,13 +29,14 @@ func fillAtRate(b *testing.B, size int64, rate float64, ceiling int64) {
 	r := newRig(b, size)
 	for b.Loop() {
 		pgtest.Must(b, safedir.Remount(r.path, safedir.Limits{Size: size, Inodes: size / 2048}))
-		config := r.config(ceiling)
-		config.readMemory = nil
-		stop := r.protect(config)
+		g := r.grower(ceiling)
+		g.readMemory = readMemory
+		stop := r.protect(g)
 		time.Sleep(rand.N(longestPause)) // a load begins at any moment between two measurements
 		began := time.Now()
 		bytes, err := allocate(r.path+"/t1_1", 4*size, rate)
-		if written, seconds = written+float64(bytes), seconds+time.Since(began).Seconds(); err != nil {
+		written, seconds = written+float64(bytes), seconds+time.Since(began).Seconds()
+		if err != nil {
 			failed++
 		}
 		stop()
@@ -72,9 +73,9 @@ func BenchmarkIdle(b *testing.B) {
 		b.Run(fmt.Sprintf("%dMiB", size/mib), func(b *testing.B) {
 			if size > 0 {
 				r := newRig(b, size)
-				config := r.config(8 * size)
-				config.readMemory = nil
-				r.protect(config)
+				g := r.grower(8 * size)
+				g.readMemory = readMemory
+				r.protect(g)
 			}
 			before := cpu()
 			for b.Loop() {

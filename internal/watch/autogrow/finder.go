@@ -7,49 +7,49 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
+	"github.com/pgtempest/pgtempest/internal/host/lease"
 	"github.com/pgtempest/pgtempest/internal/host/postmaster"
 	"github.com/pgtempest/pgtempest/internal/host/safedir"
 	"github.com/pgtempest/pgtempest/internal/setup/protection"
-	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 )
 
 // refreshEvery is how often the setup records and the memory are read.
 const refreshEvery = time.Second
 
-// A protectedDisk is a RAM disk that this grower looks after.
-type protectedDisk struct {
-	path, database, dataDir string
-	allowed                 sizing
-	server                  postmaster.Process // zero while it is down
-	// setupRunning is set while setup or undo is under way, when the set size may still change.
-	setupRunning bool
+// A finder keeps a grower's list of disks up to date. It holds their locks, and starts and ends their goroutines.
+type finder struct {
+	*Grower
+	held     map[string]*heldDisk    // by mount path
+	servers  map[string]*knownServer // by data directory
+	rescuers sync.WaitGroup
 }
 
-// A diskFinder keeps a grower's list of disks up to date, and holds their locks.
-type diskFinder struct {
-	grower  *Grower
-	locks   map[string]*protection.Lock // by mount path
-	servers map[string]*knownServer     // by data directory
-	logged  []string
+type heldDisk struct {
+	*disk
+	lock *protection.Lock // nil if the state directory is full or read-only, which must not stop the protection
+	stop context.CancelFunc
 }
 
 type knownServer struct {
 	process        postmaster.Process // zero while it is down
 	pidFileWritten time.Time
-	totalMemory    int64
+	totalMemory    int64 // as it last was, or the host's if the server has not run yet
 }
 
-func newDiskFinder(g *Grower) *diskFinder {
-	return &diskFinder{grower: g, locks: map[string]*protection.Lock{}, servers: map[string]*knownServer{}}
+func newFinder(g *Grower) *finder {
+	return &finder{Grower: g, held: map[string]*heldDisk{}, servers: map[string]*knownServer{}}
 }
 
-func (f *diskFinder) run(ctx context.Context) {
-	defer f.unlockAllBut(nil)
+func (f *finder) run(ctx context.Context) {
+	defer f.close()
 	for tick := time.Tick(refreshEvery); ; {
-		f.refresh()
+		if time.Since(*f.measuredAt.Load()) < refreshEvery { // otherwise the locks must run out
+			f.refresh(ctx)
+		}
 		select {
 		case <-ctx.Done():
 			return
@@ -58,112 +58,135 @@ func (f *diskFinder) run(ctx context.Context) {
 	}
 }
 
-func (f *diskFinder) refresh() {
-	stateDir := f.grower.config.StateDir
-	setups, err := stateDir.Setups()
+func (f *finder) close() {
+	f.keepOnly(nil)
+	f.rescuers.Wait()
+}
+
+func (f *finder) refresh(ctx context.Context) {
+	setups, err := f.StateDir.Setups()
 	if err != nil {
-		f.logNew(fmt.Sprintf("Cannot read which RAM disks to protect, so those known so far stay protected: %v", err))
+		f.LogChange("RAM disks", fmt.Sprint("Cannot read which RAM disks to protect, so those known so far stay protected: ", err))
+		f.keepOnly(slices.DeleteFunc(slices.Clone(*f.disks.Load()), func(d *disk) bool { return !f.hold(ctx, d.path, *d.wanted.Load()) }))
 		return
 	}
-	var disks []protectedDisk
-	var lines []string
+	var disks []*disk
+	none := fmt.Sprintf("No RAM disk is set up in %s: protection begins once pgtempest setup has made one or taken one over", f.StateDir)
 	for _, setup := range setups {
+		if !f.Serves(setup) {
+			continue
+		}
+		none = ""
 		server := f.findServer(setup.DataDir)
-		ceiling := f.ceilingFor(server)
+		r := record{tablespace: setup.Name, dataDir: setup.DataDir, server: server.process, setupRunning: setup.Unfinished != nil}
+		r.serverIsOpen = r.server.PID != 0 && r.server.Phase() == postmaster.Open
 		for _, database := range setup.Databases {
-			d := protectedDisk{
-				path: database.MountPath, database: database.Name, dataDir: setup.DataDir, server: server.process, setupRunning: setup.Unfinished != nil,
-				allowed: sizing{set: safedir.Limits{Size: database.Size, Inodes: database.Inodes}, ceiling: ceiling},
-			}
-			line, protected := f.protect(d)
-			if lines = append(lines, line); protected {
-				disks = append(disks, d)
+			r.database, r.set = database.Name, safedir.Limits{Size: database.Size, Inodes: database.Inodes}
+			r.ceiling, r.sharesCeiling = f.growTo.of(database, server.totalMemory)
+			if f.hold(ctx, database.MountPath, r) {
+				disks = append(disks, f.held[database.MountPath].disk)
 			}
 		}
 	}
-	if len(lines) == 0 {
-		lines = []string{fmt.Sprintf("No RAM disk is set up in %s: protection begins once pgtempest setup has made one or taken one over", stateDir)}
-	}
-	f.grower.protected.Store(&disks)
-	f.unlockAllBut(disks)
-	f.logNew(lines...)
+	f.LogChange("RAM disks", none)
+	f.keepOnly(disks)
 }
 
-// protect locks a disk unless it must be left alone. Either way it returns a line for the log.
-func (f *diskFinder) protect(d protectedDisk) (line string, protected bool) {
-	port, set, ceiling := uint16(f.grower.port.Load()), d.allowed.set, d.allowed.ceiling
-	name := fmt.Sprintf("the RAM disk of %s (%s)", d.database, d.path)
+// hold takes or renews the lock of a disk. It returns false if the disk must be left alone.
+func (f *finder) hold(ctx context.Context, path string, r record) bool {
+	name := fmt.Sprintf("the RAM disk of %s (%s)", r.database, path)
+	if r.set.Size <= 0 || r.set.Inodes <= 0 {
+		f.LogChange(path, "Leaving "+name+" alone: it has no set size, so run pgtempest setup")
+		return false
+	}
+	h := f.held[path]
+	if h == nil {
+		h = &heldDisk{disk: newDisk(path)}
+		f.held[path] = h
+	}
+	if h.lock == nil {
+		h.lock, _ = protection.OpenLock(f.StateDir, path)
+	}
+	if h.lock != nil && errors.Is(h.lock.Take(), lease.ErrTaken) {
+		f.LogChange(path, "Leaving "+name+" to another pgtempest watch, for as long as that works")
+		return false
+	}
+	h.wanted.Store(&r)
+	if h.stop == nil {
+		ctx, h.stop = context.WithCancel(ctx)
+		f.rescuers.Go(func() { f.cancelRunaways(ctx, h.disk) })
+		f.rescuers.Go(func() { f.keepDetour(ctx, h.disk) })
+	}
+	if h.lock != nil {
+		h.publish(r)
+	}
+	f.LogChange(path, "Protecting "+name+": "+r.outlook())
+	return true
+}
+
+// publish goes on from what an earlier watch published, so that a finding outlasts a restart.
+func (h *heldDisk) publish(r record) {
+	before := h.lock.Read()
+	rescues := h.changeRescues(func(now *protection.Rescues) {
+		if before.Path != "" && before.Set != r.set {
+			*now = protection.Rescues{Detoured: now.Detoured}
+		} else if *now == (protection.Rescues{}) {
+			*now = before.Rescues
+		}
+	})
+	ceiling := protection.CeilingLimits(r.set, r.ceiling-h.taken.Load())
+	h.lock.Publish(protection.Protection{Path: h.path, Set: r.set, Ceiling: ceiling, Rescues: rescues})
+}
+
+func (r record) outlook() string {
+	set, ceiling := units.Bytes(r.set.Size), units.Bytes(r.ceiling)
 	switch {
-	case port != 0 && d.server.PID != 0 && d.server.Port != port:
-		return fmt.Sprintf("Leaving %s alone: it serves port %d, not %d", name, d.server.Port, port), false
-	case set.Size <= 0 || set.Inodes <= 0:
-		return fmt.Sprintf("Leaving %s alone: it has no set size, so run pgtempest setup", name), false
-	case f.locks[d.path] == nil:
-		lock, err := protection.LockDisk(f.grower.config.StateDir, d.path)
-		if errors.Is(err, state.ErrLocked) {
-			return fmt.Sprintf("Leaving %s to another pgtempest watch, for as long as that runs", name), false
-		}
-		if err == nil { // otherwise the state directory is full or read-only, which must not stop the protection
-			f.locks[d.path] = lock
-		}
+	case r.ceiling <= r.set.Size:
+		return "it stays at its set size of " + set + ", unless watch gets a larger --grow-to"
+	case r.sharesCeiling:
+		return "it may grow from " + set + ", until all RAM disks together take " + ceiling
 	}
-	if lock := f.locks[d.path]; lock != nil {
-		lock.SetCeiling(ceiling)
-	}
-	if ceiling <= set.Size {
-		return fmt.Sprintf("Cannot grow %s: --grow-to %s is not above its set size of %s", name, units.Bytes(ceiling), units.Bytes(set.Size)), true
-	}
-	return fmt.Sprintf("Protecting %s: it may grow from %s to %s", name, units.Bytes(set.Size), units.Bytes(ceiling)), true
+	return "it may grow from " + set + " to " + ceiling
 }
 
-func (f *diskFinder) unlockAllBut(disks []protectedDisk) {
-	for path, lock := range f.locks {
-		if !hasPath(disks, path) {
-			lock.Release()
-			delete(f.locks, path)
+func (f *finder) keepOnly(disks []*disk) {
+	f.disks.Store(&disks)
+	for path, h := range f.held {
+		if slices.Contains(disks, h.disk) {
+			continue
+		}
+		delete(f.held, path)
+		if h.stop != nil {
+			h.stop()
+		}
+		if h.lock != nil {
+			h.lock.Close()
 		}
 	}
-}
-
-// logNew logs the lines that the last refresh did not have.
-func (f *diskFinder) logNew(lines ...string) {
-	for _, line := range lines {
-		if !slices.Contains(f.logged, line) {
-			f.grower.report.log(line)
-		}
-	}
-	f.logged = lines
-}
-
-// ceilingFor returns the ceiling in bytes. While a server is down, a percentage
-// is of the memory that it last had, or of the host's if it has not run yet.
-func (f *diskFinder) ceilingFor(server *knownServer) int64 {
-	config := f.grower.config
-	if config.Ceiling.isPercentage() && (server.process.PID != 0 || server.totalMemory == 0) {
-		if memory, err := config.readMemory(server.process); err == nil {
-			server.totalMemory = memory.Total
-		}
-	}
-	return config.Ceiling.bytes(server.totalMemory)
 }
 
 // findServer searches all processes only when the server's pid file has changed.
-func (f *diskFinder) findServer(dataDir string) *knownServer {
+func (f *finder) findServer(dataDir string) *knownServer {
 	server := f.servers[dataDir]
 	if server == nil {
 		server = &knownServer{}
 		f.servers[dataDir] = server
 	}
-	if server.process.PID != 0 && server.process.Running() {
-		return server
-	}
-	server.process = postmaster.Process{}
-	if info, err := os.Lstat(filepath.Join(dataDir, "postmaster.pid")); err == nil && !info.ModTime().Equal(server.pidFileWritten) {
-		server.pidFileWritten = info.ModTime()
-		for _, process := range postmaster.All() {
-			if process.DataDir == dataDir {
-				server.process = process
+	if server.process.PID == 0 || !server.process.Running() {
+		server.process = postmaster.Process{}
+		info, err := os.Lstat(filepath.Join(dataDir, "postmaster.pid"))
+		if err == nil && !info.ModTime().Equal(server.pidFileWritten) {
+			server.pidFileWritten = info.ModTime()
+			for _, process := range postmaster.All() {
+				if process.DataDir == dataDir {
+					server.process = process
+				}
 			}
+		}
+	}
+	if server.process.PID != 0 || server.totalMemory == 0 {
+		if memory, err := f.readMemory(server.process); err == nil {
+			server.totalMemory = memory.Total
 		}
 	}
 	return server

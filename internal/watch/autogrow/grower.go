@@ -1,14 +1,15 @@
-// Package autogrow grows RAM disks ahead of their load, and takes them back to
-// their set size afterwards. It changes only the limits of a tmpfs that setup
-// recorded, and it needs no connection to the server.
+// Package autogrow keeps RAM disks from filling. It has three means, in this order:
 //
-// The goroutine that measures and remounts does no disk I/O. Other goroutines read the
-// state directory and write the journal, so a full or stalled disk cannot delay growth.
+//   - It grows a disk ahead of its load, and takes it back to its set size afterwards (resize.go).
+//   - When a disk can grow no further, it cancels the statement that is filling it (runaway.go).
+//   - While such a disk is nearly full, it sends new temp tables to disk (detour.go).
+//
+// One goroutine measures and resizes all disks. It needs neither a connection nor the state directory,
+// so a full server or a stalled disk cannot delay it. Other goroutines do everything else.
 package autogrow
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -16,133 +17,68 @@ import (
 
 	"github.com/pgtempest/pgtempest/internal/host/memory"
 	"github.com/pgtempest/pgtempest/internal/host/postmaster"
-	"github.com/pgtempest/pgtempest/internal/host/safedir"
-	"github.com/pgtempest/pgtempest/internal/setup/state"
+	"github.com/pgtempest/pgtempest/internal/output/metrics"
+	"github.com/pgtempest/pgtempest/internal/watch/job"
 )
 
-// Config says what to protect.
-type Config struct {
-	StateDir state.Dir
-	Ceiling  Ceiling
-	// Port, unless zero, limits protection to the RAM disks of the server on that port.
-	Port uint16
-	// Log gets a sentence for each action. It may block.
-	Log func(string)
-
-	readMemory func(postmaster.Process) (memory.Reading, error) // nil, except in tests
-}
-
-// A Grower protects RAM disks in the background.
+// A Grower is the job that protects the RAM disks that setup recorded.
 type Grower struct {
-	config    Config
-	port      atomic.Uint32
-	protected atomic.Pointer[[]protectedDisk] // from the diskFinder
-	report    *reporter
-	stop      context.CancelFunc
-	done      chan struct{}
+	job.Env
+	growTo Ceiling
 
-	mounted map[string]*mountedDisk // by path; only run's goroutine uses it
+	disks      atomic.Pointer[[]*disk] // those that this watch has the lock of
+	measuredAt atomic.Pointer[time.Time]
+	leftovers  sync.Mutex // one database at a time is searched for a detour that was left behind
 
-	mu      sync.Mutex
-	growths map[string]int64
+	// Tests replace these.
+	readMemory  func(postmaster.Process) (memory.Reading, error)
+	detourDelay time.Duration // for which a disk must have had room before its detour ends
 }
 
-// Start starts a grower. It follows setup and undo as they add, resize and remove RAM disks.
-func Start(config Config) *Grower {
-	g := newGrower(config)
-	var ctx context.Context
-	ctx, g.stop = context.WithCancel(context.Background())
-	go newDiskFinder(g).run(ctx)
-	go g.run(ctx)
+// New returns a grower. With an empty growTo, only the disks that have a default size grow.
+func New(env job.Env, growTo Ceiling) *Grower {
+	g := &Grower{Env: env, growTo: growTo, readMemory: readMemory, detourDelay: 30 * time.Second}
+	g.disks.Store(&[]*disk{})
+	g.measuredAt.Store(new(time.Now()))
 	return g
 }
 
-func newGrower(config Config) *Grower {
-	if config.readMemory == nil {
-		config.readMemory = readMemory
-	}
-	g := &Grower{
-		config: config, report: newReporter(config.StateDir, config.Log), done: make(chan struct{}),
-		mounted: map[string]*mountedDisk{}, growths: map[string]int64{},
-	}
-	g.SetPort(config.Port)
-	g.protected.Store(&[]protectedDisk{})
-	return g
-}
-
-// SetPort sets [Config.Port], once it is known.
-func (g *Grower) SetPort(port uint16) { g.port.Store(uint32(port)) }
-
-// Growths tells how often each protected RAM disk has been grown, by its path.
-func (g *Grower) Growths() map[string]int64 {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return maps.Clone(g.growths)
-}
-
-func (g *Grower) addGrowths(path string, n int64) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.growths[path] += n
-}
-
-// Close ends the protection. A disk that has grown keeps its size, since its load may not be over.
-func (g *Grower) Close() {
-	g.stop()
-	<-g.done
-	g.report.close()
-}
-
-func (g *Grower) run(ctx context.Context) {
-	defer close(g.done)
-	timer := time.NewTimer(shortestPause)
-	for {
+// Run protects until ctx ends. A disk that has grown keeps its size then, since its load may not be over.
+func (g *Grower) Run(ctx context.Context) {
+	var finding sync.WaitGroup
+	defer finding.Wait()
+	finding.Go(func() { newFinder(g).run(ctx) })
+	for timer := time.NewTimer(shortestPause); ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-timer.C:
-			timer.Reset(g.adjustAll(time.Now()))
+			timer.Reset(g.measureAll(time.Now()))
 		}
 	}
 }
 
-// adjustAll measures and adjusts every disk, and returns how soon to do so again.
-func (g *Grower) adjustAll(now time.Time) time.Duration {
-	protected, pause := *g.protected.Load(), longestPause
-	for path := range g.mounted {
-		if !hasPath(protected, path) {
-			g.forget(path)
+// Note adds how often each protected RAM disk has been grown.
+func (g *Grower) Note(reading *metrics.Reading) {
+	reading.Growths = map[string]int64{}
+	for _, d := range *g.disks.Load() {
+		if d.latest.Load().isMounted() {
+			reading.Growths[d.path] = d.growths.Load()
 		}
 	}
-	for _, p := range protected {
-		tmpfs, err := safedir.StatTmpfs(p.path)
-		if err != nil || tmpfs.Size == 0 || tmpfs.Inodes == 0 { // zero means no limit
-			g.forget(p.path)
-			continue
-		}
-		d := g.mounted[p.path]
-		if d == nil {
-			d = &mountedDisk{}
-			g.mounted[p.path] = d
-			g.addGrowths(p.path, 0)
-		}
-		d.protectedDisk, d.sizing = p, p.allowed
-		d.observe(tmpfs, now)
+}
+
+// measureAll measures and resizes every disk, and returns how soon to do so again.
+func (g *Grower) measureAll(now time.Time) time.Duration {
+	pause := longestPause
+	disks := slices.DeleteFunc(slices.Clone(*g.disks.Load()), func(d *disk) bool { return !d.measure(now) })
+	for _, d := range disks {
 		if now.After(d.retryAt) {
-			g.adjustSize(d, now)
-			pause = min(pause, d.pause())
+			g.resize(d, disks)
 		}
+		d.announce(g.detourDelay)
+		pause = min(pause, d.pause())
 	}
+	g.measuredAt.Store(new(time.Now()))
 	return pause
-}
-
-func (g *Grower) forget(path string) {
-	delete(g.mounted, path)
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	delete(g.growths, path)
-}
-
-func hasPath(disks []protectedDisk, path string) bool {
-	return slices.ContainsFunc(disks, func(d protectedDisk) bool { return d.path == path })
 }

@@ -1,6 +1,7 @@
 package autogrow
 
 import (
+	"context"
 	"errors"
 	"flag"
 	"fmt"
@@ -20,10 +21,11 @@ import (
 	"github.com/pgtempest/pgtempest/internal/host/safedir"
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 	"github.com/pgtempest/pgtempest/internal/lab/sandbox"
-	"github.com/pgtempest/pgtempest/internal/pg/clue"
+	"github.com/pgtempest/pgtempest/internal/output/metrics"
 	"github.com/pgtempest/pgtempest/internal/setup/protection"
 	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/internal/text/units"
+	"github.com/pgtempest/pgtempest/internal/watch/job"
 )
 
 func TestMain(m *testing.M) {
@@ -37,11 +39,13 @@ const mib = units.MiB
 
 // A rig is a real tmpfs that is recorded as set up.
 type rig struct {
-	t        testing.TB
-	path     string
-	stateDir state.Dir
-	setup    state.Setup
-	spare    atomic.Int64
+	t          testing.TB
+	path       string
+	stateDir   state.Dir
+	setup      state.Setup
+	connString string
+	total      int64 // memory
+	spare      atomic.Int64
 
 	mu    sync.Mutex
 	lines []string
@@ -58,7 +62,7 @@ func newRig(t testing.TB, size int64) *rig {
 // clusterRig is a rig that a real server keeps its temp tables on.
 func clusterRig(t testing.TB, size int64) (*rig, *pgtest.Cluster) {
 	c := pgtest.Start(t, "temp_buffers = 1MB")
-	r := &rig{t: t, path: c.MountByHand("temp_ram", fmt.Sprint(size)), stateDir: state.Dir(c.StateDir)}
+	r := &rig{t: t, path: c.MountByHand("temp_ram", fmt.Sprint(size)), stateDir: state.Dir(c.StateDir), connString: c.AdminString()}
 	r.record(c.DataDir(), size)
 	pgtest.Must(t, safedir.Remount(r.path, safedir.Limits{Size: size, Inodes: size / 2048}))
 	return r, c
@@ -71,32 +75,61 @@ func mountTmpfs(t testing.TB, path, options string) {
 
 func (r *rig) record(dataDir string, size int64) {
 	r.spare.Store(units.TiB)
-	r.setup = state.Setup{Location: r.path, DataDir: dataDir, Databases: []state.Database{{Name: "erp", MountPath: r.path, Size: size, Inodes: size / 2048}}}
+	r.total = 40 * mib
+	database := state.Database{Name: "erp", MountPath: r.path, Size: size, Inodes: size / 2048}
+	r.setup = state.Setup{Name: "temp_ram", Location: r.path, DataDir: dataDir, Databases: []state.Database{database}}
 	pgtest.Must(r.t, r.stateDir.Save(r.setup))
 }
 
-func (r *rig) config(ceiling int64) Config {
-	return Config{
-		StateDir: r.stateDir, Ceiling: Ceiling(fmt.Sprint(ceiling, "B")),
-		Log: func(line string) { r.mu.Lock(); r.lines = append(r.lines, line); r.mu.Unlock() },
-		readMemory: func(postmaster.Process) (memory.Reading, error) {
-			const reserve = 4 * mib
-			return memory.Reading{Total: 10 * reserve, Available: r.spare.Load() + reserve}, nil
-		},
+// grower returns one that reports to the rig, with the memory that the rig pretends to have. A ceiling of zero is none.
+func (r *rig) grower(ceiling int64) *Grower {
+	reporter := job.NewReporter(r.stateDir, func(line string) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.lines = append(r.lines, line)
+	})
+	r.t.Cleanup(reporter.Close)
+	env := job.Env{Reporter: reporter, StateDir: r.stateDir}
+	env.Serves, env.ConnString = func(state.Setup) bool { return true }, func() string { return r.connString }
+	g := New(env, "")
+	if ceiling > 0 {
+		g.growTo = Ceiling(fmt.Sprint(ceiling, "B"))
 	}
+	g.detourDelay = 200 * time.Millisecond
+	g.readMemory = func(postmaster.Process) (memory.Reading, error) {
+		return memory.Reading{Total: r.total, Available: r.spare.Load() + r.total/10}, nil
+	}
+	return g
 }
 
-func (r *rig) start(config Config) (g *Grower, stop func()) {
-	g = Start(config)
-	stop = sync.OnceFunc(g.Close)
+func (r *rig) start(g *Grower) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { g.Run(ctx) })
+	stop = func() {
+		cancel()
+		running.Wait()
+	}
 	r.t.Cleanup(stop)
-	return g, stop
+	return stop
 }
 
-func (r *rig) protect(config Config) (stop func()) {
-	g, stop := r.start(config)
-	pgtest.Until(r.t, "the disk is protected", func() bool { return len(g.Growths()) > 0 })
+func (r *rig) protect(g *Grower) (stop func()) {
+	stop = r.start(g)
+	pgtest.Until(r.t, "the disk is protected", func() bool { return protects(g) })
 	return stop
+}
+
+func protects(g *Grower) bool {
+	var reading metrics.Reading
+	g.Note(&reading)
+	return len(reading.Growths) > 0
+}
+
+func (r *rig) protections() []protection.Protection {
+	protections, err := protection.List(r.stateDir)
+	pgtest.Must(r.t, err)
+	return protections
 }
 
 func (r *rig) log() string {
@@ -131,22 +164,22 @@ func (r *rig) hold(bytes int64) {
 // A steppedGrower is a grower that the test drives, on a clock of its own.
 type steppedGrower struct {
 	*Grower
-	finder *diskFinder
+	finder *finder
 	now    time.Time
 }
 
 func (r *rig) steppedGrower(ceiling int64) *steppedGrower {
-	g := newGrower(r.config(ceiling))
-	c := &steppedGrower{g, newDiskFinder(g), time.Now()}
-	r.t.Cleanup(func() { c.finder.unlockAllBut(nil); g.report.close() })
+	g := r.grower(ceiling)
+	c := &steppedGrower{g, newFinder(g), time.Now()}
+	r.t.Cleanup(c.finder.close)
 	c.pass(time.Second)
 	return c
 }
 
 func (c *steppedGrower) pass(d time.Duration) {
-	c.finder.refresh()
+	c.finder.refresh(context.Background())
 	for end := c.now.Add(d); c.now.Before(end); {
-		c.now = c.now.Add(c.adjustAll(c.now))
+		c.now = c.now.Add(c.measureAll(c.now))
 	}
 }
 
@@ -173,17 +206,17 @@ func load(session *pgtest.Session, size int64, rate float64) (achieved float64, 
 func TestFourTimesTheSizeFailsUnprotectedAndNotProtected(t *testing.T) {
 	r, c := clusterRig(t, 64*mib)
 	session := c.Admin()
-	if _, err := load(session, 256*mib, 100e6); err == nil || !strings.Contains(err.Error(), "No space left on device") {
+	_, err := load(session, 256*mib, 100e6)
+	if err == nil || !strings.Contains(err.Error(), "No space left on device") {
 		t.Fatalf("without protection: %v", err)
 	}
 	session.Exec("DROP TABLE load")
 
-	config := r.config(512 * mib)
-	config.readMemory = nil
-	r.protect(config)
+	r.protect(r.grower(512 * mib))
 	rate, err := load(session, 256*mib, 100e6)
 	t.Logf("at %.0f MB/s:\n%s", rate/1e6, r.log())
-	if disk, _ := safedir.StatTmpfs(r.path); err != nil || disk.Used.Size < 256*mib || disk.Size > 512*mib {
+	disk, _ := safedir.StatTmpfs(r.path)
+	if err != nil || disk.Used.Size < 256*mib || disk.Size > 512*mib {
 		t.Errorf("with protection: %v, and the disk is %+v", err, disk)
 	}
 }
@@ -218,7 +251,7 @@ func TestInodesGrowToo(t *testing.T) {
 	c := r.steppedGrower(4 * mib)
 	for i := range 2000 {
 		pgtest.Must(t, os.WriteFile(fmt.Sprintf("%s/t1_%d", r.path, i), nil, 0o600))
-		c.now = c.now.Add(c.adjustAll(c.now) / 10)
+		c.now = c.now.Add(c.measureAll(c.now) / 10)
 	}
 	if got := r.limits(); got != (safedir.Limits{Size: mib, Inodes: 2048}) {
 		t.Errorf("the limits are %v", got)
@@ -260,7 +293,8 @@ func TestDisksShareTheSpareMemory(t *testing.T) {
 	r.hold(15 * mib)
 	other.hold(15 * mib)
 	c.pass(time.Minute)
-	if granted := r.limits().Size + other.limits().Size - 32*mib; granted < 10*mib || granted > 20*mib {
+	granted := r.limits().Size + other.limits().Size - 32*mib
+	if granted < 10*mib || granted > 20*mib {
 		t.Errorf("%d MiB were granted\n%s", granted/mib, r.log())
 	}
 }
@@ -316,7 +350,8 @@ func TestItRemountsNothingButTheRecordedTmpfs(t *testing.T) {
 	r.hold(15 * mib)
 	// An unmounted directory lies on its parent's tmpfs, and the server's account can plant a symlink.
 	open := filepath.Dir(mount) + "/open"
-	pgtest.Must(t, errors.Join(os.Mkdir(mount+"/unmounted", 0o700), os.Mkdir(open, 0o700), os.Chmod(open, 0o777), os.Symlink(mount, open+"/link")))
+	pgtest.Must(t, errors.Join(os.Mkdir(mount+"/unmounted", 0o700), os.Mkdir(open, 0o700)))
+	pgtest.Must(t, errors.Join(os.Chmod(open, 0o777), os.Symlink(mount, open+"/link")))
 	pgtest.Must(t, r.stateDir.Forget(r.setup))
 	for _, r.path = range []string{mount + "/unmounted", open + "/link"} {
 		r.record("/nowhere", 16*mib)
@@ -332,74 +367,121 @@ func TestAFullStateDirectoryAndAStalledLogDelayNothing(t *testing.T) {
 	r := newRig(t, 16*mib)
 	mountTmpfs(t, string(r.stateDir), "size=4k,nr_inodes=2")
 	r.record("/nowhere", 16*mib)
-	stalled, config := make(chan struct{}), r.config(64*mib)
-	log := config.Log
-	config.Log = func(line string) { <-stalled; log(line) }
-	r.protect(config)
+	r.mu.Lock() // the log waits for it
+	r.protect(r.grower(64 * mib))
 	r.hold(15 * mib)
 	pgtest.Until(t, "it has grown", func() bool { return r.limits().Size >= 32*mib })
-	close(stalled)
+	r.mu.Unlock()
 	r.logs("could not be journaled")
 }
 
 func TestOneGrowerAtATimeAndOthersSeeItsCeiling(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, 16*mib)
-	seen := func() []clue.Protection {
-		protections, err := protection.List(r.stateDir)
-		pgtest.Must(t, err)
-		return protections
-	}
-	stopFirst := r.protect(r.config(32 * mib))
-	second, stopSecond := r.start(r.config(64 * mib))
+	stopFirst := r.protect(r.grower(32 * mib))
+	second := r.grower(64 * mib)
+	stopSecond := r.start(second)
 	r.logs("to another pgtempest watch")
-	if seen := seen(); len(seen) != 1 || seen[0].Ceiling.Size != 32*mib || len(second.Growths()) > 0 {
+	seen := r.protections()
+	if len(seen) != 1 || seen[0].Ceiling.Size != 32*mib || protects(second) {
 		t.Errorf("with the first grower: %+v", seen)
 	}
 	stopFirst()
-	pgtest.Until(t, "the second takes over", func() bool { return len(second.Growths()) > 0 })
-	if seen := seen(); len(seen) != 1 || seen[0].Ceiling != (safedir.Limits{Size: 64 * mib, Inodes: 32768}) {
+	pgtest.Until(t, "the second takes over", func() bool { return protects(second) })
+	seen = r.protections()
+	if len(seen) != 1 || seen[0].Ceiling != (safedir.Limits{Size: 64 * mib, Inodes: 32768}) {
 		t.Errorf("with the second grower: %+v", seen)
 	}
-	files, _ := filepath.Glob(string(r.stateDir) + "/protection-*")
-	if content, err := os.ReadFile(strings.Join(files, "")); string(content) != "pgtempest protection 1: ceiling 67108864\n" {
-		t.Errorf("format 1 has become %q, %v", content, err)
-	}
 	stopSecond()
-	pgtest.Until(t, "the lock is released", func() bool { return len(seen()) == 0 })
+	pgtest.Until(t, "the lock is released", func() bool { return len(r.protections()) == 0 })
 }
 
 func TestAnotherServersDiskIsLeftAlone(t *testing.T) {
 	t.Parallel()
-	r, c := clusterRig(t, 16*mib)
-	config := r.config(64 * mib)
-	config.Port = uint16(c.Port) + 1
-	g, _ := r.start(config)
-	r.logs(fmt.Sprintf("alone: it serves port %d", c.Port))
-	if len(g.Growths()) > 0 {
-		t.Error("it is protected")
+	r, other := newRig(t, 16*mib), newRig(t, 16*mib)
+	pgtest.Must(t, r.stateDir.Save(other.setup))
+	c := r.steppedGrower(32 * mib)
+	c.Serves = func(setup state.Setup) bool { return setup.DataDir == r.setup.DataDir }
+	r.hold(15 * mib)
+	other.hold(15 * mib)
+	c.pass(time.Second)
+	r.wantMiB("of the server's disk", 32)
+	other.wantMiB("of the other server's disk", 16)
+}
+
+func TestAGivenSizeIsALimitAndDefaultSizesShareHalfTheMemory(t *testing.T) {
+	t.Parallel()
+	given, first, second := newRig(t, 16*mib), newRig(t, 16*mib), newRig(t, 16*mib)
+	for _, r := range []*rig{first, second} {
+		r.setup.Databases[0].MayGrow = true
+		pgtest.Must(t, given.stateDir.Save(r.setup))
 	}
-	g.SetPort(uint16(c.Port))
-	pgtest.Until(t, "it is protected", func() bool { return len(g.Growths()) > 0 })
+	given.total = 200 * mib
+	c := given.steppedGrower(0)
+	given.hold(15 * mib)
+	for _, r := range []*rig{first, second} {
+		for range 5 {
+			r.hold(r.limits().Size - mib)
+			c.pass(time.Second)
+		}
+	}
+	given.wantMiB("that was given", 16)
+	given.logs("cannot grow: its set size is its limit")
+	first.wantMiB("of the first to fill", 100-15)
+	second.wantMiB("of the second", 16)
+	given.logs("until all RAM disks together take 100 MiB")
+
+	first.hold(mib)
+	c.pass(time.Minute)
+	if size := second.limits().Size; size <= 16*mib {
+		t.Errorf("the second has %d MiB after the first was emptied", size/mib)
+	}
+}
+
+func TestNoSizeIsALimitDuringRecovery(t *testing.T) {
+	t.Parallel()
+	r, c := clusterRig(t, 16*mib)
+	c.Stop(sandbox.Fast)
+	c.Run("/usr/bin/touch", c.DataDir()+"/standby.signal")
+	c.Up()
+	r.protect(r.grower(0))
+	r.hold(15 * mib)
+	r.logs("No ceiling holds during recovery")
+}
+
+func TestASuspendedGrowerIsNoProtectionAndAnotherTakesOver(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 16*mib)
+	first := r.steppedGrower(32 * mib)
+	if len(r.protections()) != 1 {
+		t.Fatal("the disk is not protected")
+	}
+	pgtest.Until(t, "the protection runs out", func() bool { return len(r.protections()) == 0 })
+	r.protect(r.grower(64 * mib))
+	first.pass(time.Second)
+	if protects(first.Grower) {
+		t.Error("the first goes on when it wakes")
+	}
 }
 
 func TestAPercentageFollowsAServerThatStartsLater(t *testing.T) {
 	t.Parallel()
 	r, c := clusterRig(t, 16*mib)
 	c.Stop(sandbox.Fast)
-	config := r.config(0)
-	config.Ceiling, config.readMemory = "25%", func(server postmaster.Process) (memory.Reading, error) {
+	g := r.grower(0)
+	g.growTo, g.readMemory = "25%", func(server postmaster.Process) (memory.Reading, error) {
 		if server.PID != 0 {
 			return memory.Reading{Total: 256 * mib, Available: 200 * mib}, nil
 		}
 		return memory.Reading{Total: 4 * units.GiB, Available: units.GiB}, nil
 	}
-	r.protect(config)
+	r.protect(g)
 	r.logs("it may grow from 16 MiB to 1 GiB")
 	c.Up()
 	r.logs("it may grow from 16 MiB to 64 MiB")
-	if seen, err := protection.List(r.stateDir); len(seen) != 1 || seen[0].Ceiling.Size != 64*mib {
-		t.Errorf("other processes see %+v, %v", seen, err)
+	seen := r.protections()
+	if len(seen) != 1 || seen[0].Ceiling.Size != 64*mib {
+		t.Errorf("other processes see %+v", seen)
 	}
 }
 
@@ -419,7 +501,8 @@ func TestTheJournaledLineDoesTheSameRemount(t *testing.T) {
 	pgtest.Until(t, "it is journaled", func() bool { events, _ = r.stateDir.Tail(1); return len(events) > 0 })
 	pgtest.Must(t, safedir.Remount(r.path, safedir.Limits{Size: 16 * mib, Inodes: 8192}))
 	line := events[0].Commands[0]
-	if output, err := exec.Command("sh", "-c", line).CombinedOutput(); err != nil || strings.Contains(line, "noswap") != safedir.NoSwap(r.path) {
+	output, err := exec.Command("sh", "-c", line).CombinedOutput()
+	if err != nil || strings.Contains(line, "noswap") != safedir.NoSwap(r.path) {
 		t.Fatalf("%s: %v %s", line, err, output)
 	}
 	r.wantMiB("after the journaled line", 32)

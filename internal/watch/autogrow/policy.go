@@ -3,6 +3,7 @@ package autogrow
 import (
 	"time"
 
+	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
 	"github.com/pgtempest/pgtempest/internal/host/safedir"
 	"github.com/pgtempest/pgtempest/internal/setup/protection"
 	"github.com/pgtempest/pgtempest/internal/text/units"
@@ -20,6 +21,10 @@ const (
 	// The delay doubles each time that the disk must grow again within regrowWindow.
 	shortestShrinkDelay, longestShrinkDelay = 30 * time.Second, time.Hour
 	regrowWindow                            = 10 * time.Minute
+
+	// A runaway is cancelled between these fills, when the free room would last no longer than timeToStop.
+	earliestCancelFill, latestCancelFill = 0.75, 0.90
+	timeToStop                           = 500 * time.Millisecond
 
 	// The pause between measurements is half the time in which writers this fast would fill the disk.
 	fastestBytes, fastestInodes = 1e9, 200e3 // a second
@@ -42,12 +47,21 @@ func (g *gauge) observe(used, limit int64, elapsed time.Duration) {
 }
 
 func (g gauge) fill() float64   { return units.Share(g.used, g.limit) }
+func (g gauge) free() int64     { return g.limit - g.used }
 func (g gauge) forecast() int64 { return g.used + int64(g.rate*horizon.Seconds()) }
 
 // isTight reports whether a limit is too low for the present use.
 func (g gauge) isTight(limit int64) bool {
 	fill := units.Share(g.used, limit)
 	return fill >= growFill || fill >= forecastFill && g.forecast() > limit
+}
+
+// isNearlyFull reports whether new temp tables should keep off a disk that cannot grow.
+func (g gauge) isNearlyFull() bool { return g.fill() >= diagnose.FillWarning || g.isRunningOut() }
+
+// isRunningOut reports whether a runaway must be stopped now. The faster it writes, the earlier that is.
+func (g gauge) isRunningOut() bool {
+	return g.fill() >= latestCancelFill || g.fill() >= earliestCancelFill && float64(g.free()) < g.rate*timeToStop.Seconds()
 }
 
 // fitsEasily reports whether the present use would leave plenty of room under a limit.
@@ -66,22 +80,14 @@ func (g gauge) nextLimit(reachable, ceiling int64) int64 {
 }
 
 func (g gauge) safePause(fastest float64) time.Duration {
-	return time.Duration(float64(g.limit-g.used) / fastest / 2 * float64(time.Second))
+	return time.Duration(float64(g.free()) / fastest / 2 * float64(time.Second))
 }
-
-// A sizing is what the operator asked for: the limits from setup, and the bytes from --grow-to.
-type sizing struct {
-	set     safedir.Limits
-	ceiling int64
-}
-
-func (s sizing) ceilingLimits() safedir.Limits { return protection.CeilingLimits(s.set, s.ceiling) }
 
 // A policy decides the limits of one disk. It does no I/O and needs no saved
 // state, so a new grower can carry on from whatever is mounted.
 type policy struct {
-	sizing
 	bytes, inodes gauge
+	isGrown       bool
 
 	observedAt  time.Time
 	busyAt      time.Time // when it was last resized, or too full for its set size
@@ -89,7 +95,7 @@ type policy struct {
 	shrinkDelay time.Duration
 }
 
-func (p *policy) observe(disk safedir.Tmpfs, now time.Time) {
+func (p *policy) observe(disk safedir.Tmpfs, set safedir.Limits, now time.Time) {
 	var elapsed time.Duration
 	if !p.observedAt.IsZero() {
 		elapsed = now.Sub(p.observedAt)
@@ -97,7 +103,8 @@ func (p *policy) observe(disk safedir.Tmpfs, now time.Time) {
 	resized := disk.Limits != p.limits()
 	p.bytes.observe(disk.Used.Size, disk.Size, elapsed)
 	p.inodes.observe(disk.Used.Inodes, disk.Inodes, elapsed)
-	if p.observedAt = now; resized || !p.bytes.fitsEasily(p.set.Size) || !p.inodes.fitsEasily(p.set.Inodes) {
+	p.observedAt, p.isGrown = now, disk.Size > set.Size || disk.Inodes > set.Inodes
+	if resized || !p.bytes.fitsEasily(set.Size) || !p.inodes.fitsEasily(set.Inodes) {
 		p.busyAt = now
 	}
 }
@@ -114,22 +121,21 @@ func (p *policy) needsRoom() bool {
 	return p.bytes.isTight(p.bytes.limit) || p.inodes.isTight(p.inodes.limit)
 }
 
-func (p *policy) isGrown() bool { return p.bytes.limit > p.set.Size || p.inodes.limit > p.set.Inodes }
-
 // grown returns the next limits for a disk that needs room. New inodes get their share of the spare memory first.
-func (p *policy) grown(spare int64) safedir.Limits {
-	limits, ceiling := p.limits(), p.ceilingLimits()
+func (p *policy) grown(ceiling safedir.Limits, spare int64) safedir.Limits {
+	limits := p.limits()
 	if p.inodes.isTight(limits.Inodes) {
 		limits.Inodes = p.inodes.nextLimit(protection.ReachableLimits(p.tmpfs(), ceiling, spare).Inodes, ceiling.Inodes)
 		spare -= (limits.Inodes - p.inodes.limit) * protection.InodeCost
 	}
 	if p.bytes.isTight(limits.Size) {
 		limits.Size = p.bytes.nextLimit(protection.ReachableLimits(p.tmpfs(), ceiling, spare).Size, ceiling.Size)
-		if whole := limits.Size / units.MiB * units.MiB; limits.Size < ceiling.Size && whole > p.bytes.limit {
+		whole := limits.Size / units.MiB * units.MiB
+		if limits.Size < ceiling.Size && whole > p.bytes.limit {
 			limits.Size = whole
 		}
 	}
-	if limits != p.limits() && !p.isGrown() {
+	if limits != p.limits() && !p.isGrown {
 		if p.observedAt.Sub(p.shrunkAt) < regrowWindow+p.shrinkDelay {
 			p.shrinkDelay = min(2*max(p.shrinkDelay, shortestShrinkDelay), longestShrinkDelay)
 		} else {
@@ -141,14 +147,14 @@ func (p *policy) grown(spare int64) safedir.Limits {
 
 // shouldShrink reports whether a grown disk should go back to its set size.
 func (p *policy) shouldShrink() bool {
-	return p.isGrown() && p.observedAt.Sub(p.busyAt) >= max(p.shrinkDelay, shortestShrinkDelay)
+	return p.isGrown && p.observedAt.Sub(p.busyAt) >= max(p.shrinkDelay, shortestShrinkDelay)
 }
 
 // trimmed returns the limits without the growth that spare memory no longer covers. A shortfall within slack is ignored.
-func (p *policy) trimmed(spare, slack int64) safedir.Limits {
+func (p *policy) trimmed(setSize, spare, slack int64) safedir.Limits {
 	limits := p.limits()
 	// Leave a margin: the kernel refuses a size below what is in use, and that may be rising.
-	size := max(p.set.Size, (p.bytes.used+max(spare, 0))/units.MiB*units.MiB+2*units.MiB)
+	size := max(setSize, (p.bytes.used+max(spare, 0))/units.MiB*units.MiB+2*units.MiB)
 	if limits.Size-size > slack {
 		limits.Size = size
 	}

@@ -3,10 +3,11 @@ package autogrow
 import (
 	"context"
 	"fmt"
-	"strings"
 
 	"github.com/pgtempest/pgtempest/internal/host/memory"
 	"github.com/pgtempest/pgtempest/internal/host/postmaster"
+	"github.com/pgtempest/pgtempest/internal/setup/protection"
+	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 )
 
@@ -27,12 +28,16 @@ func (c Ceiling) Validate() error {
 	return err
 }
 
-func (c Ceiling) isPercentage() bool { return strings.Contains(string(c), "%") }
-
-// bytes returns a valid ceiling in whole MiB.
-func (c Ceiling) bytes(totalMemory int64) int64 {
-	size, _ := units.ParseSize(string(c), totalMemory) // zero for a percentage of no memory
-	return size / units.MiB * units.MiB
+// of returns the ceiling of one disk in whole MiB, and whether all disks share it.
+// Where no ceiling was typed, a size that the operator gave is a limit.
+func (c Ceiling) of(database state.Database, totalMemory int64) (size int64, shared bool) {
+	switch {
+	case c != "":
+		size, _ = units.ParseSize(string(c), totalMemory) // zero for a percentage of no memory
+	case database.MayGrow:
+		size, shared = protection.SharedCeiling(totalMemory), true
+	}
+	return size / units.MiB * units.MiB, shared
 }
 
 func readMemory(server postmaster.Process) (memory.Reading, error) {
