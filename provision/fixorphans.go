@@ -17,7 +17,13 @@ import (
 // left in the target's database. It never drops one that a live session might own.
 func (t Target) PlanDropOrphans(ctx context.Context) (*Plan, error) {
 	return t.plan(ctx, "fix", func(ctx context.Context, db *lazyConn) (*Plan, error) {
-		conn, err := t.catalogConn(ctx, db)
+		if _, err := t.catalogConn(ctx, db); err != nil {
+			return nil, err
+		}
+		if err := checkSharesNothing(ctx, db); err != nil {
+			return nil, err
+		}
+		conn, err := db.to(ctx, anyDatabase)
 		if err != nil {
 			return nil, err
 		}
@@ -71,7 +77,7 @@ func dropOrphans(ctx context.Context, db *lazyConn, schema orphans.Schema, table
 		batches = batches[1:]
 		switch done, err := dropIfOrphaned(ctx, conn, schema, batch); {
 		case err != nil:
-			return "", err
+			return "", partly(err, "dropped "+units.Plural(int64(dropped), "table"))
 		case done:
 			dropped += len(batch)
 		case len(batch) > 1: // one of them may be to blame

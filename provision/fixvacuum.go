@@ -1,6 +1,7 @@
 package provision
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path/filepath"
@@ -9,9 +10,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/pgtempest/pgtempest/internal/host/postmaster"
 	"github.com/pgtempest/pgtempest/internal/pg/bloat"
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
+	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/internal/text/quote"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 )
@@ -27,7 +28,8 @@ func (t Target) PlanVacuum(ctx context.Context, catalogs []string) (*Plan, error
 		for _, catalog := range catalogs {
 			planVacuumOf(plan, db, Step{ID: "vacuum", Title: "Vacuum " + catalog}, catalog, "VACUUM")
 		}
-		plan.note("New rows now reuse the space of the dead ones. To give the rest of it back, run pgtempest fix catalog-bloat --rewrite.")
+		rewrite := advice.Command{Job: advice.Rewrite, Finding: "catalog-bloat", Database: db.database}
+		plan.note("New rows now reuse the space of the dead ones. To give the rest of it back, run %s.", rewrite.Line())
 		return plan, nil
 	})
 }
@@ -60,8 +62,8 @@ func (t Target) PlanRewrite(ctx context.Context, catalogs []string) (*Plan, erro
 			read, written = read+estimate.Relations[0].Bytes, written+compact
 			planVacuumOf(plan, db, Step{ID: "rewrite", Title: "Rewrite " + catalog + " and its indexes"}, catalog, "VACUUM FULL", "VACUUM")
 		}
-		plan.warn("While a catalog is rewritten, new connections to %s and most statements in it wait, on standbys too. In all, this reads %s and writes about %s.",
-			db.database, units.Bytes(read), units.Bytes(written))
+		plan.warn("While a catalog is rewritten, new connections to %s and most statements in it wait, on standbys too. "+
+			"In all, this reads %s and writes about %s.", db.database, units.Bytes(read), units.Bytes(written))
 		if slices.Contains(catalogs, "pg_shdepend") {
 			plan.warn("pg_shdepend is shared, so CREATE and DROP wait for its rewrite in every database.")
 		}
@@ -76,7 +78,8 @@ func (t Target) connForNamedCatalogs(ctx context.Context, db *lazyConn, catalogs
 	}
 	strangers, err := connect.Values[string](ctx, conn, `
 		select name from unnest($1::text[]) name
-		where not exists (select from pg_class where relname = name::name and relnamespace = 'pg_catalog'::regnamespace and relkind = 'r')`, catalogs)
+		where not exists (select from pg_class where relname = name::name and relnamespace = 'pg_catalog'::regnamespace and relkind = 'r')`,
+		catalogs)
 	if len(strangers) > 0 {
 		return nil, refuse("name a table of pg_catalog", "%.80q is not a system catalog", strangers[0])
 	}
@@ -101,13 +104,19 @@ func planVacuumOf(p *Plan, db *lazyConn, step Step, catalog string, verbs ...str
 		if err := db.exec(ctx, anyDatabase, impatience...); err != nil {
 			return "", err
 		}
-		attempts := []func() error{measure}
+		attempts, done := []func() error{measure}, ""
 		for _, verb := range verbs {
-			attempts = append(attempts, func() error { _, err := conn.Exec(ctx, verb+" "+name); return err })
+			attempts = append(attempts, func() error {
+				_, err := conn.Exec(ctx, verb+" "+name)
+				if err == nil {
+					done = cmp.Or(done, "finished "+verb+" of "+catalog)
+				}
+				return err
+			})
 		}
 		for _, attempt := range append(attempts, measure) {
 			if err := retry(ctx, wait, "a moment when nobody has a lock on "+catalog, attempt); err != nil {
-				return "", err
+				return "", partly(err, done)
 			}
 		}
 		return fmt.Sprintf("%s before, %s after", units.Bytes(sizes[0]), units.Bytes(sizes[len(sizes)-1])), nil
@@ -129,21 +138,17 @@ func retry(ctx context.Context, wait waiter, awaited string, attempt func() erro
 // checkRoom wants room for the new copy and its WAL, and some to
 // spare, on the file systems of both: a full pg_wal stops the server.
 func checkRoom(ctx context.Context, conn *connect.Conn, catalog string, compact int64) error {
-	place, err := connect.Row[struct {
-		Backend int
-		Started time.Time
-		File    string
-	}](ctx, conn, `select pg_backend_pid(), pg_postmaster_start_time(), pg_relation_filepath($1::text::regclass)`, catalog)
+	file, err := connect.Value[string](ctx, conn, `select pg_relation_filepath($1::text::regclass)`, catalog)
 	if err != nil {
 		return err
 	}
-	process, err := postmaster.OfBackend(place.Backend, place.Started)
+	process, err := conn.Postmaster(ctx)
 	if err != nil {
 		return refuse("run pgtempest with sudo on the database host", "the server's free disk space cannot be checked from here")
 	}
 	const walSegments = 32 * units.MiB
 	needed := 3*compact + walSegments
-	for _, dir := range []string{filepath.Dir(place.File), "pg_wal"} {
+	for _, dir := range []string{filepath.Dir(file), "pg_wal"} {
 		var stat unix.Statfs_t
 		if err := unix.Statfs(process.Proc("cwd/"+dir), &stat); err != nil {
 			return fmt.Errorf("the free space in %s cannot be read: %w", filepath.Join(process.DataDir, dir), err)

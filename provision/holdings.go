@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/pg/temptables"
-	"github.com/pgtempest/pgtempest/internal/text/quote"
+	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 )
 
@@ -18,8 +18,9 @@ type holdings struct {
 	known    bool
 }
 
-// holdings are not known if the tables cannot be read. That must not keep a session from being ended: it may be the one that locks the catalog.
-func (b backend) holdings(ctx context.Context, db *lazyConn, database string) holdings {
+// holdings are not known if the tables cannot be read. That must not keep a
+// session from being ended: it may be the one that locks the catalog.
+func (s Session) holdings(ctx context.Context, db *lazyConn, database string) holdings {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	defer db.close()
@@ -29,7 +30,7 @@ func (b backend) holdings(ctx context.Context, db *lazyConn, database string) ho
 		return h
 	}
 	list, err := otherBackends(ctx, db)
-	session := backendOf(list, b.pid, b.started)
+	session := backendOf(list, s.PID, s.Started)
 	if err != nil || session == nil || session.MinSlot != session.MaxSlot {
 		return h
 	}
@@ -41,12 +42,13 @@ func (b backend) holdings(ctx context.Context, db *lazyConn, database string) ho
 }
 
 func (h holdings) nextStep() string {
-	return quote.Shell("pgtempest", "fix", "orphaned-temp-tables", "-d", h.database)
+	return advice.Command{Job: advice.Fix, Finding: "orphaned-temp-tables", Database: h.database}.Line()
 }
 
 func (h holdings) warn(p *Plan) {
 	if !h.known {
-		p.warn("Its temp tables cannot be counted, so it cannot be checked that they go. A session with very many can run out of locks, and leave them.")
+		p.warn("Its temp tables cannot be counted, so it cannot be checked that they go. " +
+			"A session with very many can run out of locks, and leave them.")
 	} else if h.locks.Needed > h.locks.Capacity {
 		p.warn("This may free nothing. To drop its %s the session needs %s at once, and the lock table has room for about %s. "+
 			"Other sessions can get \"out of shared memory\" at that moment. If the tables stay, drop them with %s",
@@ -69,8 +71,8 @@ func (h holdings) freed(ctx context.Context, db *lazyConn) (string, error) {
 	case err != nil: // a session that it had blocked may now lock the catalog
 		return fmt.Sprintf("; whether its %s went too is unknown: %v", before, err), nil
 	case left > 0:
-		return "", fmt.Errorf("%w: the session has ended, but could not drop its tables, most likely for lack of locks.\nBefore: %s. After: %s.\nNext: run %s",
-			ErrNotCured, before, units.Count(left), h.nextStep())
+		return "", fmt.Errorf("%w: the session has ended, but could not drop its tables, most likely for lack of locks.\n"+
+			"Before: %s. After: %s.\nNext: run %s", ErrNotCured, before, units.Count(left), h.nextStep())
 	}
 	return "; " + before + " before, none after", nil
 }

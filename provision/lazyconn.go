@@ -1,6 +1,7 @@
 package provision
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,42 +16,58 @@ import (
 	"github.com/pgtempest/pgtempest/internal/setup"
 )
 
-// A lazyConn is a plan's one connection. It is made on demand, and moves to
-// whichever database is asked for.
+// A lazyConn is a plan's one connection. It moves to whichever database is asked for.
 type lazyConn struct {
 	connString string
 	command    string
 
-	conn     *connect.Conn
-	database string
-	visiting bool // it was made for a named database, not for the target's own
+	lazy     *connect.Lazy
+	conn     *connect.Conn // the latest
+	wanted   string        // as it was asked for
+	database string        // that it is in
 
 	slotMemory slots.Memory
 }
 
 const lockTimeout = 5 * time.Second
 
-// anyDatabase asks a lazyConn for what it has, or else for the target's own database.
-const anyDatabase = ""
+const (
+	// anyDatabase asks a lazyConn for what it has, or else for the target's own database.
+	anyDatabase = ""
+	// maintenanceDatabase asks for one that works while the catalog of the target's own is locked. No database can have this name.
+	maintenanceDatabase = "\x00"
+)
 
-func (c *lazyConn) to(ctx context.Context, database string) (*connect.Conn, error) {
-	if c.conn != nil && !c.conn.IsClosed() && (database == anyDatabase || database == c.database) {
-		return c.conn, nil
+// to gives a connection that lasts until another database is asked for.
+func (c *lazyConn) to(ctx context.Context, database string) (conn *connect.Conn, err error) {
+	if c.lazy == nil {
+		c.lazy = connect.NewLazy(c.dial)
 	}
-	c.close()
-	connString := c.connString
-	if database != anyDatabase {
-		connString = connect.With(connString, "dbname", database)
+	elsewhere := database != anyDatabase && database != c.wanted && database != c.database
+	if c.conn == nil || c.conn.IsClosed() || elsewhere {
+		c.close()
+		c.wanted = database
 	}
-	const dialTimeout = 30 * time.Second
-	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
-	defer cancel()
-	conn, err := connect.DialUnlocked(ctx, connString, connect.Purpose{Name: c.command, LockTimeout: lockTimeout, Writes: true})
+	err = c.lazy.Use(ctx, func(_ context.Context, open *connect.Conn) error {
+		conn, c.conn, c.database = open, open, open.Database
+		return nil
+	})
+	return conn, err
+}
+
+func (c *lazyConn) dial(ctx context.Context) (*connect.Conn, error) {
+	config, err := connect.Parse(c.connString)
 	if err != nil {
 		return nil, err
 	}
-	c.conn, c.database, c.visiting = conn, conn.Database, database != anyDatabase
-	return conn, nil
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	purpose := connect.Purpose{Name: c.command, LockTimeout: lockTimeout, Writes: true}
+	if c.wanted == maintenanceDatabase {
+		purpose.LockTimeout = time.Second
+		return config.DialMaintenance(ctx, purpose)
+	}
+	return config.In(cmp.Or(c.wanted, config.Database)).DialUnlocked(ctx, purpose)
 }
 
 // enter does not try a database that is known to take no connections.
@@ -64,7 +81,7 @@ func (c *lazyConn) enter(ctx context.Context, d setup.Database) (*connect.Conn, 
 // endVisit must come before a long wait. A database with a connection cannot
 // be copied, renamed or dropped, so one in template1 fails every CREATE DATABASE.
 func (c *lazyConn) endVisit() {
-	if c.visiting {
+	if c.wanted != anyDatabase {
 		c.close()
 	}
 }
@@ -79,14 +96,11 @@ func (c *lazyConn) visit(ctx context.Context, database string, queries func(cont
 
 // server finds the server's process as it is now: it may have been restarted while a step waited.
 func (c *lazyConn) server(ctx context.Context) (postmaster.Process, error) {
-	now, err := row[struct {
-		Backend int
-		Started time.Time
-	}](ctx, c, anyDatabase, `select pg_backend_pid(), pg_postmaster_start_time()`)
+	conn, err := c.to(ctx, anyDatabase)
 	if err != nil {
 		return postmaster.Process{}, err
 	}
-	return postmaster.OfBackend(now.Backend, now.Started)
+	return conn.Postmaster(ctx)
 }
 
 // now is by the server's clock.
@@ -95,8 +109,10 @@ func (c *lazyConn) now(ctx context.Context) (time.Time, error) {
 }
 
 func (c *lazyConn) close() {
-	c.conn.Close()
-	c.conn = nil
+	if c.lazy != nil {
+		c.lazy.Drop()
+	}
+	c.wanted = anyDatabase
 }
 
 // exec runs statements one after another.

@@ -1,6 +1,7 @@
 package provision
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,9 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/pg/slots"
 	"github.com/pgtempest/pgtempest/internal/pg/temptables"
+	"github.com/pgtempest/pgtempest/internal/text/sqltext"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 )
 
@@ -23,11 +24,13 @@ const (
 	recycleRisk = "An ended session loses its empty temp tables, its settings, its prepared statements, its cursors and its LISTENs. " +
 		"Most pools reconnect by themselves. An application that expects those things gets an error at its next statement, " +
 		"and so does one that sends a statement at the very moment."
-	recycleRule = "A session is ended only if it has been idle for ten seconds, is in no transaction, has no advisory lock, " +
-		"and has only empty temp tables. That is checked again just before it is ended."
+	recycleRule = "A session is ended only if it has been idle for ten seconds, is in no transaction, and has only empty temp tables. " +
+		"It is spared if it is known to hold an advisory lock or a cursor, to listen, or to come through Pgpool-II. " +
+		"That is checked again just before it is ended."
 
-	// recycleSQL sends no signal if the session has run anything since its tables were looked at.
-	recycleSQL = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE pid = $1 AND backend_start = $2 AND state = 'idle' AND state_change = $3;"
+	// recycleSQL is how the review shows [Session.signalSQL] for many sessions.
+	recycleSQL = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity " +
+		"WHERE pid = $1 AND backend_start = $2 AND state = 'idle' AND state_change = $3;"
 )
 
 // PlanRecycle plans to end those of some sessions that are idle and have only empty temp
@@ -50,7 +53,8 @@ func (t Target) PlanRecycle(ctx context.Context, pids []int32) (*Plan, error) {
 			}
 		}
 		if len(chosen) == 0 {
-			return nil, refuse("have the application reconnect them when their users have saved their work", "no session can be ended safely now").with(left...)
+			const next = "have the application reconnect them when their users have saved their work"
+			return nil, refuse(next, "no session can be ended safely now").with(left...)
 		}
 		count := units.Plural(int64(len(chosen)), "idle session")
 		plan := &Plan{Title: "End " + count + ", so that the pool reconnects", Warnings: []string{recycleRisk, recycleRule}}
@@ -61,8 +65,12 @@ func (t Target) PlanRecycle(ctx context.Context, pids []int32) (*Plan, error) {
 			plan.note("These stay on disk until they reconnect, so have their users save their work first: %s.", listed(left))
 		}
 		names := mapped(chosen, func(c client) string { return "-- " + strings.NewReplacer("\n", " ", "\r", " ").Replace(c.Name) })
-		plan.add(Step{ID: "recycle", Title: fmt.Sprintf("End %s, %d at a time", count, recycleBatch), Commands: append([]string{recycleSQL}, names...)},
-			func(ctx context.Context, wait waiter) (string, error) { return r.endAll(ctx, wait, chosen) })
+		title := fmt.Sprintf("End %s, %d at a time", count, recycleBatch)
+		plan.add(Step{ID: "recycle", Title: title, Commands: append([]string{recycleSQL}, names...)},
+			func(ctx context.Context, wait waiter) (string, error) {
+				result, err := r.endAll(ctx, wait, chosen)
+				return result, r.partly(err)
+			})
 		return plan, nil
 	})
 }
@@ -73,9 +81,13 @@ type recycler struct {
 	ended []string
 
 	// These are read once for each round.
-	slots    slots.List
-	advisory []int32
-	held     map[int32]holdings // by pid, of the sessions that may be ended
+	slots   slots.List
+	holders []holder
+}
+
+type holder struct {
+	PID  int32
+	What string
 }
 
 // checkCanRecycle refuses a server on which no session can be proved to have nothing to lose.
@@ -96,41 +108,54 @@ func (r *recycler) beginRound(ctx context.Context) error {
 	if err := checkCanRecycle(ctx, r.db); err != nil {
 		return err
 	}
-	conn, err := r.db.to(ctx, anyDatabase)
-	if err != nil {
-		return err
-	}
-	r.held = map[int32]holdings{}
-	if r.advisory, err = advisoryLockHolders(ctx, conn); err != nil {
+	var err error
+	if r.holders, err = rows[holder](ctx, r.db, anyDatabase, holdersSQL); err != nil {
 		return err
 	}
 	r.slots, err = otherBackends(ctx, r.db)
 	return err
 }
 
-// whyLeave returns what a session could lose, or "". It does not look at how long it has been idle.
-func (r *recycler) whyLeave(ctx context.Context, c client) (string, error) {
+// keptState is what a session's last statement shows it to have, which its end would take away unnoticed.
+func keptState(statement string) string {
+	for part := range strings.SplitSeq(statement, ";") {
+		switch sqltext.Kind(part) {
+		case "LISTEN":
+			return "listens for notifications"
+		case "DECLARE", "FETCH", "MOVE":
+			return "may hold a cursor"
+		}
+	}
+	return ""
+}
+
+// whyLeave returns what a session could lose, or else its empty tables. It does not look at how long it has been idle.
+func (r *recycler) whyLeave(ctx context.Context, c client) (why string, held holdings, err error) {
 	slot := backendOf(r.slots, c.PID, c.Started)
-	switch {
-	case c.State != "idle", slot == nil:
-		return "is at work", nil
-	case slices.Contains(r.advisory, c.PID):
-		return "holds an advisory lock", nil
+	if c.State != "idle" || slot == nil {
+		return "is at work", held, nil
+	}
+	if h := find(r.holders, func(h holder) bool { return h.PID == c.PID }); h != nil {
+		return h.What, held, nil
+	}
+	risk, err := pgpoolRisk(ctx, r.db, c.PID)
+	if why = cmp.Or(risk, keptState(c.Statement)); why != "" || err != nil {
+		return why, held, err
 	}
 	conn, err := r.db.to(ctx, c.Database)
 	if err != nil {
-		return "", err
+		return "", held, err
 	}
 	tables, err := temptables.Of(ctx, conn, *slot)
 	if err != nil || !tables.ProvablyEmpty() {
-		return "may have rows in its temp tables", err
+		return "may have rows in its temp tables", held, err
 	}
-	if locks, err := temptables.LocksToDrop(ctx, conn, *slot); err != nil || locks.Needed > locks.Capacity/recycleBatch {
-		return "has more temp tables than the lock table lets it drop safely", err
+	locks, err := temptables.LocksToDrop(ctx, conn, *slot)
+	if err != nil || locks.Needed > locks.Capacity/recycleBatch {
+		return "has more temp tables than the lock table lets it drop safely", held, err
 	}
 	_, certain := slot.Slot() // else some of the tables may be a neighbour's
-	r.held[c.PID] = holdings{database: c.Database, tables: tables, known: certain}
-	return "", nil
+	return "", holdings{database: c.Database, tables: tables, known: certain}, nil
 }
 
 func (r *recycler) choose(ctx context.Context, found []client) (chosen []client, left []string, err error) {
@@ -138,7 +163,7 @@ func (r *recycler) choose(ctx context.Context, found []client) (chosen []client,
 		return nil, nil, err
 	}
 	for _, c := range found {
-		switch why, err := r.whyLeave(ctx, c); {
+		switch why, _, err := r.whyLeave(ctx, c); {
 		case err != nil:
 			return nil, nil, err
 		case why != "":
@@ -160,39 +185,36 @@ func (r *recycler) endSome(ctx context.Context, found []client) (rest []client, 
 		return nil, err
 	}
 	defer r.db.endVisit()
-	var signalled []int32
+	most := len(r.ended) + recycleBatch
 	for _, c := range found {
-		sent := false
-		if len(signalled) < recycleBatch && longIdle(c) {
-			if sent, err = r.endIfSafe(ctx, c); err != nil {
+		before := len(r.ended)
+		if before < most && longIdle(c) {
+			if err := r.endIfSafe(ctx, c); err != nil {
 				return nil, err
 			}
 		}
-		if sent {
-			signalled, r.ended = append(signalled, c.PID), append(r.ended, c.Name)
-		} else {
+		if len(r.ended) == before {
 			rest = append(rest, c)
 		}
 	}
-	err = awaitSessions(ctx, r.db, waiter{report: func(string) {}}, "sessions to drop their temp tables and exit", `pid = any($1)`, signalled)
-	for _, pid := range signalled {
-		if err == nil {
-			_, err = r.held[pid].freed(ctx, r.db)
-		}
-	}
-	return rest, err
+	return rest, nil
 }
 
-func (r *recycler) endIfSafe(ctx context.Context, c client) (sent bool, err error) {
-	if why, err := r.whyLeave(ctx, c); why != "" || err != nil {
-		return false, err
+// endIfSafe sends no signal if the session has run anything since its tables were looked at.
+func (r *recycler) endIfSafe(ctx context.Context, c client) error {
+	why, held, err := r.whyLeave(ctx, c)
+	if why != "" || err != nil {
+		return err
 	}
-	conn, err := r.db.to(ctx, anyDatabase)
-	if err != nil {
-		return false, err
+	session := Session{PID: c.PID, Started: c.Started, OnlyIf: idleSince(c.StateSince)}
+	if err := session.signal(ctx, r.db, anyDatabase, terminateBackend); errors.Is(err, errNoSignal) {
+		return nil
+	} else if err != nil {
+		return err
 	}
-	results, err := connect.Values[bool](ctx, conn, recycleSQL, c.PID, c.Started, c.StateSince)
-	return slices.Contains(results, true), err
+	r.ended = append(r.ended, c.Name)
+	_, err = session.awaitEnd(ctx, r.db, waiter{report: func(string) {}}, held)
+	return err
 }
 
 // endAll gives each chosen session the time to have been idle for long enough, and leaves one that goes on working.
@@ -203,20 +225,21 @@ func (r *recycler) endAll(ctx context.Context, wait waiter, chosen []client) (st
 		found, err := clients(ctx, r.db, pids)
 		if err == nil {
 			found, err = r.endSome(ctx, slices.DeleteFunc(found, func(c client) bool {
-				return !slices.ContainsFunc(chosen, func(reviewed client) bool { return reviewed.PID == c.PID && reviewed.Started.Equal(c.Started) })
+				return !slices.ContainsFunc(chosen, func(seen client) bool { return seen.PID == c.PID && seen.Started.Equal(c.Started) })
 			}))
 		}
 		if err != nil {
-			return "", fmt.Errorf("%w (%s)", err, r.summary())
+			return "", err
 		}
 		tooFresh := func(c client) bool { return c.IdleSeconds < recycleIdle.Seconds() }
-		if len(found) == 0 || len(r.ended) == before && (time.Now().After(lastChance.Add(recyclePause)) || !slices.ContainsFunc(found, tooFresh)) {
+		worthWaiting := time.Now().Before(lastChance.Add(recyclePause)) && slices.ContainsFunc(found, tooFresh)
+		if len(found) == 0 || len(r.ended) == before && !worthWaiting {
 			return r.outcome(found)
 		}
 		wait.report(units.Plural(int64(len(found)), "more session") + " to be idle and get their turn")
 		select {
 		case <-ctx.Done():
-			return "", fmt.Errorf("%w (%s)", ctx.Err(), r.summary())
+			return "", ctx.Err()
 		case <-time.After(recyclePause):
 		}
 	}
@@ -226,7 +249,8 @@ func (r *recycler) outcome(left []client) (string, error) {
 	if len(left) == 0 {
 		return r.summary(), nil
 	}
-	result := r.summary() + "; left alone, because they have worked since the review: " + listed(mapped(left, func(c client) string { return c.Name }))
+	names := mapped(left, func(c client) string { return c.Name })
+	result := r.summary() + "; left alone, because they have worked since the review: " + listed(names)
 	if len(r.ended) == 0 {
 		return "", errors.New(result + ". Try again at a quieter time")
 	}
@@ -235,4 +259,12 @@ func (r *recycler) outcome(left []client) (string, error) {
 
 func (r *recycler) summary() string {
 	return strings.TrimSuffix("ended "+units.Plural(int64(len(r.ended)), "session")+": "+strings.Join(r.ended, ", "), ": ")
+}
+
+// partly adds the sessions that were ended to an error.
+func (r *recycler) partly(err error) error {
+	if r == nil || len(r.ended) == 0 {
+		return err
+	}
+	return partly(err, r.summary())
 }

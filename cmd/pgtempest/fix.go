@@ -46,6 +46,7 @@ grant or grow a RAM disk. Changes to the application or to cluster-wide settings
 		if err != nil {
 			return err
 		}
+		choices.All[0].TakesLastSlot = true
 		snapshot, err := o.examine(ctx, choices)
 		if err != nil {
 			return err

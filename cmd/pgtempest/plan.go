@@ -6,13 +6,16 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/pgtempest/pgtempest/internal/host/postmaster"
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
+	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/provision"
 )
 
@@ -61,17 +64,49 @@ func (f *planFlags) target(ctx context.Context, o *options, args []string) (prov
 	if err := f.check(o, args); err != nil {
 		return provision.Target{}, connect.Choices{}, err
 	}
+	if err := f.refuseToGuess(o); err != nil {
+		return provision.Target{}, connect.Choices{}, err
+	}
 	choices, err := o.resolve(ctx, 30*time.Second)
 	if err != nil {
 		return provision.Target{}, choices, err
 	}
-	if f.yes && choices.GuessedServer {
-		return provision.Target{}, choices, usageError(errors.New("several servers run on this host, and --yes does not guess: name one with -p"))
+	if choices.GuessedServer { // those that this account may not inspect
+		return provision.Target{}, choices, usageError(errors.New("this host has several servers: name one with -p"))
 	}
 	target := f.hostTarget(o)
 	// The -d of setup names what to set up, and does not narrow the service that setup may add.
 	target.ConnString, target.AllDatabases = choices.All[0].ConnString, choices.GuessedDatabase || f.command != enableCommand
 	return target, choices, choices.All[0].Trouble
+}
+
+// refuseToGuess counts a server that is stopped or wants a password too: it may be the one that is meant.
+func (f *planFlags) refuseToGuess(o *options) error {
+	config, err := o.connection.Parse()
+	if err != nil {
+		return err
+	}
+	host, port := config.Named()
+	if host != "" {
+		return nil
+	}
+	setups, _ := state.Dir(o.stateDir).Setups() // the plan reports a record that cannot be read
+	var dataDirs []string
+	for _, setup := range setups {
+		dataDirs = append(dataDirs, setup.DataDir)
+	}
+	servers := config.LocalServers(dataDirs...)
+	for _, setup := range setups {
+		// Undo also removes what a cluster has left that is gone, or is being rebuilt.
+		listed := slices.ContainsFunc(servers, func(s postmaster.Server) bool { return s.DataDir == setup.DataDir || s.Port == setup.Port })
+		if f.command == "undo" && port == 0 && setup.Port != 0 && !listed {
+			servers = append(servers, postmaster.Server{Identity: postmaster.Identity{DataDir: setup.DataDir}, Port: setup.Port})
+		}
+	}
+	if len(servers) > 1 {
+		return usageError(&connect.SeveralServersError{Servers: servers})
+	}
+	return nil
 }
 
 // carryOut takes the result of planning: it shows the plan, gets consent and applies it.
@@ -121,19 +156,39 @@ func (f *planFlags) reviewAndApply(ctx context.Context, plan *provision.Plan, ap
 		}
 	}
 	signal.Ignore(syscall.SIGHUP)
+	defer context.AfterFunc(ctx, func() { fmt.Fprintln(os.Stderr, "Stopping. Waiting until the server has ended what is under way.") })()
 	err := apply(ctx, func(progress provision.Progress) {
 		outcome.record(progress)
 		printProgress(os.Stderr, plan, progress)
 	})
 	outcome.Afterwards = plan.Afterwards
-	if _, refused := errors.AsType[*provision.RefusalError](err); err != nil && !refused && !errors.Is(err, provision.ErrNotCured) {
-		if ctx.Err() != nil {
-			err = errors.New("interrupted")
-		}
-		return fmt.Errorf("%w\nWhat was done so far stays. Run pgtempest %s again to go on from there", err, f.command)
-	}
-	if err == nil {
+	_, refused := errors.AsType[*provision.RefusalError](err)
+	switch {
+	case err == nil:
 		printAfterwards(results, plan)
+	case !refused && !errors.Is(err, provision.ErrNotCured):
+		if ctx.Err() != nil {
+			err = interruption(*outcome, err)
+		}
+		return fmt.Errorf("%w\nWhat was done so far stays. Run the same command again to go on from there", err)
 	}
 	return err
+}
+
+// interruption says what had been done when a plan was interrupted.
+func interruption(outcome planOutcome, cause error) error {
+	lines := []string{"interrupted"}
+	for i, step := range outcome.Steps {
+		if step.Done {
+			lines = append(lines, strings.TrimSuffix(fmt.Sprintf("Step %d is done: %s: %s", i+1, step.Title, step.Result), ": "))
+			continue
+		}
+		line := fmt.Sprintf("Step %d of %d is not done: %s", i+1, len(outcome.Steps), step.Title)
+		if partly, ok := errors.AsType[*provision.PartlyDoneError](cause); ok {
+			line += ". So far, it " + partly.Done
+		}
+		lines = append(lines, line)
+		break
+	}
+	return errors.New(strings.Join(lines, "\n    "))
 }

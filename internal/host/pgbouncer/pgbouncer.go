@@ -31,6 +31,14 @@ type Poolers []pooler
 // Find leaves out a process of any other account than root's, the server's or PgBouncer's own,
 // since anybody can give a program that name.
 func Find(server postmaster.Process) (found Poolers) {
+	known := map[string]bool{} // a name is looked up once
+	isServer := func(host string) bool {
+		host = strings.TrimSpace(host)
+		if _, ok := known[host]; !ok {
+			known[host] = server.IsAt(host, server.Port)
+		}
+		return known[host]
+	}
 	for _, process := range postmaster.Named("pgbouncer") {
 		var stat syscall.Stat_t
 		if syscall.Stat(process.Proc(""), &stat) != nil {
@@ -40,7 +48,7 @@ func Find(server postmaster.Process) (found Poolers) {
 		if err != nil || stat.Uid != 0 && int(stat.Uid) != server.UID && account.Username != "pgbouncer" {
 			continue
 		}
-		if p := parse(configurationOf(process), server.Port); len(p.pools) > 0 {
+		if p := parse(configurationOf(process), server.Port, isServer); len(p.pools) > 0 {
 			p.account = account.Username
 			found = append(found, p)
 		}
@@ -50,13 +58,28 @@ func Find(server postmaster.Process) (found Poolers) {
 
 // configurationOf is empty if the file cannot be read.
 func configurationOf(process postmaster.Process) string {
-	const largest = 1 << 20
 	commandLine, _ := os.ReadFile(process.Proc("cmdline")) // it may have ended
 	args := strings.Split(strings.TrimRight(string(commandLine), "\x00"), "\x00")
 	name := args[len(args)-1]
 	if i := slices.IndexFunc(args, func(arg string) bool { return strings.HasSuffix(arg, ".ini") }); i >= 0 {
 		name = args[i]
 	}
+	const mostFiles = 100
+	left := mostFiles
+	var withIncludes func(name string) string
+	withIncludes = func(name string) string {
+		if left--; left < 0 {
+			return ""
+		}
+		return includeLine.ReplaceAllStringFunc(readFile(process, name), func(line string) string {
+			return withIncludes(includeLine.FindStringSubmatch(line)[1])
+		})
+	}
+	return withIncludes(name)
+}
+
+func readFile(process postmaster.Process, name string) string {
+	const largest = 1 << 20
 	path := process.Proc("cwd/" + name)
 	if filepath.IsAbs(name) {
 		path = process.Path(name)
@@ -75,10 +98,11 @@ func configurationOf(process postmaster.Process) string {
 
 var (
 	settingLine = regexp.MustCompile(`^("(?:[^"]|"")+"|[^\s;#=]+)\s*=\s*(.*)$`)
+	includeLine = regexp.MustCompile(`(?m)^[ \t]*%include[ \t]+(.*?)[ \t\r]*$`)
 	parameter   = regexp.MustCompile(`(\w+)\s*=\s*('(?:[^']|'')*'|\S+)`)
 )
 
-func parse(configuration string, serverPort uint16) pooler {
+func parse(configuration string, serverPort uint16, isServer func(host string) bool) pooler {
 	p, section := pooler{socketDir: "/tmp", port: "6432", pools: map[string]string{}}, ""
 	for line := range strings.Lines(configuration) {
 		line = strings.TrimSpace(line)
@@ -91,7 +115,7 @@ func parse(configuration string, serverPort uint16) pooler {
 		case section == "[pgbouncer]" && setting[1] == "unix_socket_dir":
 			p.socketDir = setting[2]
 		case section == "[databases]":
-			if database, ours := destination(setting[2], serverPort); ours {
+			if database, ours := destination(setting[2], serverPort, isServer); ours {
 				name := unquote(setting[1], `"`)
 				p.pools[name] = cmp.Or(database, name)
 			}
@@ -100,8 +124,8 @@ func parse(configuration string, serverPort uint16) pooler {
 	return p
 }
 
-func destination(parameters string, serverPort uint16) (database string, ours bool) {
-	host, port := "/", "5432"
+func destination(parameters string, serverPort uint16, isServer func(host string) bool) (database string, ours bool) {
+	host, port := "", "5432"
 	for _, match := range parameter.FindAllStringSubmatch(parameters, -1) {
 		switch value := unquote(match[2], "'"); match[1] {
 		case "host":
@@ -112,9 +136,8 @@ func destination(parameters string, serverPort uint16) (database string, ours bo
 			database = value
 		}
 	}
-	hostname, _ := os.Hostname() // it cannot fail on Linux
-	local := filepath.IsAbs(host) || slices.Contains([]string{"localhost", "127.0.0.1", "::1", hostname}, host)
-	return database, local && port == fmt.Sprint(serverPort)
+	// With no host, it takes a socket.
+	return database, port == fmt.Sprint(serverPort) && (host == "" || slices.ContainsFunc(strings.Split(host, ","), isServer))
 }
 
 func unquote(text, mark string) string {

@@ -14,7 +14,7 @@ hr = port=5433 dbname=staff
 [pgbouncer]
 listen_port = 7000
 unix_socket_dir = /run/my pool
-`, 5433)
+`, 5433, func(host string) bool { return host == "127.0.0.1" })
 	p.account = "postgres"
 	const psql = "sudo -u postgres psql -h '/run/my pool' -p 7000 -U pgbouncer pgbouncer"
 	for database, want := range map[string]string{

@@ -81,6 +81,14 @@ func OwnsSocket(path string) bool {
 	return errors.Is(err, fs.ErrPermission) || strings.Contains(lock, "\n/")
 }
 
+// SocketDataDir is the data directory that a socket's lock file names, or "" if that cannot be read.
+func SocketDataDir(path string) string {
+	lock, _ := readSmallFile(path + ".lock")
+	_, rest, _ := strings.Cut(lock, "\n")
+	dataDir, _, _ := strings.Cut(rest, "\n")
+	return dataDir
+}
+
 func (p Process) sharesNetwork() bool { return SameFile("/proc/self/ns/net", p.Proc("ns/net")) }
 
 // SameFile reports whether two paths lead to one file, which is how views from two namespaces are compared.

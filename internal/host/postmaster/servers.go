@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -60,6 +61,22 @@ func (p Process) hasSocketIn(dir string) bool {
 	return strings.HasPrefix(lock, fmt.Sprintln(p.PID)) || SameFile(dir, p.Path(p.SocketDir)) && filepath.IsAbs(p.SocketDir)
 }
 
+// hasAbstractSocket asks the kernel, since such a socket has no lock file.
+func (p Process) hasAbstractSocket(dir string) bool {
+	table, _ := os.ReadFile(p.Proc("net/unix")) // it may have ended
+	files := glob(p.Proc("fd/*"))
+	for line := range strings.Lines(string(table)) {
+		start, named := strings.CutSuffix(line, fmt.Sprintf(" %s/.s.PGSQL.%d\n", dir, p.Port))
+		if named && slices.ContainsFunc(files, func(file string) bool {
+			target, _ := os.Readlink(file) // it may have been closed
+			return target == "socket:["+start[strings.LastIndexByte(start, ' ')+1:]+"]"
+		}) {
+			return true
+		}
+	}
+	return false
+}
+
 // IsAt reports whether the server is reached at a socket directory or host name, or would be if it ran. An
 // empty host and a port of zero stand for any, but not for a server that keeps to itself, as in a container.
 func (s Server) IsAt(host string, port uint16) bool {
@@ -76,13 +93,21 @@ func (s Server) IsAt(host string, port uint16) bool {
 	case s.Running() && !p.sharesNetwork():
 		return false
 	case strings.HasPrefix(host, "@"):
-		return slices.Contains(s.SocketDirs, host)
+		return slices.Contains(s.SocketDirs, host) || s.Running() && p.hasAbstractSocket(host)
 	}
 	return (!s.Running() || p.TCP) && IsThisHost(host)
 }
 
+// IsAt is [Server.IsAt] for a running server.
+func (p Process) IsAt(host string, port uint16) bool {
+	return Server{Port: p.Port, SocketDirs: []string{p.SocketDir}, Process: p}.IsAt(host, port)
+}
+
 // IsThisHost reports whether a name or an address leads to this host.
 func IsThisHost(host string) bool {
+	if name, _ := os.Hostname(); host == name { // it cannot fail on Linux
+		return true
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 	defer cancel()
 	addresses, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", host) // an unknown name has none
@@ -97,9 +122,7 @@ func IsThisHost(host string) bool {
 
 // Listening finds the running server at an address without asking it.
 func Listening(host string, port uint16) (Process, error) {
-	found := slices.DeleteFunc(All(), func(p Process) bool {
-		return !Server{Port: p.Port, SocketDirs: []string{p.SocketDir}, Process: p}.IsAt(host, port)
-	})
+	found := slices.DeleteFunc(All(), func(p Process) bool { return !p.IsAt(host, port) })
 	if len(found) != 1 {
 		return Process{}, ErrElsewhere
 	}

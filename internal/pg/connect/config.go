@@ -19,10 +19,15 @@ type Address struct {
 	Database string
 }
 
+func (a Address) socket() string { return fmt.Sprintf("%s/.s.PGSQL.%d", a.Host, a.Port) }
+
 // A Config is a connection string that has been read, with what the service file and the
 // environment add to it. The password file and certificates are read anew for each connection.
 type Config struct {
 	Address
+	// TakesLastSlot lets a [Guest] use the slot that guests leave free. It is left for the operator's own repairs.
+	TakesLastSlot bool
+
 	options options
 }
 
@@ -43,7 +48,7 @@ func (o options) config() (Config, error) {
 	if err != nil {
 		return Config{}, err
 	}
-	return Config{Address{d.address, d.Port, d.User, d.Database}, o}, nil
+	return Config{Address: Address{d.address, d.Port, d.User, d.Database}, options: o}, nil
 }
 
 // with returns the options with one of them changed.

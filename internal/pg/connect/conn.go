@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"net"
 	"slices"
 	"strings"
 	"time"
@@ -19,6 +20,8 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgconn/ctxwatch"
 	"github.com/jackc/pgx/v5/pgproto3"
+
+	"github.com/pgtempest/pgtempest/internal/host/postmaster"
 )
 
 // ApplicationName starts the application_name of every connection.
@@ -121,7 +124,24 @@ func open(ctx context.Context, config *pgx.ConnConfig, startup map[string]string
 		conn.Close()
 		return nil, major * 10000, err
 	}
+	if purpose.Writes && !conn.Pooled {
+		conn.Pooled = conn.isPgpool(ctx)
+	}
 	return conn, conn.VersionNum, nil
+}
+
+// isPgpool is needed because Pgpool-II passes the backend's own pid on. It answers SHOW pool_version itself.
+// A server logs that as an error, so it is asked only where something is seen to stand between.
+func (c *Conn) isPgpool(ctx context.Context) bool {
+	socket := c.PgConn().Conn()
+	if local, ok := socket.LocalAddr().(*net.TCPAddr); ok {
+		if seen, _ := Value[int](ctx, c, `select coalesce(inet_client_port(), 0)`); seen == local.Port { // zero if it fails
+			return false
+		}
+	} else if path := socket.RemoteAddr().String(); strings.HasPrefix(path, "@") || postmaster.OwnsSocket(path) {
+		return false
+	}
+	return c.PgConn().Exec(ctx, "SHOW pool_version").Close() == nil
 }
 
 var errHungUp = errors.New("the server ended the new connection")

@@ -143,7 +143,7 @@ func (g *Guest) reasonToLeave(ctx context.Context, conn *Conn) error {
 			return err
 		}
 	}
-	if err := room.after(0, conn.Database, conn.User); err != nil {
+	if err := room.after(0, conn.Database, conn.User); err != nil && !g.config.TakesLastSlot {
 		g.endVisits(func(string) error { return err })
 		return err
 	}
@@ -222,7 +222,7 @@ func (g *Guest) admit(ctx context.Context, conn *Conn, v *visit) error {
 	}
 	dialling := g.note(v, false)
 	room, err := roomIn(ctx, conn, v.database)
-	if err != nil {
+	if err != nil || g.config.TakesLastSlot {
 		return err
 	}
 	return room.forVisit(dialling, v.database, conn.User)

@@ -35,20 +35,29 @@ func (e *SeveralServersError) Error() string {
 	return strings.Join(lines, "\n    ")
 }
 
-// NamesServer reports whether the operator gave a host or a port, in any way.
+// Named returns the host and the port as far as the operator gave them, in any way.
+func (c Config) Named() (host string, port uint16) {
+	if c.options["host"]+c.options["hostaddr"] != "" {
+		host = c.Host
+	}
+	if c.options["port"] != "" {
+		port = c.Port
+	}
+	return host, port
+}
+
+// NamesServer reports whether the operator gave a host or a port.
 func (c Config) NamesServer() bool {
-	return c.options["host"]+c.options["hostaddr"]+c.options["port"] != ""
+	host, port := c.Named()
+	return host != "" || port != 0
 }
 
 // LocalServers lists the servers of this host that the operator may mean, running or stopped, with no connection.
 // dataDirs are further places to look for stopped ones, such as those of stored setups.
 func (c Config) LocalServers(dataDirs ...string) []postmaster.Server {
-	host, port := c.Host, c.Port
-	if c.options["host"]+c.options["hostaddr"] == "" {
-		host = ""
-	}
-	if !c.NamesServer() {
-		port = 0
+	host, port := c.Named()
+	if host != "" {
+		port = c.Port
 	}
 	found := slices.DeleteFunc(postmaster.Servers(dataDirs...), func(s postmaster.Server) bool { return !s.IsAt(host, port) })
 	if !c.NamesServer() {

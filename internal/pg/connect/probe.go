@@ -23,7 +23,7 @@ func (p probe) run(ctx context.Context, server Config) ([]Choice, error) {
 		server = server.In(MaintenanceDatabase)
 	}
 	// Root is seldom a role, but may act as the server's own account.
-	owner, _, ok := socketOwner(fmt.Sprintf("%s/.s.PGSQL.%d", server.Host, server.Port))
+	owner, _, ok := socketOwner(server.socket())
 	if ok && server.options["user"] == "" && os.Geteuid() == 0 {
 		asOwner := server
 		asOwner.options, asOwner.User = server.options.with("user", owner), owner

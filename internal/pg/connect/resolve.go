@@ -56,12 +56,11 @@ func Resolve(ctx context.Context, flags Flags, patience time.Duration) (Choices,
 		servers = []Config{base}
 	}
 
-	choices := Choices{GuessedDatabase: base.NamedDatabase() == ""}
+	choices := Choices{GuessedServer: len(servers) > 1, GuessedDatabase: base.NamedDatabase() == ""}
 	var firstErr error
 	for _, server := range servers {
 		p := probe{flags: flags, anyDatabase: choices.GuessedDatabase, patience: patience}
 		found, err := p.run(ctx, server)
-		choices.GuessedServer = choices.GuessedServer || len(found) > 0 && len(choices.All) > 0
 		choices.All = append(choices.All, found...)
 		firstErr = cmp.Or(firstErr, err)
 	}
@@ -96,19 +95,21 @@ func (f Flags) connString() string {
 // localServers lists the sockets in the usual places, if no host was named. Anybody can put
 // one in /tmp, so only those of the postgres account and of this user count there.
 func localServers(base Config) (servers []Config) {
-	if base.options["host"]+base.options["hostaddr"] != "" {
+	if host, _ := base.Named(); host != "" {
 		return nil
 	}
-	seen := map[string]bool{}
 	for _, dir := range postmaster.SocketDirs {
 		sockets, _ := filepath.Glob(dir + "/.s.PGSQL." + cmp.Or(base.options["port"], "*")) // a bad port matches none
 		for _, socket := range sockets {
 			port := strings.TrimPrefix(filepath.Ext(socket), ".")
 			owner, uid, ok := socketOwner(socket)
 			trusted := dir != "/tmp" || owner == "postgres" || int(uid) == os.Geteuid()
+			dataDir := postmaster.SocketDataDir(socket)
 			config, err := base.options.with("host", dir).with("port", port).config()
-			if err == nil && ok && trusted && !seen[port] && postmaster.OwnsSocket(socket) {
-				seen[port] = true
+			sameServer := func(other Config) bool {
+				return other.Port == config.Port && postmaster.SocketDataDir(other.socket()) == dataDir
+			}
+			if err == nil && ok && trusted && !slices.ContainsFunc(servers, sameServer) && postmaster.OwnsSocket(socket) {
 				servers = append(servers, config)
 			}
 		}

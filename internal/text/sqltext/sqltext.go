@@ -32,6 +32,7 @@ func Decode(raw []byte, databaseEncoding string) string {
 var verbs = []string{
 	"SELECT", "INSERT", "UPDATE", "DELETE", "TRUNCATE", "ANALYZE", "COMMIT", "BEGIN", "CREATE", "DROP", "WITH", "MERGE",
 	"ALTER", "VACUUM", "COPY", "CALL", "DO", "ROLLBACK", "SET", "DISCARD", "LOCK", "EXPLAIN", "FETCH", "DECLARE", "REINDEX",
+	"CLUSTER", "REFRESH", "LISTEN", "UNLISTEN", "NOTIFY", "MOVE", "CLOSE",
 }
 
 // Kind names a statement by its first keywords. The result is from a short,
@@ -55,6 +56,10 @@ func Kind(statement string) string {
 		}
 	case is(first, "END"):
 		return "COMMIT"
+	case is(first, "START"):
+		return "BEGIN"
+	case is(first, "ABORT"):
+		return "ROLLBACK"
 	case is(first, "ANALYSE"):
 		return "ANALYZE"
 	case is(first, "autovacuum"):

@@ -7,6 +7,7 @@ func TestKind(t *testing.T) {
 		"": "", "truncate t": "TRUNCATE", "/* a */ -- b\n (select 1)": "SELECT", "create local temporary table t ()": "CREATE TEMP",
 		"CREATE UNIQUE INDEX ON t (a)": "CREATE INDEX", "create table t ()": "CREATE", "END;": "COMMIT", "analyse": "ANALYZE",
 		"autovacuum: VACUUM pg_class": "autovacuum", "secret words": "other", "/* cut short": "other",
+		"listen jobs": "LISTEN", "CLUSTER pg_class": "CLUSTER", "move 5 in c": "MOVE", "start transaction": "BEGIN", "abort": "ROLLBACK",
 	} {
 		if got := Kind(statement); got != want {
 			t.Errorf("Kind(%q) = %q, want %q", statement, got, want)

@@ -1,0 +1,66 @@
+package main
+
+import (
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+)
+
+// hideClusters covers the places where packages put theirs.
+func hideClusters(t *testing.T) {
+	for _, dir := range []string{"/etc/postgresql", "/var/lib/pgsql", "/var/lib/pgpro"} {
+		if _, err := os.Stat(dir); err == nil {
+			pgtest.Must(t, unix.Mount("tmpfs", dir, "tmpfs", 0, "mode=755"))
+			t.Cleanup(func() { pgtest.Must(t, unix.Unmount(dir, unix.MNT_DETACH)) })
+		}
+	}
+}
+
+func TestACommandThatChangesNeverGuessesAmongServers(t *testing.T) {
+	stockHost(t)
+	hideClusters(t)
+	meant := stockCluster(t, 5433)
+	run := func(line string, env ...string) pgtest.Result {
+		cmd := exec.Command(pgtest.Program(t), append(strings.Fields(line), "--fstab", meant.Fstab, "--state-dir", meant.StateDir)...)
+		cmd.Env = append(env, "HOME="+meant.Folder.Path, "PATH="+os.Getenv("PATH"))
+		return pgtest.Finish(t, cmd)
+	}
+	wantResult(t, run("setup --yes --no-service --size 16M"), 0, "Done")
+	other := stockCluster(t, 5432)
+
+	pgtest.Must(t, os.WriteFile(meant.DataDir()+"/pg_hba.conf", []byte("local all all scram-sha-256\n"), 0o600))
+	meant.Run("pg_ctl", "reload", "-D", meant.DataDir())
+	for _, line := range []string{"setup --yes", "setup --dry-run", "undo", "fix temp-on-disk --yes"} {
+		wantResult(t, run(line), exitUsage, `-p 5432 +for `+other.DataDir()+` \(running\)`, `-p 5433 +for `+meant.DataDir()+` \(running\)`)
+	}
+	meant.Stop(syscall.SIGINT)
+	wantResult(t, run("undo --yes"), exitUsage, `-p 5433 +for `+meant.DataDir()+` \(stopped\)`)
+	wantResult(t, run("setup --dry-run --no-service -p 5432", "PGPORT=5433"), 0, other.Home)
+
+	// With one port, only the socket's directory tells them apart.
+	meant.Port = 5432
+	meant.Up()
+	wantResult(t, run("undo --yes -p 5432"), exitUsage, `-h `+meant.Home+` -p 5432 +for `+meant.DataDir(), `-h /var/run/postgresql -p 5432`)
+}
+
+func TestAnAbstractSocketIsFoundAsPsqlFindsIt(t *testing.T) {
+	t.Parallel()
+	pgtest.NeedRoot(t)
+	c := pgtest.Start(t)
+	if pgtest.Value[int](c.Admin(), "select current_setting('server_version_num')::int") < 140000 {
+		t.Skip("PostgreSQL 14 brought them")
+	}
+	c.Stop(syscall.SIGINT)
+	c.Up("unix_socket_directories=" + c.Home + ",@" + c.Home)
+	pgtest.Must(t, os.WriteFile(c.DataDir()+"/pg_hba.conf", []byte("local all all peer\n"), 0o600))
+	c.Run("pg_ctl", "reload", "-D", c.DataDir())
+	cmd := c.Pgtempest("setup", "--dry-run", "--no-service", "-h", "@"+c.Home)
+	cmd.Env = append(cmd.Env, "PGUSER=")
+	wantResult(t, pgtest.Finish(t, cmd), 0, "CREATE TABLESPACE")
+}
