@@ -10,15 +10,12 @@ import (
 	"github.com/pgtempest/pgtempest/provision"
 )
 
-// Actions are what the panes may ask the program to do. Any of them may be nil, and its key
-// is then not offered. An action must return at once. The slow ones work in the background,
-// and call back on the goroutine that uses the [Console].
+// Actions are what the panes may ask the program to do. An action must return at once.
+// The slow ones work in the background, and call back on the goroutine that draws.
 type Actions struct {
-	Quit        func()
-	Copy        func(text string)
-	Refresh     func()
-	SetMouse    func(on bool)
-	SetInterval func(time.Duration)
+	Quit     func()
+	Copy     func(text string)
+	SetMouse func(on bool)
 
 	// Choices names the databases or servers that can be watched, and Switch watches one of them.
 	Choices []string
@@ -26,9 +23,12 @@ type Actions struct {
 	// Open tells that the operator has opened one database of a cluster, or with an empty name gone back to all.
 	Open func(database string)
 
-	Statement  func(session pgstat.Session, done func(string, error))
-	TempTables func(session pgstat.Session, done func([]pgstat.TempTable, error))
-	Survey     func(database string, done func(provision.Survey, error))
+	// These are nil for a recording.
+	Refresh     func()
+	SetInterval func(time.Duration)
+	Statement   func(session pgstat.Session, done func(string, error))
+	TempTables  func(session pgstat.Session, done func([]pgstat.TempTable, error))
+	Survey      func(database string, done func(provision.Survey, error))
 	// Profile samples the server for a few seconds.
 	Profile func(done func(cpuprofile.Profile, error))
 
@@ -39,7 +39,7 @@ type Actions struct {
 	// Report writes a file about a range of time, and gives its full path.
 	Report func(file string, from, to time.Time, done func(string, error))
 
-	// Plan and Apply are nil when the console is read-only.
+	// These are nil when the console is read-only, too.
 	Plan  func(planner func(context.Context, provision.Target) (*provision.Plan, error), done func(*provision.Plan, error))
 	Apply func(plan *provision.Plan, progress func(provision.Progress), done func(error)) (stop func())
 	// Bench reports how much it has done, from 0 to 1, and what it is doing. Its report is drawn to fit a width.
@@ -51,7 +51,7 @@ type Actions struct {
 // A planner works out a change, without making it.
 type planner = func(context.Context, provision.Target) (*provision.Plan, error)
 
-// Replay moves through a recording. Any of its functions may be nil.
+// Replay moves through a recording.
 type Replay struct {
 	Play func(playing bool)
 	// Step moves by a length of time, or by one sample if that is longer.

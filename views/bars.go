@@ -12,7 +12,7 @@ import (
 // This file draws the lines above and below the pane.
 
 func (c *Console) header(width int) draw.Line {
-	s := &c.scene
+	s := c.scene
 	left := draw.Line{draw.Accent.Text(" pgtempest  ")}
 	if s.now().IsZero() {
 		return left
@@ -46,29 +46,35 @@ const readOnly = "  read-only"
 
 func (c *Console) tabBar(width int) draw.Line {
 	bar := c.tabLabels(width)
-	if s := &c.scene; s.do.Plan == nil && s.do.Replay == nil && bar.Width()+len(readOnly) <= width {
+	if s := c.scene; s.do.Plan == nil && s.do.Replay == nil && bar.Width()+len(readOnly) <= width {
 		bar = append(bar, draw.Faint.Text(readOnly))
 	}
 	return bar
 }
 
-func (c *Console) tabLabels(width int) draw.Line {
-	if bar := c.spacedTabs(" "); bar.Width() <= width {
-		return bar
-	}
-	bar := c.spacedTabs("")
-	if last := &bar[len(bar)-1]; bar.Width() > width && c.scene.do.Profile != nil {
-		*last = last.Ink().Text("CPU") // eight tabs fit in 80 columns only with a shorter name for the last
-	}
-	return bar
-}
-
-func (c *Console) spacedTabs(gap string) (bar draw.Line) {
-	for _, i := range c.tabs() {
-		if title := c.panes[i].title() + gap; i == c.current {
-			bar = append(bar, draw.Selected.Textf("▸%d ", i+1), draw.Selected.Text(title))
-		} else {
-			bar = append(bar, draw.Faint.Textf(" %d ", i+1), draw.Plain.Text(title))
+// tabLabels gives up the gaps, then the longest title, and then all but the current one, until the tabs fit.
+func (c *Console) tabLabels(width int) (bar draw.Line) {
+	for squeeze := range 4 {
+		bar = nil
+		for _, i := range c.tabs() {
+			title := c.panes[i].title()
+			_, isProfile := c.panes[i].(*profilePane)
+			switch {
+			case squeeze == 0:
+				title += " "
+			case squeeze == 3 && i != c.current:
+				title = ""
+			case squeeze >= 2 && isProfile:
+				title = "CPU"
+			}
+			if i == c.current {
+				bar = append(bar, draw.Selected.Textf("▸%d ", i+1), draw.Selected.Text(title))
+			} else {
+				bar = append(bar, draw.Faint.Textf(" %d ", i+1), draw.Plain.Text(title))
+			}
+		}
+		if bar.Width() <= width {
+			break
 		}
 	}
 	return bar
@@ -76,7 +82,7 @@ func (c *Console) spacedTabs(gap string) (bar draw.Line) {
 
 // banner shows the most important problem, or that there is none. A long one gets a second line.
 func (c *Console) banner(width int) draw.Block {
-	s := &c.scene
+	s := c.scene
 	twoLines := func(block draw.Block) draw.Block { return block[:min(len(block), 2)] }
 	alarm := func(text string) draw.Block {
 		block := twoLines(draw.Alarm.Wrap(text, width, draw.Alarm.Text(" ! ")))
@@ -86,7 +92,7 @@ func (c *Console) banner(width int) draw.Block {
 		return block
 	}
 	calm := draw.Line{draw.Good.Text(" ✓"), draw.Faint.Text(" No findings.")}
-	switch lock := s.catalogLock(); {
+	switch lock := catalogLock(s); {
 	case s.Snapshot.Server.Problem != "":
 		return alarm("Reconnecting: " + s.Snapshot.Server.Problem)
 	case lock != "":
@@ -111,7 +117,7 @@ func (c *Console) banner(width int) draw.Block {
 }
 
 // catalogLock describes a lock that keeps everybody out of a database that is shown, if there is one.
-func (s *scene) catalogLock() string {
+func catalogLock(s *scene) string {
 	if s.Snapshot.CatalogLock != "" {
 		return s.inDatabase(s.Snapshot.Database, diagnose.ExplainLock(s.Snapshot))
 	}

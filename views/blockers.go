@@ -2,7 +2,6 @@ package views
 
 import (
 	"cmp"
-	"slices"
 	"strings"
 
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
@@ -14,8 +13,16 @@ import (
 // A blockerList is the tree of who blocks whom, in which a session can be chosen.
 type blockerList struct {
 	*scene
-	list   scroller
-	chosen *diagnose.Block // as it was then; the first root if there is none
+	*List[blockRow, int32]
+}
+
+func newBlockerList(s *scene) blockerList {
+	return blockerList{s, newList(func() (rows []blockRow) {
+		for _, root := range diagnose.BlockTrees(s.Snapshot) {
+			root.Walk(func(b *diagnose.Block, depth int) { rows = append(rows, blockRow{b, depth}) })
+		}
+		return rows
+	}, func(row blockRow) int32 { return row.PID })}
 }
 
 type blockRow struct {
@@ -23,36 +30,18 @@ type blockRow struct {
 	depth int
 }
 
-func (l *blockerList) rows() (rows []blockRow, chosen int) {
-	for _, root := range diagnose.BlockTrees(l.Snapshot) {
-		root.Walk(func(b *diagnose.Block, depth int) { rows = append(rows, blockRow{b, depth}) })
-	}
-	return rows, max(0, slices.IndexFunc(rows, func(row blockRow) bool { return l.chosen != nil && row.PID == l.chosen.PID }))
-}
-
-func (l *blockerList) bindings(rows []blockRow, chosen int) []binding {
-	withChosen := func(do func(pgstat.Session)) func() {
-		return func() {
-			if session := rows[chosen].Session; session != nil {
-				do(*session)
+func (l *blockerList) bindings() []binding {
+	withSession := func(do func(pgstat.Session)) func() {
+		return l.WithChosen(func(row blockRow) {
+			if row.Session != nil {
+				do(*row.Session)
 			} else {
 				l.say(draw.Warn, "That is no client's session: see the finding in pane 5.")
 			}
-		}
+		})
 	}
-	return append([]binding{
-		moves("choose", l.list.page, func(by int) { l.chosen = rows[within(chosen+by, len(rows))].Block }),
-		bind("enter", "details", withChosen(func(s pgstat.Session) { l.open(newSessionPage(l.scene, s)) })),
-	}, signalBindings(l.scene, withChosen)...)
-}
-
-func (l *blockerList) box(rows []blockRow, chosen, width, height int) draw.Block {
-	innerWidth, innerHeight := draw.Inside(width, height)
-	var content draw.Block
-	for i, end := l.list.around(chosen, len(rows), innerHeight); i < end; i++ {
-		content = append(content, listRow(l.row(rows[i]), i == chosen, innerWidth))
-	}
-	return draw.Box("Who blocks whom", l.list.note(), content, width, height)
+	details := withSession(func(s pgstat.Session) { l.open(newSessionPage(l.scene, s)) })
+	return append([]binding{l.MoveKeys("choose"), bind("enter", "details", details)}, signalBindings(l.scene, withSession)...)
 }
 
 func (l *blockerList) row(row blockRow) draw.Line {

@@ -67,7 +67,7 @@ func (p catalogPane) sizes(catalogs []pgstat.Catalog, width, height int) draw.Bl
 			growth(catalog.Growth, time.Minute, ""), draw.Plain.Text(units.Count(catalog.DeadRows)), vacuumed)
 		content = append(content, slices.Concat(row, draw.Line{draw.Gap(2)}, p.spark(draw.Blue, table.Rest()-2, catalogSizes[i])))
 	}
-	if holder := p.vacuumHolder(width); holder != nil {
+	if holder := vacuumHolder(p.scene, width); holder != nil {
 		content = append(content, holder...)
 	} else if event := p.lastVacuumEvent(); event != "" {
 		content = append(content, draw.Line{draw.Amber.Text(event)})
@@ -85,14 +85,14 @@ func (p catalogPane) churn(churn pgstat.Churn, width, height int) draw.Block {
 		draw.Faint.Text("  (indexes and TOAST count too)"),
 	}
 	chart := churnPlot
-	if p.zoom.level > 0 && p.showsAll() {
+	if span, _ := p.zoomedSpan(); span > 0 && p.showsAll() {
 		chart = clusterChurnPlot
 	}
 	return append(draw.Block{summary}, p.plot(chart, width, height-1)...)
 }
 
 // vacuumHolder shows the summary of the vacuum-held-back finding, if there is one, in at most two lines.
-func (s *scene) vacuumHolder(width int) draw.Block {
+func vacuumHolder(s *scene, width int) draw.Block {
 	i := slices.IndexFunc(s.Findings, func(f diagnose.Finding) bool {
 		return f.ID == diagnose.VacuumHeldBack && (f.Database == "" || f.Database == s.Snapshot.Database)
 	})
@@ -104,9 +104,9 @@ func (s *scene) vacuumHolder(width int) draw.Block {
 }
 
 // lastVacuumEvent is the latest news from watch about vacuuming the database that is shown.
-func (s *scene) lastVacuumEvent() string {
-	for _, event := range slices.Backward(s.Events) {
-		if strings.Contains(strings.ToLower(event), "vacuum") && strings.Contains(event, "database "+s.Snapshot.Database) {
+func (p catalogPane) lastVacuumEvent() string {
+	for _, event := range slices.Backward(p.Events) {
+		if strings.Contains(strings.ToLower(event), "vacuum") && strings.Contains(event, "database "+p.Snapshot.Database) {
 			return event
 		}
 	}

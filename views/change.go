@@ -31,8 +31,9 @@ type change struct {
 	recycling bool
 	replan    bool // when the run that is being stopped has ended
 
-	// leave goes back, and finish goes on after success.
-	leave, finish func()
+	// confirmStandbys, if set, plans again once the operator has prepared the standbys.
+	confirmStandbys func()
+	leave, finish   func()
 	// show, if set, brings the change back to the front. The operator can look at other panes while it runs.
 	show func()
 }
@@ -46,8 +47,9 @@ const (
 	ended
 )
 
-func newChange(s *scene, plan planner, leave, finish func()) *change {
-	c := &change{scene: s, planner: plan, confirm: newField(""), leave: leave, finish: finish}
+// newChange starts to plan. Leave goes back, and finish goes on after success. ConfirmStandbys may be nil.
+func newChange(s *scene, plan planner, leave, finish, confirmStandbys func()) *change {
+	c := &change{scene: s, planner: plan, confirm: newField(""), leave: leave, finish: finish, confirmStandbys: confirmStandbys}
 	c.makePlan()
 	return c
 }
@@ -72,19 +74,20 @@ func (c *change) recycleBinding() binding {
 		return p != nil && p.State == provision.Waiting && c.plan.Steps[p.Step].ID == "drain"
 	})
 	return bind("c", "recycle the pool", func() {
-		if c.recycling = true; c.phase == applying {
+		c.recycling = true
+		if c.phase == applying {
 			c.replan = true
 			c.stop()
 		} else {
 			c.makePlan()
 		}
-	}).onlyIf(waits && !c.recycling && c.stop != nil)
+	}).onlyIf(waits && !c.recycling)
 }
 
 // propose opens a change over the current pane.
 func (s *scene) propose(plan planner) {
 	if s.mayChange() {
-		c := newChange(s, plan, s.close, s.close)
+		c := newChange(s, plan, s.close, s.close, nil)
 		c.show = func() { s.open(c) }
 		c.show()
 	}
@@ -111,18 +114,30 @@ func (c *change) bindings() []binding {
 		return []binding{leave}
 	case c.phase == reviewing:
 		toggle := func() { c.exact, c.reviewed, c.text = !c.exact, nil, scroller{} }
-		several, atEnd := len(c.plan.Steps) > 1, c.text.top+c.text.page >= c.text.lines
+		several, atEnd := len(c.plan.Steps) > 1, c.text.atEnd()
 		return []binding{
 			bind("tab", either(c.exact, "summary", "exact commands"), toggle).onlyIf(several),
 			bind("pgdown", "exact commands", toggle).onlyIf(several && atEnd && !c.exact).inHelpOnly(),
-			c.text.binding(), bind("enter", "answer", c.answer), leave, c.copyBinding("ctrl+y", "copy", func() string { return script(c.plan) }),
+			c.text.ScrollKeys(), bind("enter", "answer", c.answer), leave, c.copyBinding("ctrl+y", "copy", func() string { return script(c.plan) }),
 		}
 	case c.phase == applying:
-		return []binding{bind("x", "stop here", c.stop).onlyIf(c.stop != nil), c.recycleBinding()}
+		return []binding{bind("x", "stop here", c.stop), c.recycleBinding()}
 	case c.err != nil:
-		return []binding{leave, c.recycleBinding(), bind("enter", "back", c.leave).inHelpOnly(), c.text.binding(), c.copyBinding("y", "copy", func() string { return failureText(c.err) })}
+		return []binding{
+			bind("S", "every standby is ready", c.confirmStandbys).onlyIf(c.awaitsStandbys()),
+			leave, c.recycleBinding(), bind("enter", "back", c.leave).inHelpOnly(), c.text.ScrollKeys(),
+			c.copyBinding("y", "copy", func() string { return failureText(c.err) }),
+		}
 	}
-	return []binding{bind("enter", "go on", c.finish), bind("esc", "go on", c.finish).inHelpOnly(), c.text.binding()}
+	return []binding{bind("enter", "go on", c.finish), bind("esc", "go on", c.finish).inHelpOnly(), c.text.ScrollKeys()}
+}
+
+// begun reports whether the operator has said yes.
+func (c *change) begun() bool { return c.progress != nil }
+
+func (c *change) awaitsStandbys() bool {
+	refusal := refusalIn(c.err)
+	return refusal != nil && refusal.Standbys && !c.begun() && c.confirmStandbys != nil
 }
 
 func (c *change) answer() {
@@ -156,32 +171,35 @@ func (c *change) apply() {
 }
 
 func (c *change) render(width, height int) draw.Block {
-	innerWidth, innerHeight := draw.Inside(width, height)
-	var content, fixed draw.Block
+	innerWidth, innerHeight := draw.InnerWidth(width), draw.InnerHeight(height)
+	var content draw.Block
 	switch {
 	case c.phase == planning:
-		content = draw.Block{{draw.Faint.Text("Looking at the server and the host…")}}
+		content = draw.Faint.Block("Looking at the server and the host…")
 	case c.phase == reviewing:
-		if c.reviewed == nil || c.reviewedFor != [2]int{width, height} {
-			c.reviewed, c.reviewedFor = review(c.plan, c.exact, innerWidth, innerHeight-2), [2]int{width, height}
-		}
-		content = c.reviewed
-		question := draw.Warn.Text("Nothing is changed yet. Type yes to go ahead: ")
-		var more draw.Line
-		if c.text.top+innerHeight-2 < len(content) {
-			more = draw.Line{draw.Accent.Text("↓ There is more to read below.")}
-		}
-		fixed = draw.Block{more, append(draw.Line{question}, c.confirm.render(12)...)}
-	case c.progress != nil:
+		return c.renderReview(width, height)
+	case c.begun():
 		content = c.steps(innerWidth, innerHeight)
+	case c.awaitsStandbys():
+		return c.text.Box("Prepare the standbys", standbySteps(refusalIn(c.err), innerWidth), width, height)
 	case c.err != nil:
 		content = failure(c.err, innerWidth)
 	default:
 		content = slices.Concat(draw.Good.Wrap("Nothing to change.", innerWidth), notes(c.plan.Warnings, draw.Warn.Text("▲ "), innerWidth))
 	}
-	room := innerHeight - len(fixed)
-	content = append(c.text.window(content, room).Fit(innerWidth, room), fixed...)
-	return draw.Box(c.title(), c.text.note(), content, width, height)
+	return c.text.Box(c.title(), content, width, height)
+}
+
+// renderReview keeps the question in sight, beneath the text.
+func (c *change) renderReview(width, height int) draw.Block {
+	innerWidth, room := draw.InnerWidth(width), draw.InnerHeight(height)-2
+	if c.reviewed == nil || c.reviewedFor != [2]int{width, height} {
+		c.reviewed, c.reviewedFor = review(c.plan, c.exact, innerWidth, room), [2]int{width, height}
+	}
+	content := c.text.window(c.reviewed, room).Fit(innerWidth, room)
+	more := either(c.text.atEnd(), nil, draw.Line{draw.Accent.Text("↓ There is more to read below.")})
+	question := append(draw.Line{draw.Warn.Text("Nothing is changed yet. Type yes to go ahead: ")}, c.confirm.render(12)...)
+	return draw.Box(c.title(), c.text.note(), append(content, more, question), width, height)
 }
 
 // steps puts the outcome above the list, so that a long list cannot hide it.
@@ -192,7 +210,7 @@ func (c *change) steps(width, height int) draw.Block {
 	case c.err != nil:
 		block = append(failure(c.err, width), nil)
 	default:
-		block = draw.Block{{draw.Good.Text("✓ Done.")}}
+		block = draw.Good.Block("✓ Done.")
 		if proof := slices.IndexFunc(c.plan.Steps, func(s provision.Step) bool { return s.ID == "prove" }); proof >= 0 && c.progress[proof] != nil {
 			block = draw.Good.Wrap("Done: "+c.progress[proof].Detail, width, draw.Good.Text("✓ "))
 		}
@@ -225,4 +243,12 @@ func (c *change) steps(width, height int) draw.Block {
 func refusalIn(err error) *provision.RefusalError {
 	refusal, _ := errors.AsType[*provision.RefusalError](err)
 	return refusal
+}
+
+// isChanging reports whether a change is being applied.
+func (s *scene) isChanging() bool { return s.changing != nil }
+
+// backToChangeBinding brings a change that is being applied back to the front.
+func (s *scene) backToChangeBinding() binding {
+	return bind("x", "back to the change", func() { s.changing.show() }).onlyIf(s.isChanging() && s.changing.show != nil)
 }

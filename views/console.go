@@ -8,8 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/charmbracelet/bubbles/key"
-
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
@@ -24,137 +22,88 @@ type Options struct {
 	Actions  Actions
 }
 
-// A Frame is what the console shows at one moment.
-type Frame struct {
-	Snapshot pgstat.Snapshot
-	Findings []diagnose.Finding
-	// Events are the latest things that the watch service has done, oldest first.
-	Events []string
-	// Omitted counts the sessions that a recording left out.
-	Omitted int
-}
-
 // A Console is all the panes, and which of them is in front.
 type Console struct {
 	theme  *draw.Theme
-	scene  scene
+	scene  *scene
 	latest Frame // while paused, it is newer than the one on the screen
+	mouse  bool
 
-	panes   []pane // see tabs
-	setup   *setupPane
-	current int
-	overlay pane
-	drawn   draw.Block
-}
-
-// A pane fills the space between the banner and the key hints.
-type pane interface {
-	title() string
-	bindings() []binding
-	render(width, height int) draw.Block
-}
-
-// A scene is what the panes share.
-type scene struct {
-	Frame
-	// coversCluster is set once a snapshot has covered every database. The operator may then have opened one.
-	coversCluster bool
-	opened        string
-	allFindings   []diagnose.Finding                   // with those of the databases that are not open
-	unchecked     map[string][]diagnose.UncheckedGroup // of this frame, by database, filled when asked for
-
-	profiler *profiler
-	trend    trend
-	zoom     *zoom
-	interval time.Duration
-	paused   bool
-	mouse    bool
-	do       Actions
-
-	notice   draw.Span // replaces the key hints until the next key
-	changing *change   // the change that is being applied, if any
-	open     func(pane)
+	panes     []pane // see tabs
+	setup     *setupPane
+	databases *databasesPane
+	current   int
+	overlay   pane
+	drawn     draw.Block
 }
 
 // NewConsole returns a console that has nothing to show yet.
 func NewConsole(options Options) *Console {
-	if options.Actions.Apply == nil {
-		options.Actions.Plan = nil // a plan could be reviewed, but never applied
-	}
-	c := &Console{theme: draw.NewTheme(options.Colors, options.ASCII)}
-	c.scene = scene{
-		interval: cmp.Or(options.Interval, time.Second),
-		do:       options.Actions,
-		mouse:    options.Mouse,
-		open:     func(p pane) { c.overlay = p },
-	}
-	c.Reset()
+	c := &Console{theme: draw.NewTheme(options.Colors, options.ASCII), mouse: options.Mouse}
+	c.start(options.Actions, cmp.Or(options.Interval, time.Second))
 	return c
 }
 
 // Reset forgets everything about the server, for a switch to another.
-func (c *Console) Reset() {
-	s := &c.scene
-	s.Frame, s.trend, s.zoom, c.latest = Frame{}, trend{}, &zoom{}, Frame{}
-	s.paused, s.coversCluster, s.opened, s.unchecked = s.do.Replay != nil, false, "", nil
-	s.profiler = &profiler{}
-	holders := &sessionList{scene: s, order: sizeColumn}
-	c.setup = &setupPane{scene: s}
+func (c *Console) Reset() { c.start(c.scene.do, c.scene.interval) }
+
+func (c *Console) start(do Actions, interval time.Duration) {
+	s := newScene(do, interval, func(p pane) { c.overlay = p })
+	c.scene, c.latest, c.setup, c.databases = s, Frame{}, newWizard(s), newDatabasesPane(s, c.openDatabase)
+	holders := newSessionList(s)
 	c.panes = []pane{
-		overview{s, holders}, sessionsPane{holders}, catalogPane{s}, &waitsPane{scene: s, blockers: blockerList{scene: s}}, &findingsPane{scene: s}, c.setup,
-		&databasesPane{scene: s, openDatabase: c.openDatabase}, &profilePane{scene: s},
+		overview{s, holders},
+		sessionsPane{holders},
+		catalogPane{s},
+		&waitsPane{scene: s, blockers: newBlockerList(s)},
+		newFindingsPane(s),
+		c.setup,
+		c.databases,
+		&profilePane{scene: s},
 	}
 	c.focus(c.current)
 }
 
-const databasesTab, profileTab = 6, 7
-
 // tabs are the indexes of the panes on offer. A pane keeps its digit when another is left out.
-func (c *Console) tabs() (offered []int) {
-	for i := range c.panes {
-		if (i != databasesTab || c.scene.coversCluster) && (i != profileTab || c.scene.do.Profile != nil) {
-			offered = append(offered, i)
+func (c *Console) tabs() (tabs []int) {
+	for i, p := range c.panes {
+		optional, isOptional := p.(interface{ offered() bool })
+		if !isOptional || optional.offered() {
+			tabs = append(tabs, i)
 		}
 	}
-	return offered
+	return tabs
 }
 
 // Show adds a frame to the charts, and puts it on the screen unless the console is paused.
 func (c *Console) Show(frame Frame) {
 	c.scene.coversCluster = c.scene.coversCluster || frame.Snapshot.AllDatabases
 	c.Chart(frame.Snapshot)
-	if c.scene.changing != nil {
+	if c.scene.isChanging() {
 		// A setup that this console is still applying looks unfinished, but needs no repair.
 		frame.Findings = slices.DeleteFunc(slices.Clone(frame.Findings), func(f diagnose.Finding) bool { return f.ID == diagnose.SetupDrift })
 	}
-	if c.latest = frame; !c.scene.paused || c.scene.do.Replay != nil {
+	c.latest = frame
+	if !c.scene.paused || c.scene.do.Replay != nil {
 		c.scene.show(frame)
-		c.scene.loadPast()
 	}
-	if setup, ok := c.front().(*setupPane); ok && setup.stage == nil {
-		setup.enter()
+	if c.front() == pane(c.setup) && c.setup.waits() {
+		c.setup.enter()
 	}
 }
 
 // Chart adds a snapshot to the charts alone. It may be older than those before it.
-func (c *Console) Chart(snapshot pgstat.Snapshot) {
-	r := readingOf(new(c.scene.narrow(snapshot)))
-	if c.scene.trend.add(r); c.scene.zoom.level > 0 {
-		c.scene.zoom.peaks.add(r)
-	}
-}
+func (c *Console) Chart(snapshot pgstat.Snapshot) { c.scene.chart(snapshot) }
 
 // Press handles a key, named as Bubble Tea names it: "q", "enter", "ctrl+u".
-func (c *Console) Press(key string) { c.press(keyName(key)) }
-
-func (c *Console) press(name keyName) {
+func (c *Console) Press(key string) {
 	c.scene.notice = draw.Span{}
-	if f := c.focusedField(); f != nil && f.press(name.String()) {
+	if f := c.focusedField(); f != nil && f.press(key) {
 		return
 	}
 	for _, b := range c.bindings() {
-		if key.Matches(name, b.Binding) {
-			b.run(name.String())
+		if b.Enabled() && slices.Contains(b.Keys(), key) {
+			b.run(key)
 			return
 		}
 	}
@@ -191,7 +140,8 @@ func (c *Console) front() pane {
 }
 
 func (c *Console) focus(tab int) {
-	if c.current, c.overlay = tab, nil; !slices.Contains(c.tabs(), tab) {
+	c.current, c.overlay = tab, nil
+	if !slices.Contains(c.tabs(), tab) {
 		c.current = 0
 	}
 	if p, ok := c.front().(interface{ enter() }); ok {
@@ -199,47 +149,23 @@ func (c *Console) focus(tab int) {
 	}
 }
 
+func (c *Console) focusOn(p pane) { c.focus(slices.Index(c.panes, p)) }
+
 // focusBy moves along the tabs, and wraps round.
 func (c *Console) focusBy(step int) {
 	tabs := c.tabs()
 	c.focus(tabs[(slices.Index(tabs, c.current)+step+len(tabs))%len(tabs)])
 }
 
-func (s *scene) close() { s.open(nil) }
-
-func (s *scene) say(ink draw.Ink, text string) { s.notice = ink.Text(text) }
-
-// now is the moment on the screen.
-func (s *scene) now() time.Time { return s.Snapshot.TakenAt }
-
-func (s *scene) copy(text string) {
-	s.do.Copy(text)
-	s.say(draw.Good, "Copied, if the terminal allows it.")
-}
-
-// copyBinding binds a key that copies text, if there is a clipboard.
-func (s *scene) copyBinding(name, does string, text func() string) binding {
-	return bind(name, does, func() { s.copy(text()) }).onlyIf(s.do.Copy != nil)
-}
-
-// changeBinding binds a key that changes the server. In a read-only console it is shown nowhere, and only says why.
-func (s *scene) changeBinding(name, does string, run func()) binding {
-	b := bind(name, does, run).hintIf(s.do.Plan != nil)
-	b.notInHelp = s.do.Plan == nil
-	return b
-}
-
-// mayChange reports whether a change can start now. If not, it tells the operator why.
-func (s *scene) mayChange() bool {
-	switch {
-	case s.do.Replay != nil:
-		s.say(draw.Warn, "This is a recording: start pgtempest without replay to change anything.")
-	case s.do.Plan == nil:
-		s.say(draw.Warn, "The console is read-only: start it without --read-only to change anything.")
-	case s.changing != nil:
-		s.say(draw.Warn, "Another change is under way: wait until it ends.")
-	default:
-		return true
+// openDatabase shows one database, or all of them if the name is empty.
+func (c *Console) openDatabase(name string) {
+	if c.scene.isChanging() {
+		c.scene.say(draw.Warn, "A change is under way: wait until it ends.")
+		return
 	}
-	return false
+	if name != c.scene.opened {
+		c.setup.leaveDatabase()
+		c.scene.openDatabase(name, c.latest)
+	}
+	c.focusOn(either[pane](name == "", c.databases, c.panes[0]))
 }

@@ -2,7 +2,6 @@ package views
 
 import (
 	"cmp"
-	"slices"
 
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
 	"github.com/pgtempest/pgtempest/internal/text/units"
@@ -13,12 +12,14 @@ import (
 // The databasesPane ranks the databases of a cluster.
 type databasesPane struct {
 	*scene
+	*List[databaseRow, string]
 	openDatabase func(name string)
-	order        int
-	filter       filter
-	list         scroller
-	// chosen is a name, so that the choice survives a change of order. Empty means the first row.
-	chosen string
+}
+
+func newDatabasesPane(s *scene, open func(name string)) *databasesPane {
+	p := &databasesPane{scene: s, openDatabase: open}
+	p.List = newList(p.source, func(r databaseRow) string { return r.Name }, databaseOrders...)
+	return p
 }
 
 type databaseRow struct {
@@ -36,54 +37,39 @@ func (r databaseRow) alarm() int {
 
 func (r databaseRow) churn() float64 { return r.Churn.Value.PerSecond() }
 
-// databaseOrders are stable, so ties keep the snapshot's order, the worst first.
-var databaseOrders = []struct {
-	name    string
-	compare func(a, b databaseRow) int
-}{
-	{"the worst first", func(a, b databaseRow) int { return cmp.Compare(b.alarm(), a.alarm()) }},
-	{"by size", func(a, b databaseRow) int { return cmp.Compare(b.TempBytes.Value.Total(), a.TempBytes.Value.Total()) }},
-	{"by files", func(a, b databaseRow) int { return cmp.Compare(b.TempFiles.Value.Total(), a.TempFiles.Value.Total()) }},
-	{"by churn", func(a, b databaseRow) int { return cmp.Compare(b.churn(), a.churn()) }},
-	{"by catalog", func(a, b databaseRow) int { return cmp.Compare(b.CatalogBytes.Value, a.CatalogBytes.Value) }},
-	{"by name", func(a, b databaseRow) int { return cmp.Compare(a.Name, b.Name) }},
+func mostFirst[N cmp.Ordered](name string, of func(databaseRow) N) Order[databaseRow] {
+	return Order[databaseRow]{Name: name, Compare: func(a, b databaseRow) int { return cmp.Compare(of(b), of(a)) }}
+}
+
+var databaseOrders = []Order[databaseRow]{
+	mostFirst("the worst first", databaseRow.alarm),
+	mostFirst("by size", func(r databaseRow) int64 { return r.TempBytes.Value.Total() }),
+	mostFirst("by files", func(r databaseRow) int64 { return r.TempFiles.Value.Total() }),
+	mostFirst("by churn", databaseRow.churn),
+	mostFirst("by catalog", func(r databaseRow) int64 { return r.CatalogBytes.Value }),
+	{Name: "by name", Compare: func(a, b databaseRow) int { return cmp.Compare(a.Name, b.Name) }},
 }
 
 func (*databasesPane) title() string   { return "Databases" }
-func (p *databasesPane) field() *field { return p.filter.field() }
+func (p *databasesPane) offered() bool { return p.coversCluster }
 
-func (p *databasesPane) rows() (rows []databaseRow, chosen int) {
+func (p *databasesPane) source() (rows []databaseRow) {
 	findings := map[string][]diagnose.Finding{}
 	for _, f := range p.allFindings {
 		findings[f.Database] = append(findings[f.Database], f)
 	}
 	databases := p.Snapshot.Databases.Value
-	rows = make([]databaseRow, 0, len(databases))
 	for i := range databases {
-		if d := &databases[i]; p.filter.matches(d.Name) {
+		if d := &databases[i]; p.matches(d.Name) {
 			rows = append(rows, databaseRow{d, findings[d.Name]})
 		}
 	}
-	slices.SortStableFunc(rows, databaseOrders[p.order].compare)
-	return rows, max(0, slices.IndexFunc(rows, func(r databaseRow) bool { return r.Name == p.chosen }))
+	return rows
 }
 
 func (p *databasesPane) bindings() []binding {
-	choose := func(by int) bool {
-		rows, chosen := p.rows()
-		if len(rows) > 0 {
-			p.chosen = rows[within(chosen+by, len(rows))].Name
-		}
-		return len(rows) > 0
-	}
-	return p.filter.over(
-		moves("choose a database", p.list.page, func(by int) { choose(by) }).inHelpOnly(),
-		bind("enter", "open", func() {
-			if choose(0) {
-				p.openDatabase(p.chosen)
-			}
-		}),
-		bind("s", "sort", func() { p.order, p.chosen = (p.order+1)%len(databaseOrders), "" }))
+	open := p.WithChosen(func(r databaseRow) { p.openDatabase(r.Name) })
+	return p.withFilterKeys(p.MoveKeys("choose a database").inHelpOnly(), bind("enter", "open", open), p.SortKey())
 }
 
 func (p *databasesPane) render(width, height int) draw.Block {
@@ -91,7 +77,7 @@ func (p *databasesPane) render(width, height int) draw.Block {
 	if sizes := p.Snapshot.TempBytes; section.Known() && sizes.Known() {
 		section.At = sizes.At // the names are read less often than the figures
 	}
-	return panel(p.scene, "Databases, "+databaseOrders[p.order].name, section, width, height, p.table)
+	return panel(p.scene, "Databases, "+p.Order().Name, section, width, height, p.table)
 }
 
 func (p *databasesPane) table(databases []pgstat.Database, width, height int) draw.Block {
@@ -110,13 +96,9 @@ func (p *databasesPane) table(databases []pgstat.Database, width, height int) dr
 		{Title: "CATALOG", Width: 8, Right: true},
 		{Title: "FINDINGS"},
 	}}
-	content := append(p.filter.render(width), listRow(table.Heading(), false, width))
-	rows, chosen := p.rows()
 	const aboutChosen = 3
-	first, end := p.list.around(chosen, len(rows), height-len(content)-aboutChosen-1)
-	for i := first; i < end; i++ {
-		r := rows[i]
-		content = append(content, listRow(table.Row(
+	view := p.Draw(table.Heading(), width, height-aboutChosen-1, func(r databaseRow) draw.Line {
+		return table.Row(
 			draw.Plain.Text(draw.Shorten(r.Name, table.Columns[0].Width)),
 			p.cell(r, r.TempFiles.At.IsZero(), figure(r.TempFiles, units.Count(r.TempFiles.Value.Total()))),
 			p.cell(r, r.TempBytes.At.IsZero(), figure(r.TempBytes, units.Bytes(r.TempBytes.Value.Total()))),
@@ -124,13 +106,13 @@ func (p *databasesPane) table(databases []pgstat.Database, width, height int) dr
 			p.cell(r, r.Churn.At.IsZero(), figure(r.Churn, whole(r.churn()))),
 			p.cell(r, r.CatalogBytes.At.IsZero(), figure(r.CatalogBytes, units.Bytes(r.CatalogBytes.Value))),
 			p.verdict(r, table.Rest()),
-		), i == chosen, width))
-	}
-	content = append(content, draw.Line{draw.Faint.Text(" " + p.footnote(len(rows)-(end-first), len(rows)))})
-	if len(rows) == 0 {
+		)
+	})
+	content := append(view.Lines, draw.Line{draw.Faint.Text(" " + p.footnote(view.Hidden, view.Rows))})
+	if view.Rows == 0 {
 		return content
 	}
-	about := p.about(rows[chosen], width)
+	about := p.about(view.Chosen, width)
 	return append(content, about[:min(len(about), max(height-len(content), 0))]...)
 }
 

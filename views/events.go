@@ -11,17 +11,17 @@ type eventList struct {
 	*scene
 	events []Event
 	read   bool
-	chosen int
-	list   scroller
+	*List[int, int]
 }
 
-func (s *scene) openEvents() {
+func openEvents(s *scene) {
 	l := &eventList{scene: s}
+	l.List = indexes(func() int { return len(l.events) })
 	s.open(l)
 	s.do.Replay.Timeline(func(events []Event) {
 		l.events, l.read = events, true
-		for l.chosen+1 < len(events) && !events[l.chosen+1].At.After(s.now()) {
-			l.chosen++
+		for i := 0; i < len(events) && !events[i].At.After(s.now()); i++ {
+			l.Choose(i)
 		}
 	})
 }
@@ -30,28 +30,28 @@ func (*eventList) title() string { return "Findings and changes" }
 
 func (l *eventList) bindings() []binding {
 	return []binding{
-		moves("choose", l.list.page, func(by int) { l.chosen = within(l.chosen+by, len(l.events)) }),
-		bind("enter", "go there", func() {
-			if err := l.do.Replay.Jump(l.events[l.chosen].At.Format(time.RFC3339Nano)); err != nil {
+		l.MoveKeys("choose"),
+		bind("enter", "go there", l.WithChosen(func(i int) {
+			if err := l.do.Replay.Jump(l.events[i].At.Format(time.RFC3339Nano)); err != nil {
 				l.say(draw.Warn, err.Error())
 			}
 			l.close()
-		}).onlyIf(len(l.events) > 0),
-		back(l.scene),
+		})).onlyIf(len(l.events) > 0),
+		l.backBinding(),
 	}
 }
 
 func (l *eventList) render(width, height int) draw.Block {
-	innerWidth, innerHeight := draw.Inside(width, height)
+	innerWidth, innerHeight := draw.InnerWidth(width), draw.InnerHeight(height)
 	if len(l.events) == 0 {
-		return draw.Box(l.title(), nil, draw.Faint.Wrap(either(l.read, "This recording has no finding and no change.", "Reading the recording…"), innerWidth), width, height)
+		none := either(l.read, "This recording has no finding and no change.", "Reading the recording…")
+		return draw.Box(l.title(), nil, draw.Faint.Wrap(none, innerWidth), width, height)
 	}
 	const wholeText = 3 // lines beneath the list, for the chosen event
-	var rows draw.Block
-	for i, end := l.list.around(l.chosen, len(l.events), innerHeight-wholeText-1); i < end; i++ {
-		when := draw.Faint.Text(l.events[i].At.In(l.now().Location()).Format(" Jan _2 15:04:05  "))
-		rows = append(rows, listRow(draw.Line{when, draw.Plain.Text(l.events[i].Text)}, i == l.chosen, innerWidth))
-	}
-	rows = append(rows.Fit(innerWidth, max(innerHeight-wholeText, 0)), draw.Strong.Wrap(l.events[l.chosen].Text, innerWidth)...)
-	return draw.Box(l.title(), l.list.note(), rows, width, height)
+	view := l.Draw(nil, innerWidth, innerHeight-wholeText-1, func(i int) draw.Line {
+		when := l.events[i].At.In(l.now().Location()).Format(" Jan _2 15:04:05  ")
+		return draw.Line{draw.Faint.Text(when), draw.Plain.Text(l.events[i].Text)}
+	})
+	rows := append(view.Lines.Fit(innerWidth, max(innerHeight-wholeText, 0)), draw.Strong.Wrap(l.events[view.Chosen].Text, innerWidth)...)
+	return draw.Box(l.title(), l.note(), rows, width, height)
 }

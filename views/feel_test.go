@@ -67,7 +67,7 @@ func TestAFilterIsWordsOrARegularExpression(t *testing.T) {
 }
 
 func TestARemedyNamesKeys(t *testing.T) {
-	s := &open(&fakeUI{text: "erp"}).scene
+	s := open(&fakeUI{text: "erp"}).scene
 	const id = diagnose.CatalogBloat
 	for want, command := range map[string]advice.Command{
 		"Press f to vacuum.": advice.Command{Job: advice.Fix, Finding: id, Database: "my erp"}.Run("", " to vacuum."),

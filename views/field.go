@@ -14,9 +14,6 @@ import (
 
 func init() { noquery.Done() }
 
-// A form is a pane that can take typed text. Its field is nil while none has the focus.
-type form interface{ field() *field }
-
 // A field is one line of text that is being edited.
 type field struct {
 	textinput.Model

@@ -18,6 +18,7 @@ type filter struct {
 	words    []*regexp.Regexp
 }
 
+// field is nil unless the filter is being typed.
 func (f *filter) field() *field {
 	if f.editing {
 		return f.text
@@ -25,11 +26,12 @@ func (f *filter) field() *field {
 	return nil
 }
 
-func (f *filter) active() bool { return f.text != nil && strings.TrimSpace(f.text.Value()) != "" }
+// filtered reports whether any text has been typed.
+func (f *filter) filtered() bool { return f.text != nil && strings.TrimSpace(f.text.Value()) != "" }
 
 // matches takes the cells of a row. Case never matters.
 func (f *filter) matches(cells ...string) bool {
-	if !f.active() {
+	if !f.filtered() {
 		return true
 	}
 	if text := strings.TrimSpace(f.text.Value()); text != f.compiled {
@@ -52,26 +54,27 @@ func pattern(text string) *regexp.Regexp {
 	return regexp.MustCompile(literal)
 }
 
-// bindings go before the list's own, which they override while there is a filter.
-func (f *filter) bindings() []binding {
+// filterKeys go before the list's own, which they override while there is a filter.
+func (f *filter) filterKeys() []binding {
 	edit := func() {
-		if f.editing = true; f.text == nil {
+		f.editing = true
+		if f.text == nil {
 			f.text = newField("")
 		}
 	}
 	return []binding{
 		bind("enter", "keep filter", func() { f.editing = false }).onlyIf(f.editing),
-		bind("esc", "clear filter", func() { *f = filter{} }).onlyIf(f.editing || f.active()).hintIf(f.editing),
+		bind("esc", "clear filter", func() { *f = filter{} }).onlyIf(f.editing || f.filtered()).hintIf(f.editing),
 		bind("/", "filter", edit).onlyIf(!f.editing),
 	}
 }
 
-// over gives the keys of a list with this filter. While it is being typed, only its own keys work.
-func (f *filter) over(list ...binding) []binding {
+// withFilterKeys gives the keys of a list with this filter. While it is being typed, only its own keys work.
+func (f *filter) withFilterKeys(list ...binding) []binding {
 	if f.editing {
-		return f.bindings()
+		return f.filterKeys()
 	}
-	return append(f.bindings(), list...)
+	return append(f.filterKeys(), list...)
 }
 
 // render takes no line if there is no filter.
@@ -79,7 +82,7 @@ func (f *filter) render(width int) draw.Block {
 	switch {
 	case f.editing:
 		return draw.Block{append(draw.Line{draw.Accent.Text("/ ")}, f.text.render(width-2)...)}
-	case f.active():
+	case f.filtered():
 		return draw.Block{{draw.Accent.Text("/ "), draw.Plain.Text(f.text.Value()), draw.Faint.Text("  (Esc clears it)")}}
 	}
 	return nil

@@ -4,6 +4,8 @@ import (
 	"math"
 	"strings"
 	"time"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
@@ -42,7 +44,8 @@ func growth(rate pgstat.Rate, per time.Duration, unit string) draw.Span {
 	return draw.Amber.Text("+" + shortUnits.Replace(size(change)) + unit)
 }
 
-func either(which bool, yes, no string) string {
+// either returns yes if which is set.
+func either[T any](which bool, yes, no T) T {
 	if which {
 		return yes
 	}
@@ -52,4 +55,13 @@ func either(which bool, yes, no string) string {
 // naming puts a name after some words, and shortens it so that both fit in width.
 func naming(words, name string, width int) string {
 	return words + draw.Shorten(name, width-len(words))
+}
+
+// sentence makes a sentence of a clause.
+func sentence(clause string) string {
+	if clause == "" {
+		return ""
+	}
+	first, size := utf8.DecodeRuneInString(clause)
+	return string(unicode.ToUpper(first)) + strings.TrimSuffix(clause[size:], ".") + "."
 }

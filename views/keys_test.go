@@ -2,19 +2,16 @@ package views
 
 import (
 	"fmt"
-	"reflect"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/pgtempest/pgtempest/internal/pg/cpuprofile"
-	"github.com/pgtempest/pgtempest/provision"
 )
 
 // everyScreen has the keys that lead to each pane, stage and overlay.
 var everyScreen = [][]string{
-	{"1"}, {"2"}, {"2", "enter"}, {"2", "/"}, {"2", "b"}, {"2", "b", "enter"}, {"4", "enter"}, {"3"}, {"4"}, {"5"}, {"5", "f"}, {"?"}, {"d"}, {"t"},
+	{"1"}, {"2"}, {"9"}, {"e"}, {"2", "enter"}, {"2", "/"}, {"2", "b"}, {"2", "b", "enter"}, {"4", "enter"}, {"3"}, {"4"}, {"5"}, {"5", "f"}, {"?"}, {"d"}, {"t"},
 	{"7"}, {"7", "/", "§", "enter"}, {"7", "end", "enter"}, {"7", "enter", "7"},
 	{"3", "z"}, {"o"}, {"o", "enter"}, {"8"}, {"8", "p"}, {"6", "enter", "p"},
 	{"K"}, {"K", "y", "enter"}, {"K", "y", "enter", "x"},
@@ -22,30 +19,14 @@ var everyScreen = [][]string{
 	{"6", "e", " "}, {"6", "e", " ", "/"}, {"6", "e", " ", "/", "§", "enter"}, {"6", "e", " ", "down", "u"},
 }
 
-// withoutEach returns copies of a struct, each with one of its functions set to nil.
-func withoutEach[T any](all T) map[string]T {
-	variants := map[string]T{}
-	for field := range reflect.TypeFor[T]().Fields() {
-		if variant := all; field.Type.Kind() == reflect.Func {
-			reflect.ValueOf(&variant).Elem().FieldByIndex(field.Index).SetZero()
-			variants["no "+field.Name] = variant
-		}
-	}
-	return variants
-}
-
 func TestNoKeyCallsAnActionThatIsNil(t *testing.T) {
-	all := (&fakeUI{text: "erp"}).actions()
-	all.Bench = func(func(float64, string), func(func(int) []string, error)) func() { return nil }
+	fake := &fakeUI{text: "erp"}
+	all := fake.actions()
+	all.Bench = func(func(float64, string), func(func(int) []string, error)) func() { return func() {} }
 	all.Profile = func(done func(cpuprofile.Profile, error)) { done(profiled("erp", 0.2), nil) }
-	variants := withoutEach(all)
-	variants["none"], variants["an empty replay"] = Actions{}, Actions{Replay: &Replay{}}
-	variants["no way to stop"] = Actions{Plan: all.Plan, Apply: func(*provision.Plan, func(provision.Progress), func(error)) func() { return nil }}
-	for name, replay := range withoutEach(Replay{
-		Play: func(bool) {}, Step: func(time.Duration) {}, Jump: func(string) error { return nil }, Finding: func(bool) bool { return true },
-	}) {
-		variants[name] = Actions{Replay: &replay}
-	}
+	readOnly := all
+	readOnly.Plan, readOnly.Apply, readOnly.Bench = nil, nil, nil
+	variants := map[string]Actions{"live": all, "read-only": readOnly, "replay": fake.replay()}
 
 	frame := cluster(noon, "erp")
 	for name, actions := range variants {
@@ -70,12 +51,10 @@ func TestNoKeyCallsAnActionThatIsNil(t *testing.T) {
 	}
 }
 
-func TestAKeyWithNoActionIsNotOffered(t *testing.T) {
-	c := NewConsole(Options{})
-	c.Show(stormy(noon, "erp"))
-	expect(t, press(c, "5", "y"), "catalog-bloat", "no:copy", "no:Copied", "no:quit")
-	expect(t, press(c, "?"), "next pane", "no:copy", "no:interval", "no:costly figures now")
-	expect(t, press(open(&fakeUI{text: "erp"}), "5", "?"), "copy remedy", "interval", "costly figures now")
+func TestARecordingOffersNoKeyOfALiveServer(t *testing.T) {
+	fake := &fakeUI{text: "erp"}
+	expect(t, press(openCluster(fake.replay()), "5", "?"), "next pane", "no:interval", "no:costly figures now", "no:review the fix")
+	expect(t, press(open(fake), "5", "?"), "copy remedy", "interval", "costly figures now")
 }
 
 func TestAFieldIsEditedLikeAShellLine(t *testing.T) {

@@ -18,8 +18,9 @@ func (c *Console) Click(x, y int) {
 	column, onRow := c.rowAt(x, y)
 	for chosen := 0; onRow && chosen < len(c.drawn); chosen++ {
 		if at, ink := rowMark(c.drawn[chosen], column); at == column && ink == draw.ChosenRow {
-			if c.moveBy(y - chosen); y == chosen && c.focusedField() == nil {
-				c.press("enter")
+			c.moveBy(y - chosen)
+			if y == chosen && c.focusedField() == nil {
+				c.Press("enter")
 			}
 			return
 		}
@@ -44,7 +45,7 @@ func (c *Console) Scroll(x, y, steps int) {
 
 func (c *Console) moveBy(rows int) {
 	for range max(rows, -rows) {
-		c.press(keyName(either(rows > 0, "down", "up")))
+		c.Press(either(rows > 0, "down", "up"))
 	}
 }
 
@@ -78,10 +79,11 @@ func rowMark(line draw.Line, x int) (column int, ink draw.Ink) {
 	return column, ink
 }
 
-func (s *scene) mouseBinding() binding {
-	return bind("m", either(s.mouse, "mouse off, to copy text", "mouse on"), func() {
-		s.mouse = !s.mouse
-		s.do.SetMouse(s.mouse)
-		s.say(draw.Faint, either(s.mouse, "The mouse is on: it chooses and scrolls.", "The mouse is off: you can select and copy text. Press m to turn it on."))
-	}).onlyIf(s.do.SetMouse != nil).inHelpOnly()
+func (c *Console) mouseBinding() binding {
+	const on, off = "The mouse is on: it chooses and scrolls.", "The mouse is off: you can select and copy text. Press m to turn it on."
+	return bind("m", either(c.mouse, "mouse off, to copy text", "mouse on"), func() {
+		c.mouse = !c.mouse
+		c.scene.do.SetMouse(c.mouse)
+		c.scene.say(draw.Faint, either(c.mouse, on, off))
+	}).inHelpOnly()
 }

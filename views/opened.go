@@ -13,35 +13,18 @@ import (
 // showsAll reports whether rows of several databases stand side by side.
 func (s *scene) showsAll() bool { return s.coversCluster && s.opened == "" }
 
-// openDatabase shows one database, or all of them if the name is empty.
-func (c *Console) openDatabase(name string) {
-	s := &c.scene
-	if s.changing != nil {
-		s.say(draw.Warn, "A change is under way: wait until it ends.")
-		return
-	}
-	if name != s.opened {
-		s.opened, s.paused = name, s.paused && s.do.Replay != nil
-		if _, benchmarking := c.setup.stage.(*proofStage); !benchmarking {
-			c.setup.stage = nil // its proposal was for another database
-		}
-		s.show(c.latest)
-		if s.do.Open != nil {
-			s.do.Open(name)
-		}
-		s.zoom = &zoom{level: s.zoom.level}
-		s.loadPast()
-	}
-	if name == "" {
-		c.focus(databasesTab)
-	} else {
-		c.focus(0)
-	}
+// openDatabase narrows the latest frame, and those that follow, to a database. An empty name stands for all.
+func (s *scene) openDatabase(name string, latest Frame) {
+	s.opened, s.paused = name, s.paused && s.do.Replay != nil
+	s.zoom = &zoom{level: s.zoom.level}
+	s.show(latest)
+	s.do.Open(name)
 }
 
 // show puts a frame on the screen. What is critical stays in sight, whichever database it is about.
 func (s *scene) show(frame Frame) {
 	s.Frame, s.allFindings, s.unchecked = frame, frame.Findings, nil
+	s.loadPast()
 	if s.opened == "" {
 		return
 	}
@@ -71,6 +54,7 @@ func narrow(snapshot pgstat.Snapshot, opened string, recorded bool) pgstat.Snaps
 	return snapshot.For(d)
 }
 
+// databaseNamed gives only the name if the snapshot lacks the database.
 func databaseNamed(s *pgstat.Snapshot, name string) (_ pgstat.Database, found bool) {
 	for i := range s.Databases.Value {
 		if s.Databases.Value[i].Name == name {
@@ -85,4 +69,16 @@ func orNotRecorded[T any](section pgstat.Section[T]) pgstat.Section[T] {
 		section.Problem = "not recorded for this database"
 	}
 	return section
+}
+
+// headline is a finding's summary, with its database if that is not plain.
+func (s *scene) headline(f diagnose.Finding) string { return s.inDatabase(f.Database, f.Summary) }
+
+// inDatabase puts a database's name before a text, unless the header names it.
+func (s *scene) inDatabase(database, text string) string {
+	if database == "" || database == s.Snapshot.Database && !s.showsAll() {
+		return text
+	}
+	const longest = 18 // the text matters more
+	return draw.Shorten(database, longest) + ": " + text
 }

@@ -35,14 +35,14 @@ func (o overview) render(width, height int) draw.Block {
 		draw.Beside(o.filesBox(half, rowHeight), panel(o.scene, ramDiskTitle(s, width-half), s.RAMDisks, width-half, rowHeight, o.ramDisk)),
 		draw.Beside(o.catalogBox(half, rowHeight),
 			panel(o.scene, "Waits, cluster, 1 min", s.Waits, width-half, rowHeight, o.waits, o.waitsSpark(rowHeight)...)),
-		draw.Beside(panel(o.scene, "Host", s.Host, hostWidth, rest, o.host), o.holders.box("Who holds the space", width-hostWidth, rest)),
+		draw.Beside(panel(o.scene, "Host", s.Host, hostWidth, rest, o.host), o.holders.titled("Who holds the space", width-hostWidth, rest)),
 	)
 }
 
 // filesBox does not use panel, because it shows several sections and each can be unknown separately.
 func (o overview) filesBox(width, height int) draw.Block {
 	s := o.Snapshot
-	innerWidth, innerHeight := draw.Inside(width, height)
+	innerWidth, innerHeight := draw.InnerWidth(width), draw.InnerHeight(height)
 	const textWidth = 29
 	row := func(name string, ink draw.Ink, count, bytes draw.Span, sumOf ...series) draw.Line {
 		line := draw.Line{draw.Plain.Text(name).Left(7), count.Right(10), bytes.Right(11), draw.Gap(1)}
@@ -163,7 +163,7 @@ func (o overview) ramDisk(disks []pgstat.RAMDisk, width, height int) draw.Block 
 // catalogBox has all that is one database's: its catalogs, and the churn that fills them.
 func (o overview) catalogBox(width, height int) draw.Block {
 	s := o.Snapshot
-	innerWidth, innerHeight := draw.Inside(width, height)
+	innerWidth, innerHeight := draw.InnerWidth(width), draw.InnerHeight(height)
 	churn := draw.Line{
 		draw.Plain.Text("churn/s"), figure(s.Churn, whole(s.Churn.Value.Created)).Right(6), draw.Faint.Text(" new"),
 		figure(s.Churn, whole(s.Churn.Value.Truncated)).Right(6), draw.Faint.Text(" trunc "),
@@ -175,7 +175,7 @@ func (o overview) catalogBox(width, height int) draw.Block {
 }
 
 func (o overview) catalogs(catalogs []pgstat.Catalog, width, height int) draw.Block {
-	holder := o.vacuumHolder(width)
+	holder := vacuumHolder(o.scene, width)
 	var content draw.Block
 	for i, catalog := range catalogs[:min(len(catalogs), max(3, min(height/2, 4))-len(holder))] {
 		line := draw.Line{

@@ -17,16 +17,17 @@ type profilePane struct {
 	list scroller
 }
 
+func (p *profilePane) offered() bool       { return p.do.Profile != nil }
 func (*profilePane) title() string         { return "Profile" }
 func (p *profilePane) enter()              { p.sampleUnlessRecent(p.profiler.latest) }
-func (p *profilePane) bindings() []binding { return []binding{p.sampleBinding(), p.list.binding()} }
+func (p *profilePane) bindings() []binding { return []binding{p.sampleBinding(), p.list.ScrollKeys()} }
 
 func (p *profilePane) render(width, height int) draw.Block {
 	const title = "Where the server's CPU goes"
-	innerWidth, _ := draw.Inside(width, height)
+	innerWidth := draw.InnerWidth(width)
 	taken := p.profiler.latest
 	if taken == nil {
-		return draw.Box(title, nil, draw.Block{{draw.Faint.Text(samplingNow)}}, width, height)
+		return draw.Box(title, nil, draw.Faint.Block(samplingNow), width, height)
 	}
 	note := draw.Line{draw.Faint.Text(units.Duration(p.now().Sub(taken.at)) + " ago")}
 	if p.profiler.running {
@@ -46,7 +47,7 @@ func (p *profilePane) render(width, height int) draw.Block {
 	if width < 120 {
 		left = 28 // too narrow for the remarks
 	}
-	_, rows := draw.Inside(width, height-top)
+	rows := draw.InnerHeight(height - top)
 	statements := profileRows(profile.Statements(taken.Profile), left-4, 14)
 	functions := profileRows(profile.Functions(taken.Profile), width-left-4, 40)
 	p.list.window(make(draw.Block, max(len(statements), len(functions))), rows)
@@ -64,7 +65,7 @@ func (p *profilePane) causeBars(taken cpuprofile.Profile, width, height int) dra
 		barWidth -= cureWidth
 	}
 	causes := profile.Causes(taken)
-	block, room := draw.Block{{draw.Faint.Text(profile.Summary(taken))}}, height-1-len(causes)
+	block, room := draw.Faint.Block(profile.Summary(taken)), height-1-len(causes)
 	for i, cause := range causes {
 		if cause.Remark != "" {
 			cause.Remark = p.withKeys(taken.Shares.Ranked()[i].Cure(), "")

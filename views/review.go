@@ -13,7 +13,7 @@ import (
 func review(plan *provision.Plan, exact bool, width, height int) draw.Block {
 	var risks draw.Block
 	if len(plan.Warnings) > 0 {
-		risks = slices.Concat(draw.Block{{draw.Strong.Text("What it risks")}}, notes(plan.Warnings, draw.Warn.Text(" ▲ "), width), draw.Block{nil})
+		risks = slices.Concat(draw.Strong.Block("What it risks"), notes(plan.Warnings, draw.Warn.Text(" ▲ "), width), draw.Block{nil})
 	}
 	switch {
 	case len(plan.Steps) == 1:
@@ -37,10 +37,9 @@ func changes(plan *provision.Plan, width int) draw.Block {
 	}
 	for _, step := range plan.Steps {
 		title, count := step.Title, alike[step.ID]
-		if delete(alike, step.ID); count > 1 && step.ID == "mount" && count <= 3 { // each takes memory
-			alike[step.ID] = count
-		} else if count > 1 {
+		if count > 1 && (step.ID != "mount" || count > 3) { // a few mounts are listed, since each takes memory
 			title += fmt.Sprintf(" (+%d more)", count-1)
+			delete(alike, step.ID)
 		}
 		if count > 0 && !slices.Contains(stepsThatOnlyLook, step.ID) {
 			block = append(block, draw.Plain.Wrap(title, width, draw.Accent.Text(" · "))...)
@@ -97,6 +96,7 @@ func script(plan *provision.Plan) string {
 	return strings.Join(lines, "\n")
 }
 
+// failure shows an error, or a refusal with its next step.
 func failure(err error, width int) draw.Block {
 	refusal := refusalIn(err)
 	if refusal == nil {
@@ -104,7 +104,7 @@ func failure(err error, width int) draw.Block {
 	}
 	return slices.Concat(
 		draw.Block{{draw.Bad.Text("✗ Refused. Nothing was changed.")}, nil},
-		labelled("cause", refusal.Cause, width), labelled("next step", refusal.Next, width), commands(refusal.Commands, width))
+		draw.Labelled("cause", refusal.Cause, width), draw.Labelled("next step", refusal.Next, width), commands(refusal.Commands, width))
 }
 
 func failureText(err error) string {
@@ -112,4 +112,9 @@ func failureText(err error) string {
 		return strings.Join(refusal.Commands, "\n")
 	}
 	return err.Error()
+}
+
+func standbySteps(refusal *provision.RefusalError, width int) draw.Block {
+	const howTo = "Run this first, then press S here. A long command goes on in the next line, and y copies it whole."
+	return slices.Concat(draw.Warn.Wrap(refusal.Cause, width), draw.Block{nil}, draw.Plain.Wrap(howTo, width), commands(refusal.Commands, width))
 }

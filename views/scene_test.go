@@ -116,6 +116,17 @@ func (f *fakeUI) actions() Actions {
 	}
 }
 
+// replay leaves out what only a live server offers.
+func (f *fakeUI) replay() Actions {
+	a := f.actions()
+	a.Refresh, a.SetInterval, a.TempTables, a.Survey, a.Plan, a.Apply = nil, nil, nil, nil, nil, nil
+	a.Replay = &Replay{
+		Play: func(bool) {}, Step: func(time.Duration) {}, Jump: func(string) error { return nil }, Finding: func(bool) bool { return true },
+		Timeline: func(done func([]Event)) { done([]Event{{At: noon, Text: f.text}}) },
+	}
+	return a
+}
+
 func press(c *Console, keys ...string) string {
 	for _, key := range keys {
 		c.Press(key)

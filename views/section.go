@@ -18,7 +18,7 @@ func panel[T any](s *scene, title string, section pgstat.Section[T], width, heig
 	if note == nil && !section.At.IsZero() {
 		note = noteIfFresh
 	}
-	innerWidth, innerHeight := draw.Inside(width, height)
+	innerWidth, innerHeight := draw.InnerWidth(width), draw.InnerHeight(height)
 	return draw.Box(title, note, sectionBlock(section, innerWidth, innerHeight, content), width, height)
 }
 
@@ -40,13 +40,15 @@ func sectionBlock[T any](section pgstat.Section[T], width, height int, content f
 	return block
 }
 
+// whyUnknown stands in for a section that has no value.
 func whyUnknown[T any](section pgstat.Section[T], width int) draw.Block {
 	if section.Problem == "" {
-		return draw.Block{{draw.Faint.Text("reading…")}}
+		return draw.Faint.Block("reading…")
 	}
 	return draw.Faint.Wrap("unknown: "+section.Problem, width)
 }
 
+// age is the note for a value that is old or stale, and nil for a fresh one.
 func age[T any](s *scene, section pgstat.Section[T]) draw.Line {
 	switch old := s.now().Sub(section.At); {
 	case section.At.IsZero():

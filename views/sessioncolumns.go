@@ -16,6 +16,8 @@ type sessionRow struct {
 	*pgstat.Session
 	group string
 	count int // of the group; zero for a session
+	// mayBeLargest is set if its files are not known, and those of no known owner are more than any row has.
+	mayBeLargest bool
 }
 
 // A sessionColumn is all that the list knows about one of its columns.
@@ -60,6 +62,18 @@ func numberColumn(title string, width, need int, format func(float64) string, of
 	}
 }
 
+// suspectsFirst sorts the rows that may be the largest before all others.
+func suspectsFirst(c *sessionColumn) *sessionColumn {
+	bySize := c.compare
+	c.compare = func(a, b sessionRow) int {
+		if a.mayBeLargest != b.mayBeLargest {
+			return either(a.mayBeLargest, -1, 1)
+		}
+		return bySize(a, b)
+	}
+	return c
+}
+
 type session = *pgstat.Session
 
 var (
@@ -76,7 +90,7 @@ var (
 		compare: func(a, b sessionRow) int {
 			return cmp.Or(cmp.Compare(a.State, b.State), a.StateSince.Compare(b.StateSince))
 		},
-		cell: func(s *scene, row sessionRow, _ int) draw.Span { return s.state(row.Session) },
+		cell: func(s *scene, row sessionRow, _ int) draw.Span { return stateCell(s, row.Session) },
 	}
 	waitColumn = &sessionColumn{
 		title: "WAIT", width: 13, need: 10, compare: func(a, b sessionRow) int { return cmp.Compare(b.WaitType+b.WaitEvent, a.WaitType+a.WaitEvent) },
@@ -84,7 +98,9 @@ var (
 			return classOf(pgstat.Wait{Type: row.WaitType}).ink.Text(row.WaitEvent)
 		},
 	}
-	sizeColumn   = numberColumn("SIZE", 8, 1, size, func(s session) (float64, bool) { return float64(s.TempBytes.Total()), s.TempKnown })
+	sizeColumn = suspectsFirst(numberColumn("SIZE", 8, 1, size, func(s session) (float64, bool) {
+		return float64(s.TempBytes.Total()), s.TempKnown
+	}))
 	filesColumn  = numberColumn("FILES", 6, 8, whole, func(s session) (float64, bool) { return float64(s.TempFiles.Total()), s.TempKnown })
 	onDiskColumn = numberColumn("ON DISK", 7, 13, whole, func(s session) (float64, bool) { return float64(s.TempFiles.OnDisk), s.TempKnown })
 	churnColumn  = numberColumn("CHURN/S", 7, 4, whole, func(s session) (float64, bool) { return s.Churn.PerSecond(), s.ChurnKnown })
@@ -139,7 +155,7 @@ func (g grouping) totals(rows []sessionRow) (groups []sessionRow) {
 		name := g.of(row.Session)
 		i, seen := places[name]
 		if !seen {
-			places[name], groups = len(groups), append(groups, sessionRow{new(*row.Session), name, 1})
+			places[name], groups = len(groups), append(groups, sessionRow{Session: new(*row.Session), group: name, count: 1})
 			continue
 		}
 		t := &groups[i]

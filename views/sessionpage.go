@@ -28,7 +28,7 @@ func newSessionPage(s *scene, session pgstat.Session) *sessionPage {
 }
 
 func (p *sessionPage) read() {
-	p.wholeStatement(p.session, func(text string, err error) { p.statement, p.statementProblem = text, err })
+	wholeStatement(p.scene, p.session, func(text string, err error) { p.statement, p.statementProblem = text, err })
 	if p.do.TempTables != nil {
 		p.do.TempTables(p.session, func(tables []pgstat.TempTable, err error) { p.tables, p.tableProblem, p.tablesRead = tables, err, true })
 	}
@@ -39,13 +39,13 @@ func (p *sessionPage) title() string { return fmt.Sprint("Session ", p.session.P
 func (p *sessionPage) bindings() []binding {
 	withSession := func(do func(pgstat.Session)) func() { return func() { do(p.session) } }
 	return slices.Concat([]binding{
-		back(p.scene), p.text.binding(), bind("r", "read again", p.read).onlyIf(p.do.TempTables != nil),
+		p.backBinding(), p.text.ScrollKeys(), bind("r", "read again", p.read).onlyIf(p.do.TempTables != nil),
 		p.copyBinding("y", "copy", func() string { return p.statement }),
 	}, signalBindings(p.scene, withSession))
 }
 
 func (p *sessionPage) render(width, height int) draw.Block {
-	innerWidth, innerHeight := draw.Inside(width, height)
+	innerWidth := draw.InnerWidth(width)
 	var content draw.Block
 	sessions := p.Snapshot.Sessions.Value
 	if i := slices.IndexFunc(sessions, func(s pgstat.Session) bool { return s.PID == p.session.PID && s.Started.Equal(p.session.Started) }); i >= 0 {
@@ -54,10 +54,10 @@ func (p *sessionPage) render(width, height int) draw.Block {
 		content = draw.Warn.Wrap("It is no longer listed. These are its last figures.", innerWidth)
 	}
 	for _, fact := range status.SessionFacts(&p.Snapshot, p.session) {
-		content = append(content, labelled(fact.Label, fact.Text, innerWidth)...)
+		content = append(content, draw.Labelled(fact.Label, fact.Text, innerWidth)...)
 	}
 	if p.session.TempFiles.OnDisk > 0 && len(p.Snapshot.RAMDisks.Value) > 0 {
-		content = append(content, labelled("why on disk", p.whyOnDisk(&p.session), innerWidth)...)
+		content = append(content, draw.Labelled("why on disk", p.whyOnDisk(&p.session), innerWidth)...)
 	}
 	// The longer of the two goes last, so that the other is in sight.
 	first, last := draw.Strong.Wrap(p.statement, innerWidth), p.tableLines(innerWidth)
@@ -67,8 +67,7 @@ func (p *sessionPage) render(width, height int) draw.Block {
 	if len(first) > len(last) && len(first) > 3 {
 		first, last = last, first
 	}
-	content = p.text.window(slices.Concat(content, draw.Block{nil}, first, draw.Block{nil}, last), innerHeight)
-	return draw.Box(p.title(), p.text.note(), content, width, height)
+	return p.text.Box(p.title(), slices.Concat(content, draw.Block{nil}, first, draw.Block{nil}, last), width, height)
 }
 
 func (p *sessionPage) tableLines(width int) (lines draw.Block) {
@@ -78,7 +77,7 @@ func (p *sessionPage) tableLines(width int) (lines draw.Block) {
 	case p.tableProblem != nil:
 		return draw.Warn.Wrap("Its temp tables are unknown: "+p.tableProblem.Error()+".", width)
 	case !p.tablesRead:
-		return draw.Block{{draw.Faint.Text("Reading its temp tables…")}}
+		return draw.Faint.Block("Reading its temp tables…")
 	}
 	table := draw.Table{Width: width, Columns: []draw.Column{
 		{Width: 8, Right: true}, {Width: 5}, {Width: 11, Right: true}, {Width: 11, Right: true}, {Width: 13, Right: true}, {},

@@ -11,15 +11,15 @@ import (
 	"github.com/pgtempest/pgtempest/views/internal/draw"
 )
 
-func (l *sessionList) box(title string, width, height int) draw.Block {
+func (l *sessionList) titled(title string, width, height int) draw.Block {
 	title += either(l.opened == "", ", cluster", " in "+l.opened)
 	if by := groupings[l.grouping]; l.openGroup != nil {
 		title += ", " + by.name() + " " + cmp.Or(*l.openGroup, "none")
 	} else if l.showsTotals() {
 		title += ", totals by " + by.name()
 	}
-	if l.order != sizeColumn || l.reversed {
-		title += ", sorted by " + l.order.name() + either(l.reversed, ", reversed", "")
+	if order := l.Order().Name; order != sizeColumn.name() || l.Reversed {
+		title += ", sorted by " + order + either(l.Reversed, ", reversed", "")
 	}
 	section := l.Snapshot.Sessions
 	if owners := l.Snapshot.Ownership; section.Known() && owners.Known() && owners.At.Before(section.At) {
@@ -31,14 +31,14 @@ func (l *sessionList) box(title string, width, height int) draw.Block {
 // columns picks those that fit. The one that the list is sorted by is always among them.
 func (l *sessionList) columns(width int) ([]*sessionColumn, draw.Table) {
 	const narrow = 60
-	offered, fixed := sessionColumns, []*sessionColumn{pidColumn, l.order}
+	offered := sessionColumns
 	if l.showsTotals() {
-		by := groupings[l.grouping].sessionColumn
-		offered, fixed = append([]*sessionColumn{by, countColumn}, numbersOf(sessionColumns)...), []*sessionColumn{by, countColumn, l.order}
+		offered = append([]*sessionColumn{groupings[l.grouping].sessionColumn, countColumn}, numbersOf(sessionColumns)...)
 	}
+	sortedBy := offered[slices.IndexFunc(offered, func(c *sessionColumn) bool { return c.name() == l.Order().Name })]
 	need := func(c *sessionColumn) int {
 		switch {
-		case slices.Contains(fixed, c):
+		case c == offered[0], c == sortedBy:
 			return 0
 		case width < narrow && c == filesColumn: // the overview is about space
 			return stateColumn.need
@@ -87,20 +87,17 @@ func (l *sessionList) columns(width int) ([]*sessionColumn, draw.Table) {
 
 func (l *sessionList) table(_ []pgstat.Session, width, height int) draw.Block {
 	columns, table := l.columns(width - 1)
-	content := append(l.filter.render(width), listRow(table.Heading(), false, width))
-	rows, chosen := l.rows()
-	first, end := l.list.around(chosen, len(rows), height-len(content)-1)
 	cells := make([]draw.Span, len(columns))
-	for i := first; i < end; i++ {
-		for j, column := range columns {
-			cells[j] = column.cell(l.scene, rows[i], table.Columns[j].Width)
+	view := l.Draw(table.Heading(), width, height-1, func(row sessionRow) draw.Line {
+		for i, column := range columns {
+			cells[i] = column.cell(l.scene, row, table.Columns[i].Width)
 		}
-		content = append(content, listRow(table.Row(cells...), i == chosen, width))
-	}
-	return append(content, l.footnote(len(rows)-(end-first), len(rows) == 0))
+		return table.Row(cells...)
+	})
+	return append(view.Lines, l.footnote(view.Hidden, view.Rows == 0))
 }
 
-func (s *scene) state(session *pgstat.Session) draw.Span {
+func stateCell(s *scene, session *pgstat.Session) draw.Span {
 	var lasted string
 	if since := s.now().Sub(session.StateSince); since >= time.Second && !session.StateSince.IsZero() {
 		lasted = " " + units.Duration(since)
@@ -120,7 +117,7 @@ func (s *scene) state(session *pgstat.Session) draw.Span {
 func (l *sessionList) footnote(hidden int, none bool) draw.Line {
 	var notes []string
 	switch hidden += l.Omitted; {
-	case none && l.filter.active():
+	case none && l.filtered():
 		notes = append(notes, "no session matches")
 	case none:
 		notes = append(notes, "no sessions")

@@ -16,6 +16,9 @@ type setupPane struct {
 
 var stageNames = []string{"Check", "Choose", "Review", "Apply", "Migration", "Proof"}
 
+// newWizard returns a wizard that picks its first stage when it is entered.
+func newWizard(s *scene) *setupPane { return &setupPane{scene: s} }
+
 func (*setupPane) title() string { return "Setup" }
 
 func (w *setupPane) bindings() []binding {
@@ -50,21 +53,28 @@ func (w *setupPane) enter() {
 func (w *setupPane) check()     { w.startCheck(false) }
 func (w *setupPane) migration() { w.stage = &migrationStage{setupPane: w} }
 
-func (w *setupPane) review(spec provision.Spec, from pane) {
-	w.reviewPlan(func(ctx context.Context, target provision.Target) (*provision.Plan, error) {
-		return target.PlanSetup(ctx, spec)
-	}, from)
-	if review, ok := w.stage.(*reviewStage); ok {
-		review.confirmStandbys = func() {
-			spec.StandbysReady = true
-			w.review(spec, from)
-		}
+// leaveDatabase forgets a proposal, which was for another database. A benchmark goes on.
+func (w *setupPane) leaveDatabase() {
+	if _, benchmarking := w.stage.(*proofStage); !benchmarking {
+		w.stage = nil
 	}
 }
 
-func (w *setupPane) reviewPlan(plan planner, from pane) {
+// waits reports whether the wizard has yet to learn if there is a RAM disk.
+func (w *setupPane) waits() bool { return w.stage == nil }
+
+func (w *setupPane) reviewSetup(spec provision.Spec, from pane) {
+	plan := func(ctx context.Context, target provision.Target) (*provision.Plan, error) {
+		return target.PlanSetup(ctx, spec)
+	}
+	ready := spec
+	ready.StandbysReady = true
+	w.review(plan, from, func() { w.reviewSetup(ready, from) })
+}
+
+func (w *setupPane) review(plan planner, from pane, confirmStandbys func()) {
 	if w.mayChange() {
-		w.stage = &reviewStage{change: newChange(w.scene, plan, func() { w.stage = from }, w.migration)}
+		w.stage = newChange(w.scene, plan, func() { w.stage = from }, w.migration, confirmStandbys)
 	}
 }
 
@@ -73,53 +83,15 @@ func (w *setupPane) render(width, height int) draw.Block {
 		return draw.Box(w.title(), nil, whyUnknown(w.Snapshot.RAMDisks, width), width, height)
 	}
 	current := w.stage.title()
-	if review, ok := w.stage.(*reviewStage); ok {
-		current = "Review"
-		if review.progress != nil {
-			current = "Apply"
-		}
+	if review, ok := w.stage.(*change); ok {
+		current = either(review.begun(), "Apply", "Review")
 	}
 	stages := draw.Line{draw.Gap(1)}
 	for i, name := range stageNames {
 		if i > 0 {
 			stages = append(stages, draw.Frame.Text(" → "))
 		}
-		if name == current {
-			stages = append(stages, draw.Accent.Text("● "+name))
-		} else {
-			stages = append(stages, draw.Faint.Text(name))
-		}
+		stages = append(stages, either(name == current, draw.Accent.Text("● "+name), draw.Faint.Text(name)))
 	}
 	return slices.Concat(draw.Block{stages}, w.stage.render(width, max(height-1, 0)))
-}
-
-// A reviewStage is the wizard's change. If the server has standbys, it first asks the operator to prepare them.
-type reviewStage struct {
-	*change
-	confirmStandbys func() // nil unless the plan is a setup
-}
-
-func (r *reviewStage) awaitsStandbys() bool {
-	refusal := refusalIn(r.err)
-	return refusal != nil && refusal.Standbys && r.progress == nil && r.confirmStandbys != nil
-}
-
-func (r *reviewStage) bindings() []binding {
-	if !r.awaitsStandbys() {
-		return r.change.bindings()
-	}
-	return append([]binding{bind("S", "every standby is ready", r.confirmStandbys)}, r.change.bindings()...)
-}
-
-func (r *reviewStage) render(width, height int) draw.Block {
-	if !r.awaitsStandbys() {
-		return r.change.render(width, height)
-	}
-	innerWidth, innerHeight := draw.Inside(width, height)
-	refusal := refusalIn(r.err)
-	content := slices.Concat(
-		draw.Warn.Wrap(refusal.Cause, innerWidth), draw.Block{nil},
-		draw.Plain.Wrap("Run this first, then press S here. A long command goes on in the next line, and y copies it whole.", innerWidth), commands(refusal.Commands, innerWidth))
-	content = r.text.window(content, innerHeight)
-	return draw.Box("Prepare the standbys", r.text.note(), content, width, height)
 }

@@ -37,7 +37,7 @@ func (c *checkStage) passed() bool {
 }
 
 func (c *checkStage) bindings() []binding {
-	keys := []binding{c.text.binding()}
+	keys := []binding{c.text.ScrollKeys()}
 	switch {
 	case c.passed():
 		keys = append(keys, bind("enter", "go on", func() {
@@ -55,11 +55,11 @@ func (c *checkStage) bindings() []binding {
 }
 
 func (c *checkStage) render(width, height int) draw.Block {
-	innerWidth, innerHeight := draw.Inside(width, height)
+	innerWidth := draw.InnerWidth(width)
 	var content draw.Block
 	switch {
 	case c.survey == nil:
-		content = draw.Block{{draw.Faint.Text("Checking the server and the host…")}}
+		content = draw.Faint.Block("Checking the server and the host…")
 	case c.err != nil:
 		content = failure(c.err, innerWidth)
 	default:
@@ -75,6 +75,5 @@ func (c *checkStage) render(width, height int) draw.Block {
 			content = append(content, draw.Plain.Wrap(check.Detail, innerWidth, marks[check.Status], draw.Strong.Text(check.Name).Left(18))...)
 		}
 	}
-	content = c.text.window(content, innerHeight)
-	return draw.Box("Can temp tables move to RAM here?", c.text.note(), content, width, height)
+	return c.text.Box("Can temp tables move to RAM here?", content, width, height)
 }

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"slices"
 	"strings"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
 	"github.com/pgtempest/pgtempest/internal/text/units"
@@ -24,8 +22,6 @@ const (
 	serviceRow
 	formRows
 )
-
-const labelWidth = 12
 
 type chooseStage struct {
 	*setupPane
@@ -114,11 +110,12 @@ func (c *chooseStage) bindings() []binding {
 
 func (c *chooseStage) submit() {
 	spec, row, err := c.spec()
-	if c.problem = err; err != nil {
+	c.problem = err
+	if err != nil {
 		c.row = row
 		return
 	}
-	c.review(spec, c)
+	c.reviewSetup(spec, c)
 }
 
 // spec reads the form, or says which row is wrong. A field rounds a size and drops
@@ -151,14 +148,6 @@ func (c *chooseStage) spec() (spec provision.Spec, row int, err error) {
 		spec.Size, spec.MayGrow = proposal.Size, true
 	}
 	return spec, sizeRow, err
-}
-
-func sentence(clause string) string {
-	if clause == "" {
-		return ""
-	}
-	first, size := utf8.DecodeRuneInString(clause)
-	return string(unicode.ToUpper(first)) + strings.TrimSuffix(clause[size:], ".") + "."
 }
 
 // someOf names a few databases, and counts the rest.
@@ -211,7 +200,7 @@ func (c *chooseStage) serviceReason() string {
 }
 
 func (c *chooseStage) render(width, height int) draw.Block {
-	innerWidth, innerHeight := draw.Inside(width, height)
+	innerWidth, innerHeight := draw.InnerWidth(width), draw.InnerHeight(height)
 	ticked := someOf(c.ticked)
 	if len(c.ticked) == 0 {
 		ticked = "none ticked"
@@ -228,7 +217,7 @@ func (c *chooseStage) render(width, height int) draw.Block {
 	var reasons [formRows]draw.Block
 	room := innerHeight - formRows
 	for row, item := range items {
-		reasons[row] = draw.Faint.Wrap(sentence(item.reason), innerWidth, draw.Gap(labelWidth))
+		reasons[row] = draw.Faint.Wrap(sentence(item.reason), innerWidth, draw.Gap(draw.LabelWidth))
 		room -= len(reasons[row])
 	}
 	for row := formRows - 1; row >= 0 && room < 0; row-- {
@@ -238,12 +227,12 @@ func (c *chooseStage) render(width, height int) draw.Block {
 	}
 	var content draw.Block
 	for row, item := range items {
-		line := draw.Line{draw.Plain.Text("  " + item.name).Left(labelWidth), draw.Strong.Text(item.value)}
+		line := draw.Line{draw.Plain.Text("  " + item.name).Left(draw.LabelWidth), draw.Strong.Text(item.value)}
 		if row == c.row {
-			line[0] = draw.Accent.Text("▸ " + item.name).Left(labelWidth)
+			line[0] = draw.Accent.Text("▸ " + item.name).Left(draw.LabelWidth)
 			switch {
 			case c.field() != nil:
-				line = append(line[:1], c.field().render(innerWidth-labelWidth)...)
+				line = append(line[:1], c.field().render(innerWidth-draw.LabelWidth)...)
 			case row == databasesRow:
 				line[1] = draw.Selected.Text(" " + item.value + " ")
 			default:
@@ -252,10 +241,10 @@ func (c *chooseStage) render(width, height int) draw.Block {
 		}
 		content = append(content, line)
 		if row == c.row && c.problem != nil {
-			content = append(content, draw.Bad.Wrap(c.problem.Error(), innerWidth, draw.Gap(labelWidth))...)
+			content = append(content, draw.Bad.Wrap(c.problem.Error(), innerWidth, draw.Gap(draw.LabelWidth))...)
 		}
 		if resized := c.alsoResized(); row == sizeRow && len(resized) > 0 {
-			content = append(content, draw.Warn.Wrap("That resizes "+someOf(resized)+".", innerWidth, draw.Gap(labelWidth))...)
+			content = append(content, draw.Warn.Wrap("That resizes "+someOf(resized)+".", innerWidth, draw.Gap(draw.LabelWidth))...)
 		}
 		content = append(content, reasons[row]...)
 		if row == c.row {
@@ -266,8 +255,7 @@ func (c *chooseStage) render(width, height int) draw.Block {
 		}
 	}
 	if c.row == databasesRow {
-		c.text.top = 0
+		c.text = scroller{}
 	}
-	content = c.text.window(content, innerHeight)
-	return draw.Box("What should move, and where?", c.text.note(), content, width, height)
+	return c.text.Box("What should move, and where?", content, width, height)
 }

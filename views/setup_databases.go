@@ -12,15 +12,14 @@ import (
 // A tickList is the part of the Choose stage in which the operator picks databases.
 type tickList struct {
 	choose *chooseStage
-	names  []string
-	filter filter
-	chosen string
-	list   scroller
+	*List[string, string]
+	names []string
 }
 
 // newTickList puts first the proposed database, then those in RAM, and then the others, the worst first.
 func newTickList(c *chooseStage) *tickList {
 	l := &tickList{choose: c}
+	l.List = newList(l.source, func(name string) string { return name })
 	ranked := []string{c.surveyed()}
 	ranked = append(ranked, c.survey.InRAM...)
 	for _, d := range c.Snapshot.Databases.Value {
@@ -37,59 +36,54 @@ func newTickList(c *chooseStage) *tickList {
 }
 
 func (l *tickList) title() string { return l.choose.title() }
-func (l *tickList) field() *field { return l.filter.field() }
 
-func (l *tickList) rows() (rows []string, chosen int) {
-	rows = slices.DeleteFunc(slices.Clone(l.names), func(name string) bool { return !l.filter.matches(name) })
-	return rows, max(0, slices.Index(rows, l.chosen))
+func (l *tickList) source() []string {
+	return slices.DeleteFunc(slices.Clone(l.names), func(name string) bool { return !l.matches(name) })
 }
 
 func (l *tickList) bindings() []binding {
 	c := l.choose
 	done := func() { c.stage = c }
 	keys := []binding{bind("enter", "done", done), bind("esc", "done", done).inHelpOnly()}
-	rows, chosen := l.rows()
+	rows, chosen := l.Rows()
 	if len(rows) == 0 {
-		return l.filter.over(keys...)
+		return l.withFilterKeys(keys...)
 	}
 	name := rows[chosen]
 	takeOut := func() {
-		c.reviewPlan(func(ctx context.Context, target provision.Target) (*provision.Plan, error) {
+		c.review(func(ctx context.Context, target provision.Target) (*provision.Plan, error) {
 			return target.PlanUndoOnly(ctx, name)
-		}, l)
+		}, l, nil)
 	}
-	return l.filter.over(append(keys,
+	return l.withFilterKeys(append(keys,
 		bind(" ", "tick", func() { c.tick(name) }),
 		bind("a", "all", func() { c.tick(slices.DeleteFunc(rows, c.inRAM)...) }),
 		bind("u", "take out", takeOut).onlyIf(c.inRAM(name)),
-		moves("choose", l.list.page, func(by int) { l.chosen = rows[within(chosen+by, len(rows))] }).inHelpOnly(),
+		l.MoveKeys("choose").inHelpOnly(),
 	)...)
 }
 
 func (l *tickList) render(width, height int) draw.Block {
 	c := l.choose
-	innerWidth, innerHeight := draw.Inside(width, height)
+	innerWidth, innerHeight := draw.InnerWidth(width), draw.InnerHeight(height)
 	table := draw.Table{Width: innerWidth - 1, Columns: []draw.Column{
 		{Width: 3}, {Title: "DATABASE", Width: min(max(innerWidth-52, 8), 63)},
 		{Title: "TEMP FILES", Width: 10, Right: true}, {Title: "SIZE", Width: 8, Right: true}, {Title: "CHURN/S", Width: 7, Right: true}, {Title: "RAM DISK"},
 	}}
-	content := append(l.filter.render(innerWidth), listRow(table.Heading(), false, innerWidth))
-	rows, chosen := l.rows()
-	first, end := l.list.around(chosen, len(rows), innerHeight-len(content))
-	for i := first; i < end; i++ {
-		name, box := rows[i], draw.Faint.Text("[ ]")
-		if slices.Contains(c.ticked, name) {
-			box = draw.Accent.Text("[x]")
-		}
+	view := l.Draw(table.Heading(), innerWidth, innerHeight, func(name string) draw.Line {
 		d, _ := databaseNamed(&c.Snapshot, name)
-		files, bytes := figure(d.TempFiles, units.Count(d.TempFiles.Value.Total())), figure(d.TempBytes, units.Bytes(d.TempBytes.Value.Total()))
-		content = append(content, listRow(table.Row(box, draw.Plain.Text(draw.Shorten(name, table.Columns[1].Width)), files, bytes, figure(d.Churn, whole(d.Churn.Value.PerSecond())), l.ramDisk(name)), i == chosen, innerWidth))
-	}
-	if len(rows) == 0 {
+		return table.Row(
+			either(slices.Contains(c.ticked, name), draw.Accent.Text("[x]"), draw.Faint.Text("[ ]")),
+			draw.Plain.Text(draw.Shorten(name, table.Columns[1].Width)),
+			figure(d.TempFiles, units.Count(d.TempFiles.Value.Total())), figure(d.TempBytes, units.Bytes(d.TempBytes.Value.Total())),
+			figure(d.Churn, whole(d.Churn.Value.PerSecond())), l.ramDisk(name))
+	})
+	content := view.Lines
+	if view.Rows == 0 {
 		content = append(content, draw.Line{draw.Faint.Text(" no database matches")})
 	}
 	title := "Which databases? " + units.Count(int64(len(c.ticked))) + " of " + units.Count(int64(len(l.names))) + " ticked"
-	return draw.Box(title, l.list.note(), content, width, height)
+	return draw.Box(title, l.note(), content, width, height)
 }
 
 // ramDisk says what a database has, or will get.

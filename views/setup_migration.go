@@ -1,13 +1,11 @@
 package views
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"strconv"
 
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
-	"github.com/pgtempest/pgtempest/internal/findings/remedy"
 	"github.com/pgtempest/pgtempest/internal/output/figures"
 	"github.com/pgtempest/pgtempest/internal/output/proof"
 	"github.com/pgtempest/pgtempest/internal/text/units"
@@ -26,7 +24,7 @@ func (*migrationStage) title() string { return "Migration" }
 func (*migrationStage) field() *field { return nil }
 
 func (m *migrationStage) bindings() []binding {
-	keys := []binding{m.list.binding(), bind("enter", "proof", func() {
+	keys := []binding{m.list.ScrollKeys(), bind("enter", "proof", func() {
 		m.stage = &proofStage{setupPane: m.setupPane}
 		m.sample()
 	})}
@@ -44,11 +42,6 @@ func (w *setupPane) undoBinding() binding {
 			return target.PlanUndo(ctx)
 		})
 	})
-}
-
-// recycleBinding is for one database, or for all that are shown.
-func (s *scene) recycleBinding(database string) binding {
-	return s.changeBinding("c", "recycle the pool", s.fix(diagnose.RoleOnDisk, remedy.Options{Recycle: true, Database: cmp.Or(database, s.opened)}))
 }
 
 // movedFiles counts the temp files of the databases that have a RAM disk, or of all if none has.
@@ -134,30 +127,8 @@ func (m *migrationStage) sessionsOnDisk(sessions []pgstat.Session, width, height
 		others = draw.Faint.Wrap("Databases that have no RAM disk have "+units.Plural(int64(notMoved), "session")+" with temp tables on disk.", width)
 	}
 	if m.Snapshot.TempFiles.Known() && movedFiles(&m.Snapshot).OnDisk == 0 {
-		return append(draw.Block{{draw.Good.Text("✓ None: no temp table " + either(notMoved > 0, "of a moved database ", "") + "is on disk.")}}, others...)
+		return append(draw.Good.Block("✓ None: no temp table "+either(notMoved > 0, "of a moved database ", "")+"is on disk."), others...)
 	}
 	rows = append(rows, others...)
 	return append(draw.Block{table.Heading()}, m.list.window(rows, height-1)...)
-}
-
-func (s *scene) whyOnDisk(session *pgstat.Session) string {
-	if disks := s.Snapshot.RAMDisks; disks.Known() && len(disks.Value) == 0 {
-		return "there is no RAM disk"
-	}
-	routes := s.Snapshot.Routes.Value
-	i := slices.IndexFunc(routes, func(r pgstat.Route) bool { return r.Role == session.User && r.Database == session.Database })
-	if i < 0 {
-		return "…"
-	}
-	switch routes[i].Obstacle {
-	case pgstat.NoRAMDisk:
-		return "database " + session.Database + " has no RAM disk"
-	case pgstat.NotSet:
-		return "temp_tablespaces does not name the RAM disk"
-	case pgstat.Overridden:
-		return "its role or database sets temp_tablespaces"
-	case pgstat.NotGranted:
-		return "its role has no grant: add it to the setup"
-	}
-	return "older tables: they move when it reconnects"
 }

@@ -38,7 +38,7 @@ func (p *proofStage) bindings() []binding {
 		p.stage = nil
 		p.enter()
 	})
-	return []binding{leave, p.text.binding(), p.benchBinding("benchmark"), p.sampleBinding()}
+	return []binding{leave, p.text.ScrollKeys(), p.benchBinding("benchmark"), p.sampleBinding()}
 }
 
 func (p *proofStage) run() {
@@ -49,7 +49,7 @@ func (p *proofStage) run() {
 }
 
 func (p *proofStage) render(width, height int) draw.Block {
-	innerWidth, innerHeight := draw.Inside(width, height)
+	innerWidth := draw.InnerWidth(width)
 	var content draw.Block
 	switch {
 	case p.asking:
@@ -65,14 +65,10 @@ func (p *proofStage) render(width, height int) draw.Block {
 	case p.do.Bench != nil:
 		content = draw.Faint.Wrap("Press b to run the same work on disk and in RAM, in a throwaway cluster.", innerWidth)
 	}
-	content = p.text.window(slices.Concat(content, draw.Block{nil}, p.beforeAndAfter(innerWidth)), innerHeight)
-	return draw.Box("What does the RAM disk gain?", p.text.note(), content, width, height)
+	return p.text.Box("What does the RAM disk gain?", slices.Concat(content, draw.Block{nil}, p.beforeAndAfter(innerWidth)), width, height)
 }
 
 func (p *proofStage) beforeAndAfter(width int) draw.Block {
-	if p.do.Proof == nil {
-		return nil
-	}
 	table := draw.Table{Width: width, Columns: []draw.Column{
 		{Title: "YOUR WORKLOAD", Width: 32}, {Title: "ON DISK", Width: 12, Right: true}, {Title: "IN RAM", Width: 12, Right: true}, {Title: "CHANGE", Width: 8, Right: true},
 	}}

@@ -51,7 +51,7 @@ func sessionCount(sessions float64) draw.Span {
 
 func waitBars(waits []pgstat.Wait, width int) draw.Block {
 	if len(waits) == 0 {
-		return draw.Block{{draw.Faint.Text("Every session was idle.")}}
+		return draw.Faint.Block("Every session was idle.")
 	}
 	nameWidth := min(max(width/2, 20), 32)
 	ceiling := draw.Ceiling(draw.Layer{Values: []float64{waits[0].Sessions}})
@@ -74,16 +74,17 @@ type waitsPane struct {
 func (*waitsPane) title() string { return "Waits" }
 
 func (p *waitsPane) bindings() []binding {
-	if rows, chosen := p.blockers.rows(); len(rows) > 0 {
-		return p.blockers.bindings(rows, chosen)
+	if rows, _ := p.blockers.Rows(); len(rows) > 0 {
+		return p.blockers.bindings()
 	}
-	return []binding{p.list.binding()}
+	return []binding{p.list.ScrollKeys()}
 }
 
 // topBox shows the blockers while there are any, in place of the chart.
 func (p *waitsPane) topBox(width, height int) draw.Block {
-	if rows, chosen := p.blockers.rows(); len(rows) > 0 {
-		return p.blockers.box(rows, chosen, width, height)
+	view := p.blockers.Draw(nil, draw.InnerWidth(width), draw.InnerHeight(height), p.blockers.row)
+	if view.Rows > 0 {
+		return draw.Box("Who blocks whom", p.blockers.note(), view.Lines, width, height)
 	}
 	return panel(p.scene, "Busy sessions, cluster", p.Snapshot.Waits, width, height, func(_ pgstat.Waits, width, height int) draw.Block {
 		return p.plot(waitsPlot, width, height)

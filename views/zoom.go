@@ -38,34 +38,37 @@ func (p *peaks) add(r reading) {
 	}
 	peak := &(*p)[i]
 	for which, value := range r.values {
-		if old := peak.values[which]; value > old || math.IsNaN(float64(old)) || peak.database != r.database && databaseSeries[series(which)] {
+		old := peak.values[which]
+		if value > old || math.IsNaN(float64(old)) || peak.database != r.database && databaseSeries[series(which)] {
 			peak.values[which] = value
 		}
 	}
 	peak.database = r.database
 }
 
+// zoomBinding zooms the charts out and in.
 func (s *scene) zoomBinding() binding {
 	return bindKeys("z Z", "zoom", func(pressed string) {
-		step := map[string]int{"z": 1, "Z": -1}[pressed]
-		level := within(s.zoom.level+step, len(zoomSpans))
+		level := max(0, min(s.zoom.level+either(pressed == "z", 1, -1), len(zoomSpans)-1))
 		if level == 0 {
 			s.zoom = &zoom{} // which frees the memory
 		}
 		s.zoom.level = level
 		s.loadPast()
-		s.say(draw.Faint, "The charts show up to "+s.zoomedSpan()+". z is longer, and Z is shorter.")
-	}, "z", "Z").onlyIf(s.do.ReadPast != nil)
+		_, words := s.zoomedSpan()
+		s.say(draw.Faint, "The charts show up to "+words+". z is longer, and Z is shorter.")
+	}, "z", "Z")
 }
 
-func (s *scene) zoomedSpan() string {
-	switch span := zoomSpans[s.zoom.level]; span {
+// zoomedSpan is how far back the charts go. It is zero unless they are zoomed out.
+func (s *scene) zoomedSpan() (span time.Duration, words string) {
+	switch span = zoomSpans[s.zoom.level]; span {
 	case 0:
-		return "the last minutes"
+		return span, "the last minutes"
 	case wholeRecording:
-		return "the whole recording"
+		return span, "the whole recording"
 	default:
-		return "the last " + units.Duration(span)
+		return span, "the last " + units.Duration(span)
 	}
 }
 

@@ -2,8 +2,11 @@ package draw
 
 import "github.com/charmbracelet/lipgloss"
 
-// Inside is the room that a box of this size has for its content.
-func Inside(width, height int) (int, int) { return max(width-4, 0), max(height-2, 0) }
+// InnerWidth is the number of columns that a box has for its content.
+func InnerWidth(width int) int { return max(width-4, 0) }
+
+// InnerHeight is the number of lines that a box has for its content.
+func InnerHeight(height int) int { return max(height-2, 0) }
 
 // Box frames content. The title and the note stand at the two ends of the top edge.
 // Lip Gloss supplies only the border: its boxes have no titles, and are slower (see BenchmarkSixBoxes).
@@ -25,13 +28,12 @@ func Box(title string, note Line, content Block, width, height int) Block {
 
 	box := append(make(Block, 0, height), top)
 	left, right := Frame.Text(border.Left+" "), Frame.Text(" "+border.Right)
-	innerWidth, innerHeight := Inside(width, height)
-	for row := range innerHeight {
+	for row := range InnerHeight(height) {
 		var line Line
 		if row < len(content) {
 			line = content[row]
 		}
-		box = append(box, append(line.appendFitted(append(make(Line, 0, len(line)+3), left), innerWidth), right))
+		box = append(box, append(line.appendFitted(append(make(Line, 0, len(line)+3), left), InnerWidth(width)), right))
 	}
 	return append(box, Line{Frame.Text(border.BottomLeft), Frame.Repeat(border.Bottom, width-2), Frame.Text(border.BottomRight)})
 }

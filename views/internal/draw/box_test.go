@@ -13,7 +13,7 @@ import (
 // BenchmarkSixBoxes lays out an overview of 160x48 with this package and with Lip Gloss.
 func BenchmarkSixBoxes(b *testing.B) {
 	const width, height = 80, 15
-	innerWidth, innerHeight := Inside(width, height)
+	innerWidth, innerHeight := InnerWidth(width), InnerHeight(height)
 	content := slices.Repeat(Block{{Plain.Text("in RAM  212,408  "), Green.Repeat("▇", innerWidth-20)}}, innerHeight)
 	theme := NewTheme(256, false)
 	b.Run("draw", func(b *testing.B) {

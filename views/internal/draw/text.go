@@ -194,3 +194,17 @@ func Beside(left, right Block) Block {
 	}
 	return left
 }
+
+// Labelled wraps text beside a label. With no text there is no line.
+func Labelled(label, text string, width int) Block {
+	if text == "" {
+		return nil
+	}
+	return Plain.Wrap(text, width, Faint.Text(label).Left(LabelWidth))
+}
+
+// LabelWidth is the room for the label of [Labelled].
+const LabelWidth = 12
+
+// Block is a block of one line of text, which is cut and not wrapped.
+func (i Ink) Block(text string) Block { return Block{{i.Text(text)}} }

@@ -1,0 +1,58 @@
+package views
+
+import "github.com/pgtempest/pgtempest/views/internal/draw"
+
+// help lists the keys of the pane that it was opened from, and explains the figures.
+type help struct {
+	*scene
+	pane          string
+	local, global []binding
+	text          scroller
+	beneath       pane // the overlay to go back to, if any
+}
+
+func newHelp(s *scene, over, beneath pane, global []binding) *help {
+	return &help{scene: s, pane: over.title(), local: over.bindings(), global: global, beneath: beneath}
+}
+
+func (*help) title() string { return "Help" }
+
+func (h *help) bindings() []binding {
+	leave := func() { h.open(h.beneath) }
+	return []binding{bind("esc", "back", leave), h.text.ScrollKeys(), bind("?", "close", leave)}
+}
+
+var glossary = [][2]string{
+	{"cluster", "All the databases of the server together."},
+	{"temp files", "Files of temp tables and their indexes."},
+	{"spills", "Sorts and hashes too large for work_mem. They stay on disk."},
+	{"churn/s", "Relations created (new) and truncated (trunc) each second."},
+	{"relation", "A table or an index. Each has files of its own."},
+	{"catalogs", "The system tables, such as pg_class, that list every table."},
+	{"waits", "The average number of sessions in each wait."},
+	{"? and …", "Cannot be read; not read yet. Neither means zero."},
+	{"40s ago", "The age of a figure that is costly, and so read less often."},
+}
+
+func (h *help) render(width, height int) draw.Block {
+	innerWidth := draw.InnerWidth(width)
+	column := func(heading string, keys []binding) draw.Block {
+		block := draw.Strong.Block(heading)
+		for _, b := range keys {
+			if b.Enabled() && !b.notInHelp {
+				block = append(block, draw.Line{draw.Accent.Text(b.Help().Key).Left(10), draw.Plain.Text(b.Help().Desc)})
+			}
+		}
+		return block
+	}
+	left, right := column("Everywhere", h.global), column(h.pane, h.local)
+	if len(right) == 1 {
+		right = nil // only a heading
+	}
+	rows, half := max(len(left), len(right)), min(innerWidth/2+2, 44)
+	content := append(draw.Beside(left.Fit(half, rows), right.Fit(innerWidth-half, rows)), nil)
+	for _, entry := range glossary {
+		content = append(content, draw.Labelled(entry[0], entry[1], innerWidth)...)
+	}
+	return h.text.Box(h.title(), content, width, height)
+}
