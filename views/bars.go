@@ -7,6 +7,8 @@ import (
 
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
+	"github.com/pgtempest/pgtempest/views/internal/input"
+	"github.com/pgtempest/pgtempest/views/internal/scene"
 )
 
 // This file draws the lines above and below the pane.
@@ -14,28 +16,28 @@ import (
 func (c *Console) header(width int) draw.Line {
 	s := c.scene
 	left := draw.Line{draw.Accent.Text(" pgtempest  ")}
-	if s.now().IsZero() {
+	if s.Now().IsZero() {
 		return left
 	}
-	if s.showsAll() {
+	if s.ShowsAll() {
 		left = append(left, draw.Strong.Text("cluster"), draw.Plain.Text(" "+s.Snapshot.Address+"  "))
 	} else {
 		left = append(left, draw.Strong.Text(s.Snapshot.Database), draw.Plain.Text("@"+s.Snapshot.Address+"  "))
 	}
 	if server := s.Snapshot.Server; !server.At.IsZero() {
 		about := server.Value.String()
-		if s.do.Replay != nil && width < 100 { // the date needs the room
+		if s.Do.Replay != nil && width < 100 { // the date needs the room
 			about = strings.TrimPrefix(about, "PostgreSQL ")
 		}
 		left = append(left, draw.Faint.Text(about))
 	}
-	clock, mode := s.now().Format(time.TimeOnly), draw.Faint.Text("every "+s.interval.String())
+	clock, mode := s.Now().Format(time.TimeOnly), draw.Faint.Text("every "+s.Interval.String())
 	switch {
-	case s.do.Replay != nil:
-		clock, mode = s.now().Format(time.DateTime), draw.Warn.Text("replay")
-	case s.paused:
+	case s.Do.Replay != nil:
+		clock, mode = s.Now().Format(time.DateTime), draw.Warn.Text("replay")
+	case s.Paused:
 		mode = draw.Warn.Text("paused")
-	case s.do.Plan == nil && c.tabLabels(width).Width()+len(readOnly) > width:
+	case s.Do.Plan == nil && c.tabLabels(width).Width()+len(readOnly) > width:
 		mode = draw.Faint.Text(strings.TrimSpace(readOnly))
 	}
 	return draw.Spread(left, draw.Line{draw.Plain.Text(" " + clock + "  "), mode, draw.Gap(1)}, width)
@@ -46,7 +48,7 @@ const readOnly = "  read-only"
 
 func (c *Console) tabBar(width int) draw.Line {
 	bar := c.tabLabels(width)
-	if s := c.scene; s.do.Plan == nil && s.do.Replay == nil && bar.Width()+len(readOnly) <= width {
+	if s := c.scene; s.Do.Plan == nil && s.Do.Replay == nil && bar.Width()+len(readOnly) <= width {
 		bar = append(bar, draw.Faint.Text(readOnly))
 	}
 	return bar
@@ -57,7 +59,7 @@ func (c *Console) tabLabels(width int) (bar draw.Line) {
 	for squeeze := range 4 {
 		bar = nil
 		for _, i := range c.tabs() {
-			title := c.panes[i].title()
+			title := c.panes[i].Title()
 			_, isProfile := c.panes[i].(*profilePane)
 			switch {
 			case squeeze == 0:
@@ -98,10 +100,10 @@ func (c *Console) banner(width int) draw.Block {
 	case lock != "":
 		return alarm(lock)
 	case len(s.Findings) > 0 && s.Findings[0].Severity == diagnose.Critical:
-		return alarm(s.headline(s.Findings[0]))
+		return alarm(s.Headline(s.Findings[0]))
 	case len(s.Findings) > 0:
 		worst, pointer := s.Findings[0], draw.Line{draw.Faint.Text(" press 5 ")}
-		block := twoLines(severityInk(worst.Severity).Wrap(s.headline(worst), width, draw.Gap(1), severityMark(worst.Severity), draw.Gap(1)))
+		block := twoLines(severityInk(worst.Severity).Wrap(s.Headline(worst), width, draw.Gap(1), severityMark(worst.Severity), draw.Gap(1)))
 		if last := &block[len(block)-1]; last.Width()+pointer.Width() <= width {
 			*last = draw.Spread(*last, pointer, width)
 		}
@@ -110,20 +112,20 @@ func (c *Console) banner(width int) draw.Block {
 		calm = draw.Line{draw.Faint.Text(" Connecting…")}
 	case !s.Snapshot.TempFiles.Known() || !s.Snapshot.Waits.Known():
 		calm = draw.Line{draw.Faint.Text(" No findings in what can be read.")}
-	case s.anythingUnchecked():
+	case s.AnythingUnchecked():
 		calm = draw.Line{draw.Faint.Text(" No findings, but not everything was checked: see 5.")}
 	}
 	return draw.Block{calm}
 }
 
 // catalogLock describes a lock that keeps everybody out of a database that is shown, if there is one.
-func catalogLock(s *scene) string {
+func catalogLock(s *scene.Scene) string {
 	if s.Snapshot.CatalogLock != "" {
-		return s.inDatabase(s.Snapshot.Database, diagnose.ExplainLock(s.Snapshot))
+		return s.InDatabase(s.Snapshot.Database, diagnose.ExplainLock(s.Snapshot))
 	}
 	for i := range s.Snapshot.Databases.Value {
-		if d := &s.Snapshot.Databases.Value[i]; d.CatalogLock != "" && s.coversCluster {
-			return s.inDatabase(d.Name, diagnose.ExplainLock(s.Snapshot.For(*d)))
+		if d := &s.Snapshot.Databases.Value[i]; d.CatalogLock != "" && s.CoversCluster {
+			return s.InDatabase(d.Name, diagnose.ExplainLock(s.Snapshot.For(*d)))
 		}
 	}
 	return ""
@@ -131,19 +133,19 @@ func catalogLock(s *scene) string {
 
 // footer keeps help and quit in sight, and fits as many other hints as it can.
 func (c *Console) footer(width int) draw.Line {
-	if c.scene.notice != (draw.Span{}) {
-		return draw.Line{draw.Gap(1), c.scene.notice}
+	if c.scene.Notice != (draw.Span{}) {
+		return draw.Line{draw.Gap(1), c.scene.Notice}
 	}
-	keys := c.bindings()
+	keys := c.Bindings()
 	if c.focusedField() != nil {
-		keys = c.front().bindings() // the field would take the global keys as text
-	} else if c.scene.do.Replay != nil && c.overlay == nil {
-		keys = slices.Concat(c.globalBindings(), c.front().bindings())
+		keys = c.front().Bindings() // the field would take the global keys as text
+	} else if c.scene.Do.Replay != nil && c.overlay == nil {
+		keys = slices.Concat(c.globalBindings(), c.front().Bindings())
 	}
-	if c.scene.opened != "" && c.focusedField() == nil {
+	if c.scene.Opened != "" && c.focusedField() == nil {
 		// The way back must not be crowded out.
-		if i := slices.IndexFunc(c.bindings(), isEscape); i >= 0 {
-			keys = slices.Insert(keys, 0, c.bindings()[i])
+		if i := slices.IndexFunc(c.Bindings(), isEscape); i >= 0 {
+			keys = slices.Insert(keys, 0, c.Bindings()[i])
 		}
 	}
 	var hints, always draw.Line
@@ -156,7 +158,7 @@ func (c *Console) footer(width int) draw.Line {
 		help := b.Help()
 		hint := draw.Line{draw.Accent.Text(" " + help.Key), draw.Faint.Text(" " + help.Desc + " ")}
 		switch {
-		case b.noHint || seen[help.Key]:
+		case b.NoHint || seen[help.Key]:
 		case help.Key == "?" || help.Key == "q":
 			always = append(always, hint...)
 		case hints.Width()+hint.Width() <= width-alwaysWidth:
@@ -167,7 +169,7 @@ func (c *Console) footer(width int) draw.Line {
 	return draw.Spread(hints, always, width)
 }
 
-func isEscape(b binding) bool { return b.Enabled() && b.Help().Key == "esc" }
+func isEscape(b input.Binding) bool { return b.Enabled() && b.Help().Key == "esc" }
 
 func severityLook(severity diagnose.Severity) (ink draw.Ink, glyph string) {
 	switch severity {

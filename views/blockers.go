@@ -4,20 +4,24 @@ import (
 	"cmp"
 	"strings"
 
+	"github.com/pgtempest/pgtempest/views/internal/list"
+
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
+	"github.com/pgtempest/pgtempest/views/internal/input"
+	"github.com/pgtempest/pgtempest/views/internal/scene"
 )
 
 // A blockerList is the tree of who blocks whom, in which a session can be chosen.
 type blockerList struct {
-	*scene
-	*List[blockRow, int32]
+	*scene.Scene
+	*list.List[blockRow, int32]
 }
 
-func newBlockerList(s *scene) blockerList {
-	return blockerList{s, newList(func() (rows []blockRow) {
+func newBlockerList(s *scene.Scene) blockerList {
+	return blockerList{s, list.New(func() (rows []blockRow) {
 		for _, root := range diagnose.BlockTrees(s.Snapshot) {
 			root.Walk(func(b *diagnose.Block, depth int) { rows = append(rows, blockRow{b, depth}) })
 		}
@@ -30,18 +34,18 @@ type blockRow struct {
 	depth int
 }
 
-func (l *blockerList) bindings() []binding {
+func (l *blockerList) Bindings() []input.Binding {
 	withSession := func(do func(pgstat.Session)) func() {
 		return l.WithChosen(func(row blockRow) {
 			if row.Session != nil {
 				do(*row.Session)
 			} else {
-				l.say(draw.Warn, "That is no client's session: see the finding in pane 5.")
+				l.Say(draw.Warn, "That is no client's session: see the finding in pane 5.")
 			}
 		})
 	}
-	details := withSession(func(s pgstat.Session) { l.open(newSessionPage(l.scene, s)) })
-	return append([]binding{l.MoveKeys("choose"), bind("enter", "details", details)}, signalBindings(l.scene, withSession)...)
+	details := withSession(func(s pgstat.Session) { l.Open(newSessionPage(l.Scene, s)) })
+	return append([]input.Binding{l.MoveKeys("choose"), input.Bind("enter", "details", details)}, signalBindings(l.Scene, withSession)...)
 }
 
 func (l *blockerList) row(row blockRow) draw.Line {
@@ -53,6 +57,6 @@ func (l *blockerList) row(row blockRow) draw.Line {
 	const deepestIndent = 8
 	return draw.Line{
 		draw.Gap(2 * min(row.depth-1, deepestIndent)), draw.Faint.Text("╰─"),
-		draw.Plain.Textf(" pid %d waits %s for %s", row.PID, units.Duration(l.now().Sub(row.Wait.Since)), row.Wants()), statement,
+		draw.Plain.Textf(" pid %d waits %s for %s", row.PID, units.Duration(l.Now().Sub(row.Wait.Since)), row.Wants()), statement,
 	}
 }

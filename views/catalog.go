@@ -11,40 +11,48 @@ import (
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
+	"github.com/pgtempest/pgtempest/views/internal/input"
+	"github.com/pgtempest/pgtempest/views/internal/scene"
 )
 
-type catalogPane struct{ *scene }
+type catalogPane struct{ *scene.Scene }
 
-func (catalogPane) title() string       { return "Catalog" }
-func (catalogPane) bindings() []binding { return nil }
+func (catalogPane) Title() string             { return "Catalog" }
+func (catalogPane) Bindings() []input.Binding { return nil }
 
-var allCatalogs = ofDatabase(newSeries(figures.CatalogBytes.Of))
+var (
+	allCatalogs  = scene.NewSeries(figures.CatalogBytes.Of).OfDatabase()
+	created      = scene.NewSeries(figures.Created.Of).OfDatabase()
+	truncated    = scene.NewSeries(figures.Truncated.Of).OfDatabase()
+	allCreated   = scene.NewSeries(figures.AllCreated.Of)
+	allTruncated = scene.NewSeries(figures.AllTruncated.Of)
+)
 
 // catalogSizes has a series for each row of the pane.
-var catalogSizes = func() (sizes [9]series) {
+var catalogSizes = func() (sizes [9]scene.Series) {
 	for i := range sizes {
-		sizes[i] = ofDatabase(seriesFrom(figures.Catalogs, func(s *pgstat.Snapshot) float64 {
+		sizes[i] = scene.SeriesFrom(figures.Catalogs, func(s *pgstat.Snapshot) float64 {
 			if i >= len(s.Catalogs.Value) {
 				return math.NaN()
 			}
 			return float64(s.Catalogs.Value[i].Bytes)
-		}))
+		}).OfDatabase()
 	}
 	return sizes
 }()
 
 var (
-	catalogsPlot = plot{layers: []plotLayer{{"all these catalogs", draw.Blue, allCatalogs}}, format: size}
-	churnPlot    = plot{layers: []plotLayer{{"created", draw.Blue, created}, {"truncated", draw.Violet, truncated}}, format: whole}
+	catalogsPlot = scene.Plot{Layers: []scene.Layer{allCatalogs.As("all these catalogs", draw.Blue)}, Format: size}
+	churnPlot    = scene.Plot{Layers: []scene.Layer{created.As("created", draw.Blue), truncated.As("truncated", draw.Violet)}, Format: scene.Whole}
 	// Over hours the worst database changes, and its churn alone would hide a storm in another.
-	clusterChurnPlot = plot{layers: []plotLayer{{"created", draw.Blue, allCreated}, {"truncated, in all databases", draw.Violet, allTruncated}}, format: whole}
+	clusterChurnPlot = scene.Plot{Layers: []scene.Layer{allCreated.As("created", draw.Blue), allTruncated.As("truncated, in all databases", draw.Violet)}, Format: scene.Whole}
 )
 
-func (p catalogPane) render(width, height int) draw.Block {
+func (p catalogPane) Render(width, height int) draw.Block {
 	top := min(height, 13+max(height-20, 0)/2)
 	return slices.Concat(
-		panel(p.scene, "Catalogs of "+p.Snapshot.Database, p.Snapshot.Catalogs, width, top, p.sizes),
-		panel(p.scene, "Churn in "+p.Snapshot.Database+", in relations a second", p.Snapshot.Churn, width, height-top, p.churn),
+		scene.Panel(p.Scene, "Catalogs of "+p.Snapshot.Database, p.Snapshot.Catalogs, width, top, p.sizes),
+		scene.Panel(p.Scene, "Churn in "+p.Snapshot.Database+", in relations a second", p.Snapshot.Churn, width, height-top, p.churn),
 	)
 }
 
@@ -61,38 +69,38 @@ func (p catalogPane) sizes(catalogs []pgstat.Catalog, width, height int) draw.Bl
 	for i, catalog := range catalogs[:min(len(catalogs), len(catalogSizes))] {
 		vacuumed := draw.Faint.Text("not yet")
 		if !catalog.Vacuumed.IsZero() {
-			vacuumed = draw.Plain.Text(units.Duration(p.now().Sub(catalog.Vacuumed)) + " ago")
+			vacuumed = draw.Plain.Text(units.Duration(p.Now().Sub(catalog.Vacuumed)) + " ago")
 		}
 		row := table.Row(draw.Plain.Text(catalog.Name), draw.Plain.Text(units.Bytes(catalog.HeapBytes)), draw.Strong.Text(units.Bytes(catalog.Bytes)),
 			growth(catalog.Growth, time.Minute, ""), draw.Plain.Text(units.Count(catalog.DeadRows)), vacuumed)
-		content = append(content, slices.Concat(row, draw.Line{draw.Gap(2)}, p.spark(draw.Blue, table.Rest()-2, catalogSizes[i])))
+		content = append(content, slices.Concat(row, draw.Line{draw.Gap(2)}, p.Spark(draw.Blue, table.Rest()-2, catalogSizes[i])))
 	}
-	if holder := vacuumHolder(p.scene, width); holder != nil {
+	if holder := vacuumHolder(p.Scene, width); holder != nil {
 		content = append(content, holder...)
 	} else if event := p.lastVacuumEvent(); event != "" {
 		content = append(content, draw.Line{draw.Amber.Text(event)})
 	} else {
 		content = append(content, draw.Line{draw.Faint.Text("A RAM disk does not shrink these: temp tables write catalog rows anyway.")})
 	}
-	return p.withPlot(content, catalogsPlot, width, height)
+	return p.WithPlot(content, catalogsPlot, width, height)
 }
 
 func (p catalogPane) churn(churn pgstat.Churn, width, height int) draw.Block {
 	summary := draw.Line{
-		draw.Strong.Text(whole(churn.Created)), draw.Plain.Text(" created, "),
-		draw.Strong.Text(whole(churn.Truncated)), draw.Plain.Text(" truncated, "),
-		draw.Strong.Text(whole(churn.Dropped)), draw.Plain.Text(" dropped"),
+		draw.Strong.Text(scene.Whole(churn.Created)), draw.Plain.Text(" created, "),
+		draw.Strong.Text(scene.Whole(churn.Truncated)), draw.Plain.Text(" truncated, "),
+		draw.Strong.Text(scene.Whole(churn.Dropped)), draw.Plain.Text(" dropped"),
 		draw.Faint.Text("  (indexes and TOAST count too)"),
 	}
 	chart := churnPlot
-	if span, _ := p.zoomedSpan(); span > 0 && p.showsAll() {
+	if span, _ := p.ZoomedSpan(); span > 0 && p.ShowsAll() {
 		chart = clusterChurnPlot
 	}
-	return append(draw.Block{summary}, p.plot(chart, width, height-1)...)
+	return append(draw.Block{summary}, p.Plot(chart, width, height-1)...)
 }
 
 // vacuumHolder shows the summary of the vacuum-held-back finding, if there is one, in at most two lines.
-func vacuumHolder(s *scene, width int) draw.Block {
+func vacuumHolder(s *scene.Scene, width int) draw.Block {
 	i := slices.IndexFunc(s.Findings, func(f diagnose.Finding) bool {
 		return f.ID == diagnose.VacuumHeldBack && (f.Database == "" || f.Database == s.Snapshot.Database)
 	})

@@ -11,6 +11,9 @@ import (
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
+	"github.com/pgtempest/pgtempest/views/internal/input"
+	"github.com/pgtempest/pgtempest/views/internal/scene"
+	"github.com/pgtempest/pgtempest/views/internal/wizard"
 )
 
 // Options say what the terminal can show. The zero value gives Unicode with no colour.
@@ -25,15 +28,15 @@ type Options struct {
 // A Console is all the panes, and which of them is in front.
 type Console struct {
 	theme  *draw.Theme
-	scene  *scene
+	scene  *scene.Scene
 	latest Frame // while paused, it is newer than the one on the screen
 	mouse  bool
 
-	panes     []pane // see tabs
-	setup     *setupPane
+	panes     []scene.Pane // see tabs
+	setup     *wizard.Wizard
 	databases *databasesPane
 	current   int
-	overlay   pane
+	overlay   scene.Pane
 	drawn     draw.Block
 }
 
@@ -45,21 +48,21 @@ func NewConsole(options Options) *Console {
 }
 
 // Reset forgets everything about the server, for a switch to another.
-func (c *Console) Reset() { c.start(c.scene.do, c.scene.interval) }
+func (c *Console) Reset() { c.start(c.scene.Do, c.scene.Interval) }
 
 func (c *Console) start(do Actions, interval time.Duration) {
-	s := newScene(do, interval, func(p pane) { c.overlay = p })
-	c.scene, c.latest, c.setup, c.databases = s, Frame{}, newWizard(s), newDatabasesPane(s, c.openDatabase)
+	s := scene.New(do, interval, func(p scene.Pane) { c.overlay = p })
+	c.scene, c.latest, c.setup, c.databases = s, Frame{}, wizard.New(s), newDatabasesPane(s, c.openDatabase)
 	holders := newSessionList(s)
-	c.panes = []pane{
+	c.panes = []scene.Pane{
 		overview{s, holders},
 		sessionsPane{holders},
 		catalogPane{s},
-		&waitsPane{scene: s, blockers: newBlockerList(s)},
+		&waitsPane{Scene: s, blockers: newBlockerList(s)},
 		newFindingsPane(s),
 		c.setup,
 		c.databases,
-		&profilePane{scene: s},
+		&profilePane{Scene: s},
 	}
 	c.focus(c.current)
 }
@@ -77,33 +80,33 @@ func (c *Console) tabs() (tabs []int) {
 
 // Show adds a frame to the charts, and puts it on the screen unless the console is paused.
 func (c *Console) Show(frame Frame) {
-	c.scene.coversCluster = c.scene.coversCluster || frame.Snapshot.AllDatabases
+	c.scene.CoversCluster = c.scene.CoversCluster || frame.Snapshot.AllDatabases
 	c.Chart(frame.Snapshot)
-	if c.scene.isChanging() {
+	if c.scene.IsChanging() {
 		// A setup that this console is still applying looks unfinished, but needs no repair.
 		frame.Findings = slices.DeleteFunc(slices.Clone(frame.Findings), func(f diagnose.Finding) bool { return f.ID == diagnose.SetupDrift })
 	}
 	c.latest = frame
-	if !c.scene.paused || c.scene.do.Replay != nil {
-		c.scene.show(frame)
+	if !c.scene.Paused || c.scene.Do.Replay != nil {
+		c.scene.Show(frame)
 	}
-	if c.front() == pane(c.setup) && c.setup.waits() {
-		c.setup.enter()
+	if c.front() == scene.Pane(c.setup) && c.setup.Waits() {
+		c.setup.Enter()
 	}
 }
 
 // Chart adds a snapshot to the charts alone. It may be older than those before it.
-func (c *Console) Chart(snapshot pgstat.Snapshot) { c.scene.chart(snapshot) }
+func (c *Console) Chart(snapshot pgstat.Snapshot) { c.scene.Chart(snapshot) }
 
 // Press handles a key, named as Bubble Tea names it: "q", "enter", "ctrl+u".
 func (c *Console) Press(key string) {
-	c.scene.notice = draw.Span{}
-	if f := c.focusedField(); f != nil && f.press(key) {
+	c.scene.Notice = draw.Span{}
+	if f := c.focusedField(); f != nil && f.Press(key) {
 		return
 	}
-	for _, b := range c.bindings() {
+	for _, b := range c.Bindings() {
 		if b.Enabled() && slices.Contains(b.Keys(), key) {
-			b.run(key)
+			b.Run(key)
 			return
 		}
 	}
@@ -112,13 +115,13 @@ func (c *Console) Press(key string) {
 // Paste types text into the field that is being edited. Pasted text is never taken for keys.
 func (c *Console) Paste(text string) {
 	if f := c.focusedField(); f != nil {
-		f.insert(strings.TrimSpace(text))
+		f.Insert(strings.TrimSpace(text))
 	}
 }
 
-func (c *Console) focusedField() *field {
-	if p, ok := c.front().(form); ok {
-		return p.field()
+func (c *Console) focusedField() *input.Field {
+	if p, ok := c.front().(scene.Form); ok {
+		return p.Field()
 	}
 	return nil
 }
@@ -126,13 +129,13 @@ func (c *Console) focusedField() *field {
 // Render draws the whole screen, in exactly this many columns and lines.
 func (c *Console) Render(width, height int) string {
 	screen := append(draw.Block{c.header(width), c.tabBar(width)}, c.banner(width)...)
-	screen = append(screen, c.front().render(width, max(height-len(screen)-1, 0))...)
+	screen = append(screen, c.front().Render(width, max(height-len(screen)-1, 0))...)
 	screen = append(screen, c.footer(width))
 	c.drawn = screen.Fit(width, height)
 	return c.theme.Render(c.drawn)
 }
 
-func (c *Console) front() pane {
+func (c *Console) front() scene.Pane {
 	if c.overlay != nil {
 		return c.overlay
 	}
@@ -144,12 +147,12 @@ func (c *Console) focus(tab int) {
 	if !slices.Contains(c.tabs(), tab) {
 		c.current = 0
 	}
-	if p, ok := c.front().(interface{ enter() }); ok {
-		p.enter()
+	if p, ok := c.front().(interface{ Enter() }); ok {
+		p.Enter()
 	}
 }
 
-func (c *Console) focusOn(p pane) { c.focus(slices.Index(c.panes, p)) }
+func (c *Console) focusOn(p scene.Pane) { c.focus(slices.Index(c.panes, p)) }
 
 // focusBy moves along the tabs, and wraps round.
 func (c *Console) focusBy(step int) {
@@ -159,13 +162,13 @@ func (c *Console) focusBy(step int) {
 
 // openDatabase shows one database, or all of them if the name is empty.
 func (c *Console) openDatabase(name string) {
-	if c.scene.isChanging() {
-		c.scene.say(draw.Warn, "A change is under way: wait until it ends.")
+	if c.scene.IsChanging() {
+		c.scene.Say(draw.Warn, "A change is under way: wait until it ends.")
 		return
 	}
-	if name != c.scene.opened {
-		c.setup.leaveDatabase()
-		c.scene.openDatabase(name, c.latest)
+	if name != c.scene.Opened {
+		c.setup.LeaveDatabase()
+		c.scene.OpenDatabase(name, c.latest)
 	}
-	c.focusOn(either[pane](name == "", c.databases, c.panes[0]))
+	c.focusOn(draw.If[scene.Pane](name == "", c.databases, c.panes[0]))
 }

@@ -2,7 +2,6 @@ package views
 
 import (
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -173,13 +172,6 @@ func TestTheWizardGoesBackAndKeepsWhatWasTyped(t *testing.T) {
 	fake.refusal = nil
 	expect(t, press(c, "S"), "Type yes")
 	expect(t, press(c, "esc", "esc"), "● Check")
-}
-
-func TestRolesSurviveTheirField(t *testing.T) {
-	want := []string{"ErpApp", `odd, "one"`, "two words"}
-	if got, err := splitRoles(" " + joinRoles(want) + ", "); err != nil || !slices.Equal(got, want) {
-		t.Errorf("got %q, %v", got, err)
-	}
 }
 
 var colourCode = regexp.MustCompile("\x1b\\[[0-9;]*m")

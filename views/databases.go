@@ -7,18 +7,21 @@ import (
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
+	"github.com/pgtempest/pgtempest/views/internal/input"
+	"github.com/pgtempest/pgtempest/views/internal/list"
+	"github.com/pgtempest/pgtempest/views/internal/scene"
 )
 
 // The databasesPane ranks the databases of a cluster.
 type databasesPane struct {
-	*scene
-	*List[databaseRow, string]
+	*scene.Scene
+	*list.List[databaseRow, string]
 	openDatabase func(name string)
 }
 
-func newDatabasesPane(s *scene, open func(name string)) *databasesPane {
-	p := &databasesPane{scene: s, openDatabase: open}
-	p.List = newList(p.source, func(r databaseRow) string { return r.Name }, databaseOrders...)
+func newDatabasesPane(s *scene.Scene, open func(name string)) *databasesPane {
+	p := &databasesPane{Scene: s, openDatabase: open}
+	p.List = list.New(p.source, func(r databaseRow) string { return r.Name }, databaseOrders...)
 	return p
 }
 
@@ -37,11 +40,11 @@ func (r databaseRow) alarm() int {
 
 func (r databaseRow) churn() float64 { return r.Churn.Value.PerSecond() }
 
-func mostFirst[N cmp.Ordered](name string, of func(databaseRow) N) Order[databaseRow] {
-	return Order[databaseRow]{Name: name, Compare: func(a, b databaseRow) int { return cmp.Compare(of(b), of(a)) }}
+func mostFirst[N cmp.Ordered](name string, of func(databaseRow) N) list.Order[databaseRow] {
+	return list.Order[databaseRow]{Name: name, Compare: func(a, b databaseRow) int { return cmp.Compare(of(b), of(a)) }}
 }
 
-var databaseOrders = []Order[databaseRow]{
+var databaseOrders = []list.Order[databaseRow]{
 	mostFirst("the worst first", databaseRow.alarm),
 	mostFirst("by size", func(r databaseRow) int64 { return r.TempBytes.Value.Total() }),
 	mostFirst("by files", func(r databaseRow) int64 { return r.TempFiles.Value.Total() }),
@@ -50,34 +53,34 @@ var databaseOrders = []Order[databaseRow]{
 	{Name: "by name", Compare: func(a, b databaseRow) int { return cmp.Compare(a.Name, b.Name) }},
 }
 
-func (*databasesPane) title() string   { return "Databases" }
-func (p *databasesPane) offered() bool { return p.coversCluster }
+func (*databasesPane) Title() string   { return "Databases" }
+func (p *databasesPane) offered() bool { return p.CoversCluster }
 
 func (p *databasesPane) source() (rows []databaseRow) {
 	findings := map[string][]diagnose.Finding{}
-	for _, f := range p.allFindings {
+	for _, f := range p.AllFindings {
 		findings[f.Database] = append(findings[f.Database], f)
 	}
 	databases := p.Snapshot.Databases.Value
 	for i := range databases {
-		if d := &databases[i]; p.matches(d.Name) {
+		if d := &databases[i]; p.Matches(d.Name) {
 			rows = append(rows, databaseRow{d, findings[d.Name]})
 		}
 	}
 	return rows
 }
 
-func (p *databasesPane) bindings() []binding {
+func (p *databasesPane) Bindings() []input.Binding {
 	open := p.WithChosen(func(r databaseRow) { p.openDatabase(r.Name) })
-	return p.withFilterKeys(p.MoveKeys("choose a database").inHelpOnly(), bind("enter", "open", open), p.SortKey())
+	return p.WithFilterKeys(p.MoveKeys("choose a database").InHelpOnly(), input.Bind("enter", "open", open), p.SortKey())
 }
 
-func (p *databasesPane) render(width, height int) draw.Block {
+func (p *databasesPane) Render(width, height int) draw.Block {
 	section := p.Snapshot.Databases
 	if sizes := p.Snapshot.TempBytes; section.Known() && sizes.Known() {
 		section.At = sizes.At // the names are read less often than the figures
 	}
-	return panel(p.scene, "Databases, "+p.Order().Name, section, width, height, p.table)
+	return scene.Panel(p.Scene, "Databases, "+p.Order().Name, section, width, height, p.table)
 }
 
 func (p *databasesPane) table(databases []pgstat.Database, width, height int) draw.Block {
@@ -100,11 +103,11 @@ func (p *databasesPane) table(databases []pgstat.Database, width, height int) dr
 	view := p.Draw(table.Heading(), width, height-aboutChosen-1, func(r databaseRow) draw.Line {
 		return table.Row(
 			draw.Plain.Text(draw.Shorten(r.Name, table.Columns[0].Width)),
-			p.cell(r, r.TempFiles.At.IsZero(), figure(r.TempFiles, units.Count(r.TempFiles.Value.Total()))),
-			p.cell(r, r.TempBytes.At.IsZero(), figure(r.TempBytes, units.Bytes(r.TempBytes.Value.Total()))),
+			p.cell(r, r.TempFiles.At.IsZero(), scene.Figure(r.TempFiles, units.Count(r.TempFiles.Value.Total()))),
+			p.cell(r, r.TempBytes.At.IsZero(), scene.Figure(r.TempBytes, units.Bytes(r.TempBytes.Value.Total()))),
 			shareInRAM(r.TempFiles), p.ramDiskOf(r.Name),
-			p.cell(r, r.Churn.At.IsZero(), figure(r.Churn, whole(r.churn()))),
-			p.cell(r, r.CatalogBytes.At.IsZero(), figure(r.CatalogBytes, units.Bytes(r.CatalogBytes.Value))),
+			p.cell(r, r.Churn.At.IsZero(), scene.Figure(r.Churn, scene.Whole(r.churn()))),
+			p.cell(r, r.CatalogBytes.At.IsZero(), scene.Figure(r.CatalogBytes, units.Bytes(r.CatalogBytes.Value))),
 			p.verdict(r, table.Rest()),
 		)
 	})
@@ -123,7 +126,7 @@ func (p *databasesPane) watches(r databaseRow) bool {
 
 // cell does not promise a figure that is not on its way.
 func (p *databasesPane) cell(r databaseRow, unread bool, figure draw.Span) draw.Span {
-	if unread && (!p.watches(r) || p.do.Replay != nil) {
+	if unread && (!p.watches(r) || p.Do.Replay != nil) {
 		return draw.Faint.Text("?")
 	}
 	return figure
@@ -133,7 +136,7 @@ func shareInRAM(files pgstat.Section[pgstat.Split]) draw.Span {
 	if !files.At.IsZero() && files.Value.Total() == 0 {
 		return draw.Faint.Text("-")
 	}
-	return figure(files, units.Percent(units.Share(files.Value.InRAM, files.Value.Total())))
+	return scene.Figure(files, units.Percent(units.Share(files.Value.InRAM, files.Value.Total())))
 }
 
 func (p *databasesPane) ramDiskOf(database string) draw.Span {
@@ -146,7 +149,7 @@ func (p *databasesPane) ramDiskOf(database string) draw.Span {
 			return draw.Faint.Text("?")
 		}
 	}
-	return figure(disks, "none")
+	return scene.Figure(disks, "none")
 }
 
 func (p *databasesPane) verdict(r databaseRow, width int) draw.Span {
@@ -154,7 +157,7 @@ func (p *databasesPane) verdict(r databaseRow, width int) draw.Span {
 	switch {
 	case r.CatalogLock != "":
 		return draw.Bad.Text("! locked")
-	case len(r.findings) == 0 && (!p.watches(r) || p.uncheckedIn(r.Name) != nil):
+	case len(r.findings) == 0 && (!p.watches(r) || p.UncheckedIn(r.Name) != nil):
 		return draw.Faint.Text("unchecked")
 	case len(r.findings) == 0:
 		return draw.Faint.Text("none")
@@ -172,11 +175,11 @@ func (p *databasesPane) footnote(hidden, rows int) string {
 	switch {
 	case rows == 0:
 		return "no database matches"
-	case p.opened != "" && !p.Snapshot.AllDatabases:
-		return "Only " + p.opened + " is checked while it is open. Esc goes back to all."
+	case p.Opened != "" && !p.Snapshot.AllDatabases:
+		return "Only " + p.Opened + " is checked while it is open. Esc goes back to all."
 	case hidden > 0:
 		return "and " + units.Count(int64(hidden)) + " more"
-	case p.do.Replay != nil:
+	case p.Do.Replay != nil:
 		return "A recording keeps only the worst databases."
 	}
 	return ""
@@ -192,7 +195,7 @@ func (p *databasesPane) about(r databaseRow, width int) draw.Block {
 		block = append(block, draw.Line{draw.Gap(1), severityMark(f.Severity), draw.Plain.Text(" " + f.Summary)})
 	}
 	if p.watches(r) {
-		for _, group := range p.uncheckedIn(r.Name) {
+		for _, group := range p.UncheckedIn(r.Name) {
 			block = append(block, draw.Faint.Wrap(notChecked(group), width, draw.Faint.Text(" ? "))...)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/provision"
+	"github.com/pgtempest/pgtempest/views/internal/scene"
 )
 
 // cluster is stormy for all databases: the worst has the given name, crm is bloated, and nothing is known of Склад.
@@ -116,8 +117,8 @@ func TestAChartNeverJoinsTwoDatabases(t *testing.T) {
 		}
 		c.Show(frame)
 	}
-	line := c.scene.timeline(10)
-	if got := fmt.Sprint(line.layers(plotLayer{series: created})[0].Values, line.layers(plotLayer{series: allCreated})[0].Values); got != "[NaN NaN NaN 7 7 7] [317 317 317 317 317 317]" {
+	line := c.scene.Timeline(10)
+	if got := fmt.Sprint(line.Layers(created.As("", 0))[0].Values, line.Layers(allCreated.As("", 0))[0].Values); got != "[NaN NaN NaN 7 7 7] [317 317 317 317 317 317]" {
 		t.Errorf("the charts are %s", got)
 	}
 }
@@ -150,7 +151,9 @@ func BenchmarkASecond(b *testing.B) {
 
 func TestAFixIsForTheDatabaseOfTheChosenFinding(t *testing.T) {
 	actions := (&fakeUI{}).actions()
-	actions.Plan = func(plan planner, done func(*provision.Plan, error)) { done(plan(t.Context(), provision.Target{})) }
+	actions.Plan = func(plan scene.Planner, done func(*provision.Plan, error)) {
+		done(plan(t.Context(), provision.Target{}))
+	}
 	c, frame := NewConsole(Options{Actions: actions}), cluster(noon, "erp")
 	frame.Findings[2].ID = "role-on-disk" // which the snapshot does not show, so that the plan needs no server
 	frame.Snapshot.Routes.Value, frame.Snapshot.Sessions.Value = nil, nil

@@ -43,29 +43,6 @@ func TestTheMouseChoosesOpensAndScrolls(t *testing.T) {
 	}
 }
 
-func TestTypingReplacesAProposedValue(t *testing.T) {
-	for keys, want := range map[string]string{"2 5 6 M": "256M", "end x": "1 GiBx", "backspace": "1 Gi"} {
-		f := newField("1 GiB")
-		f.proposed = true
-		for key := range strings.FieldsSeq(keys) {
-			f.press(key)
-		}
-		if f.Value() != want {
-			t.Errorf("after %s it is %q, want %q", keys, f.Value(), want)
-		}
-	}
-}
-
-func TestAFilterIsWordsOrARegularExpression(t *testing.T) {
-	for text, want := range map[string]bool{
-		"ERP count(*)": true, "^erp_(app|x)$": true, "^app": false, "hr|erp": true, "from (t|u v)$": true, "(": true, "[": false, `\D+_app`: true, "erp hr": false,
-	} {
-		if f := (filter{text: newField(text)}); f.matches("erp_app", "select count(*) from t") != want {
-			t.Errorf("%q does not give %v", text, want)
-		}
-	}
-}
-
 func TestARemedyNamesKeys(t *testing.T) {
 	s := open(&fakeUI{text: "erp"}).scene
 	const id = diagnose.CatalogBloat
@@ -77,7 +54,7 @@ func TestARemedyNamesKeys(t *testing.T) {
 		"To keep them small, press w.":              advice.Command{Job: advice.KeepCatalogsSmall}.Run("To keep them small, ", "."),
 		"Run pgtempest doctor there.":               advice.Command{Job: advice.Doctor}.Run("", " there."),
 	} {
-		if got := s.withKeys(advice.Remedy{command}, id); got != want {
+		if got := s.WithKeys(advice.Remedy{command}, id); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}

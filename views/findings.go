@@ -9,12 +9,15 @@ import (
 	"github.com/pgtempest/pgtempest/internal/findings/remedy"
 	"github.com/pgtempest/pgtempest/provision"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
+	"github.com/pgtempest/pgtempest/views/internal/input"
+	"github.com/pgtempest/pgtempest/views/internal/list"
+	"github.com/pgtempest/pgtempest/views/internal/scene"
 )
 
 type findingsPane struct {
-	*scene
-	*List[diagnose.Finding, subject]
-	text   scroller
+	*scene.Scene
+	*list.List[diagnose.Finding, subject]
+	text   list.Scroller
 	textOf subject
 }
 
@@ -23,50 +26,50 @@ type subject struct{ id, database string }
 
 func subjectOf(f diagnose.Finding) subject { return subject{f.ID, f.Database} }
 
-func newFindingsPane(s *scene) *findingsPane {
-	return &findingsPane{scene: s, List: newList(func() []diagnose.Finding { return slices.Clone(s.Findings) }, subjectOf)}
+func newFindingsPane(s *scene.Scene) *findingsPane {
+	return &findingsPane{Scene: s, List: list.New(func() []diagnose.Finding { return slices.Clone(s.Findings) }, subjectOf)}
 }
 
-func (*findingsPane) title() string { return "Findings" }
+func (*findingsPane) Title() string { return "Findings" }
 
-func (p *findingsPane) bindings() []binding {
+func (p *findingsPane) Bindings() []input.Binding {
 	findings, chosen := p.Rows()
 	read := p.text.ScrollKeys()
 	if len(findings) == 0 {
-		return []binding{read}
+		return []input.Binding{read}
 	}
 	read.SetKeys("pgup", "pgdown")
 	read.SetHelp("pgdn", "read on")
 	f := findings[chosen]
 	bloat := f.ID == diagnose.CatalogBloat
-	return []binding{
+	return []input.Binding{
 		read, p.MoveKeys("choose"),
-		p.changeBinding("f", "review the fix", p.fix(f.ID, remedy.Options{Database: f.Database})).onlyIf(f.Fixable),
-		p.changeBinding("R", "rewrite", p.fix(f.ID, remedy.Options{Database: f.Database, Rewrite: true})).onlyIf(bloat),
-		p.changeBinding("w", "keep small", p.keepCatalogsSmall).onlyIf(bloat),
-		p.recycleBinding(f.Database).onlyIf(f.ID == diagnose.RoleOnDisk),
-		p.copyBinding("y", "copy remedy", f.Remedy.String),
+		p.ChangeBinding("f", "review the fix", p.Fix(f.ID, remedy.Options{Database: f.Database})).OnlyIf(f.Fixable),
+		p.ChangeBinding("R", "rewrite", p.Fix(f.ID, remedy.Options{Database: f.Database, Rewrite: true})).OnlyIf(bloat),
+		p.ChangeBinding("w", "keep small", p.keepCatalogsSmall).OnlyIf(bloat),
+		p.RecycleBinding(f.Database).OnlyIf(f.ID == diagnose.RoleOnDisk),
+		p.CopyBinding("y", "copy remedy", f.Remedy.String),
 	}
 }
 
 func (p *findingsPane) keepCatalogsSmall() {
-	p.propose(func(ctx context.Context, target provision.Target) (*provision.Plan, error) {
+	p.Propose(func(ctx context.Context, target provision.Target) (*provision.Plan, error) {
 		return target.PlanService(ctx, provision.ServiceOptions{VacuumCatalogs: new(true)})
 	})
 }
 
-func (p *findingsPane) render(width, height int) draw.Block {
+func (p *findingsPane) Render(width, height int) draw.Block {
 	innerWidth := draw.InnerWidth(width)
 	var unchecked draw.Block
-	for _, group := range p.uncheckedIn("") {
+	for _, group := range p.UncheckedIn("") {
 		unchecked = append(unchecked, draw.Faint.Wrap(notChecked(group), innerWidth, draw.Faint.Text(" ? "))...)
 	}
 	if len(p.Findings) == 0 {
 		none := "Nothing is wrong in what can be read. Findings about rates need a few seconds, and those about bloat a little longer."
-		if p.do.Replay != nil {
+		if p.Do.Replay != nil {
 			none = "No finding was recorded at this moment. A recording does not say what could not be checked."
 		}
-		return p.text.Box(p.title(), slices.Concat(draw.Plain.Wrap(none, innerWidth), draw.Block{nil}, unchecked), width, height)
+		return p.text.Box(p.Title(), slices.Concat(draw.Plain.Wrap(none, innerWidth), draw.Block{nil}, unchecked), width, height)
 	}
 	// The list has one line for what was not checked, and the details have the rest.
 	var pointer draw.Block
@@ -75,23 +78,23 @@ func (p *findingsPane) render(width, height int) draw.Block {
 	}
 	top := min(len(p.Findings)+len(pointer)+2, height*2/5)
 	view := p.Draw(nil, innerWidth, top-2-len(pointer), func(f diagnose.Finding) draw.Line {
-		return draw.Line{severityMark(f.Severity), draw.Plain.Text(" " + p.headline(f))}
+		return draw.Line{severityMark(f.Severity), draw.Plain.Text(" " + p.Headline(f))}
 	})
 	f := view.Chosen
 	if subjectOf(f) != p.textOf {
-		p.textOf, p.text = subjectOf(f), scroller{}
+		p.textOf, p.text = subjectOf(f), list.Scroller{}
 	}
 	detail := slices.Concat(
 		severityInk(f.Severity).Wrap(f.Summary, innerWidth),
 		listed("evidence", f.Evidence, innerWidth), listed("statements", f.Statements, innerWidth),
-		draw.Labelled("cost", f.Cost, innerWidth), draw.Labelled("remedy", p.withKeys(f.Remedy, f.ID), innerWidth),
+		draw.Labelled("cost", f.Cost, innerWidth), draw.Labelled("remedy", p.WithKeys(f.Remedy, f.ID), innerWidth),
 		draw.Labelled("risk", f.Risk, innerWidth), make(draw.Block, len(pointer)), unchecked)
-	title := f.ID + ", " + f.Severity.String() + ", " + either(f.Database == "", "whole cluster", "database "+f.Database)
-	return slices.Concat(draw.Box(p.title(), p.note(), append(view.Lines, pointer...), width, top), p.text.Box(title, detail, width, height-top))
+	title := f.ID + ", " + f.Severity.String() + ", " + draw.If(f.Database == "", "whole cluster", "database "+f.Database)
+	return slices.Concat(draw.Box(p.Title(), p.Note(), append(view.Lines, pointer...), width, top), p.text.Box(title, detail, width, height-top))
 }
 
 func notChecked(group diagnose.UncheckedGroup) string {
-	return "Not checked: " + strings.Join(group.IDs, ", ") + ". " + sentence(group.Reason)
+	return "Not checked: " + strings.Join(group.IDs, ", ") + ". " + scene.Sentence(group.Reason)
 }
 
 func listed(label string, items []string, width int) draw.Block {

@@ -1,25 +1,30 @@
 package views
 
-import "github.com/pgtempest/pgtempest/views/internal/draw"
+import (
+	"github.com/pgtempest/pgtempest/views/internal/draw"
+	"github.com/pgtempest/pgtempest/views/internal/input"
+	"github.com/pgtempest/pgtempest/views/internal/list"
+	"github.com/pgtempest/pgtempest/views/internal/scene"
+)
 
 // help lists the keys of the pane that it was opened from, and explains the figures.
 type help struct {
-	*scene
+	*scene.Scene
 	pane          string
-	local, global []binding
-	text          scroller
-	beneath       pane // the overlay to go back to, if any
+	local, global []input.Binding
+	text          list.Scroller
+	beneath       scene.Pane // the overlay to go back to, if any
 }
 
-func newHelp(s *scene, over, beneath pane, global []binding) *help {
-	return &help{scene: s, pane: over.title(), local: over.bindings(), global: global, beneath: beneath}
+func newHelp(s *scene.Scene, over, beneath scene.Pane, global []input.Binding) *help {
+	return &help{Scene: s, pane: over.Title(), local: over.Bindings(), global: global, beneath: beneath}
 }
 
-func (*help) title() string { return "Help" }
+func (*help) Title() string { return "Help" }
 
-func (h *help) bindings() []binding {
-	leave := func() { h.open(h.beneath) }
-	return []binding{bind("esc", "back", leave), h.text.ScrollKeys(), bind("?", "close", leave)}
+func (h *help) Bindings() []input.Binding {
+	leave := func() { h.Open(h.beneath) }
+	return []input.Binding{input.Bind("esc", "back", leave), h.text.ScrollKeys(), input.Bind("?", "close", leave)}
 }
 
 var glossary = [][2]string{
@@ -34,12 +39,12 @@ var glossary = [][2]string{
 	{"40s ago", "The age of a figure that is costly, and so read less often."},
 }
 
-func (h *help) render(width, height int) draw.Block {
+func (h *help) Render(width, height int) draw.Block {
 	innerWidth := draw.InnerWidth(width)
-	column := func(heading string, keys []binding) draw.Block {
+	column := func(heading string, keys []input.Binding) draw.Block {
 		block := draw.Strong.Block(heading)
 		for _, b := range keys {
-			if b.Enabled() && !b.notInHelp {
+			if b.Enabled() && !b.NotInHelp {
 				block = append(block, draw.Line{draw.Accent.Text(b.Help().Key).Left(10), draw.Plain.Text(b.Help().Desc)})
 			}
 		}
@@ -54,5 +59,5 @@ func (h *help) render(width, height int) draw.Block {
 	for _, entry := range glossary {
 		content = append(content, draw.Labelled(entry[0], entry[1], innerWidth)...)
 	}
-	return h.text.Box(h.title(), content, width, height)
+	return h.text.Box(h.Title(), content, width, height)
 }

@@ -6,48 +6,50 @@ import (
 	"time"
 
 	"github.com/pgtempest/pgtempest/views/internal/draw"
+	"github.com/pgtempest/pgtempest/views/internal/input"
+	"github.com/pgtempest/pgtempest/views/internal/list"
 )
 
-// bindings lists the front pane's keys before the global ones, which they override.
-func (c *Console) bindings() []binding {
-	return slices.Concat(c.front().bindings(), c.globalBindings())
+// Bindings lists the front pane's keys before the global ones, which they override.
+func (c *Console) Bindings() []input.Binding {
+	return slices.Concat(c.front().Bindings(), c.globalBindings())
 }
 
-func (c *Console) globalBindings() []binding {
+func (c *Console) globalBindings() []input.Binding {
 	s := c.scene
-	keys := append(c.navigation(), s.backToChangeBinding())
-	if s.do.Replay != nil {
+	keys := append(c.navigation(), s.BackToChangeBinding())
+	if s.Do.Replay != nil {
 		keys = append(keys, c.replayBindings()...)
 	} else {
 		keys = append(keys, c.liveBindings()...)
 	}
-	return append(keys, s.zoomBinding().hintIf(c.overlay == nil), bindKeys("q", "quit", func(string) { s.do.Quit() }, "q", "ctrl+c"))
+	return append(keys, s.ZoomBinding().HintIf(c.overlay == nil), input.BindKeys("q", "quit", func(string) { s.Do.Quit() }, "q", "ctrl+c"))
 }
 
-func (c *Console) navigation() []binding {
+func (c *Console) navigation() []input.Binding {
 	s := c.scene
 	var digits []string
 	for _, tab := range c.tabs() {
 		digits = append(digits, strconv.Itoa(tab+1))
 	}
-	return []binding{
-		bindKeys("1-"+digits[len(digits)-1], "go to a pane", func(digit string) { c.focus(int(digit[0] - '1')) }, digits...).inHelpOnly(),
-		bind("tab", "next pane", func() { c.focusBy(1) }).inHelpOnly(),
-		bind("shift+tab", "previous pane", func() { c.focusBy(-1) }).inHelpOnly(),
-		bind("?", "help", func() { s.open(newHelp(s, c.front(), c.overlay, c.globalBindings())) }),
-		bind("esc", "all databases", func() { c.openDatabase("") }).onlyIf(s.opened != ""),
+	return []input.Binding{
+		input.BindKeys("1-"+digits[len(digits)-1], "go to a pane", func(digit string) { c.focus(int(digit[0] - '1')) }, digits...).InHelpOnly(),
+		input.Bind("tab", "next pane", func() { c.focusBy(1) }).InHelpOnly(),
+		input.Bind("shift+tab", "previous pane", func() { c.focusBy(-1) }).InHelpOnly(),
+		input.Bind("?", "help", func() { s.Open(newHelp(s, c.front(), c.overlay, c.globalBindings())) }),
+		input.Bind("esc", "all databases", func() { c.openDatabase("") }).OnlyIf(s.Opened != ""),
 		c.switchBinding(), reportBinding(s), c.mouseBinding(),
 	}
 }
 
 // switchBinding offers the other choices. With none, it leads to the Databases pane.
-func (c *Console) switchBinding() binding {
+func (c *Console) switchBinding() input.Binding {
 	s := c.scene
-	if len(s.do.Choices) < 2 {
-		return bind("d", "databases", func() { c.focusOn(c.databases) }).onlyIf(s.coversCluster).inHelpOnly()
+	if len(s.Do.Choices) < 2 {
+		return input.Bind("d", "databases", func() { c.focusOn(c.databases) }).OnlyIf(s.CoversCluster).InHelpOnly()
 	}
-	p := &picker{s, indexes(func() int { return len(s.do.Choices) })}
-	return bind("d", p.offers(), func() { s.open(p) }).onlyIf(!s.isChanging())
+	p := &picker{s, list.Indexes(func() int { return len(s.Do.Choices) })}
+	return input.Bind("d", p.offers(), func() { s.Open(p) }).OnlyIf(!s.IsChanging())
 }
 
 var intervals = []time.Duration{
@@ -55,51 +57,51 @@ var intervals = []time.Duration{
 	2 * time.Second, 5 * time.Second, 10 * time.Second, 30 * time.Second, time.Minute,
 }
 
-func (c *Console) liveBindings() []binding {
+func (c *Console) liveBindings() []input.Binding {
 	s := c.scene
 	changeInterval := func(pressed string) {
-		at, exact := slices.BinarySearch(intervals, s.interval)
+		at, exact := slices.BinarySearch(intervals, s.Interval)
 		if pressed == "-" {
 			at--
 		} else if exact {
 			at++
 		}
-		s.interval = intervals[max(0, min(at, len(intervals)-1))]
-		s.do.SetInterval(s.interval)
+		s.Interval = intervals[max(0, min(at, len(intervals)-1))]
+		s.Do.SetInterval(s.Interval)
 	}
-	return []binding{
-		bind(" ", either(s.paused, "resume", "pause"), func() {
-			s.paused = !s.paused
-			s.show(c.latest)
+	return []input.Binding{
+		input.Bind(" ", draw.If(s.Paused, "resume", "pause"), func() {
+			s.Paused = !s.Paused
+			s.Show(c.latest)
 		}),
-		bindKeys("+ -", "longer or shorter interval", changeInterval, "+", "=", "-").inHelpOnly(),
-		bind("r", "read the costly figures now", func() {
-			s.do.Refresh()
-			s.say(draw.Faint, "Reading everything again.")
-		}).inHelpOnly(),
+		input.BindKeys("+ -", "longer or shorter interval", changeInterval, "+", "=", "-").InHelpOnly(),
+		input.Bind("r", "read the costly figures now", func() {
+			s.Do.Refresh()
+			s.Say(draw.Faint, "Reading everything again.")
+		}).InHelpOnly(),
 	}
 }
 
-func (c *Console) replayBindings() []binding {
-	s, replay := c.scene, c.scene.do.Replay
-	step := func(label, does, back, forward string, by time.Duration) binding {
-		return bindKeys(label, does, func(pressed string) { replay.Step(either(pressed == back, -by, by)) }, back, forward)
+func (c *Console) replayBindings() []input.Binding {
+	s, replay := c.scene, c.scene.Do.Replay
+	step := func(label, does, back, forward string, by time.Duration) input.Binding {
+		return input.BindKeys(label, does, func(pressed string) { replay.Step(draw.If(pressed == back, -by, by)) }, back, forward)
 	}
-	return []binding{
-		bind(" ", either(s.paused, "play", "pause"), func() {
-			s.paused = !s.paused
-			replay.Play(!s.paused)
+	return []input.Binding{
+		input.Bind(" ", draw.If(s.Paused, "play", "pause"), func() {
+			s.Paused = !s.Paused
+			replay.Play(!s.Paused)
 		}),
 		step("←→", "step", "left", "right", time.Second),
-		step("< >", "a minute back or on", "<", ">", time.Minute).inHelpOnly(),
-		step("[ ]", "an hour back or on", "[", "]", time.Hour).inHelpOnly(),
-		bindKeys("n N", "finding", func(pressed string) {
+		step("< >", "a minute back or on", "<", ">", time.Minute).InHelpOnly(),
+		step("[ ]", "an hour back or on", "[", "]", time.Hour).InHelpOnly(),
+		input.BindKeys("n N", "finding", func(pressed string) {
 			if !replay.Finding(pressed == "n") {
-				s.say(draw.Faint, "No finding begins further that way.")
+				s.Say(draw.Faint, "No finding begins further that way.")
 			}
 		}, "n", "N"),
-		bind("e", "events", func() { openEvents(s) }),
-		bind("t", "time", func() {
+		input.Bind("e", "events", func() { openEvents(s) }),
+		input.Bind("t", "time", func() {
 			ask(s, "Go to a time", "Such as 03:10, 2h ago or 2026-03-02T03:10:00Z.", replay.Jump)
 		}),
 	}

@@ -3,7 +3,6 @@ package views
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/pgtempest/pgtempest/internal/pg/cpuprofile"
@@ -41,7 +40,7 @@ func TestNoKeyCallsAnActionThatIsNil(t *testing.T) {
 					return c
 				}
 				reach().Render(80, 24)
-				for _, b := range reach().bindings() { // disabled ones too
+				for _, b := range reach().Bindings() { // disabled ones too
 					for _, key := range b.Keys() {
 						reach(key)
 					}
@@ -55,26 +54,6 @@ func TestARecordingOffersNoKeyOfALiveServer(t *testing.T) {
 	fake := &fakeUI{text: "erp"}
 	expect(t, press(openCluster(fake.replay()), "5", "?"), "next pane", "no:interval", "no:costly figures now", "no:review the fix")
 	expect(t, press(open(fake), "5", "?"), "copy remedy", "interval", "costly figures now")
-}
-
-func TestAFieldIsEditedLikeAShellLine(t *testing.T) {
-	for keys, want := range map[string]string{
-		"home X end Y":        "Xone two threeY",
-		"ctrl+a delete":       "ne two three",
-		"ctrl+w":              "one two ",
-		"ctrl+left ctrl+u":    "three",
-		"left left ctrl+k":    "one two thr",
-		"backspace ctrl+v ж":  "one two threж",
-		"left alt+d ctrl+e !": "one two three!",
-	} {
-		f := newField("one two three")
-		for key := range strings.FieldsSeq(keys) {
-			f.press(key)
-		}
-		if f.Value() != want {
-			t.Errorf("after %s it is %q, want %q", keys, f.Value(), want)
-		}
-	}
 }
 
 func TestAPastedKeyNameIsText(t *testing.T) {

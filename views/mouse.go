@@ -2,6 +2,7 @@ package views
 
 import (
 	"github.com/pgtempest/pgtempest/views/internal/draw"
+	"github.com/pgtempest/pgtempest/views/internal/input"
 )
 
 // The mouse does what the keys do. It finds what it points at on the screen that was drawn last.
@@ -10,7 +11,7 @@ const tabRow = 1
 
 // Click handles the left button, at a column and a line counted from 0. It chooses a tab or a row, and opens a row that is chosen already.
 func (c *Console) Click(x, y int) {
-	c.scene.notice = draw.Span{}
+	c.scene.Notice = draw.Span{}
 	if y == tabRow && y < len(c.drawn) {
 		c.clickTab(x)
 		return
@@ -35,7 +36,7 @@ func (c *Console) Scroll(x, y, steps int) {
 	case onRow:
 		c.moveBy(steps)
 	case ok:
-		findings.text.scroll(linesToAStep * steps)
+		findings.text.Scroll(linesToAStep * steps)
 	case c.focusedField() != nil:
 		c.moveBy(steps)
 	default:
@@ -45,7 +46,7 @@ func (c *Console) Scroll(x, y, steps int) {
 
 func (c *Console) moveBy(rows int) {
 	for range max(rows, -rows) {
-		c.Press(either(rows > 0, "down", "up"))
+		c.Press(draw.If(rows > 0, "down", "up"))
 	}
 }
 
@@ -79,11 +80,11 @@ func rowMark(line draw.Line, x int) (column int, ink draw.Ink) {
 	return column, ink
 }
 
-func (c *Console) mouseBinding() binding {
+func (c *Console) mouseBinding() input.Binding {
 	const on, off = "The mouse is on: it chooses and scrolls.", "The mouse is off: you can select and copy text. Press m to turn it on."
-	return bind("m", either(c.mouse, "mouse off, to copy text", "mouse on"), func() {
+	return input.Bind("m", draw.If(c.mouse, "mouse off, to copy text", "mouse on"), func() {
 		c.mouse = !c.mouse
-		c.scene.do.SetMouse(c.mouse)
-		c.scene.say(draw.Faint, either(c.mouse, on, off))
-	}).inHelpOnly()
+		c.scene.Do.SetMouse(c.mouse)
+		c.scene.Say(draw.Faint, draw.If(c.mouse, on, off))
+	}).InHelpOnly()
 }

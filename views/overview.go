@@ -11,19 +11,32 @@ import (
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
+	"github.com/pgtempest/pgtempest/views/internal/input"
+	"github.com/pgtempest/pgtempest/views/internal/scene"
+)
+
+var (
+	filesInRAM  = scene.NewSeries(figures.FilesInRAM.Of)
+	filesOnDisk = scene.NewSeries(figures.FilesOnDisk.Of)
+	spillBytes  = scene.NewSeries(figures.SpillBytes.Of)
+	cpuBusy     = scene.NewSeries(figures.CPUBusy.Of)
+	ioWait      = scene.NewSeries(figures.IOWait.Of)
+	diskWrites  = scene.NewSeries(figures.DiskWrites.Of)
+	memoryUsed  = scene.NewSeries(figures.MemoryUsed.Of)
+	swapUsed    = scene.NewSeries(figures.SwapUsed.Of)
 )
 
 type overview struct {
-	*scene
+	*scene.Scene
 	holders *sessionList
 }
 
-func (overview) title() string         { return "Overview" }
-func (o overview) bindings() []binding { return o.holders.bindings() }
-func (o overview) field() *field       { return o.holders.field() }
+func (overview) Title() string               { return "Overview" }
+func (o overview) Bindings() []input.Binding { return o.holders.Bindings() }
+func (o overview) Field() *input.Field       { return o.holders.Field() }
 
-// render gives each row of boxes six lines at 80x24. On a taller screen the extra lines show charts.
-func (o overview) render(width, height int) draw.Block {
+// Render gives each row of boxes six lines at 80x24. On a taller screen the extra lines show charts.
+func (o overview) Render(width, height int) draw.Block {
 	rowHeight := min(6+max(height-20, 0)/3, height/2)
 	if rowHeight < 9 {
 		rowHeight = min(rowHeight, 6) // too little for a chart
@@ -32,10 +45,10 @@ func (o overview) render(width, height int) draw.Block {
 	hostWidth := width * 3 / 8
 	s := o.Snapshot
 	return slices.Concat(
-		draw.Beside(o.filesBox(half, rowHeight), panel(o.scene, ramDiskTitle(s, width-half), s.RAMDisks, width-half, rowHeight, o.ramDisk)),
+		draw.Beside(o.filesBox(half, rowHeight), scene.Panel(o.Scene, ramDiskTitle(s, width-half), s.RAMDisks, width-half, rowHeight, o.ramDisk)),
 		draw.Beside(o.catalogBox(half, rowHeight),
-			panel(o.scene, "Waits, cluster, 1 min", s.Waits, width-half, rowHeight, o.waits, o.waitsSpark(rowHeight)...)),
-		draw.Beside(panel(o.scene, "Host", s.Host, hostWidth, rest, o.host), o.holders.titled("Who holds the space", width-hostWidth, rest)),
+			scene.Panel(o.Scene, "Waits, cluster, 1 min", s.Waits, width-half, rowHeight, o.waits, o.waitsSpark(rowHeight)...)),
+		draw.Beside(scene.Panel(o.Scene, "Host", s.Host, hostWidth, rest, o.host), o.holders.titled("Who holds the space", width-hostWidth, rest)),
 	)
 }
 
@@ -44,44 +57,44 @@ func (o overview) filesBox(width, height int) draw.Block {
 	s := o.Snapshot
 	innerWidth, innerHeight := draw.InnerWidth(width), draw.InnerHeight(height)
 	const textWidth = 29
-	row := func(name string, ink draw.Ink, count, bytes draw.Span, sumOf ...series) draw.Line {
+	row := func(name string, ink draw.Ink, count, bytes draw.Span, sumOf ...scene.Series) draw.Line {
 		line := draw.Line{draw.Plain.Text(name).Left(7), count.Right(10), bytes.Right(11), draw.Gap(1)}
-		return append(line, o.spark(ink, innerWidth-textWidth, sumOf...)...)
+		return append(line, o.Spark(ink, innerWidth-textWidth, sumOf...)...)
 	}
 	files, bytes, spills := s.TempFiles, s.TempBytes, s.Spills
 	content := draw.Block{
-		row("in RAM", draw.Green, figure(files, units.Count(files.Value.InRAM)), figure(bytes, units.Bytes(bytes.Value.InRAM)), filesInRAM),
-		row("on disk", draw.Amber, figure(files, units.Count(files.Value.OnDisk)), figure(bytes, units.Bytes(bytes.Value.OnDisk)), filesOnDisk),
+		row("in RAM", draw.Green, scene.Figure(files, units.Count(files.Value.InRAM)), scene.Figure(bytes, units.Bytes(bytes.Value.InRAM)), filesInRAM),
+		row("on disk", draw.Amber, scene.Figure(files, units.Count(files.Value.OnDisk)), scene.Figure(bytes, units.Bytes(bytes.Value.OnDisk)), filesOnDisk),
 		o.shareOfDatabase(innerWidth),
-		row("spills", draw.Violet, figure(spills, units.Count(spills.Value.Files)), figure(spills, units.Bytes(spills.Value.Bytes)), spillBytes),
+		row("spills", draw.Violet, scene.Figure(spills, units.Count(spills.Value.Files)), scene.Figure(spills, units.Bytes(spills.Value.Bytes)), spillBytes),
 	}
-	note := age(o.scene, bytes)
+	note := scene.Age(o.Scene, bytes)
 	switch {
 	case files.Problem != "" && !files.At.IsZero():
 		content[2] = draw.Line{draw.Warn.Text(files.Problem)}
 	case files.Problem != "":
-		reason := whyUnknown(files, innerWidth)
+		reason := scene.WhyUnknown(files, innerWidth)
 		content = slices.Concat(reason[:min(len(reason), max(innerHeight-1, 1))], content[3:])
-	case note != nil && age(o.scene, files) == nil:
+	case note != nil && scene.Age(o.Scene, files) == nil:
 		note = append(draw.Line{draw.Faint.Text("sizes ")}, note...)
 	}
-	content = o.withPlot(content, filesPlot, innerWidth, innerHeight)
+	content = o.WithPlot(content, filesPlot, innerWidth, innerHeight)
 	return draw.Box("Temp files, cluster", note, content, width, height)
 }
 
 // shareOfDatabase says how much of the cluster's temp files belongs to the database that the other boxes show.
 func (o overview) shareOfDatabase(width int) draw.Line {
-	d, _ := databaseNamed(&o.Snapshot, o.Snapshot.Database)
+	d, _ := scene.DatabaseNamed(&o.Snapshot, o.Snapshot.Database)
 	// The figures line up with those above, unless the name needs the room.
 	amounts := draw.Line{
-		draw.Gap(1), figure(d.TempFiles, units.Count(d.TempFiles.Value.Total())), figure(d.TempBytes, units.Bytes(d.TempBytes.Value.Total())).Right(11),
+		draw.Gap(1), scene.Figure(d.TempFiles, units.Count(d.TempFiles.Value.Total())), scene.Figure(d.TempBytes, units.Bytes(d.TempBytes.Value.Total())).Right(11),
 	}
 	name := draw.Line{draw.Faint.Text(naming("in ", d.Name, width-amounts.Width()))}
 	const aligned = 28
 	return draw.Spread(name, amounts, min(max(aligned, name.Width()+amounts.Width()), width))
 }
 
-var filesPlot = plot{layers: []plotLayer{{"in RAM", draw.Green, filesInRAM}, {"on disk", draw.Amber, filesOnDisk}}, format: whole}
+var filesPlot = scene.Plot{Layers: []scene.Layer{filesInRAM.As("in RAM", draw.Green), filesOnDisk.As("on disk", draw.Amber)}, Format: scene.Whole}
 
 // mainRAMDisk picks the RAM disk to show: the watched database's, unless another is in more trouble.
 func mainRAMDisk(s pgstat.Snapshot) (pgstat.RAMDisk, bool) {
@@ -105,12 +118,12 @@ func ramDiskTitle(s pgstat.Snapshot, width int) string {
 	return "RAM disk, cluster"
 }
 
-var ramDiskBytes = ofDatabase(seriesFrom(figures.RAMDisks, func(s *pgstat.Snapshot) float64 {
+var ramDiskBytes = scene.SeriesFrom(figures.RAMDisks, func(s *pgstat.Snapshot) float64 {
 	if disk, ok := mainRAMDisk(*s); ok {
 		return float64(disk.UsedBytes)
 	}
 	return math.NaN()
-}))
+}).OfDatabase()
 
 var fillInks = map[diagnose.Severity]draw.Ink{diagnose.Info: draw.Green, diagnose.Warning: draw.Amber, diagnose.Critical: draw.Red}
 
@@ -127,7 +140,7 @@ func (o overview) ramDisk(disks []pgstat.RAMDisk, width, height int) draw.Block 
 	disk, ok := mainRAMDisk(o.Snapshot)
 	if !ok {
 		content := draw.Plain.Wrap("None: temp tables are on disk.", width)
-		if o.do.Plan != nil {
+		if o.Do.Plan != nil {
 			content = append(content, draw.Faint.Wrap("Press 6 to move them to RAM, with no restart. You review every step first.", width)...)
 		}
 		return content
@@ -148,7 +161,7 @@ func (o overview) ramDisk(disks []pgstat.RAMDisk, width, height int) draw.Block 
 	case len(disks) > 1:
 		outlook = draw.Spread(outlook, draw.Line{draw.Faint.Textf(" 1 of %d disks", len(disks))}, width)
 	default:
-		outlook = append(outlook.Fit(textWidth), o.spark(draw.Green, width-textWidth, ramDiskBytes)...)
+		outlook = append(outlook.Fit(textWidth), o.Spark(draw.Green, width-textWidth, ramDiskBytes)...)
 	}
 	content := draw.Block{
 		fillGauge("space", disk.UsedBytes, disk.SizeBytes, width),
@@ -156,8 +169,8 @@ func (o overview) ramDisk(disks []pgstat.RAMDisk, width, height int) draw.Block 
 		fillGauge("inodes", disk.InodesUsed, disk.Inodes, width),
 		outlook,
 	}
-	used := plot{layers: []plotLayer{{"used", draw.Green, ramDiskBytes}}, format: size}
-	return o.withPlot(content, used, width, height)
+	used := scene.Plot{Layers: []scene.Layer{ramDiskBytes.As("used", draw.Green)}, Format: size}
+	return o.WithPlot(content, used, width, height)
 }
 
 // catalogBox has all that is one database's: its catalogs, and the churn that fills them.
@@ -165,27 +178,27 @@ func (o overview) catalogBox(width, height int) draw.Block {
 	s := o.Snapshot
 	innerWidth, innerHeight := draw.InnerWidth(width), draw.InnerHeight(height)
 	churn := draw.Line{
-		draw.Plain.Text("churn/s"), figure(s.Churn, whole(s.Churn.Value.Created)).Right(6), draw.Faint.Text(" new"),
-		figure(s.Churn, whole(s.Churn.Value.Truncated)).Right(6), draw.Faint.Text(" trunc "),
+		draw.Plain.Text("churn/s"), scene.Figure(s.Churn, scene.Whole(s.Churn.Value.Created)).Right(6), draw.Faint.Text(" new"),
+		scene.Figure(s.Churn, scene.Whole(s.Churn.Value.Truncated)).Right(6), draw.Faint.Text(" trunc "),
 	}
-	churn = append(churn, o.spark(draw.Violet, innerWidth-churn.Width(), created, truncated)...)
-	content := append(draw.Block{churn}, sectionBlock(s.Catalogs, innerWidth, innerHeight-1, o.catalogs)...)
-	note := age(o.scene, s.Catalogs)
+	churn = append(churn, o.Spark(draw.Violet, innerWidth-churn.Width(), created, truncated)...)
+	content := append(draw.Block{churn}, scene.SectionBlock(s.Catalogs, innerWidth, innerHeight-1, o.catalogs)...)
+	note := scene.Age(o.Scene, s.Catalogs)
 	return draw.Box(naming("Catalog of ", s.Database, innerWidth-note.Width()-2*len(note)), note, content, width, height)
 }
 
 func (o overview) catalogs(catalogs []pgstat.Catalog, width, height int) draw.Block {
-	holder := vacuumHolder(o.scene, width)
+	holder := vacuumHolder(o.Scene, width)
 	var content draw.Block
 	for i, catalog := range catalogs[:min(len(catalogs), max(3, min(height/2, 4))-len(holder))] {
 		line := draw.Line{
 			draw.Plain.Text(catalog.Name).Left(12), draw.Plain.Text(units.Bytes(catalog.Bytes)).Right(9), draw.Gap(1),
 			growth(catalog.Growth, time.Minute, "/min").Right(9), draw.Gap(1),
 		}
-		content = append(content, append(line, o.spark(draw.Blue, width-line.Width(), catalogSizes[i])...))
+		content = append(content, append(line, o.Spark(draw.Blue, width-line.Width(), catalogSizes[i])...))
 	}
 	content = append(content, holder...)
-	return o.withPlot(content, catalogsPlot, width, height)
+	return o.WithPlot(content, catalogsPlot, width, height)
 }
 
 // waitsSpark replaces the chart when the box is too low for one.
@@ -194,7 +207,7 @@ func (o overview) waitsSpark(height int) draw.Line {
 	if height > 6 {
 		return nil
 	}
-	layers := o.timeline(width).layers(waitClasses...)
+	layers := o.Timeline(width).Layers(waitClasses...)
 	return draw.Spark(draw.Ceiling(layers...), width, layers...)
 }
 
@@ -206,14 +219,14 @@ func (o overview) waits(waits pgstat.Waits, width, height int) draw.Block {
 		shown[rows-1] = waits.Average[i]
 	}
 	content := waitBars(shown, width).Fit(width, rows)
-	return o.withPlot(content, waitsPlot, width, height)
+	return o.WithPlot(content, waitsPlot, width, height)
 }
 
 func (o overview) host(host pgstat.Host, width, height int) draw.Block {
-	row := func(name string, value draw.Span, ink draw.Ink, which series, ceiling float64) draw.Line {
+	row := func(name string, value draw.Span, ink draw.Ink, which scene.Series, ceiling float64) draw.Line {
 		line := draw.Line{draw.Plain.Text(name).Left(8), value.Right(10), draw.Gap(1)}
 		room := width - line.Width()
-		layer := o.timeline(room).layers(plotLayer{ink: ink, series: which})[0]
+		layer := o.Timeline(room).Layers(which.As(name, ink))[0]
 		return append(line, draw.Spark(cmp.Or(ceiling, draw.Ceiling(layer)), room, layer)...)
 	}
 	swap := draw.Plain.Text(units.Bytes(host.SwapUsedBytes))
@@ -228,6 +241,6 @@ func (o overview) host(host pgstat.Host, width, height int) draw.Block {
 		{draw.Faint.Textf("  %s free of %s", units.Bytes(host.AvailableBytes), units.Bytes(host.MemoryBytes))},
 		row("swap", swap, draw.Violet, swapUsed, float64(host.SwapBytes)),
 	}
-	load := plot{layers: []plotLayer{{"CPU", draw.Blue, cpuBusy}, {"I/O wait", draw.Red, ioWait}}, format: units.Percent, ceiling: 1}
-	return o.withPlot(content, load, width, height)
+	load := scene.Plot{Layers: []scene.Layer{cpuBusy.As("CPU", draw.Blue), ioWait.As("I/O wait", draw.Red)}, Format: units.Percent, Ceiling: 1}
+	return o.WithPlot(content, load, width, height)
 }

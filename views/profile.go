@@ -7,35 +7,38 @@ import (
 	"github.com/pgtempest/pgtempest/internal/pg/cpuprofile"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
+	"github.com/pgtempest/pgtempest/views/internal/input"
+	"github.com/pgtempest/pgtempest/views/internal/list"
+	"github.com/pgtempest/pgtempest/views/internal/scene"
 )
-
-const samplingNow = "Sampling the server for a few seconds…"
 
 // The profilePane shows where the server's CPU goes.
 type profilePane struct {
-	*scene
-	list scroller
+	*scene.Scene
+	list list.Scroller
 }
 
-func (p *profilePane) offered() bool       { return p.do.Profile != nil }
-func (*profilePane) title() string         { return "Profile" }
-func (p *profilePane) enter()              { p.sampleUnlessRecent(p.profiler.latest) }
-func (p *profilePane) bindings() []binding { return []binding{p.sampleBinding(), p.list.ScrollKeys()} }
+func (p *profilePane) offered() bool { return p.Do.Profile != nil }
+func (*profilePane) Title() string   { return "Profile" }
+func (p *profilePane) Enter()        { p.SampleUnlessRecent(p.Profiler.Latest) }
+func (p *profilePane) Bindings() []input.Binding {
+	return []input.Binding{p.SampleBinding(), p.list.ScrollKeys()}
+}
 
-func (p *profilePane) render(width, height int) draw.Block {
+func (p *profilePane) Render(width, height int) draw.Block {
 	const title = "Where the server's CPU goes"
 	innerWidth := draw.InnerWidth(width)
-	taken := p.profiler.latest
+	taken := p.Profiler.Latest
 	if taken == nil {
-		return draw.Box(title, nil, draw.Faint.Block(samplingNow), width, height)
+		return draw.Box(title, nil, draw.Faint.Block(scene.SamplingNow), width, height)
 	}
-	note := draw.Line{draw.Faint.Text(units.Duration(p.now().Sub(taken.at)) + " ago")}
-	if p.profiler.running {
+	note := draw.Line{draw.Faint.Text(units.Duration(p.Now().Sub(taken.At)) + " ago")}
+	if p.Profiler.Running {
 		note = draw.Line{draw.Warn.Text("sampling…")}
 	}
 	switch {
-	case taken.err != nil:
-		return draw.Box(title, note, failure(taken.err, innerWidth), width, height)
+	case taken.Err != nil:
+		return draw.Box(title, note, scene.Failure(taken.Err, innerWidth), width, height)
 	case taken.WhyUnknown != "":
 		why := draw.Warn.Wrap("The shares are unknown: "+taken.WhyUnknown+".", innerWidth)
 		return draw.Box(title, note, slices.Concat(draw.Plain.Wrap(profile.Summary(taken.Profile), innerWidth), draw.Block{nil}, why), width, height)
@@ -50,10 +53,10 @@ func (p *profilePane) render(width, height int) draw.Block {
 	rows := draw.InnerHeight(height - top)
 	statements := profileRows(profile.Statements(taken.Profile), left-4, 14)
 	functions := profileRows(profile.Functions(taken.Profile), width-left-4, 40)
-	p.list.window(make(draw.Block, max(len(statements), len(functions))), rows)
+	p.list.Window(make(draw.Block, max(len(statements), len(functions))), rows)
 	return slices.Concat(draw.Box(title, note, causes, width, top), draw.Beside(
-		draw.Box("By kind of statement", nil, p.list.follow(statements, rows), left, height-top),
-		draw.Box("Hottest functions", p.list.note(), p.list.follow(functions, rows), width-left, height-top)))
+		draw.Box("By kind of statement", nil, p.list.Follow(statements, rows), left, height-top),
+		draw.Box("Hottest functions", p.list.Note(), p.list.Follow(functions, rows), width-left, height-top)))
 }
 
 // causeBars puts each cure beside its share, or else beneath it for as many as there is room.
@@ -68,7 +71,7 @@ func (p *profilePane) causeBars(taken cpuprofile.Profile, width, height int) dra
 	block, room := draw.Faint.Block(profile.Summary(taken)), height-1-len(causes)
 	for i, cause := range causes {
 		if cause.Remark != "" {
-			cause.Remark = p.withKeys(taken.Shares.Ranked()[i].Cure(), "")
+			cause.Remark = p.WithKeys(taken.Shares.Ranked()[i].Cure(), "")
 		}
 		ink := draw.Amber
 		if i == len(causes)-1 {

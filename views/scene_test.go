@@ -16,6 +16,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/provision"
+	"github.com/pgtempest/pgtempest/views/internal/scene"
 )
 
 func TestMain(m *testing.M) {
@@ -100,7 +101,7 @@ func (f *fakeUI) actions() Actions {
 				Proposal: provision.Spec{Databases: []string{f.text}, Location: f.text, Roles: []string{f.text}, Size: units.GiB}, SizeReason: f.text,
 			}, nil)
 		},
-		Plan: func(_ planner, done func(*provision.Plan, error)) {
+		Plan: func(_ scene.Planner, done func(*provision.Plan, error)) {
 			if f.refusal != nil {
 				done(nil, f.refusal)
 				return

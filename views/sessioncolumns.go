@@ -9,6 +9,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
+	"github.com/pgtempest/pgtempest/views/internal/scene"
 )
 
 // A sessionRow is one session, or the total of a group of them.
@@ -27,7 +28,7 @@ type sessionColumn struct {
 	// need orders the columns for a table that has no room for all: the lowest stay.
 	need    int
 	compare func(a, b sessionRow) int // in the first direction that the sort key gives
-	cell    func(s *scene, row sessionRow, width int) draw.Span
+	cell    func(s *scene.Scene, row sessionRow, width int) draw.Span
 	number  bool // so it has a total
 }
 
@@ -35,7 +36,7 @@ func textColumn(title string, width, need int, of func(*pgstat.Session) string) 
 	return &sessionColumn{
 		title: title, width: width, need: need,
 		compare: func(a, b sessionRow) int { return cmp.Compare(of(a.Session), of(b.Session)) },
-		cell: func(_ *scene, row sessionRow, width int) draw.Span {
+		cell: func(_ *scene.Scene, row sessionRow, width int) draw.Span {
 			return draw.Plain.Text(draw.Shorten(of(row.Session), width))
 		},
 	}
@@ -50,7 +51,7 @@ func numberColumn(title string, width, need int, format func(float64) string, of
 			y, _ := of(b.Session)
 			return cmp.Compare(y, x)
 		},
-		cell: func(_ *scene, row sessionRow, _ int) draw.Span {
+		cell: func(_ *scene.Scene, row sessionRow, _ int) draw.Span {
 			switch value, known := of(row.Session); {
 			case known:
 				return draw.Plain.Text(format(value))
@@ -67,7 +68,7 @@ func suspectsFirst(c *sessionColumn) *sessionColumn {
 	bySize := c.compare
 	c.compare = func(a, b sessionRow) int {
 		if a.mayBeLargest != b.mayBeLargest {
-			return either(a.mayBeLargest, -1, 1)
+			return draw.If(a.mayBeLargest, -1, 1)
 		}
 		return bySize(a, b)
 	}
@@ -79,7 +80,9 @@ type session = *pgstat.Session
 var (
 	pidColumn = &sessionColumn{
 		title: "PID", width: 7, compare: func(a, b sessionRow) int { return cmp.Compare(a.PID, b.PID) },
-		cell: func(_ *scene, row sessionRow, _ int) draw.Span { return draw.Plain.Text(strconv.Itoa(int(row.PID))) },
+		cell: func(_ *scene.Scene, row sessionRow, _ int) draw.Span {
+			return draw.Plain.Text(strconv.Itoa(int(row.PID)))
+		},
 	}
 	roleColumn        = textColumn("ROLE", 8, 2, func(s session) string { return s.User })
 	databaseColumn    = textColumn("DATABASE", 8, 9, func(s session) string { return s.Database })
@@ -90,33 +93,35 @@ var (
 		compare: func(a, b sessionRow) int {
 			return cmp.Or(cmp.Compare(a.State, b.State), a.StateSince.Compare(b.StateSince))
 		},
-		cell: func(s *scene, row sessionRow, _ int) draw.Span { return stateCell(s, row.Session) },
+		cell: func(s *scene.Scene, row sessionRow, _ int) draw.Span { return stateCell(s, row.Session) },
 	}
 	waitColumn = &sessionColumn{
 		title: "WAIT", width: 13, need: 10, compare: func(a, b sessionRow) int { return cmp.Compare(b.WaitType+b.WaitEvent, a.WaitType+a.WaitEvent) },
-		cell: func(_ *scene, row sessionRow, _ int) draw.Span {
-			return classOf(pgstat.Wait{Type: row.WaitType}).ink.Text(row.WaitEvent)
+		cell: func(_ *scene.Scene, row sessionRow, _ int) draw.Span {
+			return classOf(pgstat.Wait{Type: row.WaitType}).Ink.Text(row.WaitEvent)
 		},
 	}
 	sizeColumn = suspectsFirst(numberColumn("SIZE", 8, 1, size, func(s session) (float64, bool) {
 		return float64(s.TempBytes.Total()), s.TempKnown
 	}))
-	filesColumn  = numberColumn("FILES", 6, 8, whole, func(s session) (float64, bool) { return float64(s.TempFiles.Total()), s.TempKnown })
-	onDiskColumn = numberColumn("ON DISK", 7, 13, whole, func(s session) (float64, bool) { return float64(s.TempFiles.OnDisk), s.TempKnown })
-	churnColumn  = numberColumn("CHURN/S", 7, 4, whole, func(s session) (float64, bool) { return s.Churn.PerSecond(), s.ChurnKnown })
+	filesColumn  = numberColumn("FILES", 6, 8, scene.Whole, func(s session) (float64, bool) { return float64(s.TempFiles.Total()), s.TempKnown })
+	onDiskColumn = numberColumn("ON DISK", 7, 13, scene.Whole, func(s session) (float64, bool) { return float64(s.TempFiles.OnDisk), s.TempKnown })
+	churnColumn  = numberColumn("CHURN/S", 7, 4, scene.Whole, func(s session) (float64, bool) { return s.Churn.PerSecond(), s.ChurnKnown })
 	memoryColumn = numberColumn("MEMORY", 8, 6, size, func(s session) (float64, bool) { return float64(s.MemoryBytes), s.MemoryKnown })
 	cpuColumn    = numberColumn("CPU", 4, 7, units.Percent, func(s session) (float64, bool) { return s.CPU.PerSecond, s.CPU.Known })
 	spillColumn  = &sessionColumn{
 		title: "SPILL", width: 8, need: 11, number: true, compare: func(a, b sessionRow) int { return cmp.Compare(b.SpillBytes, a.SpillBytes) },
-		cell: func(s *scene, row sessionRow, _ int) draw.Span {
-			return figure(s.Snapshot.Spills, units.Bytes(row.SpillBytes))
+		cell: func(s *scene.Scene, row sessionRow, _ int) draw.Span {
+			return scene.Figure(s.Snapshot.Spills, units.Bytes(row.SpillBytes))
 		},
 	}
 	countColumn = &sessionColumn{
 		title: "SESSIONS", width: 8, number: true, compare: func(a, b sessionRow) int { return cmp.Compare(b.count, a.count) },
-		cell: func(_ *scene, row sessionRow, _ int) draw.Span { return draw.Plain.Text(units.Count(int64(row.count))) },
+		cell: func(_ *scene.Scene, row sessionRow, _ int) draw.Span {
+			return draw.Plain.Text(units.Count(int64(row.count)))
+		},
 	}
-	statementColumn = &sessionColumn{title: "LAST STATEMENT", cell: func(_ *scene, row sessionRow, _ int) draw.Span {
+	statementColumn = &sessionColumn{title: "LAST STATEMENT", cell: func(_ *scene.Scene, row sessionRow, _ int) draw.Span {
 		return draw.Faint.Text(strings.Join(strings.Fields(cmp.Or(row.Statement, row.Kind)), " "))
 	}}
 

@@ -7,44 +7,47 @@ import (
 	"github.com/pgtempest/pgtempest/internal/output/status"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
+	"github.com/pgtempest/pgtempest/views/internal/input"
+	"github.com/pgtempest/pgtempest/views/internal/list"
+	"github.com/pgtempest/pgtempest/views/internal/scene"
 )
 
 // A sessionPage follows one session. Its statement and its tables are read when it opens, and again on r.
 type sessionPage struct {
-	*scene
+	*scene.Scene
 	session pgstat.Session // as it was last seen
 
 	statement                      string
 	statementProblem, tableProblem error
 	tables                         []pgstat.TempTable
 	tablesRead                     bool
-	text                           scroller
+	text                           list.Scroller
 }
 
-func newSessionPage(s *scene, session pgstat.Session) *sessionPage {
-	p := &sessionPage{scene: s, session: session, statement: session.Statement}
+func newSessionPage(s *scene.Scene, session pgstat.Session) *sessionPage {
+	p := &sessionPage{Scene: s, session: session, statement: session.Statement}
 	p.read()
 	return p
 }
 
 func (p *sessionPage) read() {
-	wholeStatement(p.scene, p.session, func(text string, err error) { p.statement, p.statementProblem = text, err })
-	if p.do.TempTables != nil {
-		p.do.TempTables(p.session, func(tables []pgstat.TempTable, err error) { p.tables, p.tableProblem, p.tablesRead = tables, err, true })
+	wholeStatement(p.Scene, p.session, func(text string, err error) { p.statement, p.statementProblem = text, err })
+	if p.Do.TempTables != nil {
+		p.Do.TempTables(p.session, func(tables []pgstat.TempTable, err error) { p.tables, p.tableProblem, p.tablesRead = tables, err, true })
 	}
 }
 
-func (p *sessionPage) title() string { return fmt.Sprint("Session ", p.session.PID) }
+func (p *sessionPage) Title() string { return fmt.Sprint("Session ", p.session.PID) }
 
-func (p *sessionPage) bindings() []binding {
+func (p *sessionPage) Bindings() []input.Binding {
 	withSession := func(do func(pgstat.Session)) func() { return func() { do(p.session) } }
-	return slices.Concat([]binding{
-		p.backBinding(), p.text.ScrollKeys(), bind("r", "read again", p.read).onlyIf(p.do.TempTables != nil),
-		p.copyBinding("y", "copy", func() string { return p.statement }),
-	}, signalBindings(p.scene, withSession))
+	return slices.Concat([]input.Binding{
+		p.BackBinding(), p.text.ScrollKeys(), input.Bind("r", "read again", p.read).OnlyIf(p.Do.TempTables != nil),
+		p.CopyBinding("y", "copy", func() string { return p.statement }),
+	}, signalBindings(p.Scene, withSession))
 }
 
-func (p *sessionPage) render(width, height int) draw.Block {
+func (p *sessionPage) Render(width, height int) draw.Block {
 	innerWidth := draw.InnerWidth(width)
 	var content draw.Block
 	sessions := p.Snapshot.Sessions.Value
@@ -57,7 +60,7 @@ func (p *sessionPage) render(width, height int) draw.Block {
 		content = append(content, draw.Labelled(fact.Label, fact.Text, innerWidth)...)
 	}
 	if p.session.TempFiles.OnDisk > 0 && len(p.Snapshot.RAMDisks.Value) > 0 {
-		content = append(content, draw.Labelled("why on disk", p.whyOnDisk(&p.session), innerWidth)...)
+		content = append(content, draw.Labelled("why on disk", p.WhyOnDisk(&p.session), innerWidth)...)
 	}
 	// The longer of the two goes last, so that the other is in sight.
 	first, last := draw.Strong.Wrap(p.statement, innerWidth), p.tableLines(innerWidth)
@@ -67,12 +70,12 @@ func (p *sessionPage) render(width, height int) draw.Block {
 	if len(first) > len(last) && len(first) > 3 {
 		first, last = last, first
 	}
-	return p.text.Box(p.title(), slices.Concat(content, draw.Block{nil}, first, draw.Block{nil}, last), width, height)
+	return p.text.Box(p.Title(), slices.Concat(content, draw.Block{nil}, first, draw.Block{nil}, last), width, height)
 }
 
 func (p *sessionPage) tableLines(width int) (lines draw.Block) {
 	switch {
-	case p.do.TempTables == nil:
+	case p.Do.TempTables == nil:
 		return nil
 	case p.tableProblem != nil:
 		return draw.Warn.Wrap("Its temp tables are unknown: "+p.tableProblem.Error()+".", width)

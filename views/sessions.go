@@ -10,26 +10,29 @@ import (
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/provision"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
+	"github.com/pgtempest/pgtempest/views/internal/input"
+	"github.com/pgtempest/pgtempest/views/internal/list"
+	"github.com/pgtempest/pgtempest/views/internal/scene"
 )
 
 type sessionsPane struct{ *sessionList }
 
-func (sessionsPane) title() string { return "Sessions" }
-func (p sessionsPane) render(width, height int) draw.Block {
+func (sessionsPane) Title() string { return "Sessions" }
+func (p sessionsPane) Render(width, height int) draw.Block {
 	return p.titled("Sessions", width, height)
 }
 
 // A sessionList is shared by the overview and the Sessions pane.
 type sessionList struct {
-	*scene
-	*List[sessionRow, rowID]
+	*scene.Scene
+	*list.List[sessionRow, rowID]
 	grouping  int
 	openGroup *string // the group whose sessions are shown, if any
 }
 
-func newSessionList(s *scene) *sessionList {
-	l := &sessionList{scene: s}
-	l.List = newList(l.source, sessionRow.id)
+func newSessionList(s *scene.Scene) *sessionList {
+	l := &sessionList{Scene: s}
+	l.List = list.New(l.source, sessionRow.id)
 	l.group(0, nil)
 	return l
 }
@@ -55,9 +58,9 @@ func (l *sessionList) group(grouping int, open *string) {
 	if l.showsTotals() {
 		columns = append(numbersOf(sortColumns), countColumn, groupings[grouping].sessionColumn)
 	}
-	var orders []Order[sessionRow]
+	var orders []list.Order[sessionRow]
 	for _, c := range columns {
-		orders = append(orders, Order[sessionRow]{Name: c.name(), Compare: c.compare})
+		orders = append(orders, list.Order[sessionRow]{Name: c.name(), Compare: c.compare})
 	}
 	l.SetOrders(orders)
 }
@@ -86,50 +89,50 @@ func (l *sessionList) shows(s *pgstat.Session) bool {
 	if l.openGroup != nil && groupings[l.grouping].of(s) != *l.openGroup {
 		return false
 	}
-	return !l.filtered() ||
-		l.matches(strconv.Itoa(int(s.PID)), s.User, s.Database, s.Application, s.Client, s.State, s.WaitType, s.WaitEvent, s.Kind, s.Statement)
+	return !l.Filtered() ||
+		l.Matches(strconv.Itoa(int(s.PID)), s.User, s.Database, s.Application, s.Client, s.State, s.WaitType, s.WaitEvent, s.Kind, s.Statement)
 }
 
-func (l *sessionList) bindings() []binding {
+func (l *sessionList) Bindings() []input.Binding {
 	withSession := func(do func(pgstat.Session)) func() { return l.WithChosen(func(row sessionRow) { do(*row.Session) }) }
 	totals := l.showsTotals()
-	keys := []binding{
-		l.MoveKeys("choose").inHelpOnly(),
-		bind("esc", "back to the totals", func() { l.group(l.grouping, nil) }).onlyIf(l.openGroup != nil),
-		bind("enter", "its sessions", l.WithChosen(func(row sessionRow) { l.group(l.grouping, &row.group) })).onlyIf(totals),
-		bind("enter", "details", withSession(func(s pgstat.Session) { l.open(newSessionPage(l.scene, s)) })).onlyIf(!totals),
+	keys := []input.Binding{
+		l.MoveKeys("choose").InHelpOnly(),
+		input.Bind("esc", "back to the totals", func() { l.group(l.grouping, nil) }).OnlyIf(l.openGroup != nil),
+		input.Bind("enter", "its sessions", l.WithChosen(func(row sessionRow) { l.group(l.grouping, &row.group) })).OnlyIf(totals),
+		input.Bind("enter", "details", withSession(func(s pgstat.Session) { l.Open(newSessionPage(l.Scene, s)) })).OnlyIf(!totals),
 		l.SortKey(), l.ReverseKey(),
-		bind("b", "totals", func() { l.group((l.grouping+1)%len(groupings), nil) }),
+		input.Bind("b", "totals", func() { l.group((l.grouping+1)%len(groupings), nil) }),
 	}
 	if !totals {
-		keys = append(keys, bind("y", "copy the statement", withSession(l.copyStatement)).inHelpOnly())
-		keys = append(keys, signalBindings(l.scene, withSession)...)
+		keys = append(keys, input.Bind("y", "copy the statement", withSession(l.copyStatement)).InHelpOnly())
+		keys = append(keys, signalBindings(l.Scene, withSession)...)
 	}
-	return l.withFilterKeys(keys...)
+	return l.WithFilterKeys(keys...)
 }
 
 func (l *sessionList) copyStatement(session pgstat.Session) {
-	wholeStatement(l.scene, session, func(text string, _ error) { l.copy(text) })
+	wholeStatement(l.Scene, session, func(text string, _ error) { l.Copy(text) })
 }
 
 // wholeStatement fetches a statement's full text. If it cannot, done gets the start that the snapshot has.
-func wholeStatement(s *scene, session pgstat.Session, done func(string, error)) {
+func wholeStatement(s *scene.Scene, session pgstat.Session, done func(string, error)) {
 	known := cmp.Or(session.Statement, session.Kind)
-	if s.do.Statement == nil {
+	if s.Do.Statement == nil {
 		done(known, nil)
 		return
 	}
-	s.do.Statement(session, func(text string, err error) { done(cmp.Or(text, known), err) })
+	s.Do.Statement(session, func(text string, err error) { done(cmp.Or(text, known), err) })
 }
 
-func signalBindings(s *scene, withSession func(func(pgstat.Session)) func()) []binding {
+func signalBindings(s *scene.Scene, withSession func(func(pgstat.Session)) func()) []input.Binding {
 	type signaller func(provision.Target, context.Context, int32, time.Time) (*provision.Plan, error)
-	signal := func(key, does string, plan signaller) binding {
-		return s.changeBinding(key, does, withSession(func(session pgstat.Session) {
-			s.propose(func(ctx context.Context, target provision.Target) (*provision.Plan, error) {
+	signal := func(key, does string, plan signaller) input.Binding {
+		return s.ChangeBinding(key, does, withSession(func(session pgstat.Session) {
+			s.Propose(func(ctx context.Context, target provision.Target) (*provision.Plan, error) {
 				return plan(target, ctx, session.PID, session.Started)
 			})
 		}))
 	}
-	return []binding{signal("K", "terminate", provision.Target.PlanTerminate), signal("C", "cancel", provision.Target.PlanCancel)}
+	return []input.Binding{signal("K", "terminate", provision.Target.PlanTerminate), signal("C", "cancel", provision.Target.PlanCancel)}
 }

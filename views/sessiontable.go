@@ -9,23 +9,24 @@ import (
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
+	"github.com/pgtempest/pgtempest/views/internal/scene"
 )
 
 func (l *sessionList) titled(title string, width, height int) draw.Block {
-	title += either(l.opened == "", ", cluster", " in "+l.opened)
+	title += draw.If(l.Opened == "", ", cluster", " in "+l.Opened)
 	if by := groupings[l.grouping]; l.openGroup != nil {
 		title += ", " + by.name() + " " + cmp.Or(*l.openGroup, "none")
 	} else if l.showsTotals() {
 		title += ", totals by " + by.name()
 	}
 	if order := l.Order().Name; order != sizeColumn.name() || l.Reversed {
-		title += ", sorted by " + order + either(l.Reversed, ", reversed", "")
+		title += ", sorted by " + order + draw.If(l.Reversed, ", reversed", "")
 	}
 	section := l.Snapshot.Sessions
 	if owners := l.Snapshot.Ownership; section.Known() && owners.Known() && owners.At.Before(section.At) {
 		section.At = owners.At
 	}
-	return panel(l.scene, title, section, width, height, l.table)
+	return scene.Panel(l.Scene, title, section, width, height, l.table)
 }
 
 // columns picks those that fit. The one that the list is sorted by is always among them.
@@ -42,9 +43,9 @@ func (l *sessionList) columns(width int) ([]*sessionColumn, draw.Table) {
 			return 0
 		case width < narrow && c == filesColumn: // the overview is about space
 			return stateColumn.need
-		case l.showsAll() && c == databaseColumn: // databases often share one role, so the database says more
+		case l.ShowsAll() && c == databaseColumn: // databases often share one role, so the database says more
 			return roleColumn.need
-		case l.showsAll() && c == roleColumn:
+		case l.ShowsAll() && c == roleColumn:
 			return databaseColumn.need
 		}
 		return c.need
@@ -90,16 +91,16 @@ func (l *sessionList) table(_ []pgstat.Session, width, height int) draw.Block {
 	cells := make([]draw.Span, len(columns))
 	view := l.Draw(table.Heading(), width, height-1, func(row sessionRow) draw.Line {
 		for i, column := range columns {
-			cells[i] = column.cell(l.scene, row, table.Columns[i].Width)
+			cells[i] = column.cell(l.Scene, row, table.Columns[i].Width)
 		}
 		return table.Row(cells...)
 	})
 	return append(view.Lines, l.footnote(view.Hidden, view.Rows == 0))
 }
 
-func stateCell(s *scene, session *pgstat.Session) draw.Span {
+func stateCell(s *scene.Scene, session *pgstat.Session) draw.Span {
 	var lasted string
-	if since := s.now().Sub(session.StateSince); since >= time.Second && !session.StateSince.IsZero() {
+	if since := s.Now().Sub(session.StateSince); since >= time.Second && !session.StateSince.IsZero() {
 		lasted = " " + units.Duration(since)
 	}
 	switch {
@@ -117,7 +118,7 @@ func stateCell(s *scene, session *pgstat.Session) draw.Span {
 func (l *sessionList) footnote(hidden int, none bool) draw.Line {
 	var notes []string
 	switch hidden += l.Omitted; {
-	case none && l.filtered():
+	case none && l.Filtered():
 		notes = append(notes, "no session matches")
 	case none:
 		notes = append(notes, "no sessions")

@@ -9,13 +9,16 @@ import (
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
+	"github.com/pgtempest/pgtempest/views/internal/input"
+	"github.com/pgtempest/pgtempest/views/internal/list"
+	"github.com/pgtempest/pgtempest/views/internal/scene"
 )
 
 var (
 	onLWLock    = waitClass("LWLock", draw.Red)
 	onIO        = waitClass("IO", draw.Blue)
-	waitClasses = []plotLayer{waitClass(pgstat.OnCPU, draw.Green), onLWLock, onIO, waitClass("Lock", draw.Amber), waitClass("other", draw.Violet)}
-	waitsPlot   = plot{layers: waitClasses, format: units.Figure}
+	waitClasses = []scene.Layer{waitClass(pgstat.OnCPU, draw.Green), onLWLock, onIO, waitClass("Lock", draw.Amber), waitClass("other", draw.Violet)}
+	waitsPlot   = scene.Plot{Layers: waitClasses, Format: units.Figure}
 )
 
 func className(wait pgstat.Wait) string {
@@ -26,19 +29,19 @@ func className(wait pgstat.Wait) string {
 	return "other"
 }
 
-func waitClass(name string, ink draw.Ink) plotLayer {
-	return plotLayer{name, ink, seriesFrom(figures.Waits, func(s *pgstat.Snapshot) (sessions float64) {
+func waitClass(name string, ink draw.Ink) scene.Layer {
+	return scene.SeriesFrom(figures.Waits, func(s *pgstat.Snapshot) (sessions float64) {
 		for _, wait := range s.Waits.Value.Latest {
 			if className(wait) == name {
 				sessions += wait.Sessions
 			}
 		}
 		return sessions
-	})}
+	}).As(name, ink)
 }
 
-func classOf(wait pgstat.Wait) plotLayer {
-	return waitClasses[slices.IndexFunc(waitClasses, func(c plotLayer) bool { return c.name == className(wait) })]
+func classOf(wait pgstat.Wait) scene.Layer {
+	return waitClasses[slices.IndexFunc(waitClasses, func(c scene.Layer) bool { return c.Name == className(wait) })]
 }
 
 // sessionCount writes an average number of sessions, and never rounds it down to zero.
@@ -59,54 +62,54 @@ func waitBars(waits []pgstat.Wait, width int) draw.Block {
 	for _, wait := range waits {
 		bars = append(bars, draw.Line{
 			draw.Plain.Text(wait.String()).Left(nameWidth), draw.Gap(1),
-			draw.Bar(wait.Sessions/ceiling, width-nameWidth-7, classOf(wait).ink), sessionCount(wait.Sessions).Right(6),
+			draw.Bar(wait.Sessions/ceiling, width-nameWidth-7, classOf(wait).Ink), sessionCount(wait.Sessions).Right(6),
 		})
 	}
 	return bars
 }
 
 type waitsPane struct {
-	*scene
-	list     scroller
+	*scene.Scene
+	list     list.Scroller
 	blockers blockerList
 }
 
-func (*waitsPane) title() string { return "Waits" }
+func (*waitsPane) Title() string { return "Waits" }
 
-func (p *waitsPane) bindings() []binding {
+func (p *waitsPane) Bindings() []input.Binding {
 	if rows, _ := p.blockers.Rows(); len(rows) > 0 {
-		return p.blockers.bindings()
+		return p.blockers.Bindings()
 	}
-	return []binding{p.list.ScrollKeys()}
+	return []input.Binding{p.list.ScrollKeys()}
 }
 
 // topBox shows the blockers while there are any, in place of the chart.
 func (p *waitsPane) topBox(width, height int) draw.Block {
 	view := p.blockers.Draw(nil, draw.InnerWidth(width), draw.InnerHeight(height), p.blockers.row)
 	if view.Rows > 0 {
-		return draw.Box("Who blocks whom", p.blockers.note(), view.Lines, width, height)
+		return draw.Box("Who blocks whom", p.blockers.Note(), view.Lines, width, height)
 	}
-	return panel(p.scene, "Busy sessions, cluster", p.Snapshot.Waits, width, height, func(_ pgstat.Waits, width, height int) draw.Block {
-		return p.plot(waitsPlot, width, height)
+	return scene.Panel(p.Scene, "Busy sessions, cluster", p.Snapshot.Waits, width, height, func(_ pgstat.Waits, width, height int) draw.Block {
+		return p.Plot(waitsPlot, width, height)
 	})
 }
 
-func (p *waitsPane) render(width, height int) draw.Block {
+func (p *waitsPane) Render(width, height int) draw.Block {
 	top, left := height*11/20, width*9/20
 	return slices.Concat(
 		p.topBox(width, top),
 		draw.Beside(
-			panel(p.scene, "Last minute", p.Snapshot.Waits, left, height-top, func(waits pgstat.Waits, width, height int) draw.Block {
-				return p.list.follow(waitBars(waits.Average, width), height)
+			scene.Panel(p.Scene, "Last minute", p.Snapshot.Waits, left, height-top, func(waits pgstat.Waits, width, height int) draw.Block {
+				return p.list.Follow(waitBars(waits.Average, width), height)
 			}),
-			panel(p.scene, "Which statements wait on what", p.Snapshot.Activity, width-left, height-top, p.activity),
+			scene.Panel(p.Scene, "Which statements wait on what", p.Snapshot.Activity, width-left, height-top, p.activity),
 		),
 	)
 }
 
 func (p *waitsPane) activity(activity []pgstat.Activity, width, height int) draw.Block {
 	if !p.Snapshot.Waits.Known() {
-		return whyUnknown(p.Snapshot.Waits, width)
+		return scene.WhyUnknown(p.Snapshot.Waits, width)
 	}
 	const roomForApplication = 62
 	activity = mergeActivity(activity, width >= roomForApplication)
@@ -118,9 +121,9 @@ func (p *waitsPane) activity(activity []pgstat.Activity, width, height int) draw
 	}}
 	var rows draw.Block
 	for _, a := range activity {
-		rows = append(rows, table.Row(sessionCount(a.Sessions), draw.Plain.Text(a.Kind), draw.Plain.Text(a.Application), classOf(a.Wait).ink.Text(a.String())))
+		rows = append(rows, table.Row(sessionCount(a.Sessions), draw.Plain.Text(a.Kind), draw.Plain.Text(a.Application), classOf(a.Wait).Ink.Text(a.String())))
 	}
-	return append(draw.Block{table.Heading()}, p.list.window(rows, height-1)...)
+	return append(draw.Block{table.Heading()}, p.list.Window(rows, height-1)...)
 }
 
 // mergeActivity adds up the databases, and the applications too unless they are shown.

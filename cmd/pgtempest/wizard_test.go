@@ -154,7 +154,7 @@ func TestTheWizardStopsForStandbysAndShowsWhatSlipsPastTheGuard(t *testing.T) {
 	term.Press(pgtest.Enter, "e")
 	term.Await("What should move", "Service")
 	term.Press(" /crm", pgtest.Enter, " ", pgtest.Enter, pgtest.Enter)
-	term.Await("Prepare the standbys", "--dbname crm")
+	term.Await("Prepare the standbys", "crm=")
 	term.Press("S")
 	term.Await("Type yes", "database crm")
 	term.Press("no", pgtest.Enter)

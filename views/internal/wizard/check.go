@@ -1,67 +1,70 @@
-package views
+package wizard
 
 import (
 	"slices"
 
 	"github.com/pgtempest/pgtempest/provision"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
+	"github.com/pgtempest/pgtempest/views/internal/input"
+	"github.com/pgtempest/pgtempest/views/internal/list"
+	"github.com/pgtempest/pgtempest/views/internal/scene"
 )
 
 type checkStage struct {
-	*setupPane
+	*Wizard
 	survey *provision.Survey
 	err    error
-	text   scroller
+	text   list.Scroller
 }
 
 // startCheck checks the server. When a setup is being edited and every check passes, it skips to the next stage.
-func (w *setupPane) startCheck(editing bool) {
-	c := &checkStage{setupPane: w}
+func (w *Wizard) startCheck(editing bool) {
+	c := &checkStage{Wizard: w}
 	w.stage = c
 	w.sampleForWizard()
-	w.do.Survey(w.Snapshot.Database, func(survey provision.Survey, err error) {
+	w.Do.Survey(w.Snapshot.Database, func(survey provision.Survey, err error) {
 		c.survey, c.err = &survey, err
 		allPassed := !slices.ContainsFunc(survey.Checks, func(check provision.Check) bool { return check.Status != provision.Passed })
-		if editing && err == nil && allPassed && w.stage == c && w.do.Plan != nil {
+		if editing && err == nil && allPassed && w.stage == c && w.Do.Plan != nil {
 			w.stage = newChooseStage(w, survey)
 		}
 	})
 }
 
-func (*checkStage) title() string { return "Check" }
-func (*checkStage) field() *field { return nil }
+func (*checkStage) Title() string       { return "Check" }
+func (*checkStage) Field() *input.Field { return nil }
 
 func (c *checkStage) passed() bool {
 	return c.survey != nil && c.err == nil &&
 		!slices.ContainsFunc(c.survey.Checks, func(check provision.Check) bool { return check.Status == provision.Failed })
 }
 
-func (c *checkStage) bindings() []binding {
-	keys := []binding{c.text.ScrollKeys()}
+func (c *checkStage) Bindings() []input.Binding {
+	keys := []input.Binding{c.text.ScrollKeys()}
 	switch {
 	case c.passed():
-		keys = append(keys, bind("enter", "go on", func() {
-			if c.mayChange() {
-				c.stage = newChooseStage(c.setupPane, *c.survey)
+		keys = append(keys, input.Bind("enter", "go on", func() {
+			if c.MayChange() {
+				c.stage = newChooseStage(c.Wizard, *c.survey)
 			}
 		}))
 	case c.survey != nil:
-		keys = append(keys, bind("enter", "check again", c.check))
+		keys = append(keys, input.Bind("enter", "check again", c.check))
 	}
 	if c.survey != nil && c.survey.Existing {
-		keys = append(keys, bind("esc", "back", c.migration), c.undoBinding())
+		keys = append(keys, input.Bind("esc", "back", c.migration), c.undoBinding())
 	}
 	return append(keys, c.benchBinding("is it worth it?"))
 }
 
-func (c *checkStage) render(width, height int) draw.Block {
+func (c *checkStage) Render(width, height int) draw.Block {
 	innerWidth := draw.InnerWidth(width)
 	var content draw.Block
 	switch {
 	case c.survey == nil:
 		content = draw.Faint.Block("Checking the server and the host…")
 	case c.err != nil:
-		content = failure(c.err, innerWidth)
+		content = scene.Failure(c.err, innerWidth)
 	default:
 		verdict := draw.Bad.Text("Repair what is marked ✗, then press Enter. Nothing has been changed.")
 		if c.passed() {

@@ -1,4 +1,4 @@
-package views
+package wizard
 
 import (
 	"encoding/csv"

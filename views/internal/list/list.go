@@ -1,16 +1,18 @@
-package views
+// Package list has the one list that every pane uses, and its parts: a window that scrolls, and a filter.
+package list
 
 import (
 	"slices"
 
 	"github.com/pgtempest/pgtempest/views/internal/draw"
+	"github.com/pgtempest/pgtempest/views/internal/input"
 )
 
 // A List is rows of which one is chosen. It filters, sorts and scrolls them.
 // The choice is kept as an ID, so it survives a new frame and a change of order.
 type List[Row any, ID comparable] struct {
-	scroller
-	filter
+	Scroller
+	Filter
 	source func() []Row
 	id     func(Row) ID
 	chosen *ID // nil for the first row
@@ -26,14 +28,14 @@ type Order[Row any] struct {
 	Compare func(a, b Row) int
 }
 
-// newList takes a source that returns a new slice each time, without the rows that [Filter.Matches] rejects.
-func newList[Row any, ID comparable](source func() []Row, id func(Row) ID, orders ...Order[Row]) *List[Row, ID] {
+// New takes a source that returns a new slice each time, without the rows that [Filter.Matches] rejects.
+func New[Row any, ID comparable](source func() []Row, id func(Row) ID, orders ...Order[Row]) *List[Row, ID] {
 	return &List[Row, ID]{source: source, id: id, orders: orders}
 }
 
-// indexes is a list of the numbers from zero up to a length.
-func indexes(length func() int) *List[int, int] {
-	return newList(func() (rows []int) {
+// Indexes is a list of the numbers from zero up to a length.
+func Indexes(length func() int) *List[int, int] {
+	return New(func() (rows []int) {
 		for i := range length() {
 			rows = append(rows, i)
 		}
@@ -76,7 +78,7 @@ func (l *List[Row, ID]) SetOrders(orders []Order[Row]) {
 }
 
 // MoveKeys move the choice.
-func (l *List[Row, ID]) MoveKeys(does string) binding {
+func (l *List[Row, ID]) MoveKeys(does string) input.Binding {
 	return l.moves(does, func(by int) {
 		if rows, chosen := l.Rows(); len(rows) > 0 {
 			l.Choose(rows[max(0, min(chosen+by, len(rows)-1))])
@@ -85,13 +87,13 @@ func (l *List[Row, ID]) MoveKeys(does string) binding {
 }
 
 // SortKey goes to the next order.
-func (l *List[Row, ID]) SortKey() binding {
-	return bind("s", "sort", func() { l.order, l.Reversed, l.chosen = (l.order+1)%len(l.orders), false, nil })
+func (l *List[Row, ID]) SortKey() input.Binding {
+	return input.Bind("s", "sort", func() { l.order, l.Reversed, l.chosen = (l.order+1)%len(l.orders), false, nil })
 }
 
 // ReverseKey turns the order round.
-func (l *List[Row, ID]) ReverseKey() binding {
-	return bind("S", "reverse the order", func() { l.Reversed, l.chosen = !l.Reversed, nil }).inHelpOnly()
+func (l *List[Row, ID]) ReverseKey() input.Binding {
+	return input.Bind("S", "reverse the order", func() { l.Reversed, l.chosen = !l.Reversed, nil }).InHelpOnly()
 }
 
 // A View is a list as it was drawn.
@@ -104,12 +106,12 @@ type View[Row any] struct {
 // Draw draws the filter, the heading unless it is nil, and the rows around the chosen one.
 func (l *List[Row, ID]) Draw(heading draw.Line, width, height int, line func(Row) draw.Line) View[Row] {
 	rows, chosen := l.Rows()
-	view := View[Row]{Lines: l.filter.render(width), Rows: len(rows)}
+	view := View[Row]{Lines: l.Filter.render(width), Rows: len(rows)}
 	if heading != nil {
 		view.Lines = append(view.Lines, append(draw.Line{draw.Row.Text(" ")}, heading...))
 	}
 	height = max(height-len(view.Lines), 0)
-	l.reveal(chosen, height)
+	l.Reveal(chosen, height)
 	l.resize(len(rows), height)
 	view.Hidden = max(len(rows)-height, 0)
 	for i := l.top; i < min(l.top+height, len(rows)); i++ {

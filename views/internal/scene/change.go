@@ -1,4 +1,4 @@
-package views
+package scene
 
 import (
 	"context"
@@ -8,20 +8,22 @@ import (
 
 	"github.com/pgtempest/pgtempest/provision"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
+	"github.com/pgtempest/pgtempest/views/internal/input"
+	"github.com/pgtempest/pgtempest/views/internal/list"
 )
 
-// A change takes one plan from review to its result. Everything that the
+// A Change takes one plan from review to its result. Everything that the
 // console changes goes through it: setup, fixes, and ending a session.
-type change struct {
-	*scene
+type Change struct {
+	*Scene
 	phase    phase
-	planner  planner
+	planner  Planner
 	plan     *provision.Plan
 	progress []*provision.Progress // by step; nil until it starts
 	err      error
-	confirm  *field
+	confirm  *input.Field
 	stop     func()
-	text     scroller
+	text     list.Scroller
 	// reviewed is the plan as drawn for one size. With many databases it has thousands of lines.
 	reviewed    draw.Block
 	reviewedFor [2]int
@@ -47,17 +49,17 @@ const (
 	ended
 )
 
-// newChange starts to plan. Leave goes back, and finish goes on after success. ConfirmStandbys may be nil.
-func newChange(s *scene, plan planner, leave, finish, confirmStandbys func()) *change {
-	c := &change{scene: s, planner: plan, confirm: newField(""), leave: leave, finish: finish, confirmStandbys: confirmStandbys}
+// NewChange starts to plan. Leave goes back, and finish goes on after success. ConfirmStandbys may be nil.
+func NewChange(s *Scene, plan Planner, leave, finish, confirmStandbys func()) *Change {
+	c := &Change{Scene: s, planner: plan, confirm: input.NewField(""), leave: leave, finish: finish, confirmStandbys: confirmStandbys}
 	c.makePlan()
 	return c
 }
 
-func (c *change) makePlan() {
-	c.phase, c.plan, c.progress, c.err, c.reviewed, c.text = planning, nil, nil, nil, nil, scroller{}
+func (c *Change) makePlan() {
+	c.phase, c.plan, c.progress, c.err, c.reviewed, c.text = planning, nil, nil, nil, nil, list.Scroller{}
 	planner, recycling := c.planner, c.recycling
-	c.do.Plan(func(ctx context.Context, target provision.Target) (*provision.Plan, error) {
+	c.Do.Plan(func(ctx context.Context, target provision.Target) (*provision.Plan, error) {
 		target.Recycle = recycling
 		return planner(ctx, target)
 	}, func(plan *provision.Plan, err error) {
@@ -69,11 +71,11 @@ func (c *change) makePlan() {
 }
 
 // recycleBinding is offered once a step has waited for a pool. It stops the change, and opens a new review.
-func (c *change) recycleBinding() binding {
+func (c *Change) recycleBinding() input.Binding {
 	waits := slices.ContainsFunc(c.progress, func(p *provision.Progress) bool {
 		return p != nil && p.State == provision.Waiting && c.plan.Steps[p.Step].ID == "drain"
 	})
-	return bind("c", "recycle the pool", func() {
+	return input.Bind("c", "recycle the pool", func() {
 		c.recycling = true
 		if c.phase == applying {
 			c.replan = true
@@ -81,85 +83,85 @@ func (c *change) recycleBinding() binding {
 		} else {
 			c.makePlan()
 		}
-	}).onlyIf(waits && !c.recycling)
+	}).OnlyIf(waits && !c.recycling)
 }
 
-// propose opens a change over the current pane.
-func (s *scene) propose(plan planner) {
-	if s.mayChange() {
-		c := newChange(s, plan, s.close, s.close, nil)
-		c.show = func() { s.open(c) }
+// Propose opens a change over the current pane.
+func (s *Scene) Propose(plan Planner) {
+	if s.MayChange() {
+		c := NewChange(s, plan, s.Close, s.Close, nil)
+		c.show = func() { s.Open(c) }
 		c.show()
 	}
 }
 
-func (c *change) title() string {
+func (c *Change) Title() string {
 	if c.plan == nil {
 		return "Plan"
 	}
 	return c.plan.Title
 }
 
-func (c *change) field() *field {
+func (c *Change) Field() *input.Field {
 	if c.phase == reviewing {
 		return c.confirm
 	}
 	return nil
 }
 
-func (c *change) bindings() []binding {
-	leave := bind("esc", "back", c.leave)
+func (c *Change) Bindings() []input.Binding {
+	leave := input.Bind("esc", "back", c.leave)
 	switch {
 	case c.phase == planning:
-		return []binding{leave}
+		return []input.Binding{leave}
 	case c.phase == reviewing:
-		toggle := func() { c.exact, c.reviewed, c.text = !c.exact, nil, scroller{} }
-		several, atEnd := len(c.plan.Steps) > 1, c.text.atEnd()
-		return []binding{
-			bind("tab", either(c.exact, "summary", "exact commands"), toggle).onlyIf(several),
-			bind("pgdown", "exact commands", toggle).onlyIf(several && atEnd && !c.exact).inHelpOnly(),
-			c.text.ScrollKeys(), bind("enter", "answer", c.answer), leave, c.copyBinding("ctrl+y", "copy", func() string { return script(c.plan) }),
+		toggle := func() { c.exact, c.reviewed, c.text = !c.exact, nil, list.Scroller{} }
+		several, atEnd := len(c.plan.Steps) > 1, c.text.AtEnd()
+		return []input.Binding{
+			input.Bind("tab", draw.If(c.exact, "summary", "exact commands"), toggle).OnlyIf(several),
+			input.Bind("pgdown", "exact commands", toggle).OnlyIf(several && atEnd && !c.exact).InHelpOnly(),
+			c.text.ScrollKeys(), input.Bind("enter", "answer", c.answer), leave, c.CopyBinding("ctrl+y", "copy", func() string { return script(c.plan) }),
 		}
 	case c.phase == applying:
-		return []binding{bind("x", "stop here", c.stop), c.recycleBinding()}
+		return []input.Binding{input.Bind("x", "stop here", c.stop), c.recycleBinding()}
 	case c.err != nil:
-		return []binding{
-			bind("S", "every standby is ready", c.confirmStandbys).onlyIf(c.awaitsStandbys()),
-			leave, c.recycleBinding(), bind("enter", "back", c.leave).inHelpOnly(), c.text.ScrollKeys(),
-			c.copyBinding("y", "copy", func() string { return failureText(c.err) }),
+		return []input.Binding{
+			input.Bind("S", "every standby is ready", c.confirmStandbys).OnlyIf(c.awaitsStandbys()),
+			leave, c.recycleBinding(), input.Bind("enter", "back", c.leave).InHelpOnly(), c.text.ScrollKeys(),
+			c.CopyBinding("y", "copy", func() string { return failureText(c.err) }),
 		}
 	}
-	return []binding{bind("enter", "go on", c.finish), bind("esc", "go on", c.finish).inHelpOnly(), c.text.ScrollKeys()}
+	return []input.Binding{input.Bind("enter", "go on", c.finish), input.Bind("esc", "go on", c.finish).InHelpOnly(), c.text.ScrollKeys()}
 }
 
-// begun reports whether the operator has said yes.
-func (c *change) begun() bool { return c.progress != nil }
+// Begun reports whether the operator has said yes.
+func (c *Change) Begun() bool { return c.progress != nil }
 
-func (c *change) awaitsStandbys() bool {
+func (c *Change) awaitsStandbys() bool {
 	refusal := refusalIn(c.err)
-	return refusal != nil && refusal.Standbys && !c.begun() && c.confirmStandbys != nil
+	return refusal != nil && refusal.Standbys && !c.Begun() && c.confirmStandbys != nil
 }
 
-func (c *change) answer() {
+func (c *Change) answer() {
 	answer := strings.ToLower(strings.TrimSpace(c.confirm.Value()))
 	c.confirm.Reset()
 	switch {
 	case answer == "n" || answer == "no":
 		c.leave()
 	case answer != "y" && answer != "yes":
-		c.say(draw.Warn, "Type yes and press Enter to go ahead, or press Esc to go back.")
-	case c.mayChange():
+		c.Say(draw.Warn, "Type yes and press Enter to go ahead, or press Esc to go back.")
+	case c.MayChange():
 		c.apply()
 	}
 }
 
-func (c *change) apply() {
-	c.phase, c.changing, c.text = applying, c, scroller{}
+func (c *Change) apply() {
+	c.phase, c.changing, c.text = applying, c, list.Scroller{}
 	c.progress = make([]*provision.Progress, len(c.plan.Steps))
-	c.stop = c.do.Apply(c.plan,
+	c.stop = c.Do.Apply(c.plan,
 		func(p provision.Progress) { c.progress[p.Step] = &p },
 		func(err error) {
-			c.phase, c.changing, c.err, c.text = ended, nil, err, scroller{}
+			c.phase, c.changing, c.err, c.text = ended, nil, err, list.Scroller{}
 			if c.replan && err != nil {
 				c.replan = false
 				c.makePlan()
@@ -170,7 +172,7 @@ func (c *change) apply() {
 		})
 }
 
-func (c *change) render(width, height int) draw.Block {
+func (c *Change) Render(width, height int) draw.Block {
 	innerWidth, innerHeight := draw.InnerWidth(width), draw.InnerHeight(height)
 	var content draw.Block
 	switch {
@@ -178,37 +180,37 @@ func (c *change) render(width, height int) draw.Block {
 		content = draw.Faint.Block("Looking at the server and the host…")
 	case c.phase == reviewing:
 		return c.renderReview(width, height)
-	case c.begun():
+	case c.Begun():
 		content = c.steps(innerWidth, innerHeight)
 	case c.awaitsStandbys():
 		return c.text.Box("Prepare the standbys", standbySteps(refusalIn(c.err), innerWidth), width, height)
 	case c.err != nil:
-		content = failure(c.err, innerWidth)
+		content = Failure(c.err, innerWidth)
 	default:
 		content = slices.Concat(draw.Good.Wrap("Nothing to change.", innerWidth), notes(c.plan.Warnings, draw.Warn.Text("▲ "), innerWidth))
 	}
-	return c.text.Box(c.title(), content, width, height)
+	return c.text.Box(c.Title(), content, width, height)
 }
 
 // renderReview keeps the question in sight, beneath the text.
-func (c *change) renderReview(width, height int) draw.Block {
+func (c *Change) renderReview(width, height int) draw.Block {
 	innerWidth, room := draw.InnerWidth(width), draw.InnerHeight(height)-2
 	if c.reviewed == nil || c.reviewedFor != [2]int{width, height} {
 		c.reviewed, c.reviewedFor = review(c.plan, c.exact, innerWidth, room), [2]int{width, height}
 	}
-	content := c.text.window(c.reviewed, room).Fit(innerWidth, room)
-	more := either(c.text.atEnd(), nil, draw.Line{draw.Accent.Text("↓ There is more to read below.")})
-	question := append(draw.Line{draw.Warn.Text("Nothing is changed yet. Type yes to go ahead: ")}, c.confirm.render(12)...)
-	return draw.Box(c.title(), c.text.note(), append(content, more, question), width, height)
+	content := c.text.Window(c.reviewed, room).Fit(innerWidth, room)
+	more := draw.If(c.text.AtEnd(), nil, draw.Line{draw.Accent.Text("↓ There is more to read below.")})
+	question := append(draw.Line{draw.Warn.Text("Nothing is changed yet. Type yes to go ahead: ")}, c.confirm.Render(12)...)
+	return draw.Box(c.Title(), c.text.Note(), append(content, more, question), width, height)
 }
 
 // steps puts the outcome above the list, so that a long list cannot hide it.
-func (c *change) steps(width, height int) draw.Block {
+func (c *Change) steps(width, height int) draw.Block {
 	var block draw.Block
 	switch {
 	case c.phase == applying:
 	case c.err != nil:
-		block = append(failure(c.err, width), nil)
+		block = append(Failure(c.err, width), nil)
 	default:
 		block = draw.Good.Block("✓ Done.")
 		if proof := slices.IndexFunc(c.plan.Steps, func(s provision.Step) bool { return s.ID == "prove" }); proof >= 0 && c.progress[proof] != nil {
@@ -234,7 +236,7 @@ func (c *change) steps(width, height int) draw.Block {
 			block = append(block, draw.Faint.Wrap(latest.Detail, width, draw.Gap(4))...)
 		}
 		if latest != nil && c.phase == applying {
-			c.text.reveal(len(block)-1, height)
+			c.text.Reveal(len(block)-1, height)
 		}
 	}
 	return block
@@ -245,10 +247,10 @@ func refusalIn(err error) *provision.RefusalError {
 	return refusal
 }
 
-// isChanging reports whether a change is being applied.
-func (s *scene) isChanging() bool { return s.changing != nil }
+// IsChanging reports whether a change is being applied.
+func (s *Scene) IsChanging() bool { return s.changing != nil }
 
-// backToChangeBinding brings a change that is being applied back to the front.
-func (s *scene) backToChangeBinding() binding {
-	return bind("x", "back to the change", func() { s.changing.show() }).onlyIf(s.isChanging() && s.changing.show != nil)
+// BackToChangeBinding brings a change that is being applied back to the front.
+func (s *Scene) BackToChangeBinding() input.Binding {
+	return input.Bind("x", "back to the change", func() { s.changing.show() }).OnlyIf(s.IsChanging() && s.changing.show != nil)
 }

@@ -1,4 +1,4 @@
-package views
+package wizard
 
 import (
 	"context"
@@ -12,33 +12,36 @@ import (
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/provision"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
+	"github.com/pgtempest/pgtempest/views/internal/input"
+	"github.com/pgtempest/pgtempest/views/internal/list"
+	"github.com/pgtempest/pgtempest/views/internal/scene"
 )
 
 // The migrationStage shows the files moving to RAM. Once there is a RAM disk, the wizard opens on it.
 type migrationStage struct {
-	*setupPane
-	list scroller
+	*Wizard
+	list list.Scroller
 }
 
-func (*migrationStage) title() string { return "Migration" }
-func (*migrationStage) field() *field { return nil }
+func (*migrationStage) Title() string       { return "Migration" }
+func (*migrationStage) Field() *input.Field { return nil }
 
-func (m *migrationStage) bindings() []binding {
-	keys := []binding{m.list.ScrollKeys(), bind("enter", "proof", func() {
-		m.stage = &proofStage{setupPane: m.setupPane}
-		m.sample()
+func (m *migrationStage) Bindings() []input.Binding {
+	keys := []input.Binding{m.list.ScrollKeys(), input.Bind("enter", "proof", func() {
+		m.stage = &proofStage{Wizard: m.Wizard}
+		m.Sample()
 	})}
-	if m.do.Survey == nil {
+	if m.Do.Survey == nil {
 		return keys
 	}
 	return append(keys,
-		m.recycleBinding("").onlyIf(len(diagnose.Stragglers(m.Snapshot)) > 0),
-		m.changeBinding("e", "add or edit", func() { m.startCheck(true) }), m.undoBinding())
+		m.RecycleBinding("").OnlyIf(len(diagnose.Stragglers(m.Snapshot)) > 0),
+		m.ChangeBinding("e", "add or edit", func() { m.startCheck(true) }), m.undoBinding())
 }
 
-func (w *setupPane) undoBinding() binding {
-	return w.changeBinding("u", "undo", func() {
-		w.propose(func(ctx context.Context, target provision.Target) (*provision.Plan, error) {
+func (w *Wizard) undoBinding() input.Binding {
+	return w.ChangeBinding("u", "undo", func() {
+		w.Propose(func(ctx context.Context, target provision.Target) (*provision.Plan, error) {
 			return target.PlanUndo(ctx)
 		})
 	})
@@ -59,15 +62,16 @@ func movedFiles(s *pgstat.Snapshot) pgstat.Split {
 }
 
 var (
-	movedOnDisk   = seriesFrom(figures.TempFiles, func(s *pgstat.Snapshot) float64 { return float64(movedFiles(s).OnDisk) })
-	migrationPlot = plot{layers: []plotLayer{{"in RAM", draw.Green, filesInRAM}, {"on disk", draw.Amber, movedOnDisk}}, format: whole}
+	filesInRAM    = scene.NewSeries(figures.FilesInRAM.Of)
+	movedOnDisk   = scene.SeriesFrom(figures.TempFiles, func(s *pgstat.Snapshot) float64 { return float64(movedFiles(s).OnDisk) })
+	migrationPlot = scene.Plot{Layers: []scene.Layer{filesInRAM.As("in RAM", draw.Green), movedOnDisk.As("on disk", draw.Amber)}, Format: scene.Whole}
 )
 
-func (m *migrationStage) render(width, height int) draw.Block {
+func (m *migrationStage) Render(width, height int) draw.Block {
 	top := min(height, 9+max(height-19, 0)/2)
 	return slices.Concat(
-		panel(m.scene, "Temp files of the databases that were moved", m.Snapshot.TempFiles, width, top, m.progress),
-		panel(m.scene, "Sessions still on disk"+either(m.opened == "", "", " in "+m.opened), m.Snapshot.Sessions, width, height-top, m.sessionsOnDisk))
+		scene.Panel(m.Scene, "Temp files of the databases that were moved", m.Snapshot.TempFiles, width, top, m.progress),
+		scene.Panel(m.Scene, "Sessions still on disk"+draw.If(m.Opened == "", "", " in "+m.Opened), m.Snapshot.Sessions, width, height-top, m.sessionsOnDisk))
 }
 
 func (m *migrationStage) progress(_ pgstat.Split, width, height int) draw.Block {
@@ -99,12 +103,12 @@ func (m *migrationStage) progress(_ pgstat.Split, width, height int) draw.Block 
 	for _, event := range events {
 		content = append(content, draw.Line{draw.Amber.Text(event)})
 	}
-	return m.withPlot(content, migrationPlot, width, height)
+	return m.WithPlot(content, migrationPlot, width, height)
 }
 
 func (m *migrationStage) sessionsOnDisk(sessions []pgstat.Session, width, height int) draw.Block {
 	table := draw.Table{Width: width, Columns: []draw.Column{
-		{Title: "PID", Width: 7, Right: true}, {Title: either(m.showsAll(), "DATABASE", "USER"), Width: 12}, {Title: "APPLICATION", Width: 18, From: 110},
+		{Title: "PID", Width: 7, Right: true}, {Title: draw.If(m.ShowsAll(), "DATABASE", "USER"), Width: 12}, {Title: "APPLICATION", Width: 18, From: 110},
 		{Title: "FILES", Width: 7, Right: true}, {Title: "WHY"},
 	}}
 	var rows draw.Block
@@ -113,8 +117,8 @@ func (m *migrationStage) sessionsOnDisk(sessions []pgstat.Session, width, height
 		if s := &sessions[i]; len(m.Snapshot.RAMDisks.Value) > 0 && !proof.HasRAMDisk(&m.Snapshot, s.Database) {
 			notMoved += int(min(s.TempFiles.OnDisk, 1))
 		} else if s.TempFiles.OnDisk > 0 {
-			rows = append(rows, table.Row(draw.Plain.Text(strconv.Itoa(int(s.PID))), draw.Plain.Text(draw.Shorten(either(m.showsAll(), s.Database, s.User), table.Columns[1].Width)), draw.Plain.Text(s.Application),
-				draw.Plain.Text(units.Count(s.TempFiles.OnDisk)), draw.Plain.Text(m.whyOnDisk(s))))
+			rows = append(rows, table.Row(draw.Plain.Text(strconv.Itoa(int(s.PID))), draw.Plain.Text(draw.Shorten(draw.If(m.ShowsAll(), s.Database, s.User), table.Columns[1].Width)), draw.Plain.Text(s.Application),
+				draw.Plain.Text(units.Count(s.TempFiles.OnDisk)), draw.Plain.Text(m.WhyOnDisk(s))))
 		} else if !s.TempKnown {
 			unknown++
 		}
@@ -127,8 +131,8 @@ func (m *migrationStage) sessionsOnDisk(sessions []pgstat.Session, width, height
 		others = draw.Faint.Wrap("Databases that have no RAM disk have "+units.Plural(int64(notMoved), "session")+" with temp tables on disk.", width)
 	}
 	if m.Snapshot.TempFiles.Known() && movedFiles(&m.Snapshot).OnDisk == 0 {
-		return append(draw.Good.Block("✓ None: no temp table "+either(notMoved > 0, "of a moved database ", "")+"is on disk."), others...)
+		return append(draw.Good.Block("✓ None: no temp table "+draw.If(notMoved > 0, "of a moved database ", "")+"is on disk."), others...)
 	}
 	rows = append(rows, others...)
-	return append(draw.Block{table.Heading()}, m.list.window(rows, height-1)...)
+	return append(draw.Block{table.Heading()}, m.list.Window(rows, height-1)...)
 }

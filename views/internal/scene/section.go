@@ -1,7 +1,10 @@
-package views
+package scene
 
 import (
+	"strings"
 	"time"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
@@ -10,23 +13,23 @@ import (
 
 // All panes use this file to show values that are old or unknown.
 
-// panel draws a section in a box. An old value shows its age.
-func panel[T any](s *scene, title string, section pgstat.Section[T], width, height int,
+// Panel draws a section in a box. An old value shows its age.
+func Panel[T any](s *Scene, title string, section pgstat.Section[T], width, height int,
 	content func(value T, width, height int) draw.Block, noteIfFresh ...draw.Span,
 ) draw.Block {
-	note := age(s, section)
+	note := Age(s, section)
 	if note == nil && !section.At.IsZero() {
 		note = noteIfFresh
 	}
 	innerWidth, innerHeight := draw.InnerWidth(width), draw.InnerHeight(height)
-	return draw.Box(title, note, sectionBlock(section, innerWidth, innerHeight, content), width, height)
+	return draw.Box(title, note, SectionBlock(section, innerWidth, innerHeight, content), width, height)
 }
 
-// sectionBlock draws a section's value. If the last reading failed, the value is
+// SectionBlock draws a section's value. If the last reading failed, the value is
 // grey and the reason is beneath it. If there is no value, there is only the reason.
-func sectionBlock[T any](section pgstat.Section[T], width, height int, content func(value T, width, height int) draw.Block) draw.Block {
+func SectionBlock[T any](section pgstat.Section[T], width, height int, content func(value T, width, height int) draw.Block) draw.Block {
 	if section.At.IsZero() {
-		return whyUnknown(section, width)
+		return WhyUnknown(section, width)
 	}
 	block := content(section.Value, width, height)
 	if section.Problem != "" {
@@ -40,28 +43,28 @@ func sectionBlock[T any](section pgstat.Section[T], width, height int, content f
 	return block
 }
 
-// whyUnknown stands in for a section that has no value.
-func whyUnknown[T any](section pgstat.Section[T], width int) draw.Block {
+// WhyUnknown stands in for a section that has no value.
+func WhyUnknown[T any](section pgstat.Section[T], width int) draw.Block {
 	if section.Problem == "" {
 		return draw.Faint.Block("reading…")
 	}
 	return draw.Faint.Wrap("unknown: "+section.Problem, width)
 }
 
-// age is the note for a value that is old or stale, and nil for a fresh one.
-func age[T any](s *scene, section pgstat.Section[T]) draw.Line {
-	switch old := s.now().Sub(section.At); {
+// Age is the note for a value that is old or stale, and nil for a fresh one.
+func Age[T any](s *Scene, section pgstat.Section[T]) draw.Line {
+	switch old := s.Now().Sub(section.At); {
 	case section.At.IsZero():
 	case section.Problem != "":
 		return draw.Line{draw.Warn.Text("stale " + units.Duration(old))}
-	case old > max(3*s.interval, 6*time.Second):
+	case old > max(3*s.Interval, 6*time.Second):
 		return draw.Line{draw.Faint.Text(units.Duration(old) + " ago")}
 	}
 	return nil
 }
 
-// figure writes a value of a section that may be stale, or not known.
-func figure[T any](section pgstat.Section[T], text string) draw.Span {
+// Figure writes a value of a section that may be stale, or not known.
+func Figure[T any](section pgstat.Section[T], text string) draw.Span {
 	switch {
 	case section.Known():
 		return draw.Plain.Text(text)
@@ -71,4 +74,13 @@ func figure[T any](section pgstat.Section[T], text string) draw.Span {
 		return draw.Faint.Text("…")
 	}
 	return draw.Faint.Text("?")
+}
+
+// Sentence makes a sentence of a clause.
+func Sentence(clause string) string {
+	if clause == "" {
+		return ""
+	}
+	first, size := utf8.DecodeRuneInString(clause)
+	return string(unicode.ToUpper(first)) + strings.TrimSuffix(clause[size:], ".") + "."
 }

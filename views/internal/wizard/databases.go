@@ -1,4 +1,4 @@
-package views
+package wizard
 
 import (
 	"context"
@@ -7,19 +7,22 @@ import (
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/provision"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
+	"github.com/pgtempest/pgtempest/views/internal/input"
+	"github.com/pgtempest/pgtempest/views/internal/list"
+	"github.com/pgtempest/pgtempest/views/internal/scene"
 )
 
 // A tickList is the part of the Choose stage in which the operator picks databases.
 type tickList struct {
 	choose *chooseStage
-	*List[string, string]
+	*list.List[string, string]
 	names []string
 }
 
 // newTickList puts first the proposed database, then those in RAM, and then the others, the worst first.
 func newTickList(c *chooseStage) *tickList {
 	l := &tickList{choose: c}
-	l.List = newList(l.source, func(name string) string { return name })
+	l.List = list.New(l.source, func(name string) string { return name })
 	ranked := []string{c.surveyed()}
 	ranked = append(ranked, c.survey.InRAM...)
 	for _, d := range c.Snapshot.Databases.Value {
@@ -35,19 +38,19 @@ func newTickList(c *chooseStage) *tickList {
 	return l
 }
 
-func (l *tickList) title() string { return l.choose.title() }
+func (l *tickList) Title() string { return l.choose.Title() }
 
 func (l *tickList) source() []string {
-	return slices.DeleteFunc(slices.Clone(l.names), func(name string) bool { return !l.matches(name) })
+	return slices.DeleteFunc(slices.Clone(l.names), func(name string) bool { return !l.Matches(name) })
 }
 
-func (l *tickList) bindings() []binding {
+func (l *tickList) Bindings() []input.Binding {
 	c := l.choose
 	done := func() { c.stage = c }
-	keys := []binding{bind("enter", "done", done), bind("esc", "done", done).inHelpOnly()}
+	keys := []input.Binding{input.Bind("enter", "done", done), input.Bind("esc", "done", done).InHelpOnly()}
 	rows, chosen := l.Rows()
 	if len(rows) == 0 {
-		return l.withFilterKeys(keys...)
+		return l.WithFilterKeys(keys...)
 	}
 	name := rows[chosen]
 	takeOut := func() {
@@ -55,15 +58,15 @@ func (l *tickList) bindings() []binding {
 			return target.PlanUndoOnly(ctx, name)
 		}, l, nil)
 	}
-	return l.withFilterKeys(append(keys,
-		bind(" ", "tick", func() { c.tick(name) }),
-		bind("a", "all", func() { c.tick(slices.DeleteFunc(rows, c.inRAM)...) }),
-		bind("u", "take out", takeOut).onlyIf(c.inRAM(name)),
-		l.MoveKeys("choose").inHelpOnly(),
+	return l.WithFilterKeys(append(keys,
+		input.Bind(" ", "tick", func() { c.tick(name) }),
+		input.Bind("a", "all", func() { c.tick(slices.DeleteFunc(rows, c.inRAM)...) }),
+		input.Bind("u", "take out", takeOut).OnlyIf(c.inRAM(name)),
+		l.MoveKeys("choose").InHelpOnly(),
 	)...)
 }
 
-func (l *tickList) render(width, height int) draw.Block {
+func (l *tickList) Render(width, height int) draw.Block {
 	c := l.choose
 	innerWidth, innerHeight := draw.InnerWidth(width), draw.InnerHeight(height)
 	table := draw.Table{Width: innerWidth - 1, Columns: []draw.Column{
@@ -71,19 +74,19 @@ func (l *tickList) render(width, height int) draw.Block {
 		{Title: "TEMP FILES", Width: 10, Right: true}, {Title: "SIZE", Width: 8, Right: true}, {Title: "CHURN/S", Width: 7, Right: true}, {Title: "RAM DISK"},
 	}}
 	view := l.Draw(table.Heading(), innerWidth, innerHeight, func(name string) draw.Line {
-		d, _ := databaseNamed(&c.Snapshot, name)
+		d, _ := scene.DatabaseNamed(&c.Snapshot, name)
 		return table.Row(
-			either(slices.Contains(c.ticked, name), draw.Accent.Text("[x]"), draw.Faint.Text("[ ]")),
+			draw.If(slices.Contains(c.ticked, name), draw.Accent.Text("[x]"), draw.Faint.Text("[ ]")),
 			draw.Plain.Text(draw.Shorten(name, table.Columns[1].Width)),
-			figure(d.TempFiles, units.Count(d.TempFiles.Value.Total())), figure(d.TempBytes, units.Bytes(d.TempBytes.Value.Total())),
-			figure(d.Churn, whole(d.Churn.Value.PerSecond())), l.ramDisk(name))
+			scene.Figure(d.TempFiles, units.Count(d.TempFiles.Value.Total())), scene.Figure(d.TempBytes, units.Bytes(d.TempBytes.Value.Total())),
+			scene.Figure(d.Churn, scene.Whole(d.Churn.Value.PerSecond())), l.ramDisk(name))
 	})
 	content := view.Lines
 	if view.Rows == 0 {
 		content = append(content, draw.Line{draw.Faint.Text(" no database matches")})
 	}
 	title := "Which databases? " + units.Count(int64(len(c.ticked))) + " of " + units.Count(int64(len(l.names))) + " ticked"
-	return draw.Box(title, l.note(), content, width, height)
+	return draw.Box(title, l.Note(), content, width, height)
 }
 
 // ramDisk says what a database has, or will get.

@@ -1,4 +1,4 @@
-package views
+package scene
 
 import (
 	"math"
@@ -8,6 +8,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
+	"github.com/pgtempest/pgtempest/views/internal/input"
 )
 
 // zoomSpans are how far back the charts can go. The first is the last minutes, at their finest.
@@ -39,29 +40,29 @@ func (p *peaks) add(r reading) {
 	peak := &(*p)[i]
 	for which, value := range r.values {
 		old := peak.values[which]
-		if value > old || math.IsNaN(float64(old)) || peak.database != r.database && databaseSeries[series(which)] {
+		if value > old || math.IsNaN(float64(old)) || peak.database != r.database && databaseSeries[Series(which)] {
 			peak.values[which] = value
 		}
 	}
 	peak.database = r.database
 }
 
-// zoomBinding zooms the charts out and in.
-func (s *scene) zoomBinding() binding {
-	return bindKeys("z Z", "zoom", func(pressed string) {
-		level := max(0, min(s.zoom.level+either(pressed == "z", 1, -1), len(zoomSpans)-1))
+// ZoomBinding zooms the charts out and in.
+func (s *Scene) ZoomBinding() input.Binding {
+	return input.BindKeys("z Z", "zoom", func(pressed string) {
+		level := max(0, min(s.zoom.level+draw.If(pressed == "z", 1, -1), len(zoomSpans)-1))
 		if level == 0 {
 			s.zoom = &zoom{} // which frees the memory
 		}
 		s.zoom.level = level
 		s.loadPast()
-		_, words := s.zoomedSpan()
-		s.say(draw.Faint, "The charts show up to "+words+". z is longer, and Z is shorter.")
+		_, words := s.ZoomedSpan()
+		s.Say(draw.Faint, "The charts show up to "+words+". z is longer, and Z is shorter.")
 	}, "z", "Z")
 }
 
-// zoomedSpan is how far back the charts go. It is zero unless they are zoomed out.
-func (s *scene) zoomedSpan() (span time.Duration, words string) {
+// ZoomedSpan is how far back the charts go. It is zero unless they are zoomed out.
+func (s *Scene) ZoomedSpan() (span time.Duration, words string) {
 	switch span = zoomSpans[s.zoom.level]; span {
 	case 0:
 		return span, "the last minutes"
@@ -73,12 +74,12 @@ func (s *scene) zoomedSpan() (span time.Duration, words string) {
 }
 
 // loadPast reads what the zoomed charts lack.
-func (s *scene) loadPast() {
+func (s *Scene) loadPast() {
 	z := s.zoom
-	if z.level == 0 || z.loading || s.now().IsZero() {
+	if z.level == 0 || z.loading || s.Now().IsZero() {
 		return
 	}
-	from, to := s.now().Add(-zoomSpans[z.level]), s.now()
+	from, to := s.Now().Add(-zoomSpans[z.level]), s.Now()
 	switch {
 	case z.to.IsZero() || to.Before(z.from) || from.After(z.to):
 		z.peaks, z.from, z.to = nil, from, to
@@ -94,8 +95,8 @@ func (s *scene) loadPast() {
 	}
 	z.loading = true
 	var loaded peaks
-	opened, recorded := s.opened, s.do.Replay != nil
-	s.do.ReadPast(from, to, func(snapshot pgstat.Snapshot) {
+	opened, recorded := s.Opened, s.Do.Replay != nil
+	s.Do.ReadPast(from, to, func(snapshot pgstat.Snapshot) {
 		loaded.add(readingOf(new(narrow(snapshot, opened, recorded))))
 	}, func() {
 		if len(loaded) > len(z.peaks) {

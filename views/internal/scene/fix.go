@@ -1,4 +1,4 @@
-package views
+package scene
 
 import (
 	"cmp"
@@ -9,25 +9,26 @@ import (
 	"github.com/pgtempest/pgtempest/internal/findings/remedy"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/provision"
+	"github.com/pgtempest/pgtempest/views/internal/input"
 )
 
-// fix returns what opens the review of a remedy.
-func (s *scene) fix(id string, options remedy.Options) func() {
+// Fix returns what opens the review of a remedy.
+func (s *Scene) Fix(id string, options remedy.Options) func() {
 	return func() {
 		snapshot := s.Snapshot
-		s.propose(func(ctx context.Context, target provision.Target) (*provision.Plan, error) {
+		s.Propose(func(ctx context.Context, target provision.Target) (*provision.Plan, error) {
 			return remedy.Plan(ctx, target, snapshot, id, options)
 		})
 	}
 }
 
-// recycleBinding is for one database, or for all that are shown.
-func (s *scene) recycleBinding(database string) binding {
-	return s.changeBinding("c", "recycle the pool", s.fix(diagnose.RoleOnDisk, remedy.Options{Recycle: true, Database: cmp.Or(database, s.opened)}))
+// RecycleBinding is for one database, or for all that are shown.
+func (s *Scene) RecycleBinding(database string) input.Binding {
+	return s.ChangeBinding("c", "recycle the pool", s.Fix(diagnose.RoleOnDisk, remedy.Options{Recycle: true, Database: cmp.Or(database, s.Opened)}))
 }
 
-// whyOnDisk says what keeps a session's temp tables from a RAM disk.
-func (s *scene) whyOnDisk(session *pgstat.Session) string {
+// WhyOnDisk says what keeps a session's temp tables from a RAM disk.
+func (s *Scene) WhyOnDisk(session *pgstat.Session) string {
 	if disks := s.Snapshot.RAMDisks; disks.Known() && len(disks.Value) == 0 {
 		return "there is no RAM disk"
 	}

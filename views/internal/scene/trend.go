@@ -1,4 +1,4 @@
-package views
+package scene
 
 import (
 	"cmp"
@@ -10,21 +10,21 @@ import (
 	"github.com/pgtempest/pgtempest/pgstat"
 )
 
-// A series is a number whose recent values are kept for the charts.
-type series int
+// A Series is a number whose recent values are kept for the charts.
+type Series int
 
 // seriesReaders has a function for each series, which returns NaN if the value is unknown.
 var seriesReaders []func(*pgstat.Snapshot) float64
 
-// newSeries declares a series. It may only initialise a package variable, in any file.
-func newSeries(read func(*pgstat.Snapshot) float64) series {
+// NewSeries declares a series. It may only initialise a package variable, in any file.
+func NewSeries(read func(*pgstat.Snapshot) float64) Series {
 	seriesReaders = append(seriesReaders, read)
-	return series(len(seriesReaders) - 1)
+	return Series(len(seriesReaders) - 1)
 }
 
-// seriesFrom declares a series that is worked out from a list in a section, and so is not one of the figures.
-func seriesFrom(section *figures.Section, read func(*pgstat.Snapshot) float64) series {
-	return newSeries(func(s *pgstat.Snapshot) float64 {
+// SeriesFrom declares a series that is worked out from a list in a section, and so is not one of the figures.
+func SeriesFrom(section *figures.Section, read func(*pgstat.Snapshot) float64) Series {
+	return NewSeries(func(s *pgstat.Snapshot) float64 {
 		if !section.Of(s).Known() {
 			return math.NaN()
 		}
@@ -33,28 +33,13 @@ func seriesFrom(section *figures.Section, read func(*pgstat.Snapshot) float64) s
 }
 
 // databaseSeries are about the snapshot's Database, which can change. A chart shows only the current one's readings.
-var databaseSeries = map[series]bool{}
+var databaseSeries = map[Series]bool{}
 
-func ofDatabase(which series) series {
-	databaseSeries[which] = true
-	return which
+// OfDatabase marks a series as one of databaseSeries.
+func (s Series) OfDatabase() Series {
+	databaseSeries[s] = true
+	return s
 }
-
-var (
-	allCreated   = newSeries(figures.AllCreated.Of)
-	allTruncated = newSeries(figures.AllTruncated.Of)
-
-	filesInRAM  = newSeries(figures.FilesInRAM.Of)
-	filesOnDisk = newSeries(figures.FilesOnDisk.Of)
-	spillBytes  = newSeries(figures.SpillBytes.Of)
-	created     = ofDatabase(newSeries(figures.Created.Of))
-	truncated   = ofDatabase(newSeries(figures.Truncated.Of))
-	cpuBusy     = newSeries(figures.CPUBusy.Of)
-	ioWait      = newSeries(figures.IOWait.Of)
-	diskWrites  = newSeries(figures.DiskWrites.Of)
-	memoryUsed  = newSeries(figures.MemoryUsed.Of)
-	swapUsed    = newSeries(figures.SwapUsed.Of)
-)
 
 const trendLength = 20 * time.Minute
 

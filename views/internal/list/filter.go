@@ -1,4 +1,4 @@
-package views
+package list
 
 import (
 	"regexp"
@@ -6,11 +6,12 @@ import (
 	"strings"
 
 	"github.com/pgtempest/pgtempest/views/internal/draw"
+	"github.com/pgtempest/pgtempest/views/internal/input"
 )
 
-// A filter narrows a list to the rows that have all the typed words, or that match the text as a regular expression.
-type filter struct {
-	text    *field // nil until it is first edited
+// A Filter narrows a list to the rows that have all the typed words, or that match the text as a regular expression.
+type Filter struct {
+	text    *input.Field // nil until it is first edited
 	editing bool
 
 	compiled string
@@ -18,20 +19,20 @@ type filter struct {
 	words    []*regexp.Regexp
 }
 
-// field is nil unless the filter is being typed.
-func (f *filter) field() *field {
+// Field is nil unless the filter is being typed.
+func (f *Filter) Field() *input.Field {
 	if f.editing {
 		return f.text
 	}
 	return nil
 }
 
-// filtered reports whether any text has been typed.
-func (f *filter) filtered() bool { return f.text != nil && strings.TrimSpace(f.text.Value()) != "" }
+// Filtered reports whether any text has been typed.
+func (f *Filter) Filtered() bool { return f.text != nil && strings.TrimSpace(f.text.Value()) != "" }
 
-// matches takes the cells of a row. Case never matters.
-func (f *filter) matches(cells ...string) bool {
-	if !f.filtered() {
+// Matches takes the cells of a row. Case never matters.
+func (f *Filter) Matches(cells ...string) bool {
+	if !f.Filtered() {
 		return true
 	}
 	if text := strings.TrimSpace(f.text.Value()); text != f.compiled {
@@ -55,22 +56,22 @@ func pattern(text string) *regexp.Regexp {
 }
 
 // filterKeys go before the list's own, which they override while there is a filter.
-func (f *filter) filterKeys() []binding {
+func (f *Filter) filterKeys() []input.Binding {
 	edit := func() {
 		f.editing = true
 		if f.text == nil {
-			f.text = newField("")
+			f.text = input.NewField("")
 		}
 	}
-	return []binding{
-		bind("enter", "keep filter", func() { f.editing = false }).onlyIf(f.editing),
-		bind("esc", "clear filter", func() { *f = filter{} }).onlyIf(f.editing || f.filtered()).hintIf(f.editing),
-		bind("/", "filter", edit).onlyIf(!f.editing),
+	return []input.Binding{
+		input.Bind("enter", "keep filter", func() { f.editing = false }).OnlyIf(f.editing),
+		input.Bind("esc", "clear filter", func() { *f = Filter{} }).OnlyIf(f.editing || f.Filtered()).HintIf(f.editing),
+		input.Bind("/", "filter", edit).OnlyIf(!f.editing),
 	}
 }
 
-// withFilterKeys gives the keys of a list with this filter. While it is being typed, only its own keys work.
-func (f *filter) withFilterKeys(list ...binding) []binding {
+// WithFilterKeys gives the keys of a list with this filter. While it is being typed, only its own keys work.
+func (f *Filter) WithFilterKeys(list ...input.Binding) []input.Binding {
 	if f.editing {
 		return f.filterKeys()
 	}
@@ -78,11 +79,11 @@ func (f *filter) withFilterKeys(list ...binding) []binding {
 }
 
 // render takes no line if there is no filter.
-func (f *filter) render(width int) draw.Block {
+func (f *Filter) render(width int) draw.Block {
 	switch {
 	case f.editing:
-		return draw.Block{append(draw.Line{draw.Accent.Text("/ ")}, f.text.render(width-2)...)}
-	case f.filtered():
+		return draw.Block{append(draw.Line{draw.Accent.Text("/ ")}, f.text.Render(width-2)...)}
+	case f.Filtered():
 		return draw.Block{{draw.Accent.Text("/ "), draw.Plain.Text(f.text.Value()), draw.Faint.Text("  (Esc clears it)")}}
 	}
 	return nil

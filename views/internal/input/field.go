@@ -1,4 +1,4 @@
-package views
+package input
 
 import (
 	"slices"
@@ -14,15 +14,15 @@ import (
 
 func init() { noquery.Done() }
 
-// A field is one line of text that is being edited.
-type field struct {
+// A Field is one line of text that is being edited.
+type Field struct {
 	textinput.Model
-	// proposed text is replaced by what is typed. An editing key, such as End, keeps it.
-	proposed bool
+	// Proposed text is replaced by what is typed. An editing key, such as End, keeps it.
+	Proposed bool
 }
 
-func newField(text string) *field {
-	f := &field{Model: textinput.New()}
+func NewField(text string) *Field {
+	f := &Field{Model: textinput.New()}
 	f.CharLimit = 4096
 	f.KeyMap.Paste.SetEnabled(false) // it would run xclip or the like, as root
 	f.Cursor.SetMode(cursor.CursorStatic)
@@ -37,30 +37,30 @@ var editingKeys = []tea.KeyType{
 	tea.KeyCtrlA, tea.KeyCtrlB, tea.KeyCtrlD, tea.KeyCtrlE, tea.KeyCtrlF, tea.KeyCtrlH, tea.KeyCtrlK, tea.KeyCtrlU, tea.KeyCtrlW,
 }
 
-// press reports whether the field took the key.
-func (f *field) press(name string) bool {
+// Press reports whether the field took the key.
+func (f *Field) Press(name string) bool {
 	if i := slices.IndexFunc(editingKeys, func(k tea.KeyType) bool { return k.String() == name }); i >= 0 {
-		f.proposed = false
+		f.Proposed = false
 		f.Model, _ = f.Update(tea.KeyMsg{Type: editingKeys[i]})
 		return true
 	}
 	if utf8.RuneCountInString(name) != 1 {
 		return false
 	}
-	f.insert(name)
+	f.Insert(name)
 	return true
 }
 
-func (f *field) insert(text string) {
-	if f.proposed {
-		f.proposed = false
+func (f *Field) Insert(text string) {
+	if f.Proposed {
+		f.Proposed = false
 		f.Reset()
 	}
 	f.Model, _ = f.Update(tea.KeyMsg{Type: tea.KeyRunes, Runes: []rune(text), Paste: true})
 }
 
-// render keeps the cursor in sight. It replaces the library's View, whose text the theme could not make safe.
-func (f *field) render(width int) draw.Line {
+// Render keeps the cursor in sight. It replaces the library's View, whose text the theme could not make safe.
+func (f *Field) Render(width int) draw.Line {
 	text, at := []rune(f.Value()), f.Position()
 	before, under, after := text[max(0, at-max(width, 0)):at], " ", ""
 	if at < len(text) {
@@ -69,7 +69,7 @@ func (f *field) render(width int) draw.Line {
 	for len(before) > 0 && (draw.Line{draw.Plain.Text(string(before))}).Width() > width-2 {
 		before = before[1:]
 	}
-	if f.proposed {
+	if f.Proposed {
 		return draw.Line{draw.Selected.Text(string(before) + under)}
 	}
 	return draw.Line{draw.Strong.Text(string(before)), draw.Selected.Text(under), draw.Strong.Text(after)}

@@ -1,10 +1,11 @@
-package views
+package scene
 
 import (
 	"fmt"
 	"slices"
 
 	"github.com/pgtempest/pgtempest/internal/text/advice"
+	"github.com/pgtempest/pgtempest/views/internal/draw"
 )
 
 // jobKeys are the keys of the Findings pane, and of the wizard for a bench.
@@ -12,22 +13,22 @@ var jobKeys = map[advice.Job]string{
 	advice.Fix: "f", advice.Rewrite: "R", advice.Recycle: "c", advice.KeepCatalogsSmall: "w", advice.EndSession: "K", advice.Bench: "b",
 }
 
-// withKeys writes a remedy with a key in the place of each command that has one. The id is that of the finding on the screen, if any.
-func (s *scene) withKeys(remedy advice.Remedy, id string) string {
+// WithKeys writes a remedy with a key in the place of each command that has one. The id is that of the finding on the screen, if any.
+func (s *Scene) WithKeys(remedy advice.Remedy, id string) string {
 	remedy = slices.Clone(remedy)
 	for i, action := range remedy {
-		if command, ok := action.(advice.Command); ok && s.do.Plan != nil {
+		if command, ok := action.(advice.Command); ok && s.Do.Plan != nil {
 			remedy[i] = s.keyFor(command, id)
 		}
 	}
 	return remedy.String()
 }
 
-func (s *scene) keyFor(c advice.Command, id string) advice.Action {
+func (s *Scene) keyFor(c advice.Command, id string) advice.Action {
 	key, where := jobKeys[c.Job], ""
 	switch {
 	case c.Job == advice.Setup || c.Job == advice.Resize:
-		return advice.Text(c.Sentence("run", "the wizard (press 6"+either(len(s.Snapshot.RAMDisks.Value) > 0, ", then e)", ")")))
+		return advice.Text(c.Sentence("run", "the wizard (press 6"+draw.If(len(s.Snapshot.RAMDisks.Value) > 0, ", then e)", ")")))
 	case key == "":
 		return c
 	case c.Job == advice.EndSession:
@@ -37,5 +38,5 @@ func (s *scene) keyFor(c advice.Command, id string) advice.Action {
 	case c.Finding != "" && c.Finding != id:
 		where = " on " + c.Finding + " in pane 5"
 	}
-	return advice.Text(c.Sentence("press", either(c.Imperative, key, "the "+key+" key")+where))
+	return advice.Text(c.Sentence("press", draw.If(c.Imperative, key, "the "+key+" key")+where))
 }

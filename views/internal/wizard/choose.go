@@ -1,4 +1,4 @@
-package views
+package wizard
 
 import (
 	"cmp"
@@ -10,6 +10,9 @@ import (
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/provision"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
+	"github.com/pgtempest/pgtempest/views/internal/input"
+	"github.com/pgtempest/pgtempest/views/internal/list"
+	"github.com/pgtempest/pgtempest/views/internal/scene"
 )
 
 // The rows of the form.
@@ -24,19 +27,19 @@ const (
 )
 
 type chooseStage struct {
-	*setupPane
+	*Wizard
 	survey   provision.Survey
 	ticked   []string
 	row      int
-	typed    [formRows]*field // nil for the rows that are not text
-	proposed [formRows]string // what each field held before it was edited
-	on       [formRows]bool   // for the rows that are switches
+	typed    [formRows]*input.Field // nil for the rows that are not text
+	proposed [formRows]string       // what each field held before it was edited
+	on       [formRows]bool         // for the rows that are switches
 	problem  error
-	text     scroller
+	text     list.Scroller
 }
 
-func newChooseStage(w *setupPane, survey provision.Survey) *chooseStage {
-	c := &chooseStage{setupPane: w, survey: survey}
+func newChooseStage(w *Wizard, survey provision.Survey) *chooseStage {
+	c := &chooseStage{Wizard: w, survey: survey}
 	c.on[guardRow] = survey.Proposal.Guard == nil || *survey.Proposal.Guard
 	c.on[serviceRow] = survey.Proposal.NoService == nil || !*survey.Proposal.NoService
 	c.fillIn(locationRow, survey.Proposal.Location)
@@ -49,14 +52,14 @@ func newChooseStage(w *setupPane, survey provision.Survey) *chooseStage {
 	return c
 }
 
-func (*chooseStage) title() string   { return "Choose" }
-func (c *chooseStage) field() *field { return c.typed[c.row] }
+func (*chooseStage) Title() string         { return "Choose" }
+func (c *chooseStage) Field() *input.Field { return c.typed[c.row] }
 
 func (c *chooseStage) inRAM(database string) bool { return slices.Contains(c.survey.InRAM, database) }
 
 // surveyed is the database that the proposal is for.
 func (c *chooseStage) surveyed() string {
-	return cmp.Or(append(c.survey.Proposal.Databases, c.survey.Proposal.Database)...)
+	return cmp.Or(c.survey.Proposal.Databases...)
 }
 
 // asSurveyed reports whether the proposal is for just what is ticked.
@@ -83,8 +86,8 @@ func (c *chooseStage) tick(databases ...string) {
 // fillIn puts a proposal in a field, unless the operator has typed there.
 func (c *chooseStage) fillIn(row int, text string) {
 	if c.typed[row] == nil || !c.edited(row) {
-		c.typed[row] = newField(text)
-		c.typed[row].proposed = true
+		c.typed[row] = input.NewField(text)
+		c.typed[row].Proposed = true
 		c.proposed[row] = c.typed[row].Value()
 	}
 }
@@ -92,20 +95,20 @@ func (c *chooseStage) fillIn(row int, text string) {
 func (c *chooseStage) edited(row int) bool { return c.typed[row].Value() != c.proposed[row] }
 func (c *chooseStage) noSize() bool        { return strings.TrimSpace(c.typed[sizeRow].Value()) == "" }
 
-func (c *chooseStage) bindings() []binding {
+func (c *chooseStage) Bindings() []input.Binding {
 	steps := map[string]int{"up": -1, "shift+tab": -1, "down": 1, "tab": 1}
-	keys := []binding{
-		bindKeys("↑↓", "field", func(pressed string) { c.row = (c.row + formRows + steps[pressed]) % formRows }, "up", "down", "tab", "shift+tab"),
-		bind("enter", "review", c.submit),
-		bind("esc", "back", c.check),
+	keys := []input.Binding{
+		input.BindKeys("↑↓", "field", func(pressed string) { c.row = (c.row + formRows + steps[pressed]) % formRows }, "up", "down", "tab", "shift+tab"),
+		input.Bind("enter", "review", c.submit),
+		input.Bind("esc", "back", c.check),
 	}
 	switch {
-	case c.field() != nil:
-		return append(keys, bind("ctrl+u", "clear", func() {})) // only for the hint: the field handles the key
+	case c.Field() != nil:
+		return append(keys, input.Bind("ctrl+u", "clear", func() {})) // only for the hint: the field handles the key
 	case c.row == databasesRow:
-		return append(keys, bindKeys("space", "list", func(string) { c.stage = newTickList(c) }, " ", "left", "right"))
+		return append(keys, input.BindKeys("space", "list", func(string) { c.stage = newTickList(c) }, " ", "left", "right"))
 	}
-	return append(keys, bindKeys("←→", "change", func(string) { c.on[c.row] = !c.on[c.row] }, "left", "right", " "))
+	return append(keys, input.BindKeys("←→", "change", func(string) { c.on[c.row] = !c.on[c.row] }, "left", "right", " "))
 }
 
 func (c *chooseStage) submit() {
@@ -199,7 +202,7 @@ func (c *chooseStage) serviceReason() string {
 	return "Without it, a full RAM disk fails every session, and a rewind or a restore fails while one is mounted."
 }
 
-func (c *chooseStage) render(width, height int) draw.Block {
+func (c *chooseStage) Render(width, height int) draw.Block {
 	innerWidth, innerHeight := draw.InnerWidth(width), draw.InnerHeight(height)
 	ticked := someOf(c.ticked)
 	if len(c.ticked) == 0 {
@@ -210,14 +213,14 @@ func (c *chooseStage) render(width, height int) draw.Block {
 		rolesRow:     {"Roles", c.typed[rolesRow].Value(), c.rolesReason()},
 		locationRow:  {"Location", c.typed[locationRow].Value(), c.survey.LocationReason},
 		sizeRow:      {"Size", c.typed[sizeRow].Value(), c.sizeReason()},
-		guardRow:     {"Guard", either(c.on[guardRow], "on", "off"), "Refuses permanent tables in RAM, where a reboot would wipe them."},
-		serviceRow:   {"Service", either(c.on[serviceRow], "on", "off"), c.serviceReason()},
+		guardRow:     {"Guard", draw.If(c.on[guardRow], "on", "off"), "Refuses permanent tables in RAM, where a reboot would wipe them."},
+		serviceRow:   {"Service", draw.If(c.on[serviceRow], "on", "off"), c.serviceReason()},
 	}
 	// On a low screen the last reasons give way, so that every row is in sight.
 	var reasons [formRows]draw.Block
 	room := innerHeight - formRows
 	for row, item := range items {
-		reasons[row] = draw.Faint.Wrap(sentence(item.reason), innerWidth, draw.Gap(draw.LabelWidth))
+		reasons[row] = draw.Faint.Wrap(scene.Sentence(item.reason), innerWidth, draw.Gap(draw.LabelWidth))
 		room -= len(reasons[row])
 	}
 	for row := formRows - 1; row >= 0 && room < 0; row-- {
@@ -231,8 +234,8 @@ func (c *chooseStage) render(width, height int) draw.Block {
 		if row == c.row {
 			line[0] = draw.Accent.Text("▸ " + item.name).Left(draw.LabelWidth)
 			switch {
-			case c.field() != nil:
-				line = append(line[:1], c.field().render(innerWidth-draw.LabelWidth)...)
+			case c.Field() != nil:
+				line = append(line[:1], c.Field().Render(innerWidth-draw.LabelWidth)...)
 			case row == databasesRow:
 				line[1] = draw.Selected.Text(" " + item.value + " ")
 			default:
@@ -248,14 +251,14 @@ func (c *chooseStage) render(width, height int) draw.Block {
 		}
 		content = append(content, reasons[row]...)
 		if row == c.row {
-			c.text.reveal(len(content)-1, innerHeight)
+			c.text.Reveal(len(content)-1, innerHeight)
 		}
 		if innerHeight > 24 {
 			content = append(content, nil)
 		}
 	}
 	if c.row == databasesRow {
-		c.text = scroller{}
+		c.text = list.Scroller{}
 	}
 	return c.text.Box("What should move, and where?", content, width, height)
 }

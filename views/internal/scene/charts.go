@@ -1,17 +1,18 @@
-package views
+package scene
 
 import (
 	"math"
 	"slices"
 	"sort"
+	"strings"
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
 )
 
-// A timeline maps the past onto the columns of a chart.
-type timeline struct {
+// A Timeline maps the past onto the columns of a chart.
+type Timeline struct {
 	readings []reading
 	database string
 	step     int64 // seconds to a column
@@ -19,19 +20,19 @@ type timeline struct {
 	columns  int
 }
 
-// timeline fills a chart from the left. When the chart is full, a column becomes two
+// Timeline fills a chart from the left. When the chart is full, a column becomes two
 // seconds and then five, and only then does it scroll. So most frames change
 // only one column, and little is sent over a slow connection.
-func (s *scene) timeline(width int) timeline {
+func (s *Scene) Timeline(width int) Timeline {
 	readings := s.upToNow(s.trend.readings)
 	if len(readings) == 0 || width < 1 {
-		return timeline{}
+		return Timeline{}
 	}
-	finest := int64(math.Ceil(s.interval.Seconds()))
+	finest := int64(math.Ceil(s.Interval.Seconds()))
 	steps := []int64{finest, max(finest, 2), max(finest, 5)}
 	if distant := s.upToNow(s.zoom.peaks); len(distant) > 0 {
-		span, unit := min(zoomSpans[s.zoom.level], s.now().Sub(distant[0].at)), int64(1)
-		if span > s.now().Sub(readings[0].at)+peakStep {
+		span, unit := min(zoomSpans[s.zoom.level], s.Now().Sub(distant[0].at)), int64(1)
+		if span > s.Now().Sub(readings[0].at)+peakStep {
 			readings, unit = distant, int64(peakStep.Seconds())
 		}
 		steps = []int64{max(finest, (int64(span.Seconds())/(unit*int64(max(width-1, 1)))+1)*unit)}
@@ -45,19 +46,19 @@ func (s *scene) timeline(width int) timeline {
 	}
 	first := max(oldest/step, newest/step-int64(width)+1)
 	from, _ := findReading(readings, time.Unix(first*step, 0))
-	return timeline{readings[from:], s.Snapshot.Database, step, first, int(newest/step-first) + 1}
+	return Timeline{readings[from:], s.Snapshot.Database, step, first, int(newest/step-first) + 1}
 }
 
 // upToNow leaves out what arrived during a pause, and what a replay has not reached.
-func (s *scene) upToNow(readings []reading) []reading {
-	return readings[:sort.Search(len(readings), func(i int) bool { return readings[i].at.After(s.now()) })]
+func (s *Scene) upToNow(readings []reading) []reading {
+	return readings[:sort.Search(len(readings), func(i int) bool { return readings[i].at.After(s.Now()) })]
 }
 
-// layers gives each column the reading at which the stack was highest, so that a short storm shows however long the chart is.
-func (t timeline) layers(stack ...plotLayer) []draw.Layer {
+// Layers gives each column the reading at which the stack was highest, so that a short storm shows however long the chart is.
+func (t Timeline) Layers(stack ...Layer) []draw.Layer {
 	layers, readings := make([]draw.Layer, len(stack)), t.readings
 	for i, layer := range stack {
-		layers[i] = draw.Layer{Values: slices.Repeat([]float64{math.NaN()}, t.columns), Ink: layer.ink}
+		layers[i] = draw.Layer{Values: slices.Repeat([]float64{math.NaN()}, t.columns), Ink: layer.Ink}
 	}
 	anyDatabase := !databaseSeries[stack[0].series]
 	for column := range t.columns {
@@ -89,7 +90,7 @@ var tickSteps = []time.Duration{
 }
 
 // axis writes round clock times beneath their columns.
-func (t timeline) axis(width int, zone *time.Location) (axis draw.Line) {
+func (t Timeline) axis(width int, zone *time.Location) (axis draw.Line) {
 	if t.step == 0 {
 		return nil
 	}
@@ -113,64 +114,75 @@ func (t timeline) axis(width int, zone *time.Location) (axis draw.Line) {
 	}
 }
 
-func (s *scene) spark(ink draw.Ink, width int, which ...series) draw.Line {
-	stack := make([]plotLayer, len(which))
+// Spark draws the sum of some series on one line.
+func (s *Scene) Spark(ink draw.Ink, width int, which ...Series) draw.Line {
+	stack := make([]Layer, len(which))
 	for i := range which {
-		stack[i] = plotLayer{ink: ink, series: which[i]}
+		stack[i] = Layer{Ink: ink, series: which[i]}
 	}
-	layers := s.timeline(width).layers(stack...)
+	layers := s.Timeline(width).Layers(stack...)
 	return draw.Spark(draw.Ceiling(layers...), width, layers...)
 }
 
-// A plot is a chart with a legend and axes.
-type plot struct {
-	layers  []plotLayer
-	format  func(float64) string
-	ceiling float64 // zero to fit the data
+// A Plot is a chart with a legend and axes.
+type Plot struct {
+	Layers  []Layer
+	Format  func(float64) string
+	Ceiling float64 // zero to fit the data
 }
 
-type plotLayer struct {
-	name   string
-	ink    draw.Ink
-	series series
+// A Layer is one series of a plot.
+type Layer struct {
+	Name   string
+	Ink    draw.Ink
+	series Series
 }
 
-// withPlot adds a plot in the room that is left beneath content.
-func (s *scene) withPlot(content draw.Block, p plot, width, height int) draw.Block {
+// WithPlot adds a plot in the room that is left beneath content.
+func (s *Scene) WithPlot(content draw.Block, p Plot, width, height int) draw.Block {
 	if roomy := 6; height-len(content) >= roomy {
 		content = append(content, nil)
 	}
-	return append(content, s.plot(p, width, height-len(content))...)
+	return append(content, s.Plot(p, width, height-len(content))...)
 }
 
-// plot draws nothing unless there is room for the legend, a row and the times.
-func (s *scene) plot(p plot, width, height int) draw.Block {
+// Plot draws nothing unless there is room for the legend, a row and the times.
+func (s *Scene) Plot(p Plot, width, height int) draw.Block {
 	const gutter = 8 // for the values
 	if height < 3 || width <= gutter {
 		return nil
 	}
-	line := s.timeline(width - gutter)
+	line := s.Timeline(width - gutter)
 	var legend draw.Line
-	layers := line.layers(p.layers...)
-	for _, layer := range p.layers {
-		legend = append(legend, layer.ink.Text("■"), draw.Faint.Text(" "+layer.name+"  "))
+	layers := line.Layers(p.Layers...)
+	for _, layer := range p.Layers {
+		legend = append(legend, layer.Ink.Text("■"), draw.Faint.Text(" "+layer.Name+"  "))
 	}
-	if p.ceiling == 0 {
-		p.ceiling = draw.Ceiling(layers...)
+	if p.Ceiling == 0 {
+		p.Ceiling = draw.Ceiling(layers...)
 	}
 	if s.zoom.loading {
 		legend = draw.Line{draw.Warn.Text("reading history…")}
 	}
 	block := draw.Block{legend}
-	for i, row := range draw.Chart(layers, p.ceiling, width-gutter, height-2) {
+	for i, row := range draw.Chart(layers, p.Ceiling, width-gutter, height-2) {
 		label := ""
 		switch i {
 		case 0:
-			label = shortUnits.Replace(p.format(p.ceiling))
+			label = ShortUnits.Replace(p.Format(p.Ceiling))
 		case height - 3:
 			label = "0"
 		}
 		block = append(block, append(draw.Line{draw.Faint.Text(label).Right(gutter - 1), draw.Frame.Text("│")}, row...))
 	}
-	return append(block, append(draw.Line{draw.Gap(gutter)}, line.axis(width-gutter, s.now().Location())...))
+	return append(block, append(draw.Line{draw.Gap(gutter)}, line.axis(width-gutter, s.Now().Location())...))
 }
+
+// Whole writes a count.
+func Whole(x float64) string { return units.Count(int64(math.Round(x))) }
+
+// ShortUnits turns "12 MiB" into "12M".
+var ShortUnits = strings.NewReplacer(" ", "", "iB", "")
+
+// As makes a series a layer of a plot.
+func (s Series) As(name string, ink draw.Ink) Layer { return Layer{name, ink, s} }

@@ -1,4 +1,4 @@
-package views
+package scene
 
 import (
 	"fmt"
@@ -96,8 +96,8 @@ func script(plan *provision.Plan) string {
 	return strings.Join(lines, "\n")
 }
 
-// failure shows an error, or a refusal with its next step.
-func failure(err error, width int) draw.Block {
+// Failure shows an error, or a refusal with its next step.
+func Failure(err error, width int) draw.Block {
 	refusal := refusalIn(err)
 	if refusal == nil {
 		return draw.Bad.Wrap(err.Error(), width, draw.Bad.Text("✗ "))
