@@ -130,13 +130,13 @@ func TestNothingIsUnmountedOrMountedOverPermanentData(t *testing.T) {
 
 	r.sql("CREATE DATABASE whole TABLESPACE temp_ram")
 	r.refusesUndo("ALTER DATABASE")
-	r.refusesSetup(provision.Spec{Database: "whole"}, "the whole of database whole")
+	r.refusesSetup(provision.Spec{Databases: []string{"whole"}}, "the whole of database whole")
 	r.sql("DROP DATABASE whole")
 
 	other := r.Connect("postgres", pgtest.Superuser)
 	other.Exec("CREATE TABLE elsewhere (id int) TABLESPACE temp_ram")
 	r.refusesUndo("elsewhere in database postgres")
-	r.refusesSetup(provision.Spec{Database: "postgres"}, "elsewhere in database postgres")
+	r.refusesSetup(provision.Spec{Databases: []string{"postgres"}}, "elsewhere in database postgres")
 	other.Exec("DROP TABLE elsewhere")
 
 	// One that gets in after the review, by a way that no trigger sees.

@@ -10,7 +10,7 @@ import (
 
 func (s *setupPlanner) planGuards(ctx context.Context, gaps setup.Gaps) error {
 	if !s.wanted.NoGuard {
-		s.plan.Warnings = append(s.plan.Warnings, guard.Notes...)
+		s.plan.Warnings = append(s.plan.Warnings, guard.Note)
 	}
 	for _, gap := range gaps {
 		if s.wanted.NoGuard {

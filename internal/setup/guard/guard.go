@@ -11,11 +11,9 @@ import (
 	"github.com/pgtempest/pgtempest/internal/text/quote"
 )
 
-// Notes are what the operator should read before the guard is installed. BenchmarkGuard measures the cost.
-var Notes = []string{
-	"The guard adds about 3% to creating and dropping a temp table, and is in no dump. " +
-		"Without it, a permanent table could be put in RAM and lose its rows.",
-}
+// Note is what the operator should read before the guard is installed. BenchmarkGuard measures the cost.
+const Note = "The guard adds about 3% to creating and dropping a temp table, and is in no dump. " +
+	"Without it, a permanent table could be put in RAM and lose its rows."
 
 const guardName = "pgtempest_guard"
 
