@@ -14,7 +14,7 @@ import (
 )
 
 func (h *ramHost) follow() *daemon {
-	watch := startDaemon(h.t, h.Pgtempest("watch", "--follow-server"))
+	watch := startDaemon(h.t, h.Pgtempest("watch"))
 	watch.logs("Following the server")
 	return watch
 }
@@ -90,7 +90,7 @@ func TestFollowerKeepsTheRAMDiskOnlyWhileTheServerRuns(t *testing.T) {
 	pgtest.Must(t, err)
 	var journal []string
 	for _, event := range events {
-		if event.Command == "watch" {
+		if event.Command == "watch" && strings.HasSuffix(event.Step, "mount") {
 			journal = append(journal, fmt.Sprint(event.Step, " ", event.Outcome))
 		}
 	}
@@ -107,8 +107,8 @@ func TestFollowerKeepsTheRAMDiskOnlyWhileTheServerRuns(t *testing.T) {
 
 func TestFollowerKeepsOutOfTheWayOfSetupAndUndo(t *testing.T) {
 	h := newRAMHost(t)
-	everyServer := h.Pgtempest("watch", "--follow-server")
-	everyServer.Env = []string{"PGHOST=" + h.Home}
+	everyServer := h.Pgtempest("watch")
+	everyServer.Env = []string{"PGUSER=" + pgtest.Superuser}
 	watch, second := h.follow(), startDaemon(t, everyServer)
 	second.logs("Following the server")
 	dir := state.Dir(h.StateDir)
@@ -159,29 +159,4 @@ func TestFollowerWaitsForAProcessToLeaveTheRAMDisk(t *testing.T) {
 	inside.Close()
 	watch.logs("is down: unmounted")
 	h.wantLayers(0)
-}
-
-func TestTheServiceKeepsItsFlagsWhenItIsToFollow(t *testing.T) {
-	ram := newRAMHost(t)
-	h, unit := newServiceHost(t, ram.Cluster), fmt.Sprintf("pgtempest-watch@%d.service", ram.Port)
-	wantDropIn := func(texts ...string) {
-		t.Helper()
-		for _, text := range texts {
-			if dropIn := h.read("etc/" + unit + ".d/10-pgtempest.conf"); !strings.Contains(dropIn, text) {
-				t.Errorf("there is no %s in\n%s", text, dropIn)
-			}
-		}
-	}
-	h.want("--enable --grow-to 64M --listen 9792 --yes", 0, "Done")
-	h.want("--enable --follow-server --yes", exitFailed, "does not follow the server")
-	ram.follow() // in place of the one that systemd would start
-	h.want("--enable --grow-to 1G --yes", 0, "Done")
-	wantDropIn(`"OPTIONS=--follow-server --grow-to=1G --listen=127.0.0.1:9792"`, "Type=notify", "ProtectSystem=no")
-	if result := h.run("systemd-analyze verify " + unit); result.Code != 0 || strings.Contains(result.Stderr, "pgtempest") {
-		t.Errorf("systemd does not like the unit: %+v", result)
-	}
-	h.want("--enable --follow-server --yes", 0, "Nothing to change")
-	h.want("--disable --dry-run", 0, "no longer be unmounted")
-	h.want("--enable --grow-to 1G --follow-server=false --yes", 0, "no longer be unmounted")
-	wantDropIn(`"OPTIONS=--grow-to=1G --listen=127.0.0.1:9792"`, "ReadWritePaths=")
 }

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
@@ -59,9 +60,14 @@ func (h *serviceHost) run(line string) pgtest.Result {
 
 func (h *serviceHost) want(flags string, code int, says string) {
 	h.t.Helper()
-	result := h.run("pgtempest watch " + flags + ` "$@"`)
+	h.wantOf("watch "+flags, code, says)
+}
+
+func (h *serviceHost) wantOf(line string, code int, says string) {
+	h.t.Helper()
+	result := h.run("pgtempest " + line + ` "$@"`)
 	if result.Code != code || !strings.Contains(result.Stdout+result.Stderr, says) {
-		h.t.Fatalf("%s: want exit %d and %q, got %+v", flags, code, says, result)
+		h.t.Fatalf("%s: want exit %d and %q, got %+v", line, code, says, result)
 	}
 }
 
@@ -83,13 +89,17 @@ func TestWatchIsEnabledChangedAndDisabled(t *testing.T) {
 	h, unit := newServiceHost(t, c), fmt.Sprintf("pgtempest-watch@%d.service", c.Port)
 	h.want("--enable --grow-to 16M --yes", exitRefused, "not above the set size")
 	h.want("--enable --grow-to 64M --dry-run", 0, "PGUSER=postgres PGDATABASE=erp")
-	quarter := regexp.MustCompile(`remount,.*size=(\w+),`).FindStringSubmatch(pgtest.Finish(t, c.Pgtempest("setup", "--size", "25%", "--dry-run")).Stdout)
+	resize := pgtest.Finish(t, c.Pgtempest("setup", "--size", "25%", "--dry-run"))
+	quarter := regexp.MustCompile(`remount,.*size=(\w+),`).FindStringSubmatch(resize.Stdout)
 	if quarter == nil {
 		t.Fatal("setup --size 25% plans no size")
 	}
 	h.want("--enable --grow-to 25% --dry-run", 0, "--grow-to="+quarter[1])
 	h.wantNoFiles()
 
+	h.want("--enable --follow-server --yes", exitFailed, "does not follow the server")
+	pgtest.Must(t, os.Remove(h.dir+"/calls"))
+	startDaemon(t, c.Pgtempest("watch")).logs("Following") // in place of the one that systemd would start
 	h.want("--enable --grow-to 64M --listen 9792 --keep 2d --yes", 0, "The service gets no password")
 	if calls := h.read("calls"); calls != fmt.Sprintf("daemon-reload\nenable %s\nrestart %[1]s\n", unit) {
 		t.Errorf("systemctl was told:\n%s", calls)
@@ -102,30 +112,88 @@ func TestWatchIsEnabledChangedAndDisabled(t *testing.T) {
 	events, err := state.Dir(c.StateDir).Tail(100)
 	pgtest.Must(t, err)
 	dropIn, journal := h.read("etc/"+unit+".d/10-pgtempest.conf"), fmt.Sprint(events)
-	if !strings.Contains(dropIn, `"OPTIONS=--grow-to=1G --keep=1h0m0s --listen=127.0.0.1:9792"`) || strings.Contains(dropIn+journal, "a_secret") ||
-		!strings.Contains(journal, "service-start done") {
+	const options = `"OPTIONS=--grow-to=1G --keep=1h0m0s --listen=127.0.0.1:9792"`
+	if !strings.Contains(dropIn, options) || strings.Contains(dropIn+journal, "a_secret") || !strings.Contains(journal, "service-start done") {
 		t.Errorf("the options are\n%s\nand the journal is\n%s", dropIn, journal)
 	}
 	if regexp.MustCompile(`ExecStart=.*\bpostgres\b`).MatchString(dropIn) {
 		t.Errorf("after a power cut, pg_ctlcluster could take this for a running server:\n%s", dropIn)
 	}
-	h.want("--enable --dry-run", 0, "will no longer grow")
+	h.want("--enable --dry-run", 0, "Nothing to change")
+	h.want("--enable --grow-to= --follow-server=false --dry-run", 0, "no longer be unmounted")
 
-	h.want("--disable --yes -h /nowhere", 0, "systemctl disable --now "+unit)
+	h.want("--disable --yes -h /nowhere", 0, "Nothing to change")
+	c.Stop(syscall.SIGINT)
+	h.want("--disable --yes", 0, "systemctl disable --now "+unit)
+	c.Up()
 	h.wantNoFiles()
 	h.want("--disable --yes", 0, "Nothing to change")
 
 	pgtest.Must(t, os.WriteFile(h.dir+"/broken", nil, 0o600))
 	h.want("--enable --yes", exitFailed, "journalctl -u "+unit+" says why")
-	if result := h.run(`chmod o+w /usr/local/bin; pgtempest watch --enable --yes "$@"`); result.Code != exitRefused ||
-		!strings.Contains(result.Stderr, "another account can change /usr/local/bin") {
+	result := h.run(`chmod o+w /usr/local/bin; pgtempest watch --enable --yes "$@"`)
+	if result.Code != exitRefused || !strings.Contains(result.Stderr, "another account can change /usr/local/bin") {
 		t.Errorf("with a program that others can replace: %+v", result)
 	}
 	pgtest.Must(t, os.Remove(h.dir+"/run/systemd/system"))
 	h.want("--enable --yes", exitRefused, "does not run systemd")
 }
 
-// The unit gives watch four capabilities and a read-only view of every mount.
+func TestSetupAddsTheServiceAndUndoRemovesOnlyThatOne(t *testing.T) {
+	t.Parallel()
+	c := pgtest.Start(t)
+	h, unit := newServiceHost(t, c), fmt.Sprintf("pgtempest-watch@%d.service", c.Port)
+	h.wantOf("setup --size 16M --no-service --yes", 0, "Done")
+	h.wantNoFiles()
+	h.wantOf("setup --no-service=false --yes", 0, "systemctl enable "+unit)
+	h.wantOf("undo --yes", 0, "systemctl disable --now "+unit)
+	h.wantNoFiles()
+
+	// This is what an older release wrote. Setup takes it over, and keeps its flags and its connection.
+	dropIn := "etc/" + unit + ".d/10-pgtempest.conf"
+	older, err := os.ReadFile("testdata/service-4ddbbe6.conf")
+	pgtest.Must(t, err)
+	pgtest.Must(t, os.Mkdir(filepath.Dir(h.dir+"/"+dropIn), 0o755))
+	pgtest.Must(t, os.WriteFile(h.dir+"/"+dropIn, older, 0o644))
+	h.wantOf("setup --size 16M --yes", 0, "Done")
+	if now := h.read(dropIn); !strings.Contains(now, "--grow-to=64M") || !strings.Contains(now, "PGDATABASE=erp") ||
+		!strings.Contains(now, "--data-dir="+c.DataDir()) || strings.Contains(now, "ReadWritePaths") {
+		t.Errorf("the drop-in is\n%s", now)
+	}
+	h.wantOf("undo --yes", 0, unit+" goes on recording")
+
+	// Another server with the same port gets a service of its own.
+	twin := &serviceHost{pgtest.Start(t), t, h.dir}
+	twinUnit := strings.Replace(unit, ".service", "-2.service", 1)
+	twin.want("--enable --follow-server=false --yes", 0, "systemctl enable "+twinUnit)
+	twin.want("--disable --yes", 0, "systemctl disable --now "+twinUnit)
+	if h.read(dropIn) == "" {
+		t.Error("the other server's service was removed")
+	}
+}
+
+func TestWithoutSystemdSetupSaysWhatToRun(t *testing.T) {
+	t.Parallel()
+	c := pgtest.Start(t)
+	h := newServiceHost(t, c)
+	pgtest.Must(t, os.Remove(h.dir+"/run/systemd/system"))
+	command := "pgtempest watch --data-dir " + c.DataDir()
+	h.wantOf("setup --size 16M --dry-run --json", 0, command)
+	c.Admin().Exec("SELECT pg_create_physical_replication_slot('standby')")
+	h.wantOf("setup --size 16M --standbys-ready --dry-run", exitRefused, command)
+	h.wantOf("setup --size 16M --standbys-ready --dry-run --no-service", 0, "CREATE TABLESPACE")
+
+	watch := startDaemon(t, c.Pgtempest(strings.Fields(command)[1:]...))
+	watch.logs("Watching")
+	h.wantOf("setup --size 16M --standbys-ready --yes", 0, "Done")
+	if doctor := pgtest.Finish(t, c.Pgtempest("doctor", "--json")); strings.Contains(doctor.Stdout, "setup-drift") {
+		t.Errorf("doctor, while watch runs: %+v", doctor)
+	}
+	pgtest.Must(t, watch.end(syscall.SIGTERM))
+	h.wantOf("doctor --json", 0, "protects this server")
+}
+
+// The unit gives watch only some capabilities, and that of an older release a read-only view of every mount.
 func TestWatchWorksWithinTheUnitsLimits(t *testing.T) {
 	t.Parallel()
 	pgtest.NeedRoot(t)

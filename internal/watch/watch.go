@@ -16,6 +16,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/watch/autogrow"
 	"github.com/pgtempest/pgtempest/internal/watch/follow"
 	"github.com/pgtempest/pgtempest/internal/watch/job"
+	"github.com/pgtempest/pgtempest/internal/watch/relocate"
 	"github.com/pgtempest/pgtempest/internal/watch/vacuum"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
@@ -101,8 +102,8 @@ func (s *service) makeJobs(ctx context.Context) error {
 			s.env.Logf("Not following the server: %v", err)
 		}
 	}
-	if s.GrowTo != "" {
-		s.jobs = append(s.jobs, autogrow.New(s.env, s.GrowTo))
+	if s.Protect {
+		s.jobs = append(s.jobs, autogrow.New(s.env, s.GrowTo), relocate.New(s.env))
 	}
 	if s.VacuumCatalogs {
 		s.jobs = append(s.jobs, vacuum.New(s.env))

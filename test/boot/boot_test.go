@@ -34,16 +34,13 @@ func TestOneServersLife(t *testing.T) {
 		tell func(*testing.T, *guest)
 	}{
 		{"setup on the stock cluster", setUp},
-		{"watch is enabled as a service", enableWatch},
+		{"the service may grow a given size", enableWatch},
 		{"the RAM disk is mounted before PostgreSQL starts", mountsInOrder},
-		{"the service starts at boot and grows the RAM disk", grows},
+		{"the service grows the RAM disk", grows},
 		{"a power cut with live temp tables", powerCut},
-		{"a mount that fails does not stop the boot", failedMount},
-		{"the service grows a RAM disk that was mounted after its start", grows},
-		{"the plain unit refuses to follow the server", followerNeedsItsDropIn},
-		{"the follower is enabled", enableFollower},
 		{"the service follows the server", follows},
-		{"the service follows the server after a reboot", followsAcrossReboot},
+		{"a service that an older release installed", olderService},
+		{"without the service, a mount that fails does not stop the boot", failedMount},
 		{"undo", undo},
 	} {
 		if !g.chapter(t, chapter.name, chapter.tell) && i == 0 {
@@ -70,31 +67,30 @@ func enableWatch(t *testing.T, g *guest) {
 
 func grows(t *testing.T, g *guest) {
 	const setSize, ceiling = 32 << 20, 256 << 20
-	g.want(t, "systemctl show --value -p ProtectSystem "+watchUnit+"; systemctl is-active "+watchUnit, "strict\nactive")
-	if before := number(t, g, diskSize); before != setSize {
-		t.Fatalf("the RAM disk starts at %d bytes", before)
-	}
+	g.want(t, "systemctl is-active "+watchUnit, "active")
+	g.await(t, fmt.Sprintf(`[ "$(%s)" = %d ]`, diskSize, setSize))
 	// Ten statements of 11 MiB each overfill the set size three times, and none may fail.
 	g.run(t, asApp+` -c 'CREATE TEMP TABLE big (filler text)'`+
 		strings.Repeat(` -c "INSERT INTO big SELECT repeat('x', 1000) FROM generate_series(1, 10000)"`, 10))
 	if after := number(t, g, diskSize); after > ceiling {
 		t.Errorf("the RAM disk has %d bytes after the load", after)
 	}
-	// The service sees the mount read-only, and must not pass that on.
 	g.want(t, "findmnt -no VFS-OPTIONS "+mountPoint, "rw,nosuid,nodev,noexec,noatime")
 	g.want(t, "findmnt -no FS-OPTIONS "+mountPoint+" | cut -d, -f1", "rw")
 	wantServing(t, g, "tmpfs")
 	g.want(t, "systemctl show --value -p NRestarts "+watchUnit, "0")
 	// The unit's restrictions must leave it able to do its other work too.
 	log := g.run(t, "journalctl -b -o cat -u "+watchUnit)
-	if t.Log(log); !strings.Contains(log, "Grew the RAM disk") || strings.Contains(log, "not permitted") || strings.Contains(log, "denied") {
+	t.Log(log)
+	if !strings.Contains(log, "Grew the RAM disk") || strings.Contains(log, "not permitted") || strings.Contains(log, "denied") {
 		t.Error("the service logged no growth, or was refused something")
 	}
 	g.want(t, "find /var/lib/pgtempest/history -type f -size +0 | grep -q . && echo recorded", "recorded")
 }
 
 func mountsInOrder(t *testing.T, g *guest) {
-	holdTempTable(t, g) // so that the shutdown finds the RAM disk busy
+	holdTempTable(t, g)                            // so that the shutdown finds the RAM disk busy
+	g.run(t, "systemctl disable --now "+watchUnit) // fstab alone must do
 	g.reboot(t)
 	wantServing(t, g, "tmpfs")
 	g.want(t, "systemctl show --value -p Before "+mountUnit+" | tr ' ' '\\n' | grep postgresql", serverUnit)
@@ -105,6 +101,7 @@ func mountsInOrder(t *testing.T, g *guest) {
 	}
 	// At the last shutdown, the server stopped first and the unmount succeeded.
 	g.want(t, "journalctl -b -1 -o cat -u "+serverUnit+" -u "+mountUnit+" | grep -Eo '^(Stopped|Unmounted|Failed)'", "Stopped\nUnmounted")
+	g.run(t, "pgtempest setup --yes")
 	wantNothingToRepair(t, g)
 }
 
@@ -120,13 +117,15 @@ func powerCut(t *testing.T, g *guest) {
 }
 
 func failedMount(t *testing.T, g *guest) {
+	g.run(t, "pgtempest watch --disable --yes; pgtempest setup --no-service --yes")
 	// As after booting an older kernel: this one does not know noswap.
 	g.run(t, `sed -i '/^tmpfs/s/nodev/nodev,noswap/' /etc/fstab`)
 	g.reboot(t)
 	g.want(t, "systemctl is-active "+mountUnit, "failed")
 	wantServing(t, g, "ext4")
 	findings := g.run(t, "pgtempest doctor -d erp")
-	if t.Log(findings); !strings.Contains(findings, "setup-drift") {
+	t.Log(findings)
+	if !strings.Contains(findings, "setup-drift") {
 		t.Error("doctor does not notice")
 	}
 	t.Log(g.run(t, "pgtempest setup --yes"))
@@ -143,7 +142,6 @@ func undo(t *testing.T, g *guest) {
 	g.want(t, "cat /proc/[0-9]*/mountinfo 2>/dev/null | grep -c PG_", "0")
 	g.want(t, "systemctl list-units --all --plain --no-legend '*PG_*.mount'", "")
 	wantServing(t, g, "ext4")
-	t.Log(g.run(t, "pgtempest watch --disable --yes"))
 	g.want(t, "find /etc/systemd -name 'pgtempest*'", "")
 	g.want(t, "systemctl is-system-running", "running")
 	g.want(t, asApp+` -c 'SELECT count(*) FROM ledger'`, "10000")

@@ -9,16 +9,65 @@ import (
 
 const (
 	// location is a shell word for the tablespace's directory.
-	location  = `"$(dirname "$(dirname ` + mountPoint + `)")"`
-	ramDisks  = "grep -c PG_ /proc/1/mountinfo"
-	watchPID  = `"$(systemctl show --value -p MainPID ` + watchUnit + `)"`
-	unmounted = `[ "$(` + ramDisks + `)" = 0 ]`
+	location   = `"$(dirname "$(dirname ` + mountPoint + `)")"`
+	ramDisks   = "grep -c PG_ /proc/1/mountinfo"
+	watchPID   = `"$(systemctl show --value -p MainPID ` + watchUnit + `)"`
+	unmounted  = `[ "$(` + ramDisks + `)" = 0 ]`
+	endHolders = asAdmin + ` -c "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE usename = 'erp_app'"`
 )
 
-func enableFollower(t *testing.T, g *guest) {
-	t.Log(g.run(t, "pgtempest watch --follow-server --enable --yes"))
-	g.says(t, "xargs -0 </proc/"+watchPID+"/cmdline", 0, "--follow-server", "--grow-to")
+// TestTheDefaultService gives no flag to any command.
+func TestTheDefaultService(t *testing.T) {
+	g := newGuest(t, "")
+	_ = g.chapter(t, "setup installs it", setupInstallsService) &&
+		g.chapter(t, "it starts before the server after a reboot", followsAcrossReboot) &&
+		g.chapter(t, "it starts again after a panic", restartsAfterPanic) &&
+		g.chapter(t, "it protects a RAM disk that fills", protectsByDefault) &&
+		g.chapter(t, "doctor misses it", doctorMissesService) &&
+		g.chapter(t, "a service that an older release installed", olderService) &&
+		g.chapter(t, "undo removes it", undoRemovesService)
+}
+
+func setupInstallsService(t *testing.T, g *guest) {
+	holdTempTable(t, g) // which makes erp the busiest database
+	t.Log(g.run(t, "pgtempest setup --yes"))
+	g.want(t, "systemctl is-enabled "+watchUnit+"; systemctl is-active "+watchUnit, "enabled\nactive")
 	g.says(t, "grep -E '^(NoNewPrivs|Seccomp):' /proc/"+watchPID+"/status", 0, "NoNewPrivs: 1", "Seccomp: 2")
+	wantFollowed(t, g)
+	wantNothingToRepair(t, g)
+}
+
+// restartsAfterPanic uses SIGQUIT, on which the Go runtime exits as it does after a panic.
+func restartsAfterPanic(t *testing.T, g *guest) {
+	g.run(t, "kill -QUIT "+watchPID)
+	g.await(t, `[ "$(systemctl show --value -p NRestarts `+watchUnit+`)" = 1 ] && systemctl is-active `+watchUnit)
+	g.says(t, "journalctl -b -o cat -u "+watchUnit+" | grep 'Main process exited'", 0, "status=2")
+}
+
+// protectsByDefault has one statement write without end. The RAM disk grows, and then the statement is cancelled.
+func protectsByDefault(t *testing.T, g *guest) {
+	const endless = `CREATE TEMP TABLE runaway AS SELECT repeat('x', 1900), generate_series(1, 1e9::int)`
+	g.says(t, asApp+` -c "`+endless+`"`, 1, "canceling statement")
+	log := g.run(t, "journalctl -b -o cat -u "+watchUnit+" | tail")
+	t.Log(log)
+	if !strings.Contains(log, "Grew the RAM disk") {
+		t.Error("the RAM disk did not grow first")
+	}
+}
+
+func doctorMissesService(t *testing.T, g *guest) {
+	g.run(t, "systemctl stop "+watchUnit)
+	g.says(t, "pgtempest doctor", 0, "setup-drift", "pgtempest watch")
+	g.says(t, "pgtempest setup --yes", 0, "systemctl restart "+watchUnit)
+	wantNothingToRepair(t, g)
+}
+
+func undoRemovesService(t *testing.T, g *guest) {
+	g.run(t, endHolders)
+	t.Log(g.run(t, "pgtempest undo --yes"))
+	g.want(t, "find /etc/systemd -name 'pgtempest*'; systemctl is-active "+watchUnit, "inactive")
+	g.want(t, "systemctl is-system-running", "running")
+	wantServing(t, g, "ext4")
 }
 
 // follows removes the location while the server is down, as a rebuild does.
@@ -56,14 +105,15 @@ func wantFollowed(t *testing.T, g *guest) {
 	}
 }
 
-// followerNeedsItsDropIn is for an operator who adds the flag by hand: in the
-// unit's own mount namespace, no mount would reach the server.
-func followerNeedsItsDropIn(t *testing.T, g *guest) {
-	const byHand = "/run/systemd/system/" + watchUnit + ".d"
-	g.run(t, "mkdir "+byHand+`; printf '[Service]\nEnvironment=OPTIONS=--follow-server\n' >`+byHand+`/override.conf
+// olderService has the drop-in of a release whose service did not follow the server. That gives it a mount namespace.
+func olderService(t *testing.T, g *guest) {
+	const dropIn = "/etc/systemd/system/" + watchUnit + ".d/10-pgtempest.conf"
+	g.run(t, `sed -i -e '/^X-/d; /^Before=/d; s/--data-dir=[^ ]*/--port=5432/' -e '$a ReadWritePaths=/var/lib/pgtempest' `+dropIn+`
 		systemctl daemon-reload; systemctl restart `+watchUnit)
-	g.await(t, "systemctl is-failed "+watchUnit)
-	g.want(t, "systemctl show --value -p ExecMainStatus "+watchUnit, "3")
-	g.says(t, "journalctl -b -n 8 -o cat -u "+watchUnit, 0, "mount namespace", "--enable")
-	g.run(t, "rm -r "+byHand+"; systemctl daemon-reload; systemctl restart "+watchUnit)
+	const log = "journalctl -o cat _SYSTEMD_INVOCATION_ID=$(systemctl show --value -p InvocationID " + watchUnit + ")"
+	g.await(t, log+" | grep 'History goes to'")
+	g.says(t, log, 0, "Not following", "mount namespace", "Protecting")
+	g.says(t, "pgtempest setup --yes", 0, "-ReadWritePaths")
+	g.await(t, log+" | grep '^Following'")
+	wantNothingToRepair(t, g)
 }

@@ -37,7 +37,7 @@ func TestMemoryLimits(t *testing.T) {
 
 func (l limit) isHeeded(t *testing.T, g *guest) {
 	g.run(t, fmt.Sprintf(l.impose, memoryLimit))
-	defer g.run(t, l.lift+"; pgtempest watch --disable --yes; pgtempest undo --yes")
+	defer g.run(t, l.lift+"; pgtempest undo --yes")
 
 	g.says(t, "pgtempest setup -d erp --size 1G --yes", 3, "more than the 640 MiB", l.words)
 	g.says(t, "pgtempest setup -d erp --size 500M --dry-run", 0, "A full RAM disk would take 500 MiB", l.words)
@@ -52,9 +52,9 @@ func (l limit) isHeeded(t *testing.T, g *guest) {
 	const insert = ` -c "INSERT INTO big SELECT repeat('x', 1000) FROM generate_series(1, 10000)"`
 	g.run(t, asApp+` -v ON_ERROR_STOP=0 -c 'CREATE TEMP TABLE big (filler text)'`+strings.Repeat(insert, 70)+
 		` -c "SELECT 'kept ' || count(*) FROM (SELECT FROM big LIMIT 10000) head" -c 'SELECT pg_sleep(3600)' >/tmp/load 2>&1 &`)
-	defer g.run(t, asAdmin+` -c "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE usename = 'erp_app'"`)
+	defer g.run(t, endHolders)
 	g.await(t, "grep -E 'kept|connection' /tmp/load")
-	g.says(t, "sort -u /tmp/load", 0, "No space left on device", "kept 10000")
+	g.says(t, "sort -u /tmp/load", 0, "canceling statement", "kept 10000")
 
 	grown, room := number(t, g, diskSize), number(t, g, l.room)
 	t.Logf("grown from %d to %d MiB, with %d MiB left under the limit", proposed>>20, grown>>20, room>>20)

@@ -24,7 +24,6 @@ func TestSELinux(t *testing.T) {
 		g.chapter(t, "a relabel and a reboot", relabelAndReboot) &&
 		g.chapter(t, "the service grows the RAM disk", grows) &&
 		g.chapter(t, "the service follows the server", func(t *testing.T, g *guest) {
-			enableFollower(t, g)
 			follows(t, g)
 			wantConfinedInRAM(t, g)
 		}) &&
@@ -75,14 +74,13 @@ func relabelAndReboot(t *testing.T, g *guest) {
 	wantConfinedInRAM(t, g)
 	g.want(t, "journalctl -b -o cat | grep -c 'denied.*scontext=[^ ]*:\\(postgresql\\|mount\\)_t.*PG_'", "0")
 	// When a mount fails, the directory beneath must serve.
-	g.run(t, "systemctl stop "+mountUnit)
+	g.run(t, "systemctl stop "+watchUnit+" "+mountUnit)
 	wantServing(t, g, "ext4")
 	g.await(t, `[ -z "$(ls `+mountPoint+`)" ]`)
-	g.run(t, "systemctl start "+mountUnit)
+	g.run(t, "systemctl start "+mountUnit+" "+watchUnit)
 }
 
 func undoLabels(t *testing.T, g *guest) {
-	g.run(t, "pgtempest watch --disable --yes")
 	g.says(t, "pgtempest undo --yes", 0, "semodule -r")
 	g.want(t, ourModules, "0")
 	g.want(t, "stat -c %C "+elsewhere+" /etc/fstab", "unconfined_u:object_r:var_t:s0\nsystem_u:object_r:etc_t:s0")

@@ -10,12 +10,29 @@ import (
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 )
 
+// The nodes have no systemd, so the test starts watch, with no flag, where setup would start the service.
+func TestARewindWithNoFlagGiven(t *testing.T) {
+	c := startCluster(t)
+	c.standby.prepareAsStandby(c.flagsForStandbys("erp"))
+	c.primary.startFollower()
+	c.primary.runWithEditConfig("setup", "--standbys-ready", "temp_tablespaces=temp_ram")
+	c.awaitReplication()
+	c.wantTempTablesInRAM("erp")
+
+	c.failOver()
+	c.wantTempTablesInRAM("erp")
+	c.awaitRewind()
+	c.standby.awaitRAMDisks(1)
+	c.switchOver()
+	c.wantTempTablesInRAM("erp")
+}
+
 // Each stage leaves the cluster as the next one needs it.
 func TestRewindsAndUndo(t *testing.T) {
 	c := startCluster(t)
-	t.Log("with no follower and no systemd, setup refuses")
-	c.standby.want(c.standby.pgtempest("setup --yes "+c.flagsForStandbys("erp")), exitRefused, "watch --follow-server")
-	c.primary.want(c.primary.pgtempest("setup -d erp --size 16M --standbys-ready --yes"), exitRefused, "watch --follow-server")
+	t.Log("with no watch and no systemd, setup refuses")
+	c.standby.want(c.standby.pgtempest("setup --yes "+c.flagsForStandbys("erp")), exitRefused, "pgtempest watch --data-dir")
+	c.primary.want(c.primary.pgtempest("setup -d erp --size 16M --standbys-ready --yes"), exitRefused, "pgtempest watch --data-dir")
 
 	t.Log("a rewind from a standby that had only the location")
 	c.standby.shell("mkdir -m 700 " + c.location())

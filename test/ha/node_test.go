@@ -65,7 +65,8 @@ func (n *node) asRoot(args ...string) *exec.Cmd {
 	cmd.Env = []string{
 		"PATH=" + pgtest.BinDir(n.t) + ":" + os.Getenv("PATH"), "HOME=" + n.home(), "LC_ALL=C.UTF-8",
 		"PGHOST=" + n.home(), fmt.Sprint("PGPORT=", n.port), "PGUSER=" + pgtest.Superuser,
-		"PATRONICTL_CONFIG_FILE=" + n.hostDir + "/patroni.yml", "PGBACKREST_CONFIG=" + n.hostDir + "/pgbackrest.conf", "PGBACKREST_STANZA=main",
+		"PATRONICTL_CONFIG_FILE=" + n.hostDir + "/patroni.yml",
+		"PGBACKREST_CONFIG=" + n.hostDir + "/pgbackrest.conf", "PGBACKREST_STANZA=main",
 	}
 	return cmd
 }
@@ -75,7 +76,8 @@ func (n *node) asServer(args ...string) *exec.Cmd {
 }
 
 func (n *node) pgtempest(line string) *exec.Cmd {
-	return n.asRoot(append([]string{pgtest.Program(n.t), "--fstab", n.hostDir + "/fstab", "--state-dir", n.hostDir + "/state"}, strings.Fields(line)...)...)
+	program := []string{pgtest.Program(n.t), "--fstab", n.hostDir + "/fstab", "--state-dir", n.hostDir + "/state"}
+	return n.asRoot(append(program, strings.Fields(line)...)...)
 }
 
 // want runs a command, and checks its exit code and that it says something.
@@ -100,8 +102,8 @@ func (n *node) startPatroni() {
 }
 
 func (n *node) startFollower() {
-	n.follower = n.startDaemon(n.name+"-follower", n.pgtempest("watch --follow-server"))
-	n.follower.await("ollowing")
+	n.follower = n.startDaemon(n.name+"-follower", n.pgtempest("watch"))
+	n.follower.await("RAM disk")
 }
 
 func (n *node) killServer() {
@@ -153,7 +155,8 @@ func (c *cluster) startDaemon(name string, cmd *exec.Cmd) *daemon {
 	d.ended, err = sandbox.Start(cmd)
 	pgtest.Must(c.t, err)
 	c.t.Cleanup(func() {
-		if d.end(syscall.SIGTERM); c.t.Failed() && firstRun {
+		d.end(syscall.SIGTERM)
+		if c.t.Failed() && firstRun {
 			c.t.Logf("the end of the log of %s:\n%s", name, tail(d.log()))
 		}
 	})

@@ -17,7 +17,7 @@ func TestRebuildsAndRestores(t *testing.T) {
 	c.awaitReplication()
 
 	n := c.standby
-	empty := "cd " + c.home() + "; find main temp_ram_main -mindepth 1 -delete"
+	empty := fmt.Sprintf("find %s %s -mindepth 1 -delete", c.dataDir(), c.location())
 	full, delta := "pgbackrest --stanza=main restore --type=standby", "pgbackrest --stanza=main restore --type=standby --delta"
 	awaitRejoin := func() {
 		t.Helper()
@@ -57,7 +57,8 @@ func TestRebuildsAndRestores(t *testing.T) {
 	}
 	n.stopPatroni()
 	byHand(delta)
-	byHand(fmt.Sprintf("%s; pg_basebackup -D main -h %s/pg -p %d -R --checkpoint=fast --no-sync", empty, c.primary.dir, c.primary.port))
+	byHand(fmt.Sprintf("%s; pg_basebackup -D %s -h %s/pg -p %d -R --checkpoint=fast --no-sync",
+		empty, c.dataDir(), c.primary.dir, c.primary.port))
 	n.want(n.asServer("sh", "-c", empty), 1, "busy")
 	const pathNotEmpty = 40
 	n.want(n.asServer("sh", "-c", full), pathNotEmpty, "contains files")

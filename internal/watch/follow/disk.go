@@ -27,7 +27,8 @@ type disk struct {
 	notBefore time.Time   // of the next attempt
 	failure   string      // as last reported
 
-	roomMadeFor int // the pid of the last postmaster whose start was looked at
+	startSeen int   // the pid of the last postmaster whose start was looked at
+	usualSize int64 // zero unless the disk has more room for a recovery
 }
 
 func (d *disk) String() string { return fmt.Sprintf("the RAM disk of %s (%s)", d.Database, d.Path) }

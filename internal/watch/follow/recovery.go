@@ -1,8 +1,10 @@
 package follow
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/pgtempest/pgtempest/internal/host/memory"
 	"github.com/pgtempest/pgtempest/internal/host/postmaster"
@@ -12,36 +14,62 @@ import (
 	"github.com/pgtempest/pgtempest/internal/text/units"
 )
 
-// makeRoomForRecovery gives a disk all the spare memory, once, if its server is starting after a crash. Replay
-// can write a permanent object there faster than the disk is grown. The grower takes the room back later.
-func (s *server) makeRoomForRecovery(ctx context.Context, d *disk) {
+// fitToRecovery gives a disk all the spare memory while its server starts after a crash, since replay can write
+// a permanent object there faster than the disk is grown. It returns how long it may wait until the next time.
+func (s *server) fitToRecovery(ctx context.Context, d *disk) time.Duration {
 	process := *s.now.Postmaster
-	if d.roomMadeFor == process.PID {
-		return
+	if d.startSeen == process.PID && d.usualSize == 0 {
+		return whileUp
 	}
 	tmpfs, err := safedir.StatTmpfs(d.Path)
 	if err != nil {
-		return // it is not mounted yet
+		d.usualSize = 0
+		return whileUp // it is not mounted
 	}
-	d.roomMadeFor = process.PID
-	if process.Phase() != postmaster.Starting || process.StoppedCleanly() {
-		return
+	switch starting := process.Phase() == postmaster.Starting; {
+	case !starting && d.usualSize != 0:
+		s.takeRoomBack(d, tmpfs)
+	case starting && d.startSeen != process.PID && !process.StoppedCleanly():
+		s.makeRoom(ctx, d, tmpfs)
 	}
-	usable, err := memory.Of(ctx, process)
-	spare, _ := protection.SpareMemory(usable.Total, usable.Available)
-	limits := tmpfs.Limits
-	limits.Size = (tmpfs.Used.Size + spare) / units.MiB * units.MiB
-	if err == nil && limits.Size <= tmpfs.Size {
-		return
+	d.startSeen = process.PID
+	if d.usualSize != 0 {
+		return often
 	}
-	if err == nil {
-		err = safedir.Remount(d.Path, limits)
-	}
-	event := state.Event{Step: "grow", Title: "Make room for crash recovery on " + d.String()}
+	return whileUp
+}
+
+func (s *server) makeRoom(ctx context.Context, d *disk, tmpfs safedir.Tmpfs) {
+	usable, err := memory.Of(ctx, *s.now.Postmaster)
 	if err != nil {
-		s.failed(d, event, fmt.Sprintf("Cannot make room for crash recovery on %s: %v", d, err))
+		s.Logf("Cannot make room for recovery on %s: %v", d, err)
 		return
 	}
-	event.Commands = []string{safedir.RemountLine(d.Path, limits)}
-	s.succeeded(d, event, fmt.Sprintf("The server is recovering from a crash: %s may hold %s until it is open", d, units.Bytes(limits.Size)))
+	spare, _ := protection.SpareMemory(usable.Total, usable.Available)
+	if size := (tmpfs.Used.Size + spare) / units.MiB * units.MiB; size > tmpfs.Size {
+		d.usualSize = cmp.Or(d.usualSize, tmpfs.Size)
+		s.resize(d, tmpfs, size, "grow", "The server begins with recovery")
+	}
+}
+
+// takeRoomBack leaves room beside what replay has written. The grower takes that back in its own time.
+func (s *server) takeRoomBack(d *disk, tmpfs safedir.Tmpfs) {
+	size := max(d.usualSize, 2*tmpfs.Used.Size)
+	d.usualSize = 0
+	if size < tmpfs.Size {
+		s.resize(d, tmpfs, size, "shrink", "The server has recovered")
+	}
+}
+
+func (s *server) resize(d *disk, tmpfs safedir.Tmpfs, size int64, step, why string) {
+	limits := safedir.Limits{Size: size, Inodes: tmpfs.Inodes}
+	title := fmt.Sprintf("%s: %s now holds up to %s", why, d, units.Bytes(size))
+	err := safedir.Remount(d.Path, limits)
+	event := state.Event{Step: step, Title: title, Commands: []string{safedir.RemountLine(d.Path, limits)}}
+	if err != nil {
+		event.Title = "Resize " + d.String()
+		s.failed(d, event, fmt.Sprintf("%s, but %s cannot be resized: %v", why, d, err))
+		return
+	}
+	s.succeeded(d, event, title)
 }

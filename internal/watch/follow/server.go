@@ -51,7 +51,7 @@ func (s *server) follow(ctx context.Context, entries []fstab.Entry) time.Duratio
 		pause := whileUp
 		for _, d := range disks {
 			pause = min(pause, s.keepMounted(ctx, d))
-			s.makeRoomForRecovery(ctx, d)
+			pause = min(pause, s.fitToRecovery(ctx, d))
 		}
 		if s.exit == noDescriptor { // Linux before 5.3
 			return soon
