@@ -27,14 +27,13 @@ type feed struct {
 	// close cancels the feed, and waits for its connections to end and its history to be written.
 	close func()
 
-	only       string // the one database of a cluster that it was opened for, if any
-	monitor    *pgstat.Monitor
-	target     provision.Target
-	notice     string
-	began      time.Time
-	historyDir string
-	proof      *history.ProofKeeper
-	past       chan []pgstat.Snapshot
+	only    string // the one database of a cluster that it was opened for, if any
+	monitor *pgstat.Monitor
+	target  provision.Target
+	notice  string
+	began   time.Time
+	history history.Place
+	past    chan []pgstat.Snapshot
 
 	mu       sync.Mutex // held by nextFrame, which uses the rest
 	recorder *history.Recorder
@@ -59,12 +58,13 @@ func openFeed(ctx context.Context, config Config, connString, only string) (*fee
 	if only != "" {
 		connString = connect.With(connString, "dbname", only)
 	}
-	address, err := connect.AddressOf(connString)
+	server, err := connect.Parse(connString)
 	if err != nil {
 		return nil, err
 	}
+	database := server.Database
 	if allDatabases {
-		address.Database = "" // one recording for the cluster
+		database = "" // one recording for the cluster
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	monitor, err := pgstat.Watch(ctx, pgstat.Config{
@@ -76,18 +76,17 @@ func openFeed(ctx context.Context, config Config, connString, only string) (*fee
 	}
 	f := &feed{
 		ctx: ctx, cancel: cancel, only: only, monitor: monitor, notice: config.Notice, began: time.Now(),
-		target:     provision.Target{ConnString: connString, Fstab: config.Fstab, StateDir: config.StateDir, AllDatabases: config.AllDatabases},
-		historyDir: history.Dir(config.StateDir, address),
-		past:       make(chan []pgstat.Snapshot),
-		events:     watchEvents{dir: state.Dir(config.StateDir)},
+		target:  provision.Target{ConnString: connString, Fstab: config.Fstab, StateDir: config.StateDir, AllDatabases: config.AllDatabases},
+		history: history.PlaceOf(ctx, config.StateDir, server, database),
+		past:    make(chan []pgstat.Snapshot),
+		events:  watchEvents{dir: state.Dir(config.StateDir)},
 	}
-	f.recorder, f.proof = history.RecordIfAlone(f.historyDir), history.KeepProof(config.StateDir, address)
+	f.recorder = f.history.Record(history.Options{StandIn: true, Interval: config.Interval})
 	f.close = sync.OnceFunc(func() {
 		cancel()
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		f.recorder.Close()
-		f.proof.Close()
 		monitor.Close()
 	})
 	return f, nil
@@ -114,12 +113,8 @@ func (f *feed) nextFrame() tea.Msg {
 	findings := f.findings.Findings(snapshot)
 	if !starting {
 		f.recorder.Add(history.Sample{Snapshot: snapshot, Findings: findings})
-		f.proof.Add(&snapshot)
 	}
-	frame := views.Frame{Snapshot: snapshot, Findings: findings, Events: f.events.latest()}
-	if f.notice != "" {
-		frame.Findings = append([]diagnose.Finding{{ID: "notice", Summary: f.notice}}, findings...)
-	}
+	frame := views.Frame{Snapshot: snapshot, Findings: withNotice(f.notice, findings), Events: f.events.latest()}
 	return frameMsg{f, frame}
 }
 
@@ -176,4 +171,11 @@ func (w *watchEvents) latest() []string {
 		}
 	}
 	return w.lines
+}
+
+func withNotice(notice string, findings []diagnose.Finding) []diagnose.Finding {
+	if notice == "" {
+		return findings
+	}
+	return append([]diagnose.Finding{{ID: "notice", Summary: notice}}, findings...)
 }

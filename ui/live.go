@@ -39,7 +39,7 @@ func newLive(ctx context.Context, config Config) *live {
 		Quit: l.quit, Copy: l.copy, SetMouse: l.setMouse, Refresh: l.refresh, SetInterval: l.setInterval,
 		Switch: l.switchTo, Open: l.open, Statement: l.statement, TempTables: l.tempTables, Survey: l.survey, Profile: l.profile,
 		ReadPast: l.readPast, Report: l.report,
-		Proof: func() proof.Comparison { return new(l.feed.proof.Ledger()).Compare(&l.latest) },
+		Proof: func() proof.Comparison { return new(l.feed.recorder.Ledger()).Compare(&l.latest) },
 	}
 	for _, database := range config.Databases {
 		options.Actions.Choices = append(options.Actions.Choices, database.Label)

@@ -3,10 +3,7 @@ package ui
 import (
 	"context"
 	"errors"
-	"os"
-	"path/filepath"
 	"runtime/debug"
-	"strings"
 	"time"
 
 	tea "github.com/charmbracelet/bubbletea"
@@ -49,17 +46,7 @@ type reportRequest struct {
 }
 
 func (r reportRequest) write(ctx context.Context, file string) (path string, err error) {
-	if rest, inHome := strings.CutPrefix(file, "~/"); inHome {
-		home, err := os.UserHomeDir()
-		if err != nil {
-			return "", err
-		}
-		file = filepath.Join(home, rest)
-	}
-	if path, err = filepath.Abs(file); err == nil {
-		err = report.CheckFile(path)
-	}
-	if err != nil {
+	if path, err = report.Path(file); err != nil {
 		return "", err
 	}
 	defer debug.FreeOSMemory()
@@ -71,7 +58,7 @@ func (r reportRequest) write(ctx context.Context, file string) (path string, err
 }
 
 func (f *feed) openHistory() *history.Recording {
-	recording, _ := history.Open(f.historyDir) // without one, there is no past to show
+	recording, _ := history.Open(f.history.Dir()) // without one, there is no past to show
 	return recording
 }
 
@@ -89,7 +76,7 @@ func (l *live) report(file string, from, _ time.Time, done func(string, error)) 
 		return
 	}
 	l.queue(query(f, done, func() (string, error) {
-		extras := report.Extras{Now: &now, NowFindings: diagnose.Findings(now), Ledger: f.proof.Ledger()}
+		extras := report.Extras{Now: &now, NowFindings: diagnose.Findings(now), Ledger: f.recorder.Ledger()}
 		return reportRequest{f.openHistory(), state.Dir(f.target.StateDir), from, now.TakenAt, only, extras}.write(f.ctx, file)
 	}))
 }

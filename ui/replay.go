@@ -19,8 +19,10 @@ import (
 
 // ReplayConfig says which history to show.
 type ReplayConfig struct {
-	// Dir is a state directory, or a copy of its history. The console opens on the recording that was written last.
+	// Dir is a state directory, or a copy of its history.
 	Dir string
+	// First is the recording to open on. Without one, it is the one that was written last.
+	First history.Choice
 	// At is the moment to open on, as people type it. Empty means the end.
 	At      string
 	ASCII   bool
@@ -43,15 +45,19 @@ func Replay(ctx context.Context, config ReplayConfig) error {
 	options.Actions = views.Actions{
 		Quit: p.quit, Copy: p.copy, SetMouse: p.setMouse, ReadPast: p.readPast, Report: p.report,
 		Proof:  func() proof.Comparison { return p.ledger.Compare(&p.shown) },
-		Switch: func(choice int) { _ = p.open(recordings[choice]) }, // if it cannot be opened, the current one stays
+		Switch: func(choice int) { _ = p.open(recordings[choice].Dir, "") }, // if it cannot be opened, the current one stays
 		Open:   p.openDatabase,
 		Replay: &views.Replay{Play: p.play, Step: p.step, Jump: p.jump, Finding: p.finding, Timeline: p.timeline},
 	}
-	for _, dir := range recordings {
-		options.Actions.Choices = append(options.Actions.Choices, history.Name(dir))
+	for _, entry := range recordings {
+		options.Actions.Choices = append(options.Actions.Choices, entry.String())
 	}
 	p.console = views.NewConsole(options)
-	err = p.open(recordings[0])
+	notice := ""
+	if config.First.Doubt != "" {
+		notice = fmt.Sprintf("This is the history of %s. Press d for another server", config.First)
+	}
+	err = p.open(cmp.Or(config.First.Dir, recordings[0].Dir), notice)
 	if err == nil && config.At != "" {
 		err = p.jump(config.At)
 	}
@@ -73,6 +79,7 @@ type player struct {
 	recording *history.Recording
 	ledger    proof.Ledger
 	events    func() []views.Event
+	notice    string // says which server this is, if another may have been meant
 	opened    string
 	shown     pgstat.Snapshot
 	at        time.Time
@@ -104,13 +111,13 @@ func (p *player) play(playing bool) {
 	}
 }
 
-func (p *player) open(dir string) error {
+func (p *player) open(dir, notice string) error {
 	recording, err := history.Open(dir)
 	if err != nil {
 		return err
 	}
-	p.opened, p.recording, p.at, p.playing = "", recording, time.Time{}, false
-	p.ledger, p.events = history.ProofOf(dir), sync.OnceValue(func() []views.Event { return eventsOf(p.ctx, recording, p.journal) })
+	p.notice, p.opened, p.recording, p.at, p.playing = notice, "", recording, time.Time{}, false
+	p.ledger, p.events = recording.Proof(), sync.OnceValue(func() []views.Event { return eventsOf(p.ctx, recording, p.journal) })
 	p.console.Reset()
 	_, last := recording.Span()
 	p.show(recording.At(last))
@@ -140,7 +147,8 @@ func (p *player) show(sample history.Sample, ok bool) {
 		p.console.Chart(past.Snapshot)
 	}
 	p.at, p.shown = to, sample.Snapshot
-	p.console.Show(views.Frame{Snapshot: sample.Snapshot, Findings: sample.Findings, Omitted: sample.SessionsLeftOut})
+	findings := withNotice(p.notice, sample.Findings)
+	p.console.Show(views.Frame{Snapshot: sample.Snapshot, Findings: findings, Omitted: sample.SessionsLeftOut})
 }
 
 func (p *player) step(by time.Duration) {
@@ -159,8 +167,7 @@ func (p *player) step(by time.Duration) {
 }
 
 func (p *player) jump(when string) error {
-	first, last := p.recording.Span()
-	at, err := history.ParseTime(when, time.Now(), first, last)
+	at, err := p.recording.ParseTime(when, time.Now())
 	if err == nil {
 		p.show(p.recording.At(at))
 	}

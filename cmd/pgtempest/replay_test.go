@@ -8,9 +8,18 @@ import (
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/watch/history"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
+
+func latestRecording(stateDir string) (*history.Recording, error) {
+	chosen, err := history.Choose(stateDir, connect.Config{})
+	if err != nil {
+		return nil, err
+	}
+	return history.Open(chosen.Dir)
+}
 
 func TestReplayShowsWhatTheConsoleSawWithNoServer(t *testing.T) {
 	t.Parallel()
@@ -21,8 +30,7 @@ func TestReplayShowsWhatTheConsoleSawWithNoServer(t *testing.T) {
 	// recorded waits for a sample that passes the check, and returns its time of day.
 	recorded := func(check func(history.Sample) bool) (clock string) {
 		pgtest.Until(t, "it is recorded", func() bool {
-			dirs, _ := history.List(c.StateDir)
-			if recording, err := history.Open(append(dirs, "")[0]); err == nil {
+			if recording, err := latestRecording(c.StateDir); err == nil {
 				_, last := recording.Span()
 				sample, ok := recording.At(last)
 				clock = last.Local().Format(time.TimeOnly)
@@ -36,7 +44,8 @@ func TestReplayShowsWhatTheConsoleSawWithNoServer(t *testing.T) {
 	recorded(func(s history.Sample) bool { return s.Snapshot.TakenAt.Local().Format(time.TimeOnly) != calm })
 	c.Admin().Exec("CREATE TABLE ledger TABLESPACE fast AS SELECT 1 id", "CREATE TEMP TABLE secret_name AS SELECT 1 id")
 	recorded(func(s history.Sample) bool {
-		return len(s.Snapshot.Lasting.Value) > 0 && slices.ContainsFunc(s.Snapshot.Sessions.Value, func(s pgstat.Session) bool { return s.Kind == "CREATE TEMP" })
+		creates := func(s pgstat.Session) bool { return s.Kind == "CREATE TEMP" }
+		return len(s.Snapshot.Lasting.Value) > 0 && slices.ContainsFunc(s.Snapshot.Sessions.Value, creates)
 	})
 	term.Press("q")
 	term.Wait()

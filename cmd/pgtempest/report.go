@@ -1,12 +1,9 @@
 package main
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -27,9 +24,11 @@ func newReportCommand(o *options) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "report [URI]",
 		Short: "Write what happened, for a ticket or for the application's developers",
-		Long: `Report writes the verdict, a timeline, charts, the databases, applications and statements responsible, and what the application should change. It holds no value from any statement.
+		Long: `Report writes the verdict, a timeline, charts, the databases, applications and statements responsible,
+and what the application should change. It holds no value from any statement.
 
-With no time given, it examines the server now, and adds the last hour of history. With --from or --to it reads only history, and needs no server.`,
+With no time given, it examines the server now, and adds the last hour of history.
+With --from or --to it reads only history, and needs no server.`,
 		Example: "  sudo pgtempest report\n  sudo pgtempest report --from 'yesterday 22:00' --to 06:00 -o night.html",
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
@@ -81,77 +80,51 @@ func (o *options) reportOfNow(ctx context.Context) (report.Document, error) {
 	if err != nil {
 		return report.Document{}, err
 	}
-	dir, only := o.historyDir(choices), ""
-	if !choices.GuessedDatabase {
-		only = now.Database
-		choices.GuessedDatabase = true
-		dir = history.Latest(dir, o.historyDir(choices)) // the cluster's recording has this database too
-	}
-	extras := report.Extras{Now: &now, NowFindings: diagnose.Findings(now), Ledger: history.ProofOf(dir), WhyNoProfile: taken.WhyUnknown}
+	recording, _ := o.historyPlace(ctx, choices).Open() // the report then has no timeline and no charts
+	extras := report.Extras{Now: &now, NowFindings: diagnose.Findings(now), Ledger: recording.Proof(), WhyNoProfile: taken.WhyUnknown}
 	if whyNoProfile != nil {
 		extras.WhyNoProfile = whyNoProfile.Error()
 	} else if taken.WhyUnknown == "" {
 		extras.Ledger.Merge(proof.Ledger{Profiles: []proof.Profile{proof.ProfileOf(taken, now.TakenAt, len(now.RAMDisks.Value) > 0)}})
 	}
-	recording, _ := history.Open(dir) // the report then has no timeline and no charts
-	period, _ := recording.Period(ctx, state.Dir(o.stateDir), recording.Since(now.TakenAt.Add(-time.Hour), now.TakenAt.Add(-diagnosisTime)), now.TakenAt, only)
+	from := recording.Since(now.TakenAt.Add(-time.Hour), now.TakenAt.Add(-diagnosisTime))
+	period, _ := recording.Period(ctx, state.Dir(o.stateDir), from, now.TakenAt, onlyDatabase(choices))
 	return period.Document(extras), ctx.Err()
 }
 
 func (o *options) reportOfRange(ctx context.Context, from, to string) (report.Document, error) {
-	dir, err := o.chooseRecording()
-	if err != nil {
-		return report.Document{}, err
-	}
-	recording, err := history.Open(dir)
-	if err != nil {
-		return report.Document{}, err
-	}
-	first, last := recording.Span()
-	begin, end, err := history.ParseRange(from, to, time.Now(), first, last)
+	named, err := o.connection.Parse()
 	if err != nil {
 		return report.Document{}, usageError(err)
 	}
-	period, samples := recording.Period(ctx, state.Dir(o.stateDir), begin, end, o.namedDatabase())
-	if samples == 0 {
-		return report.Document{}, fmt.Errorf("nothing was recorded from %s to %s: choose a longer time", begin.Format(time.DateTime), end.Format(time.DateTime))
-	}
-	return period.Document(report.Extras{Ledger: history.ProofOf(dir)}), ctx.Err()
-}
-
-// namedDatabase needs no server.
-func (o *options) namedDatabase() string {
-	if name := o.connection.Database; name != "" && name == connStringIn(o.connection) {
-		return connect.DatabaseIn(name)
-	}
-	return cmp.Or(o.connection.Database, os.Getenv("PGDATABASE"))
-}
-
-// chooseRecording takes the one that was written last, of those that the flags allow.
-func (o *options) chooseRecording() (string, error) {
-	recordings, err := history.List(o.stateDir)
+	chosen, err := chooseRecording(o.stateDir, named)
 	if err != nil {
-		return "", err
+		return report.Document{}, err
 	}
-	if len(recordings) == 0 {
-		return "", errors.New("nothing is recorded in " + o.stateDir + ": run pgtempest watch or the console first, or leave out --from and --to")
+	recording, err := history.Open(chosen.Dir)
+	if err != nil {
+		return report.Document{}, err
 	}
-	port, database := namedPort(o.connection), o.namedDatabase()
-	var nearest, names []string
-	for _, dir := range recordings {
-		switch hasPort, hasDatabase, ok := history.Subject(dir); {
-		case !ok && len(recordings) == 1: // a copy under another name
-			return dir, nil
-		case port != 0 && hasPort != port:
-		case hasDatabase == database || hasDatabase == "":
-			return dir, nil
-		case database == "":
-			nearest = append(nearest, dir)
-		}
-		names = append(names, history.Name(dir))
+	begin, end, err := recording.ParseRange(from, to, time.Now())
+	if err != nil {
+		return report.Document{}, usageError(err)
 	}
-	if len(nearest) > 0 {
-		return nearest[0], nil
+	period, samples := recording.Period(ctx, state.Dir(o.stateDir), begin, end, named.NamedDatabase())
+	if samples == 0 {
+		return report.Document{}, fmt.Errorf("nothing was recorded from %s to %s: choose a longer time",
+			begin.Format(time.DateTime), end.Format(time.DateTime))
 	}
-	return "", usageError(fmt.Errorf("no recording is of that server and database: change -p or -d to suit one of %s", strings.Join(names, ", ")))
+	return period.Document(report.Extras{Ledger: recording.Proof()}), ctx.Err()
+}
+
+// historyPlace is where a monitor of the first choice records.
+func (o *options) historyPlace(ctx context.Context, choices connect.Choices) history.Place {
+	return history.PlaceOf(ctx, o.stateDir, choices.All[0].Config, onlyDatabase(choices))
+}
+
+func onlyDatabase(choices connect.Choices) string {
+	if choices.GuessedDatabase {
+		return ""
+	}
+	return choices.All[0].Database
 }

@@ -3,7 +3,9 @@ package main
 import (
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -29,7 +31,8 @@ func TestAReportQuotesStatementsButNoValues(t *testing.T) {
 			text += string(html)
 			return strings.Contains(text, "CREATE TEMP TABLE cart") && strings.Contains(text, "billing")
 		})
-		if strings.Contains(text, "hunter2") || len(args) > 1 && strings.Contains(text, "<b>") || !strings.Contains(text, "What the application should change") {
+		leaks := strings.Contains(text, "hunter2") || len(args) > 1 && strings.Contains(text, "<b>")
+		if leaks || !strings.Contains(text, "What the application should change") {
 			t.Errorf("%s gives:\n%s", args, text)
 		}
 	}
@@ -43,4 +46,36 @@ func TestAReportQuotesStatementsButNoValues(t *testing.T) {
 	term.Await("Findings and changes", "Note in database erp")
 	term.Press(pgtest.Enter, "o", c.Folder.Path+"/replay.txt", pgtest.Enter)
 	term.Await("The report is written")
+}
+
+func TestAReportIsOfTheServerThatWasNamed(t *testing.T) {
+	t.Parallel()
+	a, b := pgtest.Start(t), pgtest.Start(t) // with one port and one system identifier
+	b.StateDir = a.StateDir
+	b.Admin().Exec("CREATE DATABASE only_in_b")
+	record := func(c *pgtest.Cluster) (dir string) {
+		watch := startDaemon(t, onAll(c, "watch", "--read-only"))
+		dir = watch.logs(`History goes to (\S+)`)
+		pgtest.Until(t, "the databases are recorded", func() bool {
+			return strings.Contains(pgtest.Finish(t, onAll(c, "report", "--from", "1h ago")).Stdout, "\n  erp ")
+		})
+		pgtest.Must(t, watch.end(syscall.SIGTERM))
+		c.Stop(syscall.SIGINT)
+		return dir
+	}
+	first := record(a)
+	a.Port++
+	a.Up()
+	if again, other := record(a), record(b); again != first || other == first {
+		t.Errorf("history went to %s, after a change of port to %s, and the other server's to %s", first, again, other)
+	}
+	for c, isB := range map[*pgtest.Cluster]bool{a: false, b: true} {
+		result := pgtest.Finish(t, onAll(c, "report", "--from", "1h ago"))
+		if result.Code != 0 || result.Stderr != "" || strings.Contains(result.Stdout, "only_in_b") != isB {
+			t.Errorf("the report of the stopped server in %s: %+v", c.DataDir(), result)
+		}
+	}
+	unnamed := onAll(a, "report", "--from", "1h ago")
+	unnamed.Env = append(unnamed.Env, "PGHOST=", "PGPORT=")
+	wantResult(t, pgtest.Finish(t, unnamed), 0, "This is the history of .*"+b.DataDir(), filepath.Base(first)+" +for .*"+a.DataDir())
 }

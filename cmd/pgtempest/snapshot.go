@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
-	"github.com/pgtempest/pgtempest/internal/watch/history"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
 
@@ -58,13 +57,4 @@ func (o *options) examine(ctx context.Context, choices connect.Choices) (pgstat.
 	config := o.monitorConfig(choices)
 	config.Thorough = true
 	return take(ctx, choice, config, diagnosisTime)
-}
-
-// historyDir is where a monitor of the first choice records.
-func (o *options) historyDir(choices connect.Choices) string {
-	address := choices.All[0].Address
-	if choices.GuessedDatabase {
-		address.Database = ""
-	}
-	return history.Dir(o.stateDir, address)
 }

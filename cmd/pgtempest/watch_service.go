@@ -56,7 +56,8 @@ func (f *watchFlags) enableService(cmd *cobra.Command, o *options, args []string
 		VacuumCatalogs: ifGiven(cmd, "vacuum-catalogs", f.vacuum),
 		KeepShapes:     ifGiven(cmd, "keep-shapes", f.shapes),
 	})
-	if loss := history.Loss(o.historyDir(choices), config.Retention); loss != "" && err == nil {
+	loss := history.Loss(o.historyPlace(ctx, choices).Dir(), config.Retention)
+	if loss != "" && err == nil {
 		plan.Warnings, err = append(plan.Warnings, loss), checkMayDelete(f.keep)
 	}
 	return f.plan.carryOut(ctx, plan, err)

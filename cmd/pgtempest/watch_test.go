@@ -143,8 +143,7 @@ func TestWatchNamesTheHolderNearTheCeilingAndRecordsIt(t *testing.T) {
 
 	var recorded history.Sample
 	pgtest.Until(t, "history names the holder", func() bool {
-		dirs, _ := history.List(c.StateDir)
-		recording, err := history.Open(strings.Join(dirs, ""))
+		recording, err := latestRecording(c.StateDir)
 		if err != nil {
 			return false
 		}

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
+	"github.com/pgtempest/pgtempest/internal/watch/history"
 	"github.com/pgtempest/pgtempest/internal/watch/job"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
@@ -12,8 +13,8 @@ import (
 // A changeLog logs what a reading shows for the first time. It is for one goroutine.
 type changeLog struct {
 	*job.Reporter
-	lost, stalled, notRecording bool
-	findings                    map[string]diagnose.Severity // warnings and worse, by title
+	lost, stalled, recording, notRecording bool
+	findings                               map[string]diagnose.Severity // warnings and worse, by title
 }
 
 func (c *changeLog) logServer(s pgstat.Snapshot) {
@@ -28,13 +29,13 @@ func (c *changeLog) logServer(s pgstat.Snapshot) {
 	c.lost = !s.Server.Known()
 }
 
-func (c *changeLog) logRecording(dir string, err error) {
-	if err == nil {
-		c.LogChange("history", "History goes to "+dir)
-	} else if !c.notRecording {
-		c.LogChange("history", "For now, "+err.Error())
+func (c *changeLog) logRecording(place history.Place, recording bool, whyNot error) {
+	if recording && !c.recording {
+		c.LogChange("history", "History goes to "+place.Dir())
+	} else if whyNot != nil && !c.notRecording {
+		c.LogChange("history", "For now, history is not being recorded: "+whyNot.Error())
 	}
-	c.notRecording = err != nil
+	c.recording, c.notRecording = recording, whyNot != nil
 }
 
 func (c *changeLog) logLocks(s pgstat.Snapshot) {

@@ -53,21 +53,18 @@ func (s *service) record(ctx context.Context, server target) error {
 
 // recordEach fails if the snapshots end before ctx does, so that a service manager starts the service again.
 func (s *service) recordEach(ctx context.Context, server target, snapshots <-chan pgstat.Snapshot) error {
-	address := server.Address
+	database := server.Database
 	if server.allDatabases {
-		address.Database = ""
+		database = ""
 	}
-	dir := history.Dir(string(s.env.StateDir), address)
-	if loss := history.Loss(dir, s.Retention); loss != "" && s.ConfirmLoss != nil {
+	place := history.PlaceOf(ctx, string(s.env.StateDir), server.Config, database)
+	if loss := history.Loss(place.Dir(), s.Retention); loss != "" && s.ConfirmLoss != nil {
 		if err := s.ConfirmLoss(loss); err != nil {
 			return err
 		}
 	}
-	proof := history.KeepProof(string(s.env.StateDir), server.Address)
-	defer proof.Close()
-	recorder := history.Record(dir, s.Retention)
+	recorder := place.Record(history.Options{Retention: s.Retention, Interval: s.Monitor.Interval, KeepShapes: s.KeepShapes})
 	defer recorder.Close()
-	recorder.KeepShapes = s.KeepShapes
 
 	changes := changeLog{Reporter: s.env.Reporter}
 	var steady diagnose.Steady
@@ -81,12 +78,11 @@ func (s *service) recordEach(ctx context.Context, server target, snapshots <-cha
 		}
 		findings := steady.Findings(snapshot)
 		recorder.Add(history.Sample{Snapshot: snapshot, Findings: findings})
-		proof.Add(&snapshot)
-		recordErr := recorder.Err()
-		s.note(metrics.Reading{Snapshot: snapshot, Findings: findings, Recording: recordErr == nil})
+		recording, whyNot := recorder.Status()
+		s.note(metrics.Reading{Snapshot: snapshot, Findings: findings, Recording: recording})
 
 		changes.logServer(snapshot)
-		changes.logRecording(dir, recordErr)
+		changes.logRecording(place, recording, whyNot)
 		changes.logLocks(snapshot)
 		changes.logFindings(findings)
 	}

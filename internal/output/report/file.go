@@ -90,9 +90,3 @@ func operatorHome() (string, error) {
 	}
 	return account.HomeDir, nil
 }
-
-// CheckFile is [Path] without the path.
-func CheckFile(name string) error {
-	_, err := Path(name)
-	return err
-}

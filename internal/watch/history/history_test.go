@@ -3,21 +3,16 @@ package history
 import (
 	"bytes"
 	"errors"
-	"io/fs"
 	"math"
 	"os"
 	"path/filepath"
 	"reflect"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
-	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
@@ -81,7 +76,8 @@ func TestSteppingCrossesSegmentsAndGaps(t *testing.T) {
 			t.Errorf("at and after %d are %v, want %v", c.from, got, want)
 		}
 	}
-	if got := slices.Collect(r.Range(at(290), at(5001))); len(got) != 412 || number(got[0]) != 290 || number(got[411]) != 5001 {
+	got := slices.Collect(r.Range(at(290), at(5001)))
+	if len(got) != 412 || number(got[0]) != 290 || number(got[411]) != 5001 {
 		t.Errorf("the range has %d samples", len(got))
 	}
 }
@@ -102,7 +98,8 @@ func TestABusyServerKeepsEverySecondWithinTheBudget(t *testing.T) {
 		}
 		// The sessions may be some seconds old, and then say so.
 		then := busy(int(s.Sessions.At.Sub(midnight).Seconds())).Snapshot.Sessions.Value
-		if age := s.TakenAt.Sub(s.Sessions.At); age > 10*time.Second || s.Sessions.Value[0].PID != then[0].PID ||
+		age := s.TakenAt.Sub(s.Sessions.At)
+		if age > 10*time.Second || s.Sessions.Value[0].PID != then[0].PID ||
 			len(s.Sessions.Value)+got.SessionsLeftOut != 300 {
 			t.Fatalf("sample %d has sessions %s old, led by %+v", n, age, s.Sessions.Value[0])
 		}
@@ -130,7 +127,8 @@ func TestUnknownStaysUnknown(t *testing.T) {
 	failed.Snapshot.TempFiles = pgstat.Section[pgstat.Split]{Problem: "the server has stopped"}
 	pgtest.Must(t, write(dir, 0, slices.Values([]Sample{quiet(0), failed, quiet(2)})))
 	for n, want := range []bool{true, false, true} {
-		if s, _ := open(t, dir).At(at(n)); s.Snapshot.TempFiles.Known() != want || s.Snapshot.Churn.Known() {
+		s, _ := open(t, dir).At(at(n))
+		if s.Snapshot.TempFiles.Known() != want || s.Snapshot.Churn.Known() {
 			t.Errorf("sample %d: %+v", n, s.Snapshot)
 		}
 	}
@@ -154,7 +152,8 @@ func TestJumpingToFindings(t *testing.T) {
 		}
 		return stops
 	}
-	if forth, back := walk(r.NextFinding, -1), walk(r.PreviousFinding, 2000); !slices.Equal(forth, []int{100, 200, 900}) || !slices.Equal(back, []int{900, 200, 100}) {
+	forth, back := walk(r.NextFinding, -1), walk(r.PreviousFinding, 2000)
+	if !slices.Equal(forth, []int{100, 200, 900}) || !slices.Equal(back, []int{900, 200, 100}) {
 		t.Errorf("forwards %v, backwards %v", forth, back)
 	}
 }
@@ -178,59 +177,6 @@ func TestATornTailLosesOnlyItsOwnSample(t *testing.T) {
 	}
 }
 
-func TestRecordingResumesAfterAFullDisk(t *testing.T) {
-	dir := pgtest.Folder(t).Path + "/small"
-	pgtest.Must(t, os.Mkdir(dir, 0o700))
-	pgtest.Must(t, unix.Mount("tmpfs", dir, "tmpfs", 0, "size=16k"))
-	r, n := Record(dir+"/night", 0), 0
-	defer r.Close()
-	addUntil := func(what string, holds func() bool) {
-		pgtest.Until(t, what, func() bool { r.Add(busy(n)); n++; return holds() })
-	}
-	addUntil("the disk is full", func() bool { return errors.Is(r.Err(), unix.ENOSPC) })
-	before := len(numbers(t, dir+"/night"))
-	pgtest.Must(t, unix.Mount("", dir, "", unix.MS_REMOUNT, "size=1m"))
-	addUntil("it records again", func() bool { return r.Err() == nil })
-	if after := numbers(t, dir+"/night"); before < 3 || len(after) <= before || after[before-1] != before-1 {
-		t.Errorf("%d samples before the disk was full, and then %v", before, after)
-	}
-}
-
-func TestOneRecorderWritesAndAnotherTakesOver(t *testing.T) {
-	dir := t.TempDir()
-	first := Record(dir, 0)
-	first.Add(quiet(0))
-	pgtest.Until(t, "the first records", func() bool { _, err := Open(dir); return err == nil })
-	second := Record(dir, 0)
-	second.Add(quiet(1))
-	second.Close()
-	third := Record(dir, 0)
-	first.Close()
-	third.Add(quiet(2))
-	third.Close()
-	third.Add(quiet(3))
-	if got := numbers(t, dir); !slices.Equal(got, []int{0, 2}) || second.Err() != nil {
-		t.Errorf("recorded %v; the second recorder says %v", got, second.Err())
-	}
-}
-
-func TestAConsoleNeverKeepsWatchFromRecording(t *testing.T) {
-	dir := t.TempDir()
-	console := RecordIfAlone(dir)
-	console.Add(quiet(0))
-	pgtest.Until(t, "the console records", func() bool { _, err := Open(dir); return err == nil })
-	watch := Record(dir, 0) // the console keeps its files and locks, as if it were suspended
-	watch.Add(quiet(1))
-	pgtest.Until(t, "watch records", func() bool { return len(numbers(t, dir)) == 2 })
-	console.Add(quiet(2))
-	console.Close()
-	watch.Add(quiet(3))
-	watch.Close()
-	if got := numbers(t, dir); !slices.Equal(got, []int{0, 1, 3}) {
-		t.Errorf("recorded %v", got)
-	}
-}
-
 func TestRetentionOutlivesTheRecorderThatSetIt(t *testing.T) {
 	dir := t.TempDir()
 	const daily = 86400
@@ -250,30 +196,6 @@ func TestAClockThatIsSetBackKeepsTimeInOrder(t *testing.T) {
 	pgtest.Must(t, write(dir, 0, slices.Values(slices.Concat(slices.Collect(quietly(0, 100)), slices.Collect(quietly(50, 120))))))
 	if got := numbers(t, dir); len(got) != 120 || !slices.IsSorted(got) {
 		t.Errorf("recorded %v", got)
-	}
-}
-
-func TestRecordingsArePrivateAndCanBeCopied(t *testing.T) {
-	stateDir := t.TempDir()
-	var dirs []string
-	for i, database := range []string{"erp", "../../x y", strings.Repeat("é", 63)} {
-		dirs = append(dirs, Dir(stateDir, connect.Address{Host: "/run/postgresql", Port: 5432, Database: database}))
-		pgtest.Must(t, write(dirs[i], time.Hour, each(0, 2, busy)))
-		pgtest.Must(t, os.Chtimes(segmentFiles(dirs[i])[0], at(-i), at(-i)))
-	}
-	pgtest.Must(t, filepath.Walk(stateDir+"/history", func(path string, info fs.FileInfo, err error) error {
-		if err == nil && info.Mode().Perm()&0o077 != 0 {
-			t.Errorf("%s has mode %s", path, info.Mode())
-		}
-		return err
-	}))
-	for place, want := range map[string][]string{stateDir: dirs, stateDir + "/history": dirs, dirs[1]: dirs[1:2], stateDir + "/none": nil} {
-		if got, err := List(place); err != nil || !slices.Equal(got, want) {
-			t.Errorf("List(%s) = %v, %v", place, got, err)
-		}
-	}
-	if _, err := Open(stateDir + "/none"); !errors.Is(err, ErrEmpty) {
-		t.Errorf("opening nothing: %v", err)
 	}
 }
 

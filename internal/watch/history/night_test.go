@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
+	"github.com/pgtempest/pgtempest/internal/host/safedir"
 	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
@@ -108,7 +109,8 @@ func busy(n int) Sample {
 // write adds samples to a recording as a Recorder does, but waits for the disk
 // and stops at the first failure.
 func write(dir string, retention time.Duration, samples iter.Seq[Sample]) error {
-	w := &writer{path: dir, retention: retention, alarms: onsetFinder{}}
+	claim := func() (*safedir.Dir, error) { return openPrivate(dir) }
+	w := &writer{Options: Options{Retention: retention}, claim: claim, alarms: onsetFinder{}}
 	defer w.close()
 	for sample := range samples {
 		if err := w.write(storeSample(sample, false)); err != nil {

@@ -19,13 +19,16 @@ type typedTime struct {
 	clock      string
 }
 
-// ParseTime reads a time in now's zone, and checks that it lies in a recording from first to last.
+// ParseTime reads a time in now's zone, and checks that it lies in the recording.
 // A bare time of day is the latest such time in the recording.
-func ParseTime(text string, now, first, last time.Time) (time.Time, error) {
-	first, last = first.In(now.Location()), last.In(now.Location())
+func (r *Recording) ParseTime(text string, now time.Time) (time.Time, error) {
+	first, last := r.first.time().In(now.Location()), r.present.time().In(now.Location())
 	t, err := parseTyped(text, now, first, last)
 	if err != nil {
 		return time.Time{}, err
+	}
+	if t.start.After(now) { // only a date reaches what a wrong clock has recorded
+		last = r.last.time().In(now.Location())
 	}
 	if t.clock != "" {
 		t = exactly(t.nearest(now, first, last))
@@ -36,10 +39,10 @@ func ParseTime(text string, now, first, last time.Time) (time.Time, error) {
 	return within(t.start, first, last), nil
 }
 
-// ParseRange reads two times as [ParseTime] does, but cuts a range to the recording. An empty text is its start or its end.
+// ParseRange reads two times as [Recording.ParseTime] does, but cuts a range to the recording. An empty text is its start or its end.
 // A day counts as a whole, and a bare end time is the first such time after the start.
-func ParseRange(fromText, toText string, now, first, last time.Time) (from, to time.Time, err error) {
-	first, last = first.In(now.Location()), last.In(now.Location())
+func (r *Recording) ParseRange(fromText, toText string, now time.Time) (from, to time.Time, err error) {
+	first, last := r.first.time().In(now.Location()), r.present.time().In(now.Location())
 	hasStart, hasEnd := strings.TrimSpace(fromText) != "", strings.TrimSpace(toText) != ""
 	start, end := exactly(first), exactly(last)
 	if hasStart {
@@ -52,7 +55,13 @@ func ParseRange(fromText, toText string, now, first, last time.Time) (from, to t
 		return from, to, err
 	}
 
+	if start.start.After(now) {
+		last = r.last.time().In(now.Location())
+	}
 	from, to = start.start, end.end
+	if !hasEnd {
+		to = last
+	}
 	switch {
 	case start.clock != "" && end.clock != "":
 		from = start.nearest(now, first, last)

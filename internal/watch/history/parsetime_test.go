@@ -6,7 +6,13 @@ import (
 	"testing"
 	"time"
 	_ "time/tzdata"
+
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 )
+
+func spanning(first, last time.Time) *Recording {
+	return &Recording{first: momentOf(first), present: momentOf(last), last: momentOf(last)}
+}
 
 func TestParseTime(t *testing.T) {
 	zone := time.FixedZone("CET", 3600)
@@ -26,7 +32,7 @@ func TestParseTime(t *testing.T) {
 		"03-02 08:50:00": {"now", "end", "08:51"},
 	} {
 		for _, text := range texts {
-			got, err := ParseTime(text, now, first, last)
+			got, err := spanning(first, last).ParseTime(text, now)
 			if err != nil || got.In(zone).Format("01-02 15:04:05") != want {
 				t.Errorf("%q is %s, %v; want %s", text, got, err, want)
 			}
@@ -38,7 +44,7 @@ func TestParseTime(t *testing.T) {
 		"longer than": {strings.Repeat("1", 100)},
 	} {
 		for _, text := range texts {
-			got, err := ParseTime(text, now, first, last)
+			got, err := spanning(first, last).ParseTime(text, now)
 			if err == nil || !strings.Contains(err.Error(), want) {
 				t.Errorf("%q is %s, %v; want %q", text, got, err, want)
 			}
@@ -48,7 +54,7 @@ func TestParseTime(t *testing.T) {
 
 func TestATimeOfDayIsNeverInTheFuture(t *testing.T) {
 	now := time.Date(2026, 3, 2, 17, 52, 0, 0, time.UTC)
-	_, err := ParseTime("03:10", now, now.Add(-time.Hour), now)
+	_, err := spanning(now.Add(-time.Hour), now).ParseTime("03:10", now)
 	if err == nil || !strings.Contains(err.Error(), "at 2026-03-02 03:10:00") {
 		t.Errorf("got %v", err)
 	}
@@ -83,7 +89,7 @@ func TestParseRange(t *testing.T) {
 		{"today", "yesterday", "is after the end"},
 		{"2020-01-01", "2020-01-02", "nothing was recorded"},
 	} {
-		from, to, err := ParseRange(c.from, c.to, now, first, now)
+		from, to, err := spanning(first, now).ParseRange(c.from, c.to, now)
 		got := from.Format("2 15:04") + " to " + to.Format("2 15:04")
 		if err != nil {
 			got = fmt.Sprint(err)
@@ -91,5 +97,21 @@ func TestParseRange(t *testing.T) {
 		if !strings.Contains(got, c.want) {
 			t.Errorf("from %q to %q is %s, want %s", c.from, c.to, got, c.want)
 		}
+	}
+}
+
+func TestASegmentOfTheFutureIsReachedOnlyByItsDate(t *testing.T) {
+	dir, future := t.TempDir(), time.Now().UTC().AddDate(1, 0, 0).Truncate(time.Second)
+	ahead := int(future.Sub(midnight).Seconds())
+	pgtest.Must(t, write(dir, 0, quietly(ahead, ahead+5)))
+	pgtest.Must(t, write(dir, 0, quietly(0, 400)))
+	r, now := open(t, dir), time.Now().UTC()
+	for text, want := range map[string]time.Time{"00:03": at(180), "end": at(399), future.Format(time.DateTime): future} {
+		if got, err := r.ParseTime(text, now); !got.Equal(want) {
+			t.Errorf("%q is %s, %v; want %s", text, got, err, want)
+		}
+	}
+	if from, to, err := r.ParseRange("00:01", "", now); !from.Equal(at(60)) || !to.Equal(at(399)) {
+		t.Errorf("the range is %s to %s, %v", from, to, err)
 	}
 }

@@ -16,20 +16,19 @@ import (
 // The recording may be nil. It returns how many samples there were.
 func (r *Recording) Period(ctx context.Context, journal state.Dir, from, to time.Time, only string) (p *report.Period, samples int) {
 	p = report.NewPeriod(from, to, only)
-	var port uint16
+	var server subject
 	if r != nil {
-		port, _, _ = Subject(r.dir) // a copy may have any name
+		server = r.subject
 		for sample := range r.Stream(from, to) {
-			if samples++; ctx.Err() != nil {
+			samples++
+			if ctx.Err() != nil {
 				break
 			}
 			p.Add(&sample.Snapshot, sample.Findings)
 		}
 	}
 	events, _ := journal.Tail(math.MaxInt) // a copy of a recording has no journal
-	events = slices.DeleteFunc(events, func(e state.Event) bool {
-		return e.Outcome == state.Begun || port != 0 && e.Port != 0 && e.Port != port // all servers of a host share the journal
-	})
+	events = slices.DeleteFunc(events, func(e state.Event) bool { return e.Outcome == state.Begun || !server.concerns(e) })
 	for len(events) > 0 {
 		steps := oneRun(events)
 		p.AddChange(events[0].At, describeRun(events[:steps]))
@@ -51,17 +50,18 @@ func oneRun(events []state.Event) (steps int) {
 
 func describeRun(steps []state.Event) string {
 	first, last := steps[0], steps[len(steps)-1]
+	count := units.Plural(int64(len(steps)), "step")
 	switch {
 	case first.Command == "watch":
 		return "Change by pgtempest watch: " + first.Title + "."
 	case last.Outcome == state.Failed:
 		return fmt.Sprintf("Change by pgtempest %s, which stopped at this step: %s.", last.Command, last.Title)
 	case first.Command == "setup" || first.Command == "undo":
-		return fmt.Sprintf("Change by pgtempest %s, in %s.", first.Command, units.Plural(int64(len(steps)), "step"))
+		return fmt.Sprintf("Change by pgtempest %s, in %s.", first.Command, count)
 	case len(steps) == 1:
 		return fmt.Sprintf("Change by pgtempest %s: %s.", first.Command, first.Title)
 	}
-	return fmt.Sprintf("Change by pgtempest %s, in %s. The first: %s.", first.Command, units.Plural(int64(len(steps)), "step"), first.Title)
+	return fmt.Sprintf("Change by pgtempest %s, in %s. The first: %s.", first.Command, count, first.Title)
 }
 
 // Since returns the time of the first sample after earliest, or otherwise if there is none. The recording may be nil.

@@ -11,20 +11,19 @@ import (
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 	"github.com/pgtempest/pgtempest/internal/output/proof"
 	"github.com/pgtempest/pgtempest/internal/output/report"
-	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
 
 func TestAProofOfFormat1OpensAndSurvivesARestart(t *testing.T) {
-	stateDir, address := t.TempDir(), connect.Address{Host: "/run", Port: 5432, Database: "erp"}
-	cluster := Dir(stateDir, connect.Address{Host: "/run", Port: 5432})
-	pgtest.Must(t, os.CopyFS(cluster, os.DirFS("testdata/proof1")))
-	keeper := KeepProof(stateDir, address)
-	keeper.AddProfile(proof.Profile{At: time.Now(), InRAM: true, FileSystem: 0.016})
-	keeper.Close()
-	ledger := ProofOf(Dir(stateDir, address))
+	stateDir := t.TempDir()
+	pgtest.Must(t, os.CopyFS(stateDir+"/history/local-5432", os.DirFS("testdata/proof1")))
+	place := placeOf(stateDir, "/run", 5432, "/srv/a", "erp")
+	recorder := place.Record(Options{})
+	recorder.AddProfile(proof.Profile{At: time.Now(), InRAM: true, FileSystem: 0.016})
+	recorder.Close()
+	ledger := proofOf(place.Dir())
 	got := fmt.Sprint(ledger.Compare(&pgstat.Snapshot{}).Rows)
 	for _, want := range []string{"0.80 s 0.40 s -50%", "0.10 s 0.05 s -50%", "10 MiB 5 MiB -50%", "13.5% 1.6%"} {
 		if !strings.Contains(got, want) {
@@ -50,10 +49,12 @@ func TestAReportFindsAShortStormAndKeepsNamesAsText(t *testing.T) {
 	pgtest.Must(t, journal.Append(state.Event{At: at(1500), Command: "fix", Outcome: state.Done, Title: "Vacuum pg_class"}))
 	period, samples := open(t, dir).Period(t.Context(), journal, at(0), at(2000), "")
 	document := period.Document(report.Extras{})
-	if events := period.Timeline(); samples != 2000 || len(events) != 2 || !events[0].At.Equal(at(1000)) {
+	events := period.Timeline()
+	if samples != 2000 || len(events) != 2 || !events[0].At.Equal(at(1000)) {
 		t.Errorf("%d samples give %+v", samples, events)
 	}
-	if other, _ := open(t, dir).Period(t.Context(), journal, at(0), at(2000), "crm"); strings.Contains(other.Document(report.Extras{}).Text(), "Склад") {
+	other, _ := open(t, dir).Period(t.Context(), journal, at(0), at(2000), "crm")
+	if strings.Contains(other.Document(report.Extras{}).Text(), "Склад") {
 		t.Error("the report of one database names another")
 	}
 	for form, text := range map[string]string{"text": document.Text(), "HTML": document.HTML()} {
@@ -88,33 +89,29 @@ func TestAStallIsInTheVerdictOfAPastRange(t *testing.T) {
 
 func TestAReportLeavesOutTheChangesOfOtherServersAndDatabases(t *testing.T) {
 	journal := state.Dir(t.TempDir())
-	dir := Dir(string(journal), connect.Address{Host: "/run", Port: 5432})
-	pgtest.Must(t, write(dir, 0, quietly(0, 10)))
+	dir := recordIn(t, placeOf(string(journal), "/run", 5432, "/srv/a", ""), 0, 10)
 	for _, event := range []state.Event{
-		{Port: 5432, Title: "Ours in database erp"}, {Title: "Older in database erp"}, {Port: 5433, Title: "In database erp"}, {Port: 5432, Title: "In database erp_test"},
+		{Port: 5439, DataDir: "/srv/a", Title: "Ours in database erp"},
+		{Title: "Older in database erp"},
+		{Port: 5433, Title: "In database erp"},
+		{Port: 5432, DataDir: "/srv/b", Title: "In database erp"},
+		{Port: 5432, Title: "In database erp_test"},
 	} {
 		event.At, event.Command, event.Outcome = at(5), "watch", state.Done
 		pgtest.Must(t, journal.Append(event))
 	}
 	period, _ := open(t, dir).Period(t.Context(), journal, at(0), at(10), "erp")
-	if events := period.Timeline(); len(events) != 2 || !strings.Contains(events[0].Text, "Ours") || !strings.Contains(events[1].Text, "Older") {
+	events := period.Timeline()
+	if len(events) != 2 || !strings.Contains(events[0].Text, "Ours") || !strings.Contains(events[1].Text, "Older") {
 		t.Errorf("the timeline is %+v", events)
-	}
-}
-
-func TestARecordingIsShownByItsRealName(t *testing.T) {
-	for _, database := range []string{"Склад", "a-1/b%20", ""} {
-		dir := Dir("/state", connect.Address{Host: "/run", Port: 5433, Database: database})
-		if port, got, ok := Subject(dir); !ok || port != 5433 || got != database || !strings.HasSuffix(Name(dir), database) {
-			t.Errorf("%s is read as %d, %q", dir, port, got)
-		}
 	}
 }
 
 func TestAShorterRetentionSaysWhatItDeletes(t *testing.T) {
 	dir := t.TempDir()
 	pgtest.Must(t, write(dir, 0, quietly(0, 10)))
-	if got := Loss(dir, time.Hour); !strings.Contains(got, "deletes the history from "+at(0).Local().Format(time.DateTime)) || Loss(dir, DefaultRetention) != "" {
+	got := Loss(dir, time.Hour)
+	if !strings.Contains(got, "deletes the history from "+at(0).Local().Format(time.DateTime)) || Loss(dir, DefaultRetention) != "" {
 		t.Errorf("got %q", got)
 	}
 }

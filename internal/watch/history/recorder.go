@@ -1,18 +1,17 @@
 package history
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
-	"github.com/pgtempest/pgtempest/internal/setup/state"
+	"github.com/pgtempest/pgtempest/internal/output/proof"
 	"github.com/pgtempest/pgtempest/internal/text/crash"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 )
-
-// DefaultRetention is how long samples are kept in a recording that was never told otherwise.
-const DefaultRetention = 7 * units.Day
 
 const (
 	// backlog is how many samples wait for a disk that stalls.
@@ -20,68 +19,105 @@ const (
 	// Lag is how long a sample may wait to be written. Writing several at once costs a third as much for each.
 	Lag = 4500 * time.Millisecond
 	// closeTimeout is how long Close waits for a disk that stalls.
-	closeTimeout = 5 * time.Second
+	closeTimeout   = 5 * time.Second
+	saveProofEvery = 30 * time.Second
 )
 
-var errStalled = errors.New("the disk does not keep up")
+// ErrAnotherRecords means that a recorder is waiting to take over.
+var ErrAnotherRecords = errors.New("another pgtempest records this server, and this one takes over if that one stops")
 
-// A Recorder writes samples in the background. Of all the recorders on one
-// directory only one writes, and another takes over when it ends.
+// Options say how to record.
+type Options struct {
+	Retention  time.Duration // zero leaves the recording's own as it is
+	Interval   time.Duration // between samples; zero for a second
+	KeepShapes bool          // keep the statements of findings, which have no literals
+	// StandIn is for a console. It writes only while no other kind of recorder does, and never keeps one out.
+	StandIn bool
+}
+
+// term is how long a recorder may go without writing before it counts as stopped.
+func (o Options) term() time.Duration { return Lag + 3*max(o.Interval, time.Second) }
+
+// A Recorder writes samples in the background, and counts the server's work for the proof. It never waits for the disk.
+// Of all the recorders of one place only one writes, and another takes over when that one ends or is suspended.
 type Recorder struct {
-	// KeepShapes keeps the statements of findings, which have no literals. Set it before the first sample.
-	KeepShapes bool
-
-	queue chan *sample
-	done  chan struct{}
+	options Options
+	queue   chan *sample
+	done    chan struct{}
 
 	mu      sync.Mutex
 	waiting []Sample
 	queued  time.Time // when the last sample in the queue was taken
 	closed  bool
-	err     error
+	started time.Time
+	written time.Time
+	err     error // of the last write
+
+	ledger       proof.Ledger
+	ledgerLoaded bool
+	ledgerSaved  time.Time
 }
 
-// Record starts a recorder, which keeps a sample a second at most. A retention
-// of zero leaves the recording's own as it is.
-func Record(dir string, retention time.Duration) *Recorder {
-	return start(&writer{path: dir, retention: retention, alarms: onsetFinder{}})
-}
-
-// RecordIfAlone starts a recorder that writes only while none from [Record] does, and never
-// blocks one. It is for a console, which may be suspended or refresh only once a minute.
-func RecordIfAlone(dir string) *Recorder {
-	return start(&writer{path: dir, onlyIfAlone: true, alarms: onsetFinder{}})
-}
-
-func start(w *writer) *Recorder {
-	r := &Recorder{queue: make(chan *sample, backlog), done: make(chan struct{})}
-	go r.run(w)
+// Record starts a recorder, which keeps a sample a second at most.
+func (p Place) Record(options Options) *Recorder {
+	r := &Recorder{options: options, queue: make(chan *sample, backlog), done: make(chan struct{}), started: time.Now()}
+	go r.run(p)
 	return r
 }
 
-func (r *Recorder) run(w *writer) {
+func (r *Recorder) run(p Place) {
 	defer crash.Guard()
 	defer close(r.done)
+	w := &writer{Options: r.options, claim: p.claim, alarms: onsetFinder{}}
 	defer w.close()
+	if w.open() != nil { // the first sample reports it
+		w.close()
+	}
+	r.mergeLedger(proofOf(p.Dir()))
 	for sample := range r.queue {
-		err := w.write(sample)
-		if errors.Is(err, state.ErrLocked) {
-			err = nil
+		if r.noteWrite(w.write(sample)) {
+			r.saveLedger(w)
 		}
-		r.mu.Lock()
-		r.err = err
-		r.mu.Unlock()
+	}
+	r.saveLedger(w)
+}
+
+func (r *Recorder) noteWrite(err error) (ledgerIsDue bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.err = err
+	if err == nil {
+		r.written = time.Now()
+	}
+	return time.Since(r.ledgerSaved) >= saveProofEvery
+}
+
+func (r *Recorder) saveLedger(w *writer) {
+	if w.dir != nil {
+		sum, _ := saveProof(w.dir, r.Ledger()) // the samples report a directory that cannot be written
+		r.mergeLedger(sum)
 	}
 }
 
-// Add queues a sample. It never waits for the disk.
+func (r *Recorder) mergeLedger(stored proof.Ledger) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.ledger.Merge(stored)
+	r.ledgerLoaded, r.ledgerSaved = true, time.Now()
+}
+
+// Add queues a sample.
 func (r *Recorder) Add(sample Sample) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.closed {
 		return
 	}
-	if r.waiting = append(r.waiting, sample); sample.Snapshot.TakenAt.Sub(r.queued).Abs() >= Lag {
+	if r.ledgerLoaded { // or the few seconds counted so far would replace all that is stored
+		r.ledger.Add(&sample.Snapshot)
+	}
+	r.waiting = append(r.waiting, sample)
+	if sample.Snapshot.TakenAt.Sub(r.queued).Abs() >= Lag {
 		r.queued = sample.Snapshot.TakenAt
 		r.flush()
 	}
@@ -90,22 +126,37 @@ func (r *Recorder) Add(sample Sample) {
 func (r *Recorder) flush() {
 	for _, waiting := range r.waiting {
 		select {
-		case r.queue <- storeSample(waiting, r.KeepShapes):
-		default:
-			r.err = errStalled
+		case r.queue <- storeSample(waiting, r.options.KeepShapes):
+		default: // Err tells of the stall
 		}
 	}
 	r.waiting = nil
 }
 
-// Err tells why the latest sample was lost. The recorder tries again with each one.
-func (r *Recorder) Err() error {
+// AddProfile keeps a profile with the proof.
+func (r *Recorder) AddProfile(p proof.Profile) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.err == nil {
-		return nil
+	r.ledger.Merge(proof.Ledger{Profiles: []proof.Profile{p}})
+	r.ledgerSaved = time.Time{}
+}
+
+// Ledger returns a copy of what is counted so far.
+func (r *Recorder) Ledger() proof.Ledger {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return proof.Ledger{Databases: slices.Clone(r.ledger.Databases), Profiles: slices.Clone(r.ledger.Profiles)}
+}
+
+// Status reports whether this recorder is seen to write samples, and if not, why. At its very start there is no reason yet.
+func (r *Recorder) Status() (recording bool, whyNot error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	whyNot = r.err
+	if idle := time.Since(cmp.Or(r.written, r.started)); whyNot == nil && idle > r.options.term() {
+		whyNot = fmt.Errorf("nothing has been written for over %s", units.Duration(r.options.term()))
 	}
-	return fmt.Errorf("history is not being recorded: %w", r.err)
+	return whyNot == nil && !r.written.IsZero(), whyNot
 }
 
 // Close writes what is queued, and lets another recorder take over.

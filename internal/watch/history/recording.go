@@ -19,8 +19,10 @@ var ErrEmpty = errors.New("nothing is recorded")
 // slices are shared, and must not be changed.
 type Recording struct {
 	dir                  string
+	subject              subject
 	segments, withOnsets []moment
-	first, last          moment
+	// present is the last sample that is not dated in the future. Usually that is the last of all.
+	first, present, last moment
 
 	mu     sync.Mutex
 	cached [2]cachedSegment // the latest used first
@@ -38,16 +40,15 @@ func Open(dir string) (*Recording, error) {
 		return nil, err
 	}
 	r := &Recording{dir: dir, segments: momentsOf(names, segmentSuffix), withOnsets: momentsOf(names, onsetsSuffix)}
-	var firstErr error
-	for i := len(r.segments) - 1; i >= 0 && r.last == 0; i-- {
-		err := r.read(i, func(s sample) bool { r.last = momentOf(s.Snapshot.TakenAt); return true })
-		if errors.Is(err, errNewer) {
-			return nil, err
-		}
-		firstErr = cmp.Or(firstErr, err)
-	}
+	r.last, err = r.lastUpTo(len(r.segments) - 1)
 	if r.last == 0 {
-		return nil, cmp.Or(firstErr, fmt.Errorf("%w in %s: the console and pgtempest watch record as they run", ErrEmpty, dir))
+		return nil, cmp.Or(err, fmt.Errorf("%w in %s: the console and pgtempest watch record as they run", ErrEmpty, dir))
+	}
+	latest := present(r.segments)
+	r.subject, r.present = subjectOf(dir, r.segments[latest]), r.last
+	if latest < len(r.segments)-1 {
+		at, _ := r.lastUpTo(latest) // then the samples of the future are all that there is
+		r.present = cmp.Or(at, r.last)
 	}
 	for sample := range r.Range(time.Time{}, r.last.time()) {
 		r.first = momentOf(sample.Snapshot.TakenAt)
@@ -56,12 +57,24 @@ func Open(dir string) (*Recording, error) {
 	return r, nil
 }
 
+// lastUpTo returns the last moment in a segment, or in the nearest before it that can be read.
+func (r *Recording) lastUpTo(segment int) (last moment, firstErr error) {
+	for ; segment >= 0 && last == 0; segment-- {
+		err := r.read(segment, func(s sample) bool { last = momentOf(s.Snapshot.TakenAt); return true })
+		if errors.Is(err, errNewer) {
+			return 0, err
+		}
+		firstErr = cmp.Or(firstErr, err)
+	}
+	return last, firstErr
+}
+
 func (r *Recording) read(segment int, yield func(sample) bool) error {
 	return readSegment(filepath.Join(r.dir, r.segments[segment].name(segmentSuffix)), yield)
 }
 
-// Span returns the times of the first sample and the last.
-func (r *Recording) Span() (first, last time.Time) { return r.first.time(), r.last.time() }
+// Span returns the times of the first sample and the last. It leaves out those that are dated in the future.
+func (r *Recording) Span() (first, last time.Time) { return r.first.time(), r.present.time() }
 
 // samples reads a segment as far as it can be read. If the clock was set back,
 // two segments overlap, and the later one counts.

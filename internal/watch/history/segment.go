@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
-	"os"
 	"slices"
 	"time"
 )
@@ -121,7 +120,7 @@ func readSegment(path string, yield func(sample) bool) error {
 	if err != nil {
 		return err
 	}
-	records := gob.NewDecoder(io.LimitReader(flate.NewReader(bytes.NewReader(stream)), largestSegment))
+	records := gob.NewDecoder(io.LimitReader(flate.NewReader(bytes.NewReader(stream)), largestFile))
 	var names []string
 	if err := records.Decode(&names); err != nil {
 		return unlessEnd(path, err)
@@ -169,21 +168,19 @@ func (r *record) apply(i int, p part, to *sample) {
 	}
 }
 
-// largestSegment is far more than is ever written, compressed or not.
-const largestSegment = 32 << 20
+// largestFile is far more than is ever written, compressed or not.
+const largestFile = 32 << 20
 
 // intactStream joins a segment's frames, up to the first that is not whole.
 func intactStream(path string) ([]byte, error) {
-	if info, err := os.Stat(path); err == nil && (!info.Mode().IsRegular() || info.Size() > largestSegment) {
-		return nil, fmt.Errorf("%s is no part of a recording: move it away", path)
-	}
-	content, err := os.ReadFile(path)
+	content, err := readRegular(path)
 	if err != nil {
 		return nil, err
 	}
 	line, frames, _ := bytes.Cut(content, []byte("\n"))
 	var version int
-	if _, err := fmt.Sscanf(string(head(line, 64))+"\n", formatLine, &version); err == nil && version > format {
+	_, _ = fmt.Sscanf(string(head(line, 64))+"\n", formatLine, &version) // a torn line has no version
+	if version > format {
 		return nil, fmt.Errorf("%s %w", path, errNewer)
 	}
 	stream := content[:0]

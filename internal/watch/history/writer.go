@@ -1,17 +1,15 @@
 package history
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
+	"github.com/pgtempest/pgtempest/internal/host/lease"
 	"github.com/pgtempest/pgtempest/internal/host/safedir"
-	"github.com/pgtempest/pgtempest/internal/setup/state"
 )
 
 const (
@@ -22,14 +20,13 @@ const (
 )
 
 // A writer appends samples to a recording. After any failure it closes its files
-// and releases its lock, and starts again with the next sample.
+// and gives up its lease, and starts again with the next sample.
 type writer struct {
-	path        string
-	retention   time.Duration
-	onlyIfAlone bool
+	Options
+	claim func() (*safedir.Dir, error)
 
-	dir    *safedir.Dir
-	unlock func()
+	dir         *safedir.Dir
+	lease, main *os.File // the same file, but for a stand-in
 
 	segment             *os.File
 	start, last, synced moment
@@ -39,34 +36,44 @@ type writer struct {
 	alarms              onsetFinder
 }
 
-// write stores a reduced sample. It fails with state.ErrLocked while another process records.
+// write fails with ErrAnotherRecords while another process does.
 func (w *writer) write(s *sample) error {
-	err := w.append(s)
+	err := w.hold()
+	if errors.Is(err, lease.ErrTaken) {
+		w.closeSegment()
+		return ErrAnotherRecords
+	}
+	if err == nil {
+		err = w.append(s)
+	}
 	if err != nil {
 		w.close()
 	}
 	return err
 }
 
-func (w *writer) append(s *sample) error {
+// hold takes or renews the right to write. A recorder that is suspended loses it.
+func (w *writer) hold() error {
 	if w.dir == nil {
 		if err := w.open(); err != nil {
 			return err
 		}
 	}
-	if w.onlyIfAlone {
-		release, err := w.lock(lockName)
-		if err != nil {
-			return err
-		}
-		release()
+	if w.StandIn && lease.Held(w.main) {
+		return lease.ErrTaken
 	}
+	return lease.Take(w.lease, w.term())
+}
+
+func (w *writer) append(s *sample) error {
 	now := momentOf(s.Snapshot.TakenAt)
 	w.budget.earn(now)
 	if now >= w.last && now-w.last < shortestGap || w.budget.exhausted() {
 		return nil
 	}
-	if w.segment == nil || now-w.start >= segmentSpan || now < w.last { // the clock can be set back
+	// After a long pause another recorder may have written, and a segment hides the rest of the one before it.
+	paused, clockSetBack := now-w.last > moment(w.term().Milliseconds()), now < w.last
+	if w.segment == nil || now-w.start >= segmentSpan || paused || clockSetBack {
 		if err := w.rotate(now); err != nil {
 			return err
 		}
@@ -87,7 +94,7 @@ func (w *writer) append(s *sample) error {
 	w.last, w.findings = now, s.Findings
 	w.budget.spend(len(frame), brief)
 	if w.alarms.begins(s.Findings, now) {
-		err = w.put(w.start.name(onsetsSuffix), os.O_APPEND, now.name("\n"))
+		err = w.noteOnset(now)
 	}
 	// Old samples are a backlog. Do not sync each one: the first recent sample syncs them all.
 	if err == nil && now-w.synced >= syncEvery && time.Since(now.time()).Abs() < time.Minute {
@@ -97,57 +104,20 @@ func (w *writer) append(s *sample) error {
 }
 
 func (w *writer) open() (err error) {
-	if w.dir, err = openPrivate(w.path); err != nil {
+	if w.dir, err = w.claim(); err != nil {
 		return err
 	}
-	if w.retention != 0 && w.retention != w.storedRetention() {
-		// Store it before taking the lock, so that another recorder follows it too.
+	if w.Retention != 0 && w.Retention != storedRetention(w.dir.Handle()) {
+		// Store it even if another recorder has the lease, so that it follows it too.
 		// Ignore a failure: on a full disk, old segments must still be removed.
-		_ = w.put(retentionName, os.O_TRUNC, w.retention.String()+"\n")
+		_ = replace(w.dir, retentionName, fmt.Appendln(nil, w.Retention))
 	}
-	name := lockName
-	if w.onlyIfAlone {
-		name = ifAloneLockName
+	w.main, err = w.dir.OpenFile("lock", os.O_RDWR|os.O_CREATE, 0o600)
+	w.lease = w.main
+	if err == nil && w.StandIn {
+		w.lease, err = w.dir.OpenFile("stand-in.lock", os.O_RDWR|os.O_CREATE, 0o600)
 	}
-	w.unlock, err = w.lock(name)
 	return err
-}
-
-// Recorders of every release must use the same files, to exclude each other.
-const lockName, ifAloneLockName = "lock", "stand-in.lock"
-
-func (w *writer) lock(name string) (release func(), err error) {
-	file, err := w.dir.OpenFile(name, os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	return state.LockFile(file)
-}
-
-func openPrivate(path string) (*safedir.Dir, error) {
-	if parent := filepath.Dir(path); filepath.Base(parent) == parentName {
-		dir, err := openPrivate(parent)
-		if err != nil {
-			return nil, err
-		}
-		dir.Close()
-	}
-	dir, err := safedir.MakeAll(path)
-	if err != nil {
-		return nil, err
-	}
-	owner, err := dir.Ownership()
-	switch {
-	case err == nil && owner.UID != os.Geteuid():
-		err = fmt.Errorf("%s belongs to another account: name another --state-dir", path)
-	case err == nil && owner.Mode != 0o700:
-		err = os.Chmod(dir.Handle(), 0o700) // not Own: the service may not chown
-	}
-	if err != nil {
-		dir.Close()
-		return nil, err
-	}
-	return dir, nil
 }
 
 func (w *writer) rotate(now moment) (err error) {
@@ -160,37 +130,17 @@ func (w *writer) rotate(now moment) (err error) {
 	return err
 }
 
-func (w *writer) put(name string, flag int, text string) error {
-	file, err := w.dir.OpenFile(name, os.O_WRONLY|os.O_CREATE|flag, 0o600)
+func (w *writer) noteOnset(now moment) error {
+	file, err := w.dir.OpenFile(w.start.name(onsetsSuffix), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
 	}
-	_, err = file.WriteString(text)
+	_, err = file.WriteString(now.name("\n"))
 	return errors.Join(err, file.Close())
 }
 
-// The retention is kept with the recording, so that a console does not throw
-// away what watch was told to keep.
-const retentionName = "retention"
-
-func (w *writer) storedRetention() time.Duration {
-	file, err := w.dir.OpenFile(retentionName, os.O_RDONLY, 0)
-	if err != nil {
-		return DefaultRetention
-	}
-	defer file.Close()
-	text, _ := io.ReadAll(io.LimitReader(file, 64)) // what cannot be read does not parse
-	if retention, err := time.ParseDuration(strings.TrimSpace(string(text))); err == nil && retention > 0 {
-		return retention
-	}
-	return DefaultRetention
-}
-
 func (w *writer) expire(now moment) error {
-	retention := w.retention
-	if retention == 0 {
-		retention = w.storedRetention()
-	}
+	retention := cmp.Or(w.Retention, storedRetention(w.dir.Handle()))
 	names, err := w.dir.Names()
 	for _, suffix := range []string{segmentSuffix, onsetsSuffix} {
 		for _, start := range momentsOf(names, suffix) {
@@ -203,20 +153,17 @@ func (w *writer) expire(now moment) error {
 }
 
 func (w *writer) closeSegment() {
-	if w.segment != nil {
-		w.segment.Close()
-	}
+	w.segment.Close() // it may be nil
 	w.segment = nil
 	w.encoder.reset()
 }
 
 func (w *writer) close() {
 	w.closeSegment()
-	if w.unlock != nil {
-		w.unlock()
-	}
+	w.lease.Close() // each may be nil
+	w.main.Close()
 	if w.dir != nil {
 		w.dir.Close()
 	}
-	w.dir, w.unlock = nil, nil
+	w.dir, w.lease, w.main = nil, nil, nil
 }
