@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
-	"slices"
 
 	"github.com/pgtempest/pgtempest/internal/host/memory"
 	"github.com/pgtempest/pgtempest/internal/host/postmaster"
@@ -47,7 +46,8 @@ func proposedSize(used, sessions int64, usable memory.Reading) (size int64, reas
 	if size < floor {
 		size, reason = floor, "1 GiB leaves room for peaks"
 	}
-	if ceiling := max(grain, min(usable.Total/4, (usable.Available-sessions)/2)/grain*grain); size > ceiling {
+	ceiling := max(grain, min(usable.Total/4, (usable.Available-sessions)/2)/grain*grain)
+	if size > ceiling {
 		size, reason = ceiling, "the size is held to a quarter of all memory and half of what is available if the sessions take as much again"
 	}
 	return size, fmt.Sprintf("temp tables take %s now, sessions keep %s of their own, and %s; %s. Only what is in use takes memory",
@@ -74,12 +74,10 @@ func (r request) chooseSize(ctx context.Context, d *setup.Disk) (err error) {
 	if d.Mounted != nil && (d.Mounted.Size == 0 || d.Mounted.Inodes == 0) {
 		return r.observer.unfit(r.place, "the tmpfs on %s was mounted without a limit, and the kernel cannot add one", d.Path)
 	}
-	var size int64
-	if asked := r.spec.databases(); len(asked) == 0 || slices.Contains(asked, d.Name) {
-		size = r.spec.Size
-	}
+	size := r.spec.sizeOf(d.Name)
 	if r.reviewed != nil {
-		if decided := find(r.reviewed.Disks, func(other setup.Disk) bool { return other.OID == d.OID }); decided != nil {
+		decided := find(r.reviewed.Disks, func(other setup.Disk) bool { return other.OID == d.OID })
+		if decided != nil {
 			size = decided.Limits.Size
 		}
 	}
@@ -92,11 +90,13 @@ func (r request) chooseSize(ctx context.Context, d *setup.Disk) (err error) {
 		return refuse("give a --size of at least 1M", "%s is too small for a RAM disk", units.Bytes(size))
 	}
 	before := d.Limits
-	switch d.Limits = setup.LimitsFor(size); {
+	d.Limits = setup.LimitsFor(size)
+	switch {
 	case d.LiveLimits().Size == d.Limits.Size:
 	case d.Limits != before:
 		return refuse("choose a larger --size, or wait until it holds less",
-			"the RAM disk of database %q holds %s, too much for a size of %s", d.Name, units.Bytes(d.Mounted.Used.Size), units.Bytes(d.Limits.Size))
+			"the RAM disk of database %q holds %s, too much for a size of %s",
+			d.Name, units.Bytes(d.Mounted.Used.Size), units.Bytes(d.Limits.Size))
 	default:
 		r.plan.warn("The RAM disk of database %s has grown to %s and holds too much to go back to %s. Give a --size to keep it larger.",
 			d.Name, units.Bytes(d.Mounted.Size), units.Bytes(d.Limits.Size))
@@ -117,7 +117,8 @@ func (r request) checkMemory(ctx context.Context, disks []setup.Disk) error {
 	case err != nil || growth <= 0:
 		return err
 	case total > usable.Total:
-		return refuse("choose a smaller --size, or "+usable.TotalLimit.Raise(), "%s of RAM disk is more than the %s of memory that the server can use %s",
+		return refuse("choose a smaller --size, or "+usable.TotalLimit.Raise(),
+			"%s of RAM disk is more than the %s of memory that the server can use %s",
 			units.Bytes(total), units.Bytes(usable.Total), usable.TotalLimit.Where())
 	case total > usable.Total/2 || growth > usable.Available:
 		r.plan.warn("A full RAM disk would take %s, and %s. %s", units.Bytes(total), usable, usable.LimitOn(total, growth).Cost())

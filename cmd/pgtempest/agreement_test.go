@@ -10,29 +10,41 @@ import (
 	"testing"
 
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
+	"github.com/pgtempest/pgtempest/internal/host/safedir"
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 	"github.com/pgtempest/pgtempest/internal/output/doctor"
+	"github.com/pgtempest/pgtempest/internal/setup"
+	"github.com/pgtempest/pgtempest/internal/setup/protection"
+	"github.com/pgtempest/pgtempest/internal/setup/state"
 )
 
-// The same 14 MiB on a RAM disk of 16 MiB is no finding, a warning or critical, depending on its protection.
+// The same 14 MiB on a RAM disk that is set to 16 MiB is no finding, a warning or critical, depending on its protection.
 func TestAllCommandsAgreeAboutARAMDisk(t *testing.T) {
 	t.Parallel()
-	c, _ := watchedCluster(t)
-	observer := startDaemon(t, c.Pgtempest("watch", "--listen", "0", "--refresh", "250ms"))
+	c, path := watchedCluster(t)
+	observer := startDaemon(t, c.Pgtempest("watch", "--read-only", "--listen", "0", "--refresh", "250ms"))
 
-	// This watch is paused, so the disk is protected but has not grown yet.
 	grower := startDaemon(t, c.Pgtempest("watch", "--grow-to", "128M"))
 	grower.logs("Protecting")
-	pgtest.Must(t, grower.cmd.Process.Signal(syscall.SIGSTOP))
-	pgtest.Must(t, holdMiB(c.App(), 14))
+	app := c.App()
+	pgtest.Must(t, holdMiB(app, 12))
+	grower.logs("Grew")
+	pgtest.Must(t, holdMiB(app, 2))
 	observer.serves(`^pgtempest_ram_disk_used_bytes\{.*\} 14\d{6}$`)
 	wantAgreement(t, c, observer, "", 0)
 
-	_ = grower.end(syscall.SIGKILL)
+	// A watch that is suspended protects nothing, and another takes over.
+	pgtest.Must(t, grower.cmd.Process.Signal(syscall.SIGSTOP))
+	pgtest.Must(t, safedir.Remount(path, setup.LimitsFor(16<<20)))
+	pgtest.Until(t, "the protection has run out", func() bool {
+		protections, err := protection.List(state.Dir(c.StateDir))
+		return err == nil && len(protections) == 0
+	})
 	wantAgreement(t, c, observer, "warning", 1)
 
-	startDaemon(t, c.Pgtempest("watch", "--grow-to", "16M")).logs("Cannot grow")
+	startDaemon(t, c.Pgtempest("watch", "--grow-to", "17M")).logs("it is at its ceiling")
 	wantAgreement(t, c, observer, "critical", 2)
+	_ = grower.end(syscall.SIGKILL)
 }
 
 // wantAgreement asks every command about ram-disk-filling. An empty severity means no finding.
@@ -56,7 +68,8 @@ func wantAgreement(t *testing.T, c *pgtest.Cluster, watch *daemon, severity stri
 	if found != severity {
 		t.Errorf("doctor finds %q, want %q: %+v", found, severity, doctorSays)
 	}
-	if resizes := strings.Contains(fixSays.Stdout, `"remount"`); fixSays.Code != 0 || resizes != (severity != "") {
+	resizes := strings.Contains(fixSays.Stdout, `"remount"`)
+	if fixSays.Code != 0 || resizes != (severity != "") {
 		t.Errorf("for %q, fix says %+v", severity, fixSays)
 	}
 	if checkSays.Code != checkCode {
@@ -64,7 +77,8 @@ func wantAgreement(t *testing.T, c *pgtest.Cluster, watch *daemon, severity stri
 	}
 	metric := regexp.MustCompile(`id="ram-disk-filling",severity="(\w+)"|\z`)
 	pgtest.Eventually(t, func() error {
-		if found := metric.FindStringSubmatch(watch.serves(`^pgtempest_ram_disk_limit_bytes`))[1]; found != severity {
+		found := metric.FindStringSubmatch(watch.serves(`^pgtempest_ram_disk_limit_bytes`))[1]
+		if found != severity {
 			return fmt.Errorf("watch finds %q, want %q", found, severity)
 		}
 		return nil

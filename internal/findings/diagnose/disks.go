@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/host/safedir"
-	"github.com/pgtempest/pgtempest/internal/pg/clue"
 	"github.com/pgtempest/pgtempest/internal/setup/protection"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
@@ -16,10 +15,14 @@ type Disk struct {
 	// Grown has the limits that watch can grow the disk to now. They decide whether it
 	// is in danger. For a disk that is not protected, Grown equals Mounted.
 	Grown      pgstat.RAMDisk
-	Protection clue.Protection // zero if no watch protects it
+	Protection protection.Protection // zero if no watch protects it
+	// ranOut is set for a while after watch had to cancel a statement, or to send new temp tables to disk.
+	ranOut bool
 }
 
 func (d Disk) isProtected() bool { return d.Protection.Path != "" }
+
+func (d Disk) mayGrow() bool { return d.Protection.Ceiling.Size > d.Protection.Set.Size }
 
 // Disks returns the RAM disks of a snapshot, with their protection.
 func Disks(s pgstat.Snapshot) []Disk {
@@ -28,8 +31,10 @@ func Disks(s pgstat.Snapshot) []Disk {
 	protections := clues(s).Protections.Value
 	for _, mounted := range known(s.RAMDisks) {
 		d := Disk{Mounted: mounted, Grown: mounted}
-		if i := slices.IndexFunc(protections, func(p clue.Protection) bool { return p.Path == mounted.Path }); i >= 0 {
-			d.Protection = protections[i]
+		i := slices.IndexFunc(protections, func(p protection.Protection) bool { return p.Path == mounted.Path })
+		if i >= 0 {
+			p := protections[i]
+			d.Protection, d.ranOut = p, p.Detoured || isRecent(p.DetouredAt, s) || isRecent(p.Runaway.At, s)
 			unusedByAll += d.unusedGrowth()
 		}
 		disks = append(disks, d)
@@ -42,6 +47,11 @@ func Disks(s pgstat.Snapshot) []Disk {
 		}
 	}
 	return disks
+}
+
+// isRecent reports whether something that watch did is still worth a finding.
+func isRecent(at time.Time, s pgstat.Snapshot) bool {
+	return !at.IsZero() && s.TakenAt.Sub(at) < time.Hour
 }
 
 func (d Disk) tmpfs() safedir.Tmpfs {
@@ -60,7 +70,8 @@ func withLimits(d pgstat.RAMDisk, limits safedir.Limits) pgstat.RAMDisk {
 		free, freeBefore = limits.Inodes-d.InodesUsed, d.Inodes-d.InodesUsed
 	}
 	d.FullIn = time.Duration(min(float64(d.FullIn)*float64(free)/float64(max(freeBefore, 1)), float64(1000*time.Hour)))
-	if seconds := float64(limits.Size-d.UsedBytes) / d.Growth.PerSecond; seconds > 0 && seconds < d.FullIn.Seconds() {
+	seconds := float64(limits.Size-d.UsedBytes) / d.Growth.PerSecond
+	if seconds > 0 && seconds < d.FullIn.Seconds() {
 		d.FullIn = time.Duration(seconds * float64(time.Second)) // the bytes run out first
 	}
 	d.SizeBytes, d.Inodes = limits.Size, limits.Inodes

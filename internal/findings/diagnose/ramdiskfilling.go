@@ -59,14 +59,18 @@ func fillSeverity(fill float64, fullIn time.Duration, ignoreRise bool) Severity 
 	return Info
 }
 
-// severity rates a disk by what it can grow to. A protected disk that is nearly
-// full even then is critical, because its protection is about to run out.
+// severity rates a disk by what it can grow to. One that is nearly full even after its growth is critical.
 func (d Disk) severity() Severity {
-	if d.isProtected() && Fill(d.Grown) >= FillWarning {
+	switch {
+	case d.mayGrow() && Fill(d.Grown) >= FillWarning:
 		return Critical
+	case d.ranOut:
+		return max(Warning, FillSeverity(d.Grown))
 	}
 	return FillSeverity(d.Grown)
 }
+
+func (d Disk) isFilling() bool { return FillSeverity(d.Grown) != Info }
 
 // Fullest returns the RAM disk that is most in need of room.
 func Fullest(s pgstat.Snapshot) (Disk, bool) {
@@ -99,32 +103,61 @@ func ramDiskFilling(s pgstat.Snapshot) (Finding, bool) {
 		Fixable: true,
 	}
 	noteProtection(&f, fullest)
-	f.note("%s holds %s of %s (%s)", disk.Path, units.Bytes(disk.UsedBytes), units.Bytes(disk.SizeBytes), units.Percent(units.Share(disk.UsedBytes, disk.SizeBytes)))
+	f.note("%s holds %s of %s (%s)",
+		disk.Path, units.Bytes(disk.UsedBytes), units.Bytes(disk.SizeBytes), units.Percent(units.Share(disk.UsedBytes, disk.SizeBytes)))
 	if disk.Inodes > 0 {
-		f.note("%s of %s inodes are in use (%s)", units.Count(disk.InodesUsed), units.Count(disk.Inodes), units.Percent(units.Share(disk.InodesUsed, disk.Inodes)))
+		f.note("%s of %s inodes are in use (%s)",
+			units.Count(disk.InodesUsed), units.Count(disk.Inodes), units.Percent(units.Share(disk.InodesUsed, disk.Inodes)))
 	}
 	if disk.Growth.PerSecond >= 1 {
 		f.note("it grows by %s a second", units.Bytes(int64(disk.Growth.PerSecond)))
 	}
-	noteSpaceHolders(&f, s, disk)
-	if holders := sessionsWhere(s, func(s *pgstat.Session) bool {
-		return (s.Database == disk.Database || disk.Database == "") && units.Share(s.TempBytes.InRAM, disk.UsedBytes) >= blamedShare
-	}); len(holders) > 0 {
-		f.propose(endSession(RAMDiskFilling, holders[0].PID).Within("Or end the largest with ", "."))
+	if fullest.isFilling() {
+		noteSpaceHolders(&f, s, disk)
+		noteSpills(&f, s, disk.Path)
 	}
-	noteSpills(&f, s, disk.Path)
+	noteRescues(&f, s, fullest)
 	return f, true
 }
 
 func noteProtection(f *Finding, d Disk) {
 	switch p := d.Protection; {
 	case !d.isProtected():
+	case !d.mayGrow():
+		f.note("pgtempest watch does not grow it past its set size of %s", units.Bytes(p.Set.Size))
 	case d.Grown.SizeBytes < p.Ceiling.Size:
-		f.note("memory is too short for pgtempest watch to grow it past %s, though its ceiling is %s", units.Bytes(d.Grown.SizeBytes), units.Bytes(p.Ceiling.Size))
+		f.note("memory is too short for pgtempest watch to grow it past %s, though its ceiling is %s",
+			units.Bytes(d.Grown.SizeBytes), units.Bytes(p.Ceiling.Size))
 		f.adviseFirst("Memory is short, so free space first.")
 	default:
-		f.note("pgtempest watch grows it from %s up to its ceiling of %s, and no further", units.Bytes(p.Set.Size), units.Bytes(p.Ceiling.Size))
+		f.note("pgtempest watch grows it from %s up to its ceiling of %s, and no further",
+			units.Bytes(p.Set.Size), units.Bytes(p.Ceiling.Size))
 		f.adviseFirst("Raise the --grow-to of pgtempest watch if memory allows.")
+	}
+}
+
+// noteRescues says what watch did when the disk ran out of room. That is the summary once the disk has room again.
+func noteRescues(f *Finding, s pgstat.Snapshot, d Disk) {
+	p, summary := d.Protection, ""
+	ago := func(at time.Time) string { return units.Duration(max(time.Second, s.TakenAt.Sub(at))) + " ago" }
+	switch {
+	case p.Detoured:
+		summary = "RAM disk ran out of room: new temp tables go to disk"
+		f.note("pgtempest watch sends new temp tables to disk until there is room")
+	case isRecent(p.DetouredAt, s):
+		summary = "RAM disk ran out of room " + ago(p.DetouredAt)
+		f.note("pgtempest watch sent new temp tables to disk until %s", ago(p.DetouredAt))
+	}
+	if r := p.Runaway; isRecent(r.At, s) {
+		summary = fmt.Sprintf("RAM disk ran out of room %s: watch cancelled a statement of pid %d", ago(r.At), r.PID)
+		f.note("pid %d (%s) was filling it, and held %s in %s", r.PID, r.Title, units.Bytes(r.Held.Size), units.Plural(r.Held.Inodes, "file"))
+		f.note("pgtempest watch sent it %s, the last %s; the server's log has the statement", units.Plural(r.Cancels, "cancel"), ago(r.At))
+	}
+	if !d.isFilling() {
+		f.Summary = summary
+	}
+	if d.ranOut {
+		f.Cost = "While it has no room, a statement that fills it is cancelled, and new temp tables are on disk."
 	}
 }
 
@@ -154,7 +187,8 @@ func noteSpills(f *Finding, s pgstat.Snapshot, path string) {
 		if disk.Path == path && len(disk.Holders) > 0 {
 			top := slices.MaxFunc(disk.Holders, func(a, b clue.DiskHolder) int { return cmp.Compare(a.Spills.Bytes, b.Spills.Bytes) })
 			session := sessionByPID(s, top.PID)
-			f.note("spills take %s, of which %s holds %s", units.Bytes(disk.Spills.Bytes), sessionName(session), units.Bytes(top.Spills.Bytes))
+			f.note("spills take %s, of which %s holds %s",
+				units.Bytes(disk.Spills.Bytes), sessionName(session), units.Bytes(top.Spills.Bytes))
 			f.addStatement(session.Statement)
 			f.advise("Set temp_file_limit to limit the spills of each process.")
 		}
@@ -163,7 +197,8 @@ func noteSpills(f *Finding, s pgstat.Snapshot, path string) {
 
 // sessionByPID gives only the pid if the session is not listed.
 func sessionByPID(s pgstat.Snapshot, pid int32) pgstat.Session {
-	if found := sessionsWhere(s, func(session *pgstat.Session) bool { return session.PID == pid }); len(found) > 0 {
+	found := sessionsWhere(s, func(session *pgstat.Session) bool { return session.PID == pid })
+	if len(found) > 0 {
 		return *found[0]
 	}
 	return pgstat.Session{PID: pid}
@@ -181,13 +216,16 @@ func noteSpaceHolders(f *Finding, s pgstat.Snapshot, disk pgstat.RAMDisk) {
 	if len(holders) > 0 && units.Share(held(holders[0]), used) >= blamedShare {
 		f.Summary += fmt.Sprintf(": %s holds %s of it", sessionName(holders[0]), units.Percent(min(1, units.Share(held(holders[0]), used))))
 		f.addStatement(holders[0].Statement)
+		f.propose(endSession(RAMDiskFilling, holders[0].PID).Within("Or end the largest with ", "."))
 	}
 	lines := make([]string, len(holders))
 	for i, holder := range holders {
-		lines[i] = fmt.Sprintf("%s holds %s in %s", sessionName(holder), units.Bytes(holder.TempBytes.InRAM), units.Plural(holder.TempFiles.InRAM, "file"))
+		lines[i] = fmt.Sprintf("%s holds %s in %s",
+			sessionName(holder), units.Bytes(holder.TempBytes.InRAM), units.Plural(holder.TempFiles.InRAM, "file"))
 	}
 	f.noteEach(lines)
-	if unknown := known(s.Ownership).Unknown; units.Share(unknown.Bytes, disk.UsedBytes) >= blamedShare {
+	unknown := known(s.Ownership).Unknown
+	if units.Share(unknown.Bytes, disk.UsedBytes) >= blamedShare {
 		f.note("the owner of %s is not known", units.Bytes(unknown.Bytes))
 	}
 }

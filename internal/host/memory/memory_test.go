@@ -21,10 +21,12 @@ func TestTheTightestLimitBindsAndIsNamed(t *testing.T) {
 		{"more committed than the limit", true, 8, 9, 0, 0, "0 B of 8 GiB memory is available under the commit limit (vm.overcommit_memory=2)"},
 		{"a commit limit that swap lifts over the host's memory", true, 40, 5, 0, 0, "12 GiB of 16 GiB memory is available on the host"},
 		{"a cgroup beneath the commit limit", true, 8, 5, 4, 2, "2 GiB of 4 GiB memory is available under the limit of the server's cgroup"},
-		{"a small cgroup, and less left to commit", true, 8, 7, 4, 2, "the server can use 4 GiB of memory under the limit of the server's cgroup, " +
+		{"a small cgroup, and less left to commit", true, 8, 7, 4, 2,
+			"the server can use 4 GiB of memory under the limit of the server's cgroup, " +
 			"and 1 GiB is available under the commit limit (vm.overcommit_memory=2)"},
 	} {
-		r := ofHost(&mem.VirtualMemoryStat{Total: 16 * gib, Available: 12 * gib, CommitLimit: c.commitLimit * gib, CommittedAS: c.committed * gib}, c.strict)
+		host := mem.VirtualMemoryStat{Total: 16 * gib, Available: 12 * gib, CommitLimit: c.commitLimit * gib, CommittedAS: c.committed * gib}
+		r := ofHost(&host, c.strict)
 		if c.cgroup > 0 {
 			r.holdTo(Cgroup, c.cgroup*gib, c.cgroupFree*gib)
 		}

@@ -2,8 +2,10 @@ package autogrow
 
 import (
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"testing"
 	"time"
 
@@ -85,4 +87,54 @@ func BenchmarkIdle(b *testing.B) {
 			b.ReportMetric(100*(cpu()-before)/b.Elapsed().Seconds(), "%core")
 		})
 	}
+}
+
+// BenchmarkRunaway lets a real session fill a RAM disk that may not grow, at ever higher rates, until the server
+// can write no faster. It reports the share of runs in which a statement of the others failed, and the least room that was left.
+func BenchmarkRunaway(b *testing.B) {
+	for _, size := range []int64{128 * mib, 32 * mib} {
+		for _, name := range slices.Sorted(maps.Keys(runaways)) {
+			for _, rate := range []float64{125e6, 250e6, 10e9} {
+				b.Run(fmt.Sprintf("%dMiB/%s/%.0fMBps", size/mib, name, rate/1e6), func(b *testing.B) { runAway(b, size, runaways[name], rate) })
+			}
+		}
+	}
+}
+
+func runAway(b *testing.B, size int64, run runaway, rate float64) {
+	r, c := clusterRig(b, size)
+	r.protect(r.grower(0))
+	session := c.Admin()
+	var failed, seconds float64
+	left := size
+	for b.Loop() {
+		session.Exec("CREATE TEMP TABLE big (filler text)")
+		others, took := startOthers(b, c), make(chan time.Duration)
+		go func() { took <- timeToFill(r.path, size/8, size/8+size/2) }()
+		run(session, rate)
+		seconds += (<-took).Seconds()
+		if len(others.finish(b)) > 0 {
+			failed++
+		}
+		disk, _ := safedir.StatTmpfs(r.path)
+		left = min(left, disk.Size-disk.Used.Size)
+		session.Exec("DROP TABLE big")
+		pgtest.Until(b, "the detour has ended", func() bool { return isInRAM(session) })
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(failed/float64(b.N), "failed/run")
+	b.ReportMetric(float64(left/mib), "MiB-left")
+	b.ReportMetric(float64(size/2)*float64(b.N)/seconds/1e6, "MB/s")
+}
+
+// timeToFill returns how long the use of a disk takes to rise from one level to another.
+func timeToFill(path string, from, to int64) time.Duration {
+	reach := func(level int64) time.Time {
+		for disk := (safedir.Tmpfs{}); disk.Used.Size < level; time.Sleep(time.Millisecond) {
+			disk, _ = safedir.StatTmpfs(path)
+		}
+		return time.Now()
+	}
+	began := reach(from)
+	return reach(to).Sub(began)
 }

@@ -92,7 +92,8 @@ func (t *detour) begin(ctx context.Context, conn *connect.Conn) error {
 		if err := execAll(ctx, conn, statements...); err != nil {
 			return err
 		}
-		title := fmt.Sprintf("New temp tables of %s go to disk for now: its RAM disk can grow no further, and has %s left", now.database, now.left())
+		title := fmt.Sprintf("New temp tables of %s go to disk for now: its RAM disk can grow no further, and has %s left",
+			now.database, now.left())
 		t.Journal(now.event("detour", state.Done, title, statements...), "")
 	}
 	t.note(true)

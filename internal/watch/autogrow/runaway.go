@@ -155,7 +155,8 @@ func (g *Grower) cancel(d *disk, process *os.Process, held safedir.Limits) bool 
 	now, title := d.latest.Load(), titleOf(process.Pid)
 	if err := process.Signal(os.Interrupt); err != nil {
 		if !errors.Is(err, os.ErrProcessDone) {
-			g.LogChange("cancel "+d.path, fmt.Sprintf("Cannot cancel pid %d, which is filling the RAM disk of %s: %v", process.Pid, now.database, err))
+			line := fmt.Sprintf("Cannot cancel pid %d, which is filling the RAM disk of %s: %v", process.Pid, now.database, err)
+			g.LogChange("cancel "+d.path, line)
 		}
 		return false
 	}

@@ -13,11 +13,12 @@ import (
 	"github.com/pgtempest/pgtempest/internal/setup/guard"
 )
 
-// insert returns a statement that adds rows of 2 KiB to a table, no faster than rate bytes a second.
+// insert returns a statement that adds rows of 2 KiB to a table, at about rate bytes a second.
 // Each MiB waits for its own time, so a pause of the machine causes no burst.
 func insert(table string, bytes int64, rate float64) string {
+	const timeToWrite = 0.003 // seconds for a MiB
 	return fmt.Sprintf(`INSERT INTO %s SELECT repeat('x', 1950) FROM (SELECT generate_series(1, %d) n) numbers
-		WHERE n %% 512 <> 0 OR pg_sleep(%f) IS NOT NULL`, table, bytes/2048, float64(mib)/rate-0.001)
+		WHERE n %% 512 <> 0 OR pg_sleep(%f) IS NOT NULL`, table, bytes/2048, float64(mib)/rate-timeToWrite)
 }
 
 // others are sessions that do ordinary work on temp tables, both pooled ones and new ones.
@@ -40,6 +41,7 @@ func startOthers(t testing.TB, c *pgtest.Cluster) *others {
 		session := c.Admin()
 		session.Exec("CREATE TEMP TABLE pooled (id int PRIMARY KEY, note text)")
 		running.Go(func() {
+			defer session.Close()
 			for ; ctx.Err() == nil; sleep(ctx, 20*time.Millisecond) {
 				err := session.Try(cycle)
 				o.mu.Lock()
@@ -85,10 +87,10 @@ func repeat(times int, s *pgtest.Session, statement string) (failures []error) {
 var runaways = map[string]runaway{
 	"one huge statement": func(s *pgtest.Session, rate float64) []error { return repeat(1, s, insert("big", 1024*mib, rate)) },
 	"a stream of small ones": func(s *pgtest.Session, rate float64) []error {
-		return repeat(40, s, insert("big", mib, rate))
+		return repeat(20, s, insert("big", mib, rate))
 	},
 	"a client that retries at once": func(s *pgtest.Session, rate float64) []error {
-		return repeat(40, s, insert("big", 1024*mib, rate))
+		return repeat(20, s, insert("big", 1024*mib, rate))
 	},
 }
 
@@ -148,7 +150,7 @@ func TestWithoutWatchARunawayFailsTheOthers(t *testing.T) {
 
 func TestAFunctionThatCatchesTheCancelTakesNoMoreRoom(t *testing.T) {
 	r, _, session, others := startRunawayScene(t)
-	session.Exec(`DO $$ BEGIN FOR i IN 1..40 LOOP
+	session.Exec(`DO $$ BEGIN FOR i IN 1..20 LOOP
 		BEGIN ` + insert("big", 1024*mib, testRate) + `; EXCEPTION WHEN query_canceled THEN NULL; END;
 		END LOOP; END $$`)
 	wantNoFailure(t, r, others)

@@ -1,0 +1,51 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
+)
+
+func TestTheFindingOutlastsARunawayAndWatchUntilTheDiskIsResized(t *testing.T) {
+	t.Parallel()
+	c, _ := watchedCluster(t)
+	watch := startDaemon(t, c.Pgtempest("watch"))
+	watch.logs("it stays at its set size of 16 MiB")
+	app := c.App()
+	err := app.Try(`CREATE TEMP TABLE big AS SELECT repeat('x', 1950) FROM generate_series(1, 20000) n
+		WHERE n % 40 <> 0 OR pg_sleep(0.02) IS NOT NULL`)
+	if !connect.HasCode(err, connect.QueryCanceled) {
+		t.Fatalf("the runaway got %v\n%s", err, watch.log())
+	}
+	doctorNamesIt := func() error {
+		doctor := pgtest.Finish(t, c.Pgtempest("doctor"))
+		if !strings.Contains(doctor.Stdout, fmt.Sprintf("pid %d (%s erp [local]", app.PID, pgtest.App)) {
+			return fmt.Errorf("%+v", doctor)
+		}
+		t.Log(doctor.Stdout)
+		return nil
+	}
+	pgtest.Eventually(t, doctorNamesIt)
+	_ = watch.end(syscall.SIGKILL)
+	t.Log(watch.log())
+	watch = startDaemon(t, c.Pgtempest("watch"))
+	watch.logs("Protecting")
+	pgtest.Eventually(t, doctorNamesIt)
+
+	fix := pgtest.Finish(t, c.Pgtempest("fix", "ram-disk-filling", "--yes"))
+	if fix.Code != 0 || !strings.Contains(fix.Stdout, "is gone") {
+		t.Errorf("%+v", fix)
+	}
+	t.Log(fix.Stdout, watch.log())
+}
+
+func TestAViewThatIsLargerThanTheRAMDiskCanBeRefreshed(t *testing.T) {
+	t.Parallel()
+	c, _ := watchedCluster(t)
+	c.Admin().Exec("CREATE MATERIALIZED VIEW large AS SELECT n, repeat('x', 1900) filler FROM generate_series(1, 12000) n",
+		"CREATE UNIQUE INDEX ON large (n)", "REFRESH MATERIALIZED VIEW CONCURRENTLY large")
+}
