@@ -66,7 +66,7 @@ func (b *blocker) run(ctx context.Context) {
 
 // block holds its locks in a transaction, which the server ends if watch is suspended.
 func (b *blocker) block(ctx context.Context, conn *connect.Conn) error {
-	err := execAll(ctx, conn, "BEGIN ISOLATION LEVEL READ COMMITTED;")
+	err := execAll(ctx, conn, "BEGIN ISOLATION LEVEL READ COMMITTED;", "SET LOCAL lock_timeout = '4s';")
 	if err != nil {
 		return err
 	}

@@ -103,6 +103,7 @@ func (t *detour) begin(ctx context.Context, conn *connect.Conn) error {
 func (t *detour) note(isOn bool) {
 	t.isOn = isOn
 	t.disk.changeRescues(func(r *protection.Rescues) { r.Detoured, r.DetouredAt = isOn, time.Now() })
+	wake(t.wakeFinder)
 }
 
 // end drops the trigger first. A statement under way may still call the function, so that goes at a later call.

@@ -54,6 +54,7 @@ func (f *finder) run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-tick:
+		case <-f.wakeFinder:
 		}
 	}
 }

@@ -28,7 +28,8 @@ type Grower struct {
 
 	disks      atomic.Pointer[[]*disk] // those that this watch has the lock of
 	measuredAt atomic.Pointer[time.Time]
-	leftovers  sync.Mutex // one database at a time is searched for a detour that was left behind
+	wakeFinder chan struct{} // when there is something to publish
+	leftovers  sync.Mutex    // one database at a time is searched for a detour that was left behind
 
 	// Tests replace these.
 	readMemory  func(postmaster.Process) (memory.Reading, error)
@@ -37,7 +38,7 @@ type Grower struct {
 
 // New returns a grower. With an empty growTo, only the disks that have a default size grow.
 func New(env job.Env, growTo Ceiling) *Grower {
-	g := &Grower{Env: env, growTo: growTo, readMemory: readMemory, detourDelay: 30 * time.Second}
+	g := &Grower{Env: env, growTo: growTo, readMemory: readMemory, detourDelay: 30 * time.Second, wakeFinder: make(chan struct{}, 1)}
 	g.disks.Store(&[]*disk{})
 	g.measuredAt.Store(new(time.Now()))
 	return g

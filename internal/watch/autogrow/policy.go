@@ -153,8 +153,9 @@ func (p *policy) shouldShrink() bool {
 // trimmed returns the limits without the growth that spare memory no longer covers. A shortfall within slack is ignored.
 func (p *policy) trimmed(setSize, spare, slack int64) safedir.Limits {
 	limits := p.limits()
-	// Leave a margin: the kernel refuses a size below what is in use, and that may be rising.
-	size := max(setSize, (p.bytes.used+max(spare, 0))/units.MiB*units.MiB+2*units.MiB)
+	// The use may be rising, and a runaway must be stopped before the disk is full.
+	margin := max(2*units.MiB, min(p.bytes.used/8, slack))
+	size := max(setSize, (p.bytes.used+max(spare, 0)+margin)/units.MiB*units.MiB)
 	if limits.Size-size > slack {
 		limits.Size = size
 	}

@@ -14,9 +14,8 @@ import (
 	"github.com/pgtempest/pgtempest/internal/text/units"
 )
 
-// Shares of a disk's limit. A session is a runaway only if it has taken at least the first since the disk stopped growing.
-// Once it was cancelled, the second is enough. Files under the third are too small to be what fills the disk.
-const runawayShare, repeatShare, fileShare = 32, 128, 512
+// Two things that are seen within this time are taken to be of one moment.
+const atOnce = 50 * time.Millisecond
 
 // A canceller cancels the statements that fill one disk while it cannot grow. It needs no connection.
 type canceller struct {
@@ -24,20 +23,18 @@ type canceller struct {
 	disk     *disk
 	blockers *sync.WaitGroup
 
-	limitedSince time.Time // of the readings that the rest is about
-	sessions     map[int32]*session
-	listedAt     time.Time
-	listedUse    safedir.Limits // of the disk, at that time
+	limitedSince           time.Time // of the readings that the rest is about
+	sessions               map[int32]*session
+	listedAt, listedBefore time.Time
+	listedUse              safedir.Limits // of the disk, at that time
 }
 
 // A session is whoever has a backend slot.
 type session struct {
 	holding
-	least       safedir.Limits // that it has held since the disk stopped growing, or since it was cancelled
-	makesFiles  bool           // it was just seen to
-	cancelledAt safedir.Limits // what it held when it was last cancelled
-	process     *os.Process    // nil until it is needed
-	blocker     *blocker
+	bytes, inodes share
+	process       *os.Process // nil until it is needed
+	blocker       *blocker
 }
 
 func (g *Grower) cancelRunaways(ctx context.Context, d *disk) {
@@ -69,28 +66,19 @@ func (c *canceller) look(ctx context.Context, now *reading) {
 	}
 	now = c.disk.latest.Load()
 	for slot, s := range c.sessions {
-		tookBytes := now.bytes.isTakenBy(s.held.Size-s.least.Size, s.wasCancelled())
-		tookInodes := now.inodes.isTakenBy(s.held.Inodes-s.least.Inodes, s.wasCancelled())
-		if !tookBytes && !tookInodes {
+		if !s.bytes.isRunaway(now.bytes) && !s.inodes.isRunaway(now.inodes) {
 			continue
 		}
 		if s.process == nil {
 			s.process = findBackend(now.server, slot)
 		}
 		// The statement that took the room may be over, and the next one is not to blame.
-		if s.process != nil && (s.makesFiles && time.Since(c.listedAt) < atOnce || s.isGrowing()) {
+		makesFiles := s.inodes.isRising && time.Since(c.listedBefore) < atOnce
+		if s.process != nil && (makesFiles || s.isGrowing()) {
 			c.stop(ctx, slot, s)
 		}
 	}
 }
-
-// isTakenBy reports whether a session that has taken this much is a runaway: it has taken more than is left for all the others.
-func (g gauge) isTakenBy(taken int64, wasCancelled bool) bool {
-	return g.isRunningOut() && taken > max(g.free(), g.limit/runawayShare) ||
-		wasCancelled && g.fill() >= earliestCancelFill && taken > g.limit/repeatShare
-}
-
-func (s *session) wasCancelled() bool { return s.cancelledAt != safedir.Limits{} }
 
 // isListDue is true each time that the disk has become a little fuller, so that a steady load costs no listing.
 func (c *canceller) isListDue(now *reading) bool {
@@ -102,11 +90,8 @@ func (c *canceller) isListDue(now *reading) bool {
 	return c.sessions == nil || bytes || inodes
 }
 
-// Two things that are seen within this time are taken to be of one moment.
-const atOnce = 50 * time.Millisecond
-
 func (c *canceller) list(ctx context.Context, now *reading) {
-	holdings, err := listHoldings(ctx, c.disk.path, now.bytes.limit/fileShare)
+	holdings, err := listHoldings(ctx, c.disk.path, now.bytes.limit/512) // a smaller file is not what fills the disk
 	if err != nil {
 		if ctx.Err() == nil {
 			c.LogChange("list "+c.disk.path, fmt.Sprintf("Cannot see who fills the RAM disk of %s: %v", now.database, err))
@@ -116,20 +101,20 @@ func (c *canceller) list(ctx context.Context, now *reading) {
 	sessions := make(map[int32]*session, len(holdings))
 	for slot, h := range holdings {
 		s := c.sessions[slot]
-		switch {
-		case c.sessions == nil:
-			s = &session{least: h.held}
-		case s == nil:
+		if s == nil {
 			s = &session{}
 		}
-		if h.held.Size < s.cancelledAt.Size/2 || h.held.Inodes < s.cancelledAt.Inodes/2 {
-			s.cancelledAt = safedir.Limits{} // it has given the room back
+		if c.sessions == nil { // it is not known who took what before
+			s.bytes.start(h.held.Size)
+			s.inodes.start(h.held.Inodes)
 		}
-		s.makesFiles = h.held.Inodes > s.held.Inodes && time.Since(c.listedAt) < atOnce
-		s.holding, s.least = *h, safedir.Limits{Size: min(s.least.Size, h.held.Size), Inodes: min(s.least.Inodes, h.held.Inodes)}
+		s.holding = *h
+		s.bytes.observe(h.held.Size, now.bytes)
+		s.inodes.observe(h.held.Inodes, now.inodes)
 		sessions[slot] = s
 	}
-	c.sessions, c.listedAt, c.listedUse = sessions, time.Now(), safedir.Limits{Size: now.bytes.used, Inodes: now.inodes.used}
+	c.listedBefore, c.listedAt = c.listedAt, time.Now()
+	c.sessions, c.listedUse = sessions, safedir.Limits{Size: now.bytes.used, Inodes: now.inodes.used}
 }
 
 // stop cancels a session's statement. A cancelled INSERT keeps the room that it took,
@@ -139,7 +124,7 @@ func (c *canceller) stop(ctx context.Context, slot int32, s *session) {
 		s.process = nil
 		return
 	}
-	if s.wasCancelled() && len(s.written) > 0 {
+	if s.bytes.cancelledAt > 0 && len(s.written) > 0 {
 		if s.blocker == nil || s.blocker.ended.Load() {
 			b := &blocker{Grower: c.Grower, disk: c.disk, process: s.process, slot: slot, held: s.held, files: make(chan []file, 1)}
 			c.blockers.Go(func() { b.run(ctx) })
@@ -147,7 +132,8 @@ func (c *canceller) stop(ctx context.Context, slot int32, s *session) {
 		}
 		s.blocker.add(s.written)
 	}
-	s.cancelledAt, s.least, s.makesFiles = s.held, s.held, false
+	s.bytes.cancelled()
+	s.inodes.cancelled()
 }
 
 // cancel sends what pg_cancel_backend sends. It counts every cancel, but reports only the first of a series.
@@ -170,6 +156,7 @@ func (g *Grower) cancel(d *disk, process *os.Process, held safedir.Limits) bool 
 		r.Runaway.Cancels++
 	})
 	if isNews {
+		wake(g.wakeFinder)
 		line := fmt.Sprintf("Cancelled the statement of pid %d (%s): it was filling the RAM disk of %s, which can grow no further. "+
 			"It held %s in %s, and %s was left for the others", process.Pid, title, now.database,
 			units.Bytes(held.Size), units.Plural(held.Inodes, "file"), now.left())
