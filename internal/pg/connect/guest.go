@@ -33,12 +33,13 @@ type Guest struct {
 	standing *Lazy
 
 	// These belong to the user of the standing connection.
-	process           postmaster.Process // zero if the server is elsewhere
-	since, checked    time.Time
-	timer             *time.Timer
-	obstacles         map[string]error
-	obstaclesRead     time.Time
-	maintenanceLocked bool
+	process        postmaster.Process // zero if the server is elsewhere
+	since, checked time.Time
+	timer          *time.Timer
+	obstacles      map[string]error
+	obstaclesRead  time.Time
+	sharedLockSeen time.Time
+	lookFirst      bool // at the maintenance database, from another one
 
 	mu     sync.Mutex
 	visits map[*visit]bool // true once it is connected
@@ -76,10 +77,7 @@ func (g *Guest) Use(ctx context.Context, f Func) error {
 			return ErrLost
 		}
 		err := f(ctx, conn)
-		if HasCode(err, LockNotAvailable) && !conn.Pooled {
-			g.maintenanceLocked = true
-			conn.Close() // the next dial finds another database
-		}
+		g.leaveIfLocked(ctx, conn, err)
 		return err
 	}
 	err := g.standing.Use(ctx, use)
@@ -89,17 +87,29 @@ func (g *Guest) Use(ctx context.Context, f Func) error {
 	return err
 }
 
+// leaveIfLocked has the next dial find another database. While a shared catalog is locked, that would be no help, and would hang.
+func (g *Guest) leaveIfLocked(ctx context.Context, conn *Conn, err error) {
+	switch {
+	case !HasCode(err, LockNotAvailable), conn.Pooled, time.Since(g.sharedLockSeen) < lockRecheck:
+	case sharedCatalogLocked(ctx, conn):
+		g.sharedLockSeen = time.Now()
+	default:
+		g.lookFirst = true
+		conn.Close()
+	}
+}
+
 func (g *Guest) dial(ctx context.Context) (*Conn, error) {
 	if g.process.Stopping() {
 		return nil, ErrStopping
 	}
-	return g.config.dialMaintenance(ctx, g.maintenanceLocked, func(config Config) (*Conn, error) {
+	return g.config.dialMaintenance(ctx, g.lookFirst, func(config Config) (*Conn, error) {
 		conn, err := config.Dial(ctx, g.purpose)
 		if err != nil {
 			return nil, err
 		}
 		g.process, _ = conn.Postmaster(ctx) // it may be elsewhere
-		g.since, g.maintenanceLocked = time.Now(), false
+		g.since, g.lookFirst = time.Now(), false
 		return conn, g.check(ctx, conn)
 	})
 }
@@ -112,7 +122,7 @@ func (g *Guest) check(ctx context.Context, conn *Conn) error {
 	g.timer.Reset(checkEvery * 3 / 2)
 	err := g.reasonToLeave(ctx, conn)
 	if err != nil {
-		g.maintenanceLocked = HasCode(err, LockNotAvailable)
+		g.lookFirst = g.lookFirst || errors.Is(err, ErrBeingChanged)
 		conn.Close()
 	}
 	return err
@@ -130,14 +140,15 @@ func (g *Guest) reasonToLeave(ctx context.Context, conn *Conn) error {
 	}
 	room, err := roomIn(ctx, conn, conn.Database)
 	if err != nil {
-		return err
+		if g.leaveIfLocked(ctx, conn, err); conn.IsClosed() {
+			return err
+		}
+		return nil // a server in trouble is a reason to stay
 	}
 	visiting := g.endVisits(func(string) error { return nil })
 	elsewhere := conn.Database != MaintenanceDatabase
 	if room.Command || room.Hidden && (visiting || elsewhere) {
-		if err := g.readObstacles(ctx, conn); err != nil {
-			return err
-		}
+		_ = g.readObstacles(ctx, conn) // the next check tries again
 		g.endVisits(g.changed)
 		if err := g.changed(conn.Database); err != nil {
 			return err
@@ -200,6 +211,8 @@ func (g *Guest) Visit(ctx context.Context, database string, purpose Purpose, f F
 		conn.Brief = true
 		err = conn.run(ctx, f)
 		conn.Close()
+	} else if ctx.Err() != nil {
+		err = context.Cause(ctx)
 	}
 	if HasCode(err, LockNotAvailable) {
 		_ = g.Use(ctx, func(ctx context.Context, conn *Conn) error { // without a name for the holder, the error stays as it is
@@ -222,7 +235,10 @@ func (g *Guest) admit(ctx context.Context, conn *Conn, v *visit) error {
 	}
 	dialling := g.note(v, false)
 	room, err := roomIn(ctx, conn, v.database)
-	if err != nil || g.config.TakesLastSlot {
+	switch {
+	case g.config.TakesLastSlot, HasCode(err, InsufficientPrivilege):
+		return nil
+	case err != nil:
 		return err
 	}
 	return room.forVisit(dialling, v.database, conn.User)

@@ -4,8 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"syscall"
 	"testing"
+	"time"
 
+	"github.com/pgtempest/pgtempest/internal/host/postmaster"
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
 )
@@ -146,5 +149,39 @@ func TestClosingALazyConnectionEndsItsStatement(t *testing.T) {
 		if !errors.Is(err, connect.ErrClosed) {
 			t.Error(err)
 		}
+	}
+}
+
+func TestAGuestKeepsItsConnectionWhileNobodyCanLogIn(t *testing.T) {
+	c := pgtest.Start(t)
+	config, err := connect.Parse(c.AdminString())
+	pgtest.Must(t, err)
+	guest := connect.NewGuest(config, connect.Purpose{Name: "standing", LockTimeout: 100 * time.Millisecond})
+	defer guest.Close()
+	pgtest.Must(t, guest.Use(t.Context(), run("select")))
+	c.Admin().Exec("begin", "lock pg_authid")
+	if err := guest.Use(t.Context(), run("select from pg_authid")); !connect.HasCode(err, connect.LockNotAvailable) {
+		t.Fatal(err)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), pgtest.Patience)
+	defer cancel()
+	pgtest.Must(t, guest.Use(ctx, run("select")))
+}
+
+func TestIdentityIsTheSameFromTheHostAndThroughAConnection(t *testing.T) {
+	c := pgtest.Start(t)
+	config, err := connect.Parse(c.AdminString())
+	pgtest.Must(t, err)
+	conn, err := config.Dial(t.Context(), connect.Purpose{Name: "test"})
+	pgtest.Must(t, err)
+	running, err := conn.Identity(t.Context())
+	pgtest.Must(t, err)
+	systemID, err := connect.Value[int64](t.Context(), conn, "select system_identifier from pg_control_system()")
+	pgtest.Must(t, err)
+	conn.Close()
+	c.Stop(syscall.SIGINT)
+	stopped, err := config.LocalServer(c.DataDir())
+	if want := (postmaster.Identity{DataDir: c.DataDir(), SystemID: uint64(systemID)}); running != want || stopped.Identity != want {
+		t.Errorf("running %v, stopped %v (%v); want %v", running, stopped, err, want)
 	}
 }

@@ -31,7 +31,7 @@ type room struct {
 // the WAL senders have slots of their own. DROP DATABASE and its kind wait for the other sessions with no wait event.
 const roomSQL = `
 	with sessions as materialized (
-		select id, pg_stat_get_backend_dbid(id) db, pg_stat_get_backend_userid(id) role
+		select id, pg_stat_get_backend_dbid(id) as db, pg_stat_get_backend_userid(id) as role
 		from pg_stat_get_backend_idset() id
 		where pg_stat_get_backend_dbid(id) <> 0 and pg_stat_get_backend_userid(id) <> 0
 		  and (pg_stat_get_backend_client_port(id) is not null or not (select pg_has_role('pg_read_all_stats', 'usage')))
@@ -72,4 +72,11 @@ func (r room) forVisit(more int, database, role string) error {
 		return &NoSlotError{}
 	}
 	return r.after(more, database, role)
+}
+
+// sharedCatalogLocked needs no shared catalog itself.
+func sharedCatalogLocked(ctx context.Context, conn *Conn) bool {
+	const lockedSQL = `select exists (select from pg_lock_status() where locktype = 'relation' and database = 0 and mode = 'AccessExclusiveLock')`
+	locked, _ := Value[bool](ctx, conn, lockedSQL) // it fails if the lock is in this database
+	return locked
 }
