@@ -33,7 +33,8 @@ func (g *pasteGuard) filter(input []byte, now time.Time) []byte {
 	g.tail = bytes.Clone(seen[max(0, len(seen)-len(pasteEnd)+1):])
 	switch start, end := bytes.LastIndex(seen, []byte(pasteStart)), bytes.LastIndex(seen, []byte(pasteEnd)); {
 	case end > start:
-		if g.pasted = 0; before > longestPaste {
+		g.pasted = 0
+		if before > longestPaste {
 			return seen[end:]
 		}
 		return input
@@ -46,7 +47,8 @@ func (g *pasteGuard) filter(input []byte, now time.Time) []byte {
 		g.pasted = 0
 		return append([]byte(pasteEnd), input...)
 	}
-	if g.pasted += len(input); len(input) > 1 {
+	g.pasted += len(input)
+	if len(input) > 1 {
 		g.lastPart = now
 	}
 	if before > longestPaste { // far more than any field takes

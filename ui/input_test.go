@@ -15,7 +15,8 @@ import (
 
 func TestAPasteEndsOnlyOnItsMarkOrOnAKey(t *testing.T) {
 	for parts, want := range map[string]string{ // a pause comes between two parts
-		"<ab|cd>q": "<abcd>q", "<ab|q": "<ab>q", "<ab|\x1b": "<ab>\x1b", "<ab|xx\x03": "<ab>\x03", "<ab\x1b[20|1~|q": "<ab>q", "q|q": "qq", "<a>|q": "<a>q",
+		"<ab|cd>q": "<abcd>q", "<ab|q": "<ab>q", "<ab|\x1b": "<ab>\x1b", "<ab|xx\x03": "<ab>\x03", "<ab\x1b[20|1~|q": "<ab>q", "q|q": "qq",
+		"<a>|q": "<a>q",
 	} {
 		marks, now := strings.NewReplacer("<", pasteStart, ">", pasteEnd), time.Now()
 		var g pasteGuard
@@ -66,6 +67,7 @@ func TestTheMouseChangesTabsAndCanBeTurnedOff(t *testing.T) {
 	term.Await("3 Catalog", "DEAD ROWS")
 	term.Press("m")
 	pgtest.Until(t, "the mouse is off", func() bool {
-		return strings.LastIndex(term.Output(), tty.MouseOff) > strings.LastIndex(term.Output(), tty.MouseOn) && strings.Contains(term.Output(), tty.MouseOn)
+		return strings.LastIndex(term.Output(), tty.MouseOff) > strings.LastIndex(term.Output(), tty.MouseOn) &&
+			strings.Contains(term.Output(), tty.MouseOn)
 	})
 }

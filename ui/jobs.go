@@ -129,7 +129,11 @@ func (l *live) apply(plan *provision.Plan, progress func(provision.Progress), do
 			}
 		})
 		if errors.Is(err, context.Canceled) {
-			return errors.New("stopped before the end: the steps marked ✓ are done, and you can start the same change again")
+			text := "stopped before the end: the steps marked ✓ are done, and you can start the same change again"
+			if partly, ok := errors.AsType[*provision.PartlyDoneError](err); ok {
+				text += ". So far, it " + partly.Done
+			}
+			return errors.New(text)
 		}
 		return err
 	}, progress, done)

@@ -75,7 +75,8 @@ func runOnTerminal(ctx context.Context, model tea.Model, mouse bool) error {
 	defer t.screen.handBack()
 
 	// Bubble Tea would print a panic on the console's screen, which is then cleared.
-	program := tea.NewProgram(t, tea.WithInput(&pasteGuard{File: os.Stdin}), tea.WithoutRenderer(), tea.WithoutSignalHandler(), tea.WithoutCatchPanics())
+	program := tea.NewProgram(t, tea.WithInput(&pasteGuard{File: os.Stdin}), tea.WithoutRenderer(), tea.WithoutSignalHandler(),
+		tea.WithoutCatchPanics())
 	// With tea.WithContext, it would close its input while it still reads from it.
 	defer context.AfterFunc(ctx, program.Quit)()
 	resized := make(chan os.Signal, 1)

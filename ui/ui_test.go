@@ -37,7 +37,8 @@ func startProgram(t *testing.T, name string) *pgtest.Terminal {
 	cmd := exec.Command(os.Args[0], t.TempDir())
 	cmd.Env = []string{programVariable + "=" + name}
 	term := pgtest.NewTerminal(t, cmd, 80, 24)
-	if term.Await("1 Overview"); term.Restored() {
+	term.Await("1 Overview")
+	if term.Restored() {
 		t.Fatal("the console does not have the terminal")
 	}
 	return term
@@ -53,7 +54,8 @@ func program(ctx context.Context, name, dir string) (err error) {
 		err = Replay(ctx, ReplayConfig{Dir: "../internal/watch/history/testdata/format1"})
 	default:
 		l := newLive(ctx, config)
-		if err = l.watch(0, ""); err == nil {
+		err = l.watch(0, "")
+		if err == nil {
 			err = runOnTerminal(ctx, faulty{l, faults[name]}, true)
 		}
 	}
@@ -82,14 +84,16 @@ func TestSignalsAreGivenBack(t *testing.T) {
 				t.Parallel()
 				term := startProgram(t, name)
 				term.Press("q")
-				if term.Await("returned"); signal == syscall.SIGPIPE {
+				term.Await("returned")
+				if signal == syscall.SIGPIPE {
 					term.Press(pgtest.Enter)
 				} else {
 					pgtest.Must(t, term.Cmd.Process.Signal(signal))
 				}
 				term.Wait()
 				dumped := signal == syscall.SIGQUIT && strings.Contains(term.Output(), "SIGQUIT: quit")
-				if status := term.Cmd.ProcessState.Sys().(syscall.WaitStatus); status.Signal() != signal && !dumped {
+				status := term.Cmd.ProcessState.Sys().(syscall.WaitStatus)
+				if status.Signal() != signal && !dumped {
 					t.Errorf("the signal did not end the program: %v", term.Cmd.ProcessState)
 				}
 			})

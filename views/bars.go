@@ -48,7 +48,8 @@ const readOnly = "  read-only"
 
 func (c *Console) tabBar(width int) draw.Line {
 	bar := c.tabLabels(width)
-	if s := c.scene; s.Do.Plan == nil && s.Do.Replay == nil && bar.Width()+len(readOnly) <= width {
+	s := c.scene
+	if s.Do.Plan == nil && s.Do.Replay == nil && bar.Width()+len(readOnly) <= width {
 		bar = append(bar, draw.Faint.Text(readOnly))
 	}
 	return bar
@@ -124,7 +125,8 @@ func catalogLock(s *scene.Scene) string {
 		return s.InDatabase(s.Snapshot.Database, diagnose.ExplainLock(s.Snapshot))
 	}
 	for i := range s.Snapshot.Databases.Value {
-		if d := &s.Snapshot.Databases.Value[i]; d.CatalogLock != "" && s.CoversCluster {
+		d := &s.Snapshot.Databases.Value[i]
+		if d.CatalogLock != "" && s.CoversCluster {
 			return s.InDatabase(d.Name, diagnose.ExplainLock(s.Snapshot.For(*d)))
 		}
 	}

@@ -42,10 +42,11 @@ var catalogSizes = func() (sizes [9]scene.Series) {
 }()
 
 var (
-	catalogsPlot = scene.Plot{Layers: []scene.Layer{allCatalogs.As("all these catalogs", draw.Blue)}, Format: size}
-	churnPlot    = scene.Plot{Layers: []scene.Layer{created.As("created", draw.Blue), truncated.As("truncated", draw.Violet)}, Format: scene.Whole}
+	catalogsPlot = scene.NewPlot(size, allCatalogs.As("all these catalogs", draw.Blue))
+	churnPlot    = scene.NewPlot(scene.Whole, created.As("created", draw.Blue), truncated.As("truncated", draw.Violet))
 	// Over hours the worst database changes, and its churn alone would hide a storm in another.
-	clusterChurnPlot = scene.Plot{Layers: []scene.Layer{allCreated.As("created", draw.Blue), allTruncated.As("truncated, in all databases", draw.Violet)}, Format: scene.Whole}
+	clusterChurnPlot = scene.NewPlot(scene.Whole, allCreated.As("created", draw.Blue),
+		allTruncated.As("truncated, in all databases", draw.Violet))
 )
 
 func (p catalogPane) Render(width, height int) draw.Block {
@@ -71,7 +72,8 @@ func (p catalogPane) sizes(catalogs []pgstat.Catalog, width, height int) draw.Bl
 		if !catalog.Vacuumed.IsZero() {
 			vacuumed = draw.Plain.Text(units.Duration(p.Now().Sub(catalog.Vacuumed)) + " ago")
 		}
-		row := table.Row(draw.Plain.Text(catalog.Name), draw.Plain.Text(units.Bytes(catalog.HeapBytes)), draw.Strong.Text(units.Bytes(catalog.Bytes)),
+		row := table.Row(draw.Plain.Text(catalog.Name), draw.Plain.Text(units.Bytes(catalog.HeapBytes)),
+			draw.Strong.Text(units.Bytes(catalog.Bytes)),
 			growth(catalog.Growth, time.Minute, ""), draw.Plain.Text(units.Count(catalog.DeadRows)), vacuumed)
 		content = append(content, slices.Concat(row, draw.Line{draw.Gap(2)}, p.Spark(draw.Blue, table.Rest()-2, catalogSizes[i])))
 	}
@@ -93,7 +95,8 @@ func (p catalogPane) churn(churn pgstat.Churn, width, height int) draw.Block {
 		draw.Faint.Text("  (indexes and TOAST count too)"),
 	}
 	chart := churnPlot
-	if span, _ := p.ZoomedSpan(); span > 0 && p.ShowsAll() {
+	span, _ := p.ZoomedSpan()
+	if span > 0 && p.ShowsAll() {
 		chart = clusterChurnPlot
 	}
 	return append(draw.Block{summary}, p.Plot(chart, width, height-1)...)

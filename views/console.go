@@ -101,7 +101,8 @@ func (c *Console) Chart(snapshot pgstat.Snapshot) { c.scene.Chart(snapshot) }
 // Press handles a key, named as Bubble Tea names it: "q", "enter", "ctrl+u".
 func (c *Console) Press(key string) {
 	c.scene.Notice = draw.Span{}
-	if f := c.focusedField(); f != nil && f.Press(key) {
+	f := c.focusedField()
+	if f != nil && f.Press(key) {
 		return
 	}
 	for _, b := range c.Bindings() {

@@ -27,7 +27,8 @@ func TestTheFirstScreenHasEveryFigureAt80x24(t *testing.T) {
 	expect(t, press(open(&fakeUI{text: "erp"})),
 		"erp@db1:5432 PostgreSQL 17.10 primary 12:04:31 every 1s", "in RAM 212,408 798 MiB", "on disk 3,120 41 MiB", "spills 2 1.2 GiB",
 		"310 new", "1,530 trunc", "78%", "798 MiB of 1 GiB +1M/s", "41%", "full in about 4m", "pg_class 583 MiB +6M/min",
-		"Vacuum of the catalogs is held back", "by pid 977 (erp), for 42m", "LWLock LockManager", "11.4", "on CPU", "<0.1", "CPU 62%", "I/O wait 4%", "writes 5 MiB/s",
+		"Vacuum of the catalogs is held back", "by pid 977 (erp), for 42m", "LWLock LockManager", "11.4", "on CPU", "<0.1", "CPU 62%",
+		"I/O wait 4%", "writes 5 MiB/s",
 		"31 GiB free of 512 GiB", "swap none", "4121 erp idle 96 487 MiB", "3702 mystery ? ? ?", "left by dead sessions", "? help q quit")
 }
 
@@ -61,7 +62,8 @@ func TestSessionsSortFilterAndKeepTheirChoice(t *testing.T) {
 	frame.Snapshot.Sessions.Value[1].TempBytes.OnDisk = 1 << 40
 	c.Show(frame)
 	expect(t, press(c, "enter"), "Session 977", "ANALYZE t_3", "its role has no grant")
-	if press(c, "y"); fake.copied != "ANALYZE t_3" {
+	press(c, "y")
+	if fake.copied != "ANALYZE t_3" {
 		t.Errorf("copied %q", fake.copied)
 	}
 }
@@ -144,10 +146,12 @@ func TestNothingChangesWithoutAYes(t *testing.T) {
 	c := open(fake)
 	press(c, "K", "enter", "K", "enter", "n", "enter", "C", "esc")
 	c.Paste("Kyes\n")
-	if press(c, "enter", "esc"); fake.applied != 0 {
+	press(c, "enter", "esc")
+	if fake.applied != 0 {
 		t.Fatal("a change was applied")
 	}
-	if press(c, "K", "y", "e", "s", "enter"); fake.applied != 1 {
+	press(c, "K", "y", "e", "s", "enter")
+	if fake.applied != 1 {
 		t.Fatal("the change was not applied")
 	}
 
@@ -178,9 +182,11 @@ var colourCode = regexp.MustCompile("\x1b\\[[0-9;]*m")
 
 func TestNoPaneOverflowsOrPrintsControlCharacters(t *testing.T) {
 	awkward := rapid.SampledFrom([]string{
-		"\x1b[2J", "\x1b]52;c;x\a", "\u202e", "\u009b", "\x00", "\xff", "\r\n", "\t", "表", "e\u0301", "❤\ufe0f", "👍🏻", " ", "word", strings.Repeat("long ", 400),
+		"\x1b[2J", "\x1b]52;c;x\a", "\u202e", "\u009b", "\x00", "\xff", "\r\n", "\t", "表", "e\u0301", "❤\ufe0f", "👍🏻", " ", "word",
+		strings.Repeat("long ", 400),
 	})
-	keys := rapid.SampledFrom(strings.Fields("1 2 3 4 5 6 7 a enter enter enter esc down up end pgdown tab / s K f e y x ? d w u right 表 backspace +"))
+	keys := rapid.SampledFrom(strings.Fields("1 2 3 4 5 6 7 a enter enter enter esc down up end pgdown tab " +
+		"/ s K f e y x ? d w u right 表 backspace +"))
 	narrow := runewidth.Condition{StrictEmojiNeutral: true}
 	rapid.Check(t, func(t *rapid.T) {
 		fake := &fakeUI{text: strings.Join(rapid.SliceOfN(awkward, 0, 6).Draw(t, "text"), "")}
@@ -200,7 +206,8 @@ func TestNoPaneOverflowsOrPrintsControlCharacters(t *testing.T) {
 			for _, line := range lines {
 				columns := 0
 				for _, r := range line {
-					if columns += narrow.RuneWidth(r); !unicode.IsGraphic(r) || ascii && r >= utf8.RuneSelf {
+					columns += narrow.RuneWidth(r)
+					if !unicode.IsGraphic(r) || ascii && r >= utf8.RuneSelf {
 						t.Fatalf("%U in %q", r, line)
 					}
 				}
@@ -233,7 +240,8 @@ func TestWithoutColourNoneIsSentAndLayersStillDiffer(t *testing.T) {
 	}
 	c.Press("4")
 	screen := c.Render(80, 24)
-	if colour := regexp.MustCompile(`\x1b\[[0-9;]*\b(3\d|9\d)[0-9;]*m`).FindString(screen); colour != "" {
+	colour := regexp.MustCompile(`\x1b\[[0-9;]*\b(3\d|9\d)[0-9;]*m`).FindString(screen)
+	if colour != "" {
 		t.Errorf("it sends %q", colour)
 	}
 	expect(t, screen, "▓ LWLock", "▓▓▓", "███")

@@ -77,7 +77,8 @@ func (p *databasesPane) Bindings() []input.Binding {
 
 func (p *databasesPane) Render(width, height int) draw.Block {
 	section := p.Snapshot.Databases
-	if sizes := p.Snapshot.TempBytes; section.Known() && sizes.Known() {
+	sizes := p.Snapshot.TempBytes
+	if section.Known() && sizes.Known() {
 		section.At = sizes.At // the names are read less often than the figures
 	}
 	return scene.Panel(p.Scene, "Databases, "+p.Order().Name, section, width, height, p.table)
@@ -103,8 +104,8 @@ func (p *databasesPane) table(databases []pgstat.Database, width, height int) dr
 	view := p.Draw(table.Heading(), width, height-aboutChosen-1, func(r databaseRow) draw.Line {
 		return table.Row(
 			draw.Plain.Text(draw.Shorten(r.Name, table.Columns[0].Width)),
-			p.cell(r, r.TempFiles.At.IsZero(), scene.Figure(r.TempFiles, units.Count(r.TempFiles.Value.Total()))),
-			p.cell(r, r.TempBytes.At.IsZero(), scene.Figure(r.TempBytes, units.Bytes(r.TempBytes.Value.Total()))),
+			p.cell(r, r.TempFiles.At.IsZero(), scene.Files(r.TempFiles)),
+			p.cell(r, r.TempBytes.At.IsZero(), scene.Bytes(r.TempBytes)),
 			shareInRAM(r.TempFiles), p.ramDiskOf(r.Name),
 			p.cell(r, r.Churn.At.IsZero(), scene.Figure(r.Churn, scene.Whole(r.churn()))),
 			p.cell(r, r.CatalogBytes.At.IsZero(), scene.Figure(r.CatalogBytes, units.Bytes(r.CatalogBytes.Value))),

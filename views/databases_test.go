@@ -33,7 +33,8 @@ func cluster(now time.Time, text string) Frame {
 	})
 	s.Sessions.Value[0].Database, s.Sessions.Value[2].Database = text, "crm"
 	frame.Findings[0].Database, frame.Findings[1].Database = text, text
-	frame.Findings = append(frame.Findings, diagnose.Finding{ID: "catalog-bloat", Database: "crm", Severity: diagnose.Warning, Summary: "pg_class is mostly waste", Fixable: true})
+	frame.Findings = append(frame.Findings,
+		diagnose.Finding{ID: "catalog-bloat", Database: "crm", Severity: diagnose.Warning, Summary: "pg_class is mostly waste", Fixable: true})
 	return frame
 }
 
@@ -46,7 +47,8 @@ func openCluster(actions Actions) *Console {
 func TestTheFirstScreenSaysWhoseEachFigureIs(t *testing.T) {
 	expect(t, press(openCluster(Actions{})), "cluster db1:5432", "read-only", "7 Databases",
 		"Temp files, cluster", "in RAM 212,408 798 MiB", "in erp 212,408 798 MiB", "RAM disk of erp", "78%",
-		"Catalog of erp", "310 new 1,530 trunc", "pg_class 583 MiB", "Waits, cluster", "LWLock LockManager", "Who holds the space, cluster", "3702 crm")
+		"Catalog of erp", "310 new 1,530 trunc", "pg_class 583 MiB", "Waits, cluster",
+		"LWLock LockManager", "Who holds the space, cluster", "3702 crm")
 	expect(t, press(open(&fakeUI{text: "erp"}), "7"), "▸1 Overview", "no:7 Databases", "Temp files, cluster", "Catalog of erp")
 }
 
@@ -67,7 +69,8 @@ func TestADatabaseOpensAndEscGoesBackToAll(t *testing.T) {
 	actions := (&fakeUI{text: "erp"}).actions()
 	actions.Open = func(database string) { opened = append(opened, database) }
 	c := openCluster(actions)
-	expect(t, press(c, "7", "down", "enter"), "crm@db1", "▸1 Overview", "Catalog of crm", "7 new", "pg_class 211 MiB", "in crm 3,120", "none for crm",
+	expect(t, press(c, "7", "down", "enter"), "crm@db1", "▸1 Overview", "Catalog of crm", "7 new", "pg_class 211 MiB", "in crm 3,120",
+		"none for crm",
 		"Who holds the space in crm", "3702", "no:4121", "no:held back", "esc all databases")
 	expect(t, press(c, "5"), "catalog-bloat, warning, database crm", "no:erp", "esc all databases")
 	expect(t, press(c, "7"), "900 MiB ▲ 2")
@@ -89,7 +92,8 @@ func TestALockInAnyDatabaseIsInTheBanner(t *testing.T) {
 func TestLongNamesKeepTheirEnds(t *testing.T) {
 	c := NewConsole(Options{})
 	c.Show(cluster(noon, "Бухгалтерия_предприятия_филиал_Север"))
-	expect(t, press(c), "Catalog of Бухгалтерия_…филиал_Север ╮", "RAM disk of Бухгалтерия_…илиал_Север ╮", "▲ Бухгалтер…ал_Север: ", "4121 Бухг…вер")
+	expect(t, press(c), "Catalog of Бухгалтерия_…филиал_Север ╮", "RAM disk of Бухгалтерия_…илиал_Север ╮", "▲ Бухгалтер…ал_Север: ",
+		"4121 Бухг…вер")
 }
 
 func TestAnIDStandsOnceForEachDatabase(t *testing.T) {
@@ -118,7 +122,8 @@ func TestAChartNeverJoinsTwoDatabases(t *testing.T) {
 		c.Show(frame)
 	}
 	line := c.scene.Timeline(10)
-	if got := fmt.Sprint(line.Layers(created.As("", 0))[0].Values, line.Layers(allCreated.As("", 0))[0].Values); got != "[NaN NaN NaN 7 7 7] [317 317 317 317 317 317]" {
+	got := fmt.Sprint(line.Layers(created.As("", 0))[0].Values, line.Layers(allCreated.As("", 0))[0].Values)
+	if got != "[NaN NaN NaN 7 7 7] [317 317 317 317 317 317]" {
 		t.Errorf("the charts are %s", got)
 	}
 }

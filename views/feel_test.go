@@ -79,7 +79,8 @@ func TestAShortStormShowsInADay(t *testing.T) {
 	actions := Actions{ReadPast: func(from, to time.Time, each func(pgstat.Snapshot), done func()) {
 		for when := noon.Add(-units.Day); !when.After(to); when = when.Add(10 * time.Second) {
 			churn := pgstat.Churn{Created: 10}
-			if since := when.Sub(storm); since >= 0 && since < 30*time.Second {
+			since := when.Sub(storm)
+			if since >= 0 && since < 30*time.Second {
 				churn.Created = 20_000
 			}
 			if !when.Before(from) {

@@ -90,7 +90,8 @@ func (p *findingsPane) Render(width, height int) draw.Block {
 		draw.Labelled("cost", f.Cost, innerWidth), draw.Labelled("remedy", p.WithKeys(f.Remedy, f.ID), innerWidth),
 		draw.Labelled("risk", f.Risk, innerWidth), make(draw.Block, len(pointer)), unchecked)
 	title := f.ID + ", " + f.Severity.String() + ", " + draw.If(f.Database == "", "whole cluster", "database "+f.Database)
-	return slices.Concat(draw.Box(p.Title(), p.Note(), append(view.Lines, pointer...), width, top), p.text.Box(title, detail, width, height-top))
+	return slices.Concat(draw.Box(p.Title(), p.Note(), append(view.Lines, pointer...), width, top),
+		p.text.Box(title, detail, width, height-top))
 }
 
 func notChecked(group diagnose.UncheckedGroup) string {

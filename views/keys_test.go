@@ -10,7 +10,8 @@ import (
 
 // everyScreen has the keys that lead to each pane, stage and overlay.
 var everyScreen = [][]string{
-	{"1"}, {"2"}, {"9"}, {"e"}, {"2", "enter"}, {"2", "/"}, {"2", "b"}, {"2", "b", "enter"}, {"4", "enter"}, {"3"}, {"4"}, {"5"}, {"5", "f"}, {"?"}, {"d"}, {"t"},
+	{"1"}, {"2"}, {"9"}, {"e"}, {"2", "enter"}, {"2", "/"}, {"2", "b"}, {"2", "b", "enter"}, {"4", "enter"}, {"3"}, {"4"}, {"5"}, {"5", "f"},
+	{"?"}, {"d"}, {"t"},
 	{"7"}, {"7", "/", "§", "enter"}, {"7", "end", "enter"}, {"7", "enter", "7"},
 	{"3", "z"}, {"o"}, {"o", "enter"}, {"8"}, {"8", "p"}, {"6", "enter", "p"},
 	{"K"}, {"K", "y", "enter"}, {"K", "y", "enter", "x"},

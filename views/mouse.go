@@ -18,7 +18,8 @@ func (c *Console) Click(x, y int) {
 	}
 	column, onRow := c.rowAt(x, y)
 	for chosen := 0; onRow && chosen < len(c.drawn); chosen++ {
-		if at, ink := rowMark(c.drawn[chosen], column); at == column && ink == draw.ChosenRow {
+		at, ink := rowMark(c.drawn[chosen], column)
+		if at == column && ink == draw.ChosenRow {
 			c.moveBy(y - chosen)
 			if y == chosen && c.focusedField() == nil {
 				c.Press("enter")

@@ -62,7 +62,8 @@ func (p *prompt) Bindings() []input.Binding {
 
 func (p *prompt) Render(width, height int) draw.Block {
 	innerWidth := draw.InnerWidth(width)
-	content := append(draw.Plain.Wrap(p.question, innerWidth), nil, append(draw.Line{draw.Accent.Text("▸ ")}, p.answer.Render(innerWidth-2)...), nil)
+	content := append(draw.Plain.Wrap(p.question, innerWidth), nil,
+		append(draw.Line{draw.Accent.Text("▸ ")}, p.answer.Render(innerWidth-2)...), nil)
 	if p.problem != nil {
 		content = append(content, draw.Bad.Wrap(p.problem.Error(), innerWidth)...)
 	}
@@ -78,7 +79,9 @@ type message struct {
 func (m *message) Title() string { return m.heading }
 
 func (m *message) Bindings() []input.Binding {
-	return []input.Binding{m.BackBinding(), input.Bind("enter", "back", m.Close).InHelpOnly(), m.CopyBinding("y", "copy", func() string { return m.text })}
+	return []input.Binding{
+		m.BackBinding(), input.Bind("enter", "back", m.Close).InHelpOnly(), m.CopyBinding("y", "copy", func() string { return m.text }),
+	}
 }
 
 func (m *message) Render(width, height int) draw.Block {

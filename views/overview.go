@@ -48,7 +48,8 @@ func (o overview) Render(width, height int) draw.Block {
 		draw.Beside(o.filesBox(half, rowHeight), scene.Panel(o.Scene, ramDiskTitle(s, width-half), s.RAMDisks, width-half, rowHeight, o.ramDisk)),
 		draw.Beside(o.catalogBox(half, rowHeight),
 			scene.Panel(o.Scene, "Waits, cluster, 1 min", s.Waits, width-half, rowHeight, o.waits, o.waitsSpark(rowHeight)...)),
-		draw.Beside(scene.Panel(o.Scene, "Host", s.Host, hostWidth, rest, o.host), o.holders.titled("Who holds the space", width-hostWidth, rest)),
+		draw.Beside(scene.Panel(o.Scene, "Host", s.Host, hostWidth, rest, o.host),
+			o.holders.titled("Who holds the space", width-hostWidth, rest)),
 	)
 }
 
@@ -57,16 +58,19 @@ func (o overview) filesBox(width, height int) draw.Block {
 	s := o.Snapshot
 	innerWidth, innerHeight := draw.InnerWidth(width), draw.InnerHeight(height)
 	const textWidth = 29
-	row := func(name string, ink draw.Ink, count, bytes draw.Span, sumOf ...scene.Series) draw.Line {
+	row := func(name string, ink draw.Ink, count, bytes draw.Span, trend scene.Series) draw.Line {
 		line := draw.Line{draw.Plain.Text(name).Left(7), count.Right(10), bytes.Right(11), draw.Gap(1)}
-		return append(line, o.Spark(ink, innerWidth-textWidth, sumOf...)...)
+		return append(line, o.Spark(ink, innerWidth-textWidth, trend)...)
 	}
 	files, bytes, spills := s.TempFiles, s.TempBytes, s.Spills
+	count := func(n int64) draw.Span { return scene.Figure(files, units.Count(n)) }
+	size := func(n int64) draw.Span { return scene.Figure(bytes, units.Bytes(n)) }
+	spillFiles, spillSize := scene.Figure(spills, units.Count(spills.Value.Files)), scene.Figure(spills, units.Bytes(spills.Value.Bytes))
 	content := draw.Block{
-		row("in RAM", draw.Green, scene.Figure(files, units.Count(files.Value.InRAM)), scene.Figure(bytes, units.Bytes(bytes.Value.InRAM)), filesInRAM),
-		row("on disk", draw.Amber, scene.Figure(files, units.Count(files.Value.OnDisk)), scene.Figure(bytes, units.Bytes(bytes.Value.OnDisk)), filesOnDisk),
+		row("in RAM", draw.Green, count(files.Value.InRAM), size(bytes.Value.InRAM), filesInRAM),
+		row("on disk", draw.Amber, count(files.Value.OnDisk), size(bytes.Value.OnDisk), filesOnDisk),
 		o.shareOfDatabase(innerWidth),
-		row("spills", draw.Violet, scene.Figure(spills, units.Count(spills.Value.Files)), scene.Figure(spills, units.Bytes(spills.Value.Bytes)), spillBytes),
+		row("spills", draw.Violet, spillFiles, spillSize, spillBytes),
 	}
 	note := scene.Age(o.Scene, bytes)
 	switch {
@@ -86,15 +90,13 @@ func (o overview) filesBox(width, height int) draw.Block {
 func (o overview) shareOfDatabase(width int) draw.Line {
 	d, _ := scene.DatabaseNamed(&o.Snapshot, o.Snapshot.Database)
 	// The figures line up with those above, unless the name needs the room.
-	amounts := draw.Line{
-		draw.Gap(1), scene.Figure(d.TempFiles, units.Count(d.TempFiles.Value.Total())), scene.Figure(d.TempBytes, units.Bytes(d.TempBytes.Value.Total())).Right(11),
-	}
+	amounts := draw.Line{draw.Gap(1), scene.Files(d.TempFiles), scene.Bytes(d.TempBytes).Right(11)}
 	name := draw.Line{draw.Faint.Text(naming("in ", d.Name, width-amounts.Width()))}
 	const aligned = 28
 	return draw.Spread(name, amounts, min(max(aligned, name.Width()+amounts.Width()), width))
 }
 
-var filesPlot = scene.Plot{Layers: []scene.Layer{filesInRAM.As("in RAM", draw.Green), filesOnDisk.As("on disk", draw.Amber)}, Format: scene.Whole}
+var filesPlot = scene.NewPlot(scene.Whole, filesInRAM.As("in RAM", draw.Green), filesOnDisk.As("on disk", draw.Amber))
 
 // mainRAMDisk picks the RAM disk to show: the watched database's, unless another is in more trouble.
 func mainRAMDisk(s pgstat.Snapshot) (pgstat.RAMDisk, bool) {
@@ -165,11 +167,14 @@ func (o overview) ramDisk(disks []pgstat.RAMDisk, width, height int) draw.Block 
 	}
 	content := draw.Block{
 		fillGauge("space", disk.UsedBytes, disk.SizeBytes, width),
-		{draw.Gap(7), draw.Plain.Textf("%s of %s  ", units.Bytes(disk.UsedBytes), units.Bytes(disk.SizeBytes)), growth(disk.Growth, time.Second, "/s")},
+		{
+			draw.Gap(7), draw.Plain.Textf("%s of %s  ", units.Bytes(disk.UsedBytes), units.Bytes(disk.SizeBytes)),
+			growth(disk.Growth, time.Second, "/s"),
+		},
 		fillGauge("inodes", disk.InodesUsed, disk.Inodes, width),
 		outlook,
 	}
-	used := scene.Plot{Layers: []scene.Layer{ramDiskBytes.As("used", draw.Green)}, Format: size}
+	used := scene.NewPlot(size, ramDiskBytes.As("used", draw.Green))
 	return o.WithPlot(content, used, width, height)
 }
 
@@ -215,7 +220,8 @@ func (o overview) waits(waits pgstat.Waits, width, height int) draw.Block {
 	const rows = 4
 	shown := slices.Clone(waits.Average[:min(len(waits.Average), rows)])
 	// The busiest LWLock always has a line: it is what the operator came to see.
-	if i := slices.IndexFunc(waits.Average, func(w pgstat.Wait) bool { return w.Type == "LWLock" }); i >= rows {
+	i := slices.IndexFunc(waits.Average, func(w pgstat.Wait) bool { return w.Type == "LWLock" })
+	if i >= rows {
 		shown[rows-1] = waits.Average[i]
 	}
 	content := waitBars(shown, width).Fit(width, rows)
@@ -241,6 +247,7 @@ func (o overview) host(host pgstat.Host, width, height int) draw.Block {
 		{draw.Faint.Textf("  %s free of %s", units.Bytes(host.AvailableBytes), units.Bytes(host.MemoryBytes))},
 		row("swap", swap, draw.Violet, swapUsed, float64(host.SwapBytes)),
 	}
-	load := scene.Plot{Layers: []scene.Layer{cpuBusy.As("CPU", draw.Blue), ioWait.As("I/O wait", draw.Red)}, Format: units.Percent, Ceiling: 1}
+	load := scene.NewPlot(units.Percent, cpuBusy.As("CPU", draw.Blue), ioWait.As("I/O wait", draw.Red))
+	load.Ceiling = 1
 	return o.WithPlot(content, load, width, height)
 }

@@ -41,7 +41,8 @@ func (p *profilePane) Render(width, height int) draw.Block {
 		return draw.Box(title, note, scene.Failure(taken.Err, innerWidth), width, height)
 	case taken.WhyUnknown != "":
 		why := draw.Warn.Wrap("The shares are unknown: "+taken.WhyUnknown+".", innerWidth)
-		return draw.Box(title, note, slices.Concat(draw.Plain.Wrap(profile.Summary(taken.Profile), innerWidth), draw.Block{nil}, why), width, height)
+		return draw.Box(title, note, slices.Concat(draw.Plain.Wrap(profile.Summary(taken.Profile), innerWidth), draw.Block{nil}, why),
+			width, height)
 	}
 
 	const frame, shortestLists = 2, 6

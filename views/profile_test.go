@@ -54,7 +54,8 @@ func TestTheProfilePaneSamplesOnlyWhenAsked(t *testing.T) {
 	expect(t, press(s.Console, "tab", "p", "1", "8"), "▸8 Profile", "Sampling the server", "no:%")
 	s.wantAsked(t, 1)
 	s.asked[0](profiled("LWLock\x1b[2JAcquire", 0.2), nil)
-	expect(t, press(s.Console, "1", "8"), "used 2.00 cores", "file system 20.0%", "run the wizard", "100.0% TRUNCATE", "12.5% LWLock�[2JAcquire")
+	expect(t, press(s.Console, "1", "8"), "used 2.00 cores", "file system 20.0%", "run the wizard", "100.0% TRUNCATE",
+		"12.5% LWLock�[2JAcquire")
 	expect(t, ansi.Strip(s.Render(160, 48)), "run the wizard", "TRUNCATE 60% file system", "Acquire locks")
 	s.Show(stormy(noon.Add(time.Hour), "erp"))
 	expect(t, press(s.Console), "60m ago")

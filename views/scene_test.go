@@ -38,13 +38,19 @@ func stormy(now time.Time, text string) Frame {
 	return Frame{
 		Events: []string{text},
 		Findings: []diagnose.Finding{
-			{ID: "catalog-bloat", Severity: diagnose.Warning, Summary: text, Evidence: []string{text}, Remedy: advice.Remedy{advice.Text(text)}, Fixable: true},
+			{
+				ID: "catalog-bloat", Severity: diagnose.Warning, Summary: text, Evidence: []string{text}, Remedy: advice.Remedy{advice.Text(text)},
+				Fixable: true,
+			},
 			{ID: "vacuum-held-back", Severity: diagnose.Warning, Summary: "Vacuum of the catalogs is held back by pid 977 (" + text + "), for 42m"},
 		},
 		Snapshot: pgstat.Snapshot{
 			TakenAt: now, Address: "db1:5432", Database: text,
-			Server:    at(now, pgstat.Server{VersionNum: 170010}),
-			Host:      at(now, pgstat.Host{MemoryBytes: 512 * units.GiB, AvailableBytes: 31 * units.GiB, Busy: rate(0.62), IOWait: rate(0.04), DiskWrites: rate(5 << 20)}),
+			Server: at(now, pgstat.Server{VersionNum: 170010}),
+			Host: at(now,
+				pgstat.Host{
+					MemoryBytes: 512 * units.GiB, AvailableBytes: 31 * units.GiB, Busy: rate(0.62), IOWait: rate(0.04), DiskWrites: rate(5 << 20),
+				}),
 			TempFiles: at(now, pgstat.Split{InRAM: 212408, OnDisk: 3120}),
 			TempBytes: at(now, pgstat.Split{InRAM: 798 * units.MiB, OnDisk: 41 * units.MiB}),
 			Ownership: at(now, pgstat.Ownership{Leftover: pgstat.Usage{Files: 7, Bytes: units.MiB}}),
@@ -96,7 +102,8 @@ func (f *fakeUI) actions() Actions {
 		},
 		Survey: func(_ string, done func(provision.Survey, error)) {
 			done(provision.Survey{
-				Checks: []provision.Check{{Name: f.text, Detail: f.text}}, Databases: append([]string{f.text, "other"}, f.more...), InRAM: []string{"other"},
+				Checks: []provision.Check{{Name: f.text, Detail: f.text}}, Databases: append([]string{f.text, "other"}, f.more...),
+				InRAM:    []string{"other"},
 				Memory:   8 * units.GiB,
 				Proposal: provision.Spec{Databases: []string{f.text}, Location: f.text, Roles: []string{f.text}, Size: units.GiB}, SizeReason: f.text,
 			}, nil)

@@ -42,8 +42,8 @@ func textColumn(title string, width, need int, of func(*pgstat.Session) string) 
 	}
 }
 
-// numberColumn sorts the largest first. A total that lacks some sessions has a plus sign.
-func numberColumn(title string, width, need int, format func(float64) string, of func(*pgstat.Session) (value float64, known bool)) *sessionColumn {
+// numberColumn sorts the largest first. Of also tells if the value is known. A total that lacks some sessions has a plus sign.
+func numberColumn(title string, width, need int, format func(float64) string, of func(session) (float64, bool)) *sessionColumn {
 	return &sessionColumn{
 		title: title, width: width, need: need, number: true,
 		compare: func(a, b sessionRow) int {
@@ -96,7 +96,8 @@ var (
 		cell: func(s *scene.Scene, row sessionRow, _ int) draw.Span { return stateCell(s, row.Session) },
 	}
 	waitColumn = &sessionColumn{
-		title: "WAIT", width: 13, need: 10, compare: func(a, b sessionRow) int { return cmp.Compare(b.WaitType+b.WaitEvent, a.WaitType+a.WaitEvent) },
+		title: "WAIT", width: 13, need: 10,
+		compare: func(a, b sessionRow) int { return cmp.Compare(b.WaitType+b.WaitEvent, a.WaitType+a.WaitEvent) },
 		cell: func(_ *scene.Scene, row sessionRow, _ int) draw.Span {
 			return classOf(pgstat.Wait{Type: row.WaitType}).Ink.Text(row.WaitEvent)
 		},
@@ -104,8 +105,10 @@ var (
 	sizeColumn = suspectsFirst(numberColumn("SIZE", 8, 1, size, func(s session) (float64, bool) {
 		return float64(s.TempBytes.Total()), s.TempKnown
 	}))
-	filesColumn  = numberColumn("FILES", 6, 8, scene.Whole, func(s session) (float64, bool) { return float64(s.TempFiles.Total()), s.TempKnown })
-	onDiskColumn = numberColumn("ON DISK", 7, 13, scene.Whole, func(s session) (float64, bool) { return float64(s.TempFiles.OnDisk), s.TempKnown })
+	filesColumn = numberColumn("FILES", 6, 8, scene.Whole,
+		func(s session) (float64, bool) { return float64(s.TempFiles.Total()), s.TempKnown })
+	onDiskColumn = numberColumn("ON DISK", 7, 13, scene.Whole,
+		func(s session) (float64, bool) { return float64(s.TempFiles.OnDisk), s.TempKnown })
 	churnColumn  = numberColumn("CHURN/S", 7, 4, scene.Whole, func(s session) (float64, bool) { return s.Churn.PerSecond(), s.ChurnKnown })
 	memoryColumn = numberColumn("MEMORY", 8, 6, size, func(s session) (float64, bool) { return float64(s.MemoryBytes), s.MemoryKnown })
 	cpuColumn    = numberColumn("CPU", 4, 7, units.Percent, func(s session) (float64, bool) { return s.CPU.PerSecond, s.CPU.Known })
@@ -167,7 +170,9 @@ func (g grouping) totals(rows []sessionRow) (groups []sessionRow) {
 		t.count++
 		t.TempFiles, t.TempBytes = plus(t.TempFiles, row.TempFiles), plus(t.TempBytes, row.TempBytes)
 		t.Churn.Created, t.Churn.Truncated = t.Churn.Created+row.Churn.Created, t.Churn.Truncated+row.Churn.Truncated
-		t.SpillBytes, t.MemoryBytes, t.CPU.PerSecond = t.SpillBytes+row.SpillBytes, t.MemoryBytes+row.MemoryBytes, t.CPU.PerSecond+row.CPU.PerSecond
+		t.SpillBytes += row.SpillBytes
+		t.MemoryBytes += row.MemoryBytes
+		t.CPU.PerSecond += row.CPU.PerSecond
 		t.TempKnown, t.ChurnKnown = t.TempKnown && row.TempKnown, t.ChurnKnown && row.ChurnKnown
 		t.MemoryKnown, t.CPU.Known = t.MemoryKnown && row.MemoryKnown, t.CPU.Known && row.CPU.Known
 	}

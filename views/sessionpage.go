@@ -51,7 +51,8 @@ func (p *sessionPage) Render(width, height int) draw.Block {
 	innerWidth := draw.InnerWidth(width)
 	var content draw.Block
 	sessions := p.Snapshot.Sessions.Value
-	if i := slices.IndexFunc(sessions, func(s pgstat.Session) bool { return s.PID == p.session.PID && s.Started.Equal(p.session.Started) }); i >= 0 {
+	i := slices.IndexFunc(sessions, func(s pgstat.Session) bool { return s.PID == p.session.PID && s.Started.Equal(p.session.Started) })
+	if i >= 0 {
 		p.session = sessions[i]
 	} else {
 		content = draw.Warn.Wrap("It is no longer listed. These are its last figures.", innerWidth)
@@ -92,11 +93,8 @@ func (p *sessionPage) tableLines(width int) (lines draw.Block) {
 		lines = draw.Block{table.Heading()}
 	}
 	for _, t := range p.tables {
-		var cells []draw.Span
-		for _, text := range status.TableCells(t) {
-			cells = append(cells, draw.Plain.Text(text))
-		}
-		lines = append(lines, table.Row(cells...))
+		cells := status.TableCells(t)
+		lines = append(lines, table.Texts(cells[:]...))
 	}
 	return append(lines, draw.Faint.Wrap(status.TablesNote(p.session, p.tables), width)...)
 }

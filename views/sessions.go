@@ -5,7 +5,6 @@ import (
 	"context"
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/provision"
@@ -126,13 +125,15 @@ func wholeStatement(s *scene.Scene, session pgstat.Session, done func(string, er
 }
 
 func signalBindings(s *scene.Scene, withSession func(func(pgstat.Session)) func()) []input.Binding {
-	type signaller func(provision.Target, context.Context, int32, time.Time) (*provision.Plan, error)
+	type signaller func(provision.Target, context.Context, provision.Session) (*provision.Plan, error)
 	signal := func(key, does string, plan signaller) input.Binding {
 		return s.ChangeBinding(key, does, withSession(func(session pgstat.Session) {
 			s.Propose(func(ctx context.Context, target provision.Target) (*provision.Plan, error) {
-				return plan(target, ctx, session.PID, session.Started)
+				return plan(target, ctx, provision.Session{PID: session.PID, Started: session.Started, Named: true})
 			})
 		}))
 	}
-	return []input.Binding{signal("K", "terminate", provision.Target.PlanTerminate), signal("C", "cancel", provision.Target.PlanCancel)}
+	return []input.Binding{
+		signal("K", "terminate", provision.Target.PlanEndSession), signal("C", "cancel", provision.Target.PlanCancelStatement),
+	}
 }

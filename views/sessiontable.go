@@ -19,11 +19,13 @@ func (l *sessionList) titled(title string, width, height int) draw.Block {
 	} else if l.showsTotals() {
 		title += ", totals by " + by.name()
 	}
-	if order := l.Order().Name; order != sizeColumn.name() || l.Reversed {
+	order := l.Order().Name
+	if order != sizeColumn.name() || l.Reversed {
 		title += ", sorted by " + order + draw.If(l.Reversed, ", reversed", "")
 	}
 	section := l.Snapshot.Sessions
-	if owners := l.Snapshot.Ownership; section.Known() && owners.Known() && owners.At.Before(section.At) {
+	owners := l.Snapshot.Ownership
+	if section.Known() && owners.Known() && owners.At.Before(section.At) {
 		section.At = owners.At
 	}
 	return scene.Panel(l.Scene, title, section, width, height, l.table)
@@ -100,7 +102,8 @@ func (l *sessionList) table(_ []pgstat.Session, width, height int) draw.Block {
 
 func stateCell(s *scene.Scene, session *pgstat.Session) draw.Span {
 	var lasted string
-	if since := s.Now().Sub(session.StateSince); since >= time.Second && !session.StateSince.IsZero() {
+	since := s.Now().Sub(session.StateSince)
+	if since >= time.Second && !session.StateSince.IsZero() {
 		lasted = " " + units.Duration(since)
 	}
 	switch {

@@ -8,7 +8,8 @@ import (
 func TestAProposalIsOnlyForItsOwnDatabase(t *testing.T) {
 	c := open(&fakeUI{text: "erp", more: []string{"crm"}})
 	press(c, "6", "e")
-	expect(t, press(c, " ", "down", " ", "down", " "), "[x] erp … … … will get one", "[x] other … … … in RAM", "[x] crm … … … will get one", "3 of 3 ticked")
+	expect(t, press(c, " ", "down", " ", "down", " "), "[x] erp … … … will get one", "[x] other … … … in RAM", "[x] crm … … … will get one",
+		"3 of 3 ticked")
 	expect(t, press(c, "enter"), "erp, other, crm", "no:1 GiB", "the others keep theirs")
 
 	expect(t, press(c, "up", "up", "up", "2", "G"), "That resizes other.")

@@ -17,8 +17,10 @@ import (
 var (
 	onLWLock    = waitClass("LWLock", draw.Red)
 	onIO        = waitClass("IO", draw.Blue)
-	waitClasses = []scene.Layer{waitClass(pgstat.OnCPU, draw.Green), onLWLock, onIO, waitClass("Lock", draw.Amber), waitClass("other", draw.Violet)}
-	waitsPlot   = scene.Plot{Layers: waitClasses, Format: units.Figure}
+	waitClasses = []scene.Layer{
+		waitClass(pgstat.OnCPU, draw.Green), onLWLock, onIO, waitClass("Lock", draw.Amber), waitClass("other", draw.Violet),
+	}
+	waitsPlot = scene.NewPlot(units.Figure, waitClasses...)
 )
 
 func className(wait pgstat.Wait) string {
@@ -121,7 +123,8 @@ func (p *waitsPane) activity(activity []pgstat.Activity, width, height int) draw
 	}}
 	var rows draw.Block
 	for _, a := range activity {
-		rows = append(rows, table.Row(sessionCount(a.Sessions), draw.Plain.Text(a.Kind), draw.Plain.Text(a.Application), classOf(a.Wait).Ink.Text(a.String())))
+		wait := classOf(a.Wait).Ink.Text(a.String())
+		rows = append(rows, table.Row(sessionCount(a.Sessions), draw.Plain.Text(a.Kind), draw.Plain.Text(a.Application), wait))
 	}
 	return append(draw.Block{table.Heading()}, p.list.Window(rows, height-1)...)
 }
@@ -130,9 +133,10 @@ func (p *waitsPane) activity(activity []pgstat.Activity, width, height int) draw
 func mergeActivity(activity []pgstat.Activity, byApplication bool) []pgstat.Activity {
 	var merged []pgstat.Activity
 	for _, a := range activity {
-		if i := slices.IndexFunc(merged, func(m pgstat.Activity) bool {
+		i := slices.IndexFunc(merged, func(m pgstat.Activity) bool {
 			return m.Kind == a.Kind && m.Type == a.Type && m.Event == a.Event && (!byApplication || m.Application == a.Application)
-		}); i >= 0 {
+		})
+		if i >= 0 {
 			merged[i].Sessions += a.Sessions
 		} else {
 			merged = append(merged, a)

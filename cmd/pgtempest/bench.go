@@ -85,7 +85,8 @@ func (f *benchFlags) confirmServer(ctx context.Context, o *options, args []strin
 	if choice.Trouble != nil {
 		return "", choice.Trouble
 	}
-	fmt.Fprintf(os.Stderr, "Server: %s port %d\n%s\n", plain.Line(choice.Host), choice.Port, ansi.Wrap(bench.Notice, 76, ""))
+	notice := strings.Join(plain.Wrap(bench.Notice, 76, ""), "\n")
+	fmt.Fprintf(os.Stderr, "Server: %s port %d\n%s\n", plain.Line(choice.Host), choice.Port, notice)
 	if f.Rounds != 0 || f.TurnTime != 0 {
 		fmt.Fprintln(os.Stderr, "--rounds and --turn change how long it takes.")
 	}

@@ -34,7 +34,8 @@ func TestEveryCommandOfARemedyParses(t *testing.T) {
 			if err != nil || !cmd.HasParent() {
 				t.Fatalf("%s: %v", line, err)
 			}
-			if got := cmd.Flag("dbname").Value.String(); job <= advice.Resize && got != database {
+			got := cmd.Flag("dbname").Value.String()
+			if job <= advice.Resize && got != database {
 				t.Errorf("%s names database %q", line, got)
 			}
 		}
@@ -69,7 +70,8 @@ func TestEveryCommandInTheWordsOfAFindingOrAScreenParses(t *testing.T) {
 // stringsIn returns the string literals of the product's source beneath some directories.
 func stringsIn(t *testing.T, dirs ...string) (texts []string) {
 	collect := func(node ast.Node) bool {
-		if literal, ok := node.(*ast.BasicLit); ok && literal.Kind == token.STRING {
+		literal, ok := node.(*ast.BasicLit)
+		if ok && literal.Kind == token.STRING {
 			text, _ := strconv.Unquote(literal.Value) // the compiler has taken it
 			texts = append(texts, text)
 		}

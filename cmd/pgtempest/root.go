@@ -4,9 +4,11 @@ import (
 	"fmt"
 	"regexp"
 	"runtime/debug"
+	"strings"
 
-	"github.com/charmbracelet/x/ansi"
 	"github.com/spf13/cobra"
+
+	"github.com/pgtempest/pgtempest/internal/text/plain"
 )
 
 func newRootCommand() *cobra.Command {
@@ -34,7 +36,7 @@ func newRootCommand() *cobra.Command {
 		&cobra.Command{Use: "version", Short: "Print the version", Run: func(cmd *cobra.Command, _ []string) { printVersion(cmd) }},
 	)
 	for _, cmd := range append(root.Commands(), root) {
-		cmd.Long = ansi.Wordwrap(lineBreak.ReplaceAllString(cmd.Long, "$1 $2"), 79, "")
+		cmd.Long = strings.Join(plain.Wrap(lineBreak.ReplaceAllString(cmd.Long, "$1 $2"), 79, ""), "\n")
 	}
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return usageError(fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath()))

@@ -43,7 +43,8 @@ func TestTheWizardMovesTablesToRAMAndBack(t *testing.T) {
 	term.Resize(200, 400)
 	term.Await("CREATE TABLESPACE temp_ram", "+tmpfs", "mount -t tmpfs", "GRANT CREATE ON TABLESPACE temp_ram TO PUBLIC", "pg_reload_conf")
 	term.Resize(80, 24)
-	if fstab, _ := os.ReadFile(c.Fstab); string(fstab) != pgtest.Fstab || len(ramDisksIn(t, c.Home)) != 0 {
+	fstab, _ := os.ReadFile(c.Fstab)
+	if string(fstab) != pgtest.Fstab || len(ramDisksIn(t, c.Home)) != 0 {
 		t.Fatal("something changed before the yes")
 	}
 	term.Press("yes", pgtest.Enter)
@@ -73,7 +74,8 @@ func TestTheWizardMovesTablesToRAMAndBack(t *testing.T) {
 	term.Await("Type yes")
 	term.Press("y", pgtest.Enter)
 	term.Await("✓ Done")
-	if fstab, _ := os.ReadFile(c.Fstab); string(fstab) != pgtest.Fstab || len(ramDisksIn(t, c.Home)) != 0 {
+	fstab, _ := os.ReadFile(c.Fstab)
+	if string(fstab) != pgtest.Fstab || len(ramDisksIn(t, c.Home)) != 0 {
 		t.Errorf("undo left a mount, or this fstab:\n%s", fstab)
 	}
 }
@@ -109,7 +111,8 @@ func TestTheWizardAddsSeveralDatabasesAndTakesOneOut(t *testing.T) {
 	term.Await("Type yes")
 	term.Press("yes", pgtest.Enter)
 	term.Await("✓ Done", "No findings")
-	if erp, crm, store := sizeOf("erp"), sizeOf("crm"), sizeOf("Склад"); erp != 8<<20 || crm < 64<<20 || store < 64<<20 {
+	erp, crm, store := sizeOf("erp"), sizeOf("crm"), sizeOf("Склад")
+	if erp != 8<<20 || crm < 64<<20 || store < 64<<20 {
 		t.Fatalf("the sizes are %d, %d and %d", erp, crm, store)
 	}
 
@@ -121,7 +124,8 @@ func TestTheWizardAddsSeveralDatabasesAndTakesOneOut(t *testing.T) {
 	term.Await("Type yes")
 	term.Press("yes", pgtest.Enter)
 	term.Await("✓ Done")
-	if erp, crm, store := sizeOf("erp"), sizeOf("crm"), sizeOf("Склад"); erp != 8<<20 || crm != 0 || store == 0 {
+	erp, crm, store := sizeOf("erp"), sizeOf("crm"), sizeOf("Склад")
+	if erp != 8<<20 || crm != 0 || store == 0 {
 		t.Errorf("the sizes are %d, %d and %d", erp, crm, store)
 	}
 	term.Press(pgtest.Enter)
@@ -167,7 +171,8 @@ func TestTheWizardStopsForStandbysAndShowsWhatSlipsPastTheGuard(t *testing.T) {
 func TestAFindingIsFixedFromItsPane(t *testing.T) {
 	t.Parallel()
 	c := pgtest.Start(t)
-	if result := pgtest.Finish(t, c.Pgtempest("setup", "--yes", "--size", "8M", "--role", pgtest.App)); result.Code != 0 {
+	result := pgtest.Finish(t, c.Pgtempest("setup", "--yes", "--size", "8M", "--role", pgtest.App))
+	if result.Code != 0 {
 		t.Fatalf("%+v", result)
 	}
 	app := c.App()
@@ -203,7 +208,8 @@ func TestADroppedConnectionDoesNotStopAChange(t *testing.T) {
 	if code := term.Wait(); code != 0 {
 		t.Errorf("exit %d", code)
 	}
-	if again := pgtest.Finish(t, c.Pgtempest("setup", "--yes", "--json")); !strings.Contains(again.Stdout, `"changed": false`) {
+	again := pgtest.Finish(t, c.Pgtempest("setup", "--yes", "--json"))
+	if !strings.Contains(again.Stdout, `"changed": false`) {
 		t.Errorf("the setup was not finished: %+v", again)
 	}
 }

@@ -3,7 +3,6 @@ package diagnose
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/text/units"
@@ -25,8 +24,8 @@ func backendMemory(s pgstat.Snapshot) (Finding, bool) {
 	var total int64
 	var sessions []pgstat.Session
 	for _, kept := range clues(s).SessionCosts.Value.Kept {
-		if i := slices.IndexFunc(known(s.Sessions), func(s pgstat.Session) bool { return s.PID == kept.PID }); i >= 0 {
-			sessions, total = append(sessions, s.Sessions.Value[i]), total+kept.Bytes
+		if session := listedSession(s, kept.PID); session != nil {
+			sessions, total = append(sessions, *session), total+kept.Bytes
 			sessions[len(sessions)-1].MemoryBytes = kept.Bytes
 		}
 	}
@@ -58,7 +57,8 @@ func backendMemory(s pgstat.Snapshot) (Finding, bool) {
 	// At the largest session's rate of growth, this lifetime holds it to a quarter.
 	lifetime := min(max(s.TakenAt.Sub(largest.Started)/4, time.Minute), time.Hour).Round(time.Minute)
 	f.advise("Have the pool renew its connections: in PgBouncer, set server_lifetime = %d.", int(lifetime.Seconds()))
-	if buffers := clues(About(s, largest.Database)).Settings.Value.TempBuffers; buffers >= largest.MemoryBytes/2 {
+	buffers := clues(About(s, largest.Database)).Settings.Value.TempBuffers
+	if buffers >= largest.MemoryBytes/2 {
 		f.note("temp_buffers is %s, which can explain most of that", units.Bytes(buffers))
 		f.propose(lowerBuffers(About(s, largest.Database), buffers))
 	} else if buffers > 0 {

@@ -31,7 +31,8 @@ func tallyBy(all []clue.Sighting, nameOf func(clue.Sighting) string) []tally {
 		t := tallies[nameOf(seen)]
 		tallies[nameOf(seen)] = tally{nameOf(seen), append(t.seen, seen), t.share + seen.Weight/total}
 	}
-	return slices.SortedFunc(maps.Values(tallies), func(a, b tally) int { return cmp.Or(cmp.Compare(b.share, a.share), cmp.Compare(a.name, b.name)) })
+	return slices.SortedFunc(maps.Values(tallies),
+		func(a, b tally) int { return cmp.Or(cmp.Compare(b.share, a.share), cmp.Compare(a.name, b.name)) })
 }
 
 func isExplicit(seen clue.Sighting) bool { return seen.Explicit }
@@ -42,7 +43,8 @@ func culprits(s pgstat.Snapshot, act clue.Act) []tally {
 	const fairShare, repeatedly = 0.2, 3
 	all := sightingsIn(s, act)
 	application := func(seen clue.Sighting) string { return seen.Application }
-	if everybody := tallyBy(all, application); len(everybody) == 1 && len(all) >= repeatedly {
+	everybody := tallyBy(all, application)
+	if len(everybody) == 1 && len(all) >= repeatedly {
 		return everybody // even if no statement was caught
 	}
 	caught := tallyBy(filter(all, func(seen clue.Sighting) bool { return seen.Statement != "" }), application)
@@ -57,7 +59,8 @@ func statementsOf(s pgstat.Snapshot, act clue.Act, application string) []tally {
 	const notByChance = 0.15
 	all := filter(sightingsIn(s, act), func(seen clue.Sighting) bool { return seen.Application == application && seen.Statement != "" })
 	tallies := tallyBy(all, func(seen clue.Sighting) string { return seen.Statement })
-	if explicit := filter(tallies, func(t tally) bool { return t.seen[0].Explicit }); len(explicit) > 0 {
+	explicit := filter(tallies, func(t tally) bool { return t.seen[0].Explicit })
+	if len(explicit) > 0 {
 		return explicit
 	}
 	return filter(tallies, func(t tally) bool { return t.share >= min(notByChance, tallies[0].share) })

@@ -29,8 +29,9 @@ const longWait = 5 * time.Second
 // waitsOfDatabase returns the lock waits of the snapshot's database, the longest first, with their sessions.
 func waitsOfDatabase(s pgstat.Snapshot) (waits []pgstat.LockWait, sessions []*pgstat.Session) {
 	for _, wait := range known(s.LockWaits) {
-		if i := slices.IndexFunc(known(s.Sessions), func(s pgstat.Session) bool { return s.PID == wait.PID }); i >= 0 && s.Sessions.Value[i].Database == s.Database {
-			waits, sessions = append(waits, wait), append(sessions, &s.Sessions.Value[i])
+		session := listedSession(s, wait.PID)
+		if session != nil && session.Database == s.Database {
+			waits, sessions = append(waits, wait), append(sessions, session)
 		}
 	}
 	return waits, sessions
@@ -116,8 +117,9 @@ func noteTree(f *Finding, s pgstat.Snapshot, root *Block) {
 			pids[len(pids)-1] += fmt.Sprintf(" and %d more", more)
 		}
 		session := cmp.Or(first.Session, &pgstat.Session{})
-		lines = append(lines, fmt.Sprintf("%s blocks pid %s: %s has waited %s for %s", (&Block{PID: blocker.PID}).Name(), strings.Join(pids, ", "),
-			cmp.Or(session.Kind, "a statement"), units.Duration(s.TakenAt.Sub(first.Wait.Since)), first.Wants()))
+		name, waited := (&Block{PID: blocker.PID}).Name(), units.Duration(s.TakenAt.Sub(first.Wait.Since))
+		lines = append(lines, fmt.Sprintf("%s blocks pid %s: %s has waited %s for %s",
+			name, strings.Join(pids, ", "), cmp.Or(session.Kind, "a statement"), waited, first.Wants()))
 		f.addStatement(session.Statement)
 	})
 	f.noteEach(lines)
@@ -175,7 +177,8 @@ func LockAdvice(s pgstat.Snapshot) string {
 	for v := range views(s) {
 		if v.watched && v.CatalogLock != "" {
 			if pid := cmp.Or(lockRoot(v.Snapshot), &Block{PID: lockHolder(v.Snapshot)}).PID; pid != 0 {
-				return fmt.Sprintf("Let pid %d finish, or end it from another database: SELECT pg_terminate_backend(%d)", pid, pid)
+				return fmt.Sprintf("Let pid %d finish, or end it from another database (behind Pgpool-II, that can cause a failover): "+
+					"SELECT pg_terminate_backend(%[1]d)", pid)
 			}
 			break
 		}

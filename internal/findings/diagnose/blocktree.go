@@ -68,7 +68,8 @@ func BlockTrees(s pgstat.Snapshot) []*Block {
 	for _, wait := range waits {
 		for _, pid := range wait.Blockers {
 			blocks[pid] = cmp.Or(blocks[pid], &Block{PID: pid})
-			if blocker := blocks[pid]; waiters[pid] == nil && (blocker.Wait == nil || len(blocker.Wait.Blockers) == 0) {
+			blocker := blocks[pid]
+			if waiters[pid] == nil && (blocker.Wait == nil || len(blocker.Wait.Blockers) == 0) {
 				roots = append(roots, blocker)
 			}
 			waiters[pid] = append(waiters[pid], blocks[wait.PID])

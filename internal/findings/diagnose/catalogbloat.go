@@ -81,7 +81,8 @@ func catalogBloat(s pgstat.Snapshot) (Finding, bool) {
 		return Finding{}, false
 	}
 	f := Finding{
-		Cost: "Planning, DDL and new connections read the catalogs, so all of them slow down, and dead rows crowd shared_buffers. A RAM disk does not help.",
+		Cost: "Planning, DDL and new connections read the catalogs, so all of them slow down, and dead rows crowd shared_buffers. " +
+			"A RAM disk does not help.",
 		Remedy: advice.Remedy{
 			fix(CatalogBloat).Run("", " to vacuum them, which makes the space reusable."),
 			advice.Command{Job: advice.Rewrite, Finding: CatalogBloat}.Run("To give the space back with VACUUM FULL, ", "."),

@@ -80,7 +80,7 @@ func blameFromSightings(f *Finding, s pgstat.Snapshot, h habit) {
 	f.Summary += ", from " + applicationName(blamed[0].name)
 	var lines []string
 	for _, culprit := range blamed {
-		lines = append(lines, fmt.Sprintf("%s was caught doing it %s", applicationName(culprit.name), units.Plural(int64(len(culprit.seen)), "time")))
+		lines = append(lines, applicationName(culprit.name)+" was caught doing it "+units.Plural(int64(len(culprit.seen)), "time"))
 		for _, act := range h.acts {
 			statements := statementsOf(s, act, culprit.name)
 			for _, statement := range statements[:min(len(statements), 2)] {

@@ -130,12 +130,15 @@ func (t *Steady) Findings(s pgstat.Snapshot) []Finding {
 			}
 			finding, found := r.check(v.Snapshot)
 			about := subject{id: r.id}
-			if finding.ID = r.id; v.ofDatabase {
+			finding.ID = r.id
+			if v.ofDatabase {
 				finding.Database, about.database = v.Database, v.Database
 			}
 			finding.nameDatabase()
 			seen := heldFinding{finding, s.TakenAt}
-			if last, ok := t.held[about]; ok && s.TakenAt.Sub(last.at).Abs() < holdTime && (!found || finding.Severity < last.Severity) {
+			last, wasHeld := t.held[about]
+			recent := wasHeld && s.TakenAt.Sub(last.at).Abs() < holdTime
+			if recent && (!found || finding.Severity < last.Severity) {
 				seen, found = last, true
 			}
 			if found {

@@ -26,16 +26,22 @@ func headline(findings []Finding) string {
 }
 
 func withDisk(sizeMiB, usedMiB int64, fullIn time.Duration) pgstat.Snapshot {
-	return pgstat.Snapshot{RAMDisks: read([]pgstat.RAMDisk{{Database: "erp", SizeBytes: sizeMiB * units.MiB, UsedBytes: usedMiB * units.MiB, FullIn: fullIn}})}
+	return pgstat.Snapshot{RAMDisks: read([]pgstat.RAMDisk{{
+		Database: "erp", SizeBytes: sizeMiB * units.MiB, UsedBytes: usedMiB * units.MiB, FullIn: fullIn,
+	}})}
 }
 
 func seen[T any](value T) clue.Reading[T] { return clue.Reading[T]{Value: value, Known: true} }
 
 func TestThresholds(t *testing.T) {
 	held := withDisk(1000, 780, 4*time.Minute)
-	held.Sessions = read([]pgstat.Session{{PID: 4121, State: "idle", User: "erp_app", Database: "erp", TempBytes: pgstat.Split{InRAM: 476 * units.MiB}}})
+	held.Sessions = read([]pgstat.Session{{
+		PID: 4121, State: "idle", User: "erp_app", Database: "erp", TempBytes: pgstat.Split{InRAM: 476 * units.MiB},
+	}})
 	onHost := func(s pgstat.Snapshot, availableMiB, swappedMiB int64) pgstat.Snapshot {
-		s.Host = read(pgstat.Host{MemoryBytes: 8 * units.GiB, AvailableBytes: availableMiB * units.MiB, SwapBytes: units.GiB, SwapUsedBytes: swappedMiB * units.MiB})
+		s.Host = read(pgstat.Host{
+			MemoryBytes: 8 * units.GiB, AvailableBytes: availableMiB * units.MiB, SwapBytes: units.GiB, SwapUsedBytes: swappedMiB * units.MiB,
+		})
 		return s
 	}
 	stale := withDisk(100, 100, 0)
@@ -56,11 +62,13 @@ func TestThresholds(t *testing.T) {
 		"about to be full": {withDisk(100, 60, time.Minute), "critical: RAM disk full in about 60s"},
 		"one holder":       {held, "warning: RAM disk full in about 4m: pid 4121 (idle, erp_app) holds 61% of it"},
 		"ample memory":     {onHost(withDisk(1024, 512, 0), 4096, 0), ""},
-		"scarce memory":    {onHost(withDisk(1024, 512, 0), 300, 0), "warning: The RAM disk may grow by 512 MiB, but only 300 MiB of memory is available"},
-		"most of memory":   {onHost(withDisk(6144, 0, 0), 7000, 0), "warning: A full RAM disk would take 75% of the server's memory"},
-		"no limit":         {onHost(withDisk(0, 0, 0), 4096, 0), "critical: The RAM disk has no size limit"},
-		"swapping":         {onHost(withDisk(1024, 512, 0), 4096, 300), "info: 300 MiB of swap is in use, and the RAM disk's pages may be among it"},
-		"buffers add up":   {crowded, "warning: temp_buffers lets sessions take 10 GiB, but the server has 8 GiB"},
+		"scarce memory": {onHost(withDisk(1024, 512, 0), 300, 0), "warning: The RAM disk may grow by 512 MiB, " +
+			"but only 300 MiB of memory is available"},
+		"most of memory": {onHost(withDisk(6144, 0, 0), 7000, 0), "warning: A full RAM disk would take 75% of the server's memory"},
+		"no limit":       {onHost(withDisk(0, 0, 0), 4096, 0), "critical: The RAM disk has no size limit"},
+		"swapping": {onHost(withDisk(1024, 512, 0), 4096, 300), "info: 300 MiB of swap is in use, " +
+			"and the RAM disk's pages may be among it"},
+		"buffers add up": {crowded, "warning: temp_buffers lets sessions take 10 GiB, but the server has 8 GiB"},
 	} {
 		if got := headline(Findings(c.snapshot)); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
@@ -123,12 +131,16 @@ func TestTheManualListsEveryFinding(t *testing.T) {
 
 func TestAFindingEndsWithItsRemedy(t *testing.T) {
 	var steady Steady
-	if before, after := steady.Findings(withDisk(64, 60, 14*time.Second)), steady.Findings(withDisk(128, 60, 0)); len(before) != 1 || len(after) != 0 {
+	before, after := steady.Findings(withDisk(64, 60, 14*time.Second)), steady.Findings(withDisk(128, 60, 0))
+	if len(before) != 1 || len(after) != 0 {
 		t.Errorf("before a resize: %q; after it: %q", headline(before), headline(after))
 	}
-	s := pgstat.Snapshot{Clues: &clue.Set{Bloat: seen([]clue.Bloat{{Catalog: "pg_class", Name: "pg_class", Bytes: 100 * units.MiB, Compact: units.MiB}})}}
+	s := pgstat.Snapshot{Clues: &clue.Set{Bloat: seen([]clue.Bloat{{
+		Catalog: "pg_class", Name: "pg_class", Bytes: 100 * units.MiB, Compact: units.MiB,
+	}})}}
 	for size, want := range map[int64]int{100 * units.MiB: 1, units.MiB: 0} {
-		if s.Catalogs = read([]pgstat.Catalog{{Name: "pg_class", HeapBytes: size, Bytes: size}}); len(Findings(s)) != want {
+		s.Catalogs = read([]pgstat.Catalog{{Name: "pg_class", HeapBytes: size, Bytes: size}})
+		if len(Findings(s)) != want {
 			t.Errorf("with pg_class at %d bytes: %q", size, headline(Findings(s)))
 		}
 	}
@@ -151,7 +163,9 @@ func TestAProtectedDiskIsJudgedByWhatItCanGrowTo(t *testing.T) {
 			RAMDisks: read([]pgstat.RAMDisk{
 				{Path: "/a", UsedBytes: c.used * mib, SizeBytes: c.size * mib}, {Path: "/b", SizeBytes: (100 + c.grantedToOther) * mib},
 			}),
-			Clues: &clue.Set{Protections: seen([]clue.Protection{{Path: "/a", Set: set, Ceiling: ceiling}, {Path: "/b", Set: set, Ceiling: ceiling}})},
+			Clues: &clue.Set{Protections: seen([]clue.Protection{
+				{Path: "/a", Set: set, Ceiling: ceiling}, {Path: "/b", Set: set, Ceiling: ceiling},
+			})},
 		}
 		if c.headline == "" {
 			s.RAMDisks.Value[0].FullIn = time.Minute // of the mounted size, not of the ceiling

@@ -97,7 +97,8 @@ func (s shortage) noteHolders(f *Finding, snapshot pgstat.Snapshot, worst bool) 
 	lines := make([]string, len(holders))
 	for i, h := range holders[:min(len(holders), maxListed)] {
 		session := sessionByPID(snapshot, h.PID)
-		lines[i] = fmt.Sprintf("%s in %s holds %s in temp tables and %s in spills", sessionName(session), cmp.Or(session.Database, "some database"),
+		lines[i] = fmt.Sprintf("%s in %s holds %s in temp tables and %s in spills",
+			sessionName(session), cmp.Or(session.Database, "some database"),
 			s.format(s.amount(h.Tables)), s.format(s.amount(h.Spills)))
 		if i > 0 || units.Share(held(h), s.gauge.Temp) < blamedShare {
 			continue

@@ -57,6 +57,17 @@ func sessionsWhere(s pgstat.Snapshot, keep func(*pgstat.Session) bool) []*pgstat
 	return kept
 }
 
+// listedSession is nil if no session is known to have the pid.
+func listedSession(s pgstat.Snapshot, pid int32) *pgstat.Session {
+	sessions := known(s.Sessions)
+	for i := range sessions {
+		if sessions[i].PID == pid {
+			return &sessions[i]
+		}
+	}
+	return nil
+}
+
 func filter[T any](values []T, keep func(T) bool) []T {
 	var kept []T
 	for _, value := range values {

@@ -49,13 +49,15 @@ func idlePoolCost(s pgstat.Snapshot) (Finding, bool) {
 		idle[applicationName(session.Application)+" in "+session.Database]++
 	}
 	var lines []string
-	for _, pool := range slices.SortedFunc(maps.Keys(idle), func(a, b string) int { return cmp.Or(cmp.Compare(idle[b], idle[a]), cmp.Compare(a, b)) }) {
+	largestFirst := func(a, b string) int { return cmp.Or(cmp.Compare(idle[b], idle[a]), cmp.Compare(a, b)) }
+	for _, pool := range slices.SortedFunc(maps.Keys(idle), largestFirst) {
 		lines = append(lines, fmt.Sprintf("%s has %s", pool, units.Plural(idle[pool], "idle session")))
 	}
 	f.noteEach(lines)
 	busy, _ := waiting(s, func(pgstat.Wait) bool { return true })
 	const headroom, smallestPool = 3, 10
-	f.advise("On average %s sessions are busy, so about %d connections in all would do.", units.Figure(busy), max(smallestPool, int(math.Ceil(headroom*busy))))
+	enough := max(smallestPool, int(math.Ceil(headroom*busy)))
+	f.advise("On average %s sessions are busy, so about %d connections in all would do.", units.Figure(busy), enough)
 	f.advise("Have the pool close the others: in PgBouncer, set min_pool_size = 0 and server_idle_timeout = 60. Less churn helps as much.")
 	return f, true
 }

@@ -2,7 +2,6 @@ package diagnose
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/pgtempest/pgtempest/internal/pg/clue"
@@ -44,8 +43,8 @@ func lockTableFilling(s pgstat.Snapshot) (Finding, bool) {
 		holder = fmt.Sprintf("pid %d", locks.TopPID)
 	}
 	var session pgstat.Session
-	if i := slices.IndexFunc(known(s.Sessions), func(s pgstat.Session) bool { return s.PID == locks.TopPID }); i >= 0 {
-		session = s.Sessions.Value[i]
+	if listed := listedSession(s, locks.TopPID); listed != nil {
+		session = *listed
 		holder = sessionName(session)
 		f.addStatement(session.Statement)
 	}
@@ -65,8 +64,8 @@ func adviseOnLocks(f *Finding, s pgstat.Snapshot, locks clue.Locks, session pgst
 			return advice.Text(before + " raise max_locks_per_transaction.")
 		}
 		return advice.SQL{
-			Before:     fmt.Sprintf("%s raise max_locks_per_transaction from %d, and restart:", before, now),
-			Statements: fmt.Sprintf("ALTER SYSTEM SET max_locks_per_transaction = %d;", 4*now),
+			Before: fmt.Sprintf("%s raise max_locks_per_transaction from %d, and restart:",
+				before, now), Statements: fmt.Sprintf("ALTER SYSTEM SET max_locks_per_transaction = %d;", 4*now),
 		}
 	}
 	end := endSession(LockTableFilling, locks.TopPID).Within("In an emergency, end the holder with ", ".")

@@ -66,7 +66,8 @@ func memoryRisk(s pgstat.Snapshot) (Finding, bool) {
 		f.Summary = fmt.Sprintf("The RAM disk may grow to %s, but the server has %s of memory", units.Bytes(size), units.Bytes(host.MemoryBytes))
 	case size-used > host.AvailableBytes:
 		f.Severity = Warning
-		f.Summary = fmt.Sprintf("The RAM disk may grow by %s, but only %s of memory is available", units.Bytes(size-used), units.Bytes(host.AvailableBytes))
+		f.Summary = fmt.Sprintf("The RAM disk may grow by %s, but only %s of memory is available",
+			units.Bytes(size-used), units.Bytes(host.AvailableBytes))
 	case size > host.MemoryBytes/2:
 		f.Severity = Warning
 		f.Summary = fmt.Sprintf("A full RAM disk would take %s of the server's memory", units.Percent(units.Share(size, host.MemoryBytes)))
@@ -76,7 +77,8 @@ func memoryRisk(s pgstat.Snapshot) (Finding, bool) {
 	default:
 		return Finding{}, false
 	}
-	f.note("RAM disks hold %s of a possible %s, and their files take about %s of kernel memory", units.Bytes(used), units.Bytes(size), units.Bytes(files*kernelBytesPerFile))
+	f.note("RAM disks hold %s of a possible %s, and their files take about %s of kernel memory",
+		units.Bytes(used), units.Bytes(size), units.Bytes(files*kernelBytesPerFile))
 	f.note("%s", usable)
 	if host.SwapBytes == 0 {
 		f.note("the host has no swap")

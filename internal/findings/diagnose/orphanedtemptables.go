@@ -30,9 +30,10 @@ func orphanedTempTables(s pgstat.Snapshot) (Finding, bool) {
 		return Finding{}, false
 	}
 	f := Finding{
-		Summary: fmt.Sprintf("Sessions that have ended left %s behind (%s)", units.Plural(leftover.Files, "temp file"), units.Bytes(leftover.Bytes)),
-		Cost:    "They take space that nobody uses.",
-		Risk:    "A restart ends every session.",
+		Summary: fmt.Sprintf("Sessions that have ended left %s behind (%s)",
+			units.Plural(leftover.Files, "temp file"), units.Bytes(leftover.Bytes)),
+		Cost: "They take space that nobody uses.",
+		Risk: "A restart ends every session.",
 	}
 	if orphans.Tables > 0 || leftover.Bytes >= leftoverWarning {
 		f.Severity = Warning
@@ -55,10 +56,12 @@ func orphanedTempTables(s pgstat.Snapshot) (Finding, bool) {
 	}
 	if leftover.Files > 0 {
 		f.note("no session owns %s (%s) in the cluster", units.Plural(leftover.Files, "file"), units.Bytes(leftover.Bytes))
-		if spills := clues(s).LeftoverSpills; spills.Files > 0 && !s.AllDatabases {
+		spills := clues(s).LeftoverSpills
+		if spills.Files > 0 && !s.AllDatabases {
 			f.note("of those, spills are %s (%s)", units.Plural(spills.Files, "file"), units.Bytes(spills.Bytes))
 		}
-		f.advise("Files go with their tables, so run doctor with -d for other databases too. The next restart removes the files that have no table.")
+		f.advise("Files go with their tables, so run doctor with -d for other databases too. " +
+			"The next restart removes the files that have no table.")
 	}
 	return f, true
 }

@@ -65,7 +65,8 @@ func nameObjects(objects []pgstat.LastingObject) string {
 
 func moveOut(s pgstat.Snapshot, database string) advice.SQL {
 	disk, has := ramDiskOf(s, database)
-	if disks := known(s.RAMDisks); !has && len(disks) > 0 {
+	disks := known(s.RAMDisks)
+	if !has && len(disks) > 0 {
 		disk = disks[0]
 	}
 	if slices.ContainsFunc(s.Lasting.Value, func(o pgstat.LastingObject) bool { return o.Name == clue.WholeDatabase }) {
@@ -76,7 +77,8 @@ func moveOut(s pgstat.Snapshot, database string) advice.SQL {
 	}
 	var statements []string
 	for _, kind := range []string{"TABLE", "INDEX", "MATERIALIZED VIEW"} {
-		statements = append(statements, fmt.Sprintf("ALTER %s ALL IN TABLESPACE %s SET TABLESPACE pg_default;", kind, quote.Identifier(disk.Tablespace)))
+		statements = append(statements,
+			fmt.Sprintf("ALTER %s ALL IN TABLESPACE %s SET TABLESPACE pg_default;", kind, quote.Identifier(disk.Tablespace)))
 	}
 	return advice.SQL{
 		Before:     "Run this in database " + database + ". It leaves temp tables where they are:",

@@ -26,7 +26,8 @@ func (f *Finding) adviseFirst(format string, args ...any) {
 // nameDatabase keeps the remedy's commands to the finding's database. They would otherwise act on others too.
 func (f *Finding) nameDatabase() {
 	for i, action := range f.Remedy {
-		if command, ok := action.(advice.Command); ok && command.Database == "" {
+		command, ok := action.(advice.Command)
+		if ok && command.Database == "" {
 			command.Database = f.Database
 			f.Remedy[i] = command
 		}

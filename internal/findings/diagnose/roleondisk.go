@@ -85,7 +85,8 @@ func roleOnDisk(s pgstat.Snapshot) (Finding, bool) {
 	for _, miss := range misses {
 		line := fmt.Sprintf("%s in %s: %s", miss.Role, miss.Database, obstacleText(miss.Obstacle))
 		if len(miss.PIDs) > 0 {
-			line += fmt.Sprintf("; %s (%s) on disk, of %s", units.Plural(miss.OnDisk.Files, "file"), units.Bytes(miss.OnDisk.Bytes), units.Plural(int64(len(miss.PIDs)), "session"))
+			line += fmt.Sprintf("; %s (%s) on disk, of %s",
+				units.Plural(miss.OnDisk.Files, "file"), units.Bytes(miss.OnDisk.Bytes), units.Plural(int64(len(miss.PIDs)), "session"))
 		}
 		lines = append(lines, line)
 		adviseOnMiss(&f, s, miss)
@@ -134,7 +135,8 @@ func adviseOnMiss(f *Finding, s pgstat.Snapshot, miss Miss) {
 			f.propose(advice.SQL{Before: "This command has PgBouncer close each connection when its client lets go of it:", Statements: line})
 		}
 		f.propose(advice.Command{Job: advice.Recycle, Finding: RoleOnDisk}.Run("", " to end the idle ones whose temp tables are all empty."))
-		f.advise("A new session misses the RAM disk too if it sets temp_tablespaces itself, and in its first transaction after a reload of the configuration.")
+		f.advise("A new session misses the RAM disk too if it sets temp_tablespaces itself, " +
+			"and in its first transaction after a reload of the configuration.")
 	}
 }
 

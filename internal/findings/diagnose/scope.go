@@ -43,7 +43,8 @@ func views(s pgstat.Snapshot) iter.Seq[*view] {
 		for i := range s.Databases.Value {
 			d := &s.Databases.Value[i]
 			listed = listed || d.Name == s.Database
-			if *v = (view{narrow(s, d), true, s.AllDatabases || d.Name == s.Database}); !yield(v) {
+			*v = view{narrow(s, d), true, s.AllDatabases || d.Name == s.Database}
+			if !yield(v) {
 				return
 			}
 		}
@@ -56,7 +57,8 @@ func views(s pgstat.Snapshot) iter.Seq[*view] {
 // About returns the view of a snapshot in which a finding about a database is made.
 // For an empty or unknown name that is the snapshot itself.
 func About(s pgstat.Snapshot, database string) pgstat.Snapshot {
-	if i := slices.IndexFunc(s.Databases.Value, func(d pgstat.Database) bool { return d.Name == database }); i >= 0 {
+	i := slices.IndexFunc(s.Databases.Value, func(d pgstat.Database) bool { return d.Name == database })
+	if i >= 0 {
 		return narrow(s, &s.Databases.Value[i])
 	}
 	return s

@@ -14,10 +14,12 @@ func noteWAL(f *Finding, s pgstat.Snapshot) {
 	if work.SlotName != "" {
 		written *= 1.45 // wal_level = logical also logs the invalidations
 	}
-	if written = min(written, work.WALBytes); written < noticeable {
+	written = min(written, work.WALBytes)
+	if written < noticeable {
 		return
 	}
-	f.note("its catalog changes write roughly %s of WAL a second, of the cluster's %s", units.Bytes(int64(written)), units.Bytes(int64(work.WALBytes)))
+	f.note("its catalog changes write roughly %s of WAL a second, of the cluster's %s",
+		units.Bytes(int64(written)), units.Bytes(int64(work.WALBytes)))
 	if work.SlotName != "" {
 		f.note("logical slot %s must read all of that, and is %s behind", work.SlotName, units.Bytes(work.LagBytes))
 	}
@@ -25,7 +27,8 @@ func noteWAL(f *Finding, s pgstat.Snapshot) {
 
 // noteFlood tells whether table names crowd other statements out of pg_stat_statements.
 func noteFlood(f *Finding, s pgstat.Snapshot) {
-	if shapes := clues(s).Shapes.Value; len(shapes) > 0 && 4*shapes[0].Entries >= shapes[0].MostEntries {
+	shapes := clues(s).Shapes.Value
+	if len(shapes) > 0 && 4*shapes[0].Entries >= shapes[0].MostEntries {
 		f.note("such statements take %s of the %s entries of pg_stat_statements, since each table name makes new ones",
 			units.Count(shapes[0].Entries), units.Count(shapes[0].MostEntries))
 		f.advise("Reuse the table names too, so that pg_stat_statements keeps your other statements.")

@@ -42,7 +42,8 @@ func tempBuffers(s pgstat.Snapshot) (Finding, bool) {
 	switch largest := slices.IndexFunc(users, func(s *pgstat.Session) bool { return s.TempBytes.Total() >= outgrown*buffers }); {
 	case buffers >= largeBuffers && discards >= frequentDiscards:
 		f.Severity, f.Remedy = Warning, advice.Remedy{lowerBuffers(s, buffers)}
-		f.Summary = fmt.Sprintf("temp_buffers of %s is too large for %s truncations and drops a second", units.Bytes(buffers), perSecond(discards))
+		f.Summary = fmt.Sprintf("temp_buffers of %s is too large for %s truncations and drops a second",
+			units.Bytes(buffers), perSecond(discards))
 		f.Cost = "Each one scans all of the session's buffers, filled or not."
 		noteChurn(&f, s)
 	case memory > 0 && ceiling > memory:
@@ -88,8 +89,8 @@ func lowerBuffers(s pgstat.Snapshot, buffers int64) advice.Setting {
 		Before: "Lower temp_buffers, and let the few large jobs SET it before their first temp table: ",
 		For:    "DATABASE " + quote.Identifier(s.Database),
 		Name:   "temp_buffers",
-		Value:  fmt.Sprintf("'%dMB'", max(size, min(standard, buffers/2), units.MiB)/units.MiB),
-		After:  " a role's own setting wins over that.",
+		Value: fmt.Sprintf("'%dMB'",
+			max(size, min(standard, buffers/2), units.MiB)/units.MiB), After: " a role's own setting wins over that.",
 	}
 }
 
@@ -99,7 +100,8 @@ func roundUpMiB(bytes int64) int64 { return 1 << bits.Len64(uint64(max(bytes-1, 
 // largerBuffersHelp reports false if there is no memory for them, or if the tables are filling
 // a disk. Their files take the same space whatever the buffers hold, and on a RAM disk they would be in memory twice.
 func largerBuffersHelp(s pgstat.Snapshot, session *pgstat.Session) bool {
-	if host := known(s.Host); host.MemoryBytes > 0 && session.TempBytes.Total() > host.AvailableBytes/2 {
+	host := known(s.Host)
+	if host.MemoryBytes > 0 && session.TempBytes.Total() > host.AvailableBytes/2 {
 		return false
 	}
 	disk, has := ramDiskOf(s, s.Database)

@@ -55,9 +55,10 @@ func tempTableAge(s pgstat.Snapshot) (Finding, bool) {
 	owner, pid := ownerOf(s, oldest)
 	f := Finding{
 		Severity: Warning,
-		Summary:  fmt.Sprintf("A temp table of %s is %s old", owner, ageText(oldest)),
-		Cost:     "Autovacuum cannot freeze a temp table, so its database keeps getting older. Near 2.1 billion, the whole server stops taking writes.",
-		Risk:     "A session that is ended loses its temp tables and its open transaction.",
+		Summary: fmt.Sprintf("A temp table of %s is %s old",
+			owner, ageText(oldest)), Cost: "Autovacuum cannot freeze a temp table, so its database keeps getting older. " +
+			"Near 2.1 billion, the whole server stops taking writes.",
+		Risk: "A session that is ended loses its temp tables and its open transaction.",
 	}
 	if age(oldest) >= dangerousXIDAge {
 		f.Severity = Critical
@@ -65,7 +66,8 @@ func tempTableAge(s pgstat.Snapshot) (Finding, bool) {
 	lines := make([]string, len(tables))
 	for i, t := range tables[:min(len(tables), maxListed)] {
 		owner, _ := ownerOf(s, t)
-		if lines[i] = fmt.Sprintf("%s in %s, of %s, is %s old", tableName(t), s.Database, owner, ageText(t)); t.Tables > 1 {
+		lines[i] = fmt.Sprintf("%s in %s, of %s, is %s old", tableName(t), s.Database, owner, ageText(t))
+		if t.Tables > 1 {
 			lines[i] += fmt.Sprintf(", and the session has %s", units.Plural(t.Tables-1, "more old table"))
 		}
 	}

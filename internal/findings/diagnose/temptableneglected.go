@@ -2,7 +2,6 @@ package diagnose
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/pgtempest/pgtempest/internal/pg/clue"
 	"github.com/pgtempest/pgtempest/internal/text/quote"
@@ -22,16 +21,17 @@ func init() {
 
 func tempTableNeglected(s pgstat.Snapshot) (Finding, bool) {
 	f := Finding{
-		Cost: "Autovacuum never visits a temp table. Every scan reads its dead rows again, and without statistics a join can get a plan that is a hundred times slower.",
-		Risk: "VACUUM cannot run inside a transaction, and reads all of pg_class. Each ANALYZE adds to the catalogs' churn, so keep it to large tables.",
+		Cost: "Autovacuum never visits a temp table. " +
+			"Every scan reads its dead rows again, and without statistics a join can get a plan that is a hundred times slower.",
+		Risk: "VACUUM cannot run inside a transaction, and reads all of pg_class. " +
+			"Each ANALYZE adds to the catalogs' churn, so keep it to large tables.",
 	}
 	var lines []string
 	for _, table := range clues(s).Neglected.Value {
-		i := slices.IndexFunc(known(s.Sessions), func(s pgstat.Session) bool { return s.PID == table.PID })
-		if i < 0 {
+		session, name := listedSession(s, table.PID), quote.Identifier(table.Name)
+		if session == nil {
 			continue
 		}
-		name, session := quote.Identifier(table.Name), s.Sessions.Value[i]
 		problem, figures, cure := describeNeglect(table)
 		if lines == nil {
 			f.Summary = fmt.Sprintf("Temp table %s of pid %d %s", name, table.PID, problem)
@@ -43,7 +43,8 @@ func tempTableNeglected(s pgstat.Snapshot) (Finding, bool) {
 		if len(lines) < 2 {
 			f.advise("%s", cure)
 		}
-		lines = append(lines, fmt.Sprintf("%s of %s, %s, takes %s: %s", name, sessionName(session), applicationName(session.Application), units.Bytes(table.Bytes), figures))
+		owner := sessionName(*session) + ", " + applicationName(session.Application)
+		lines = append(lines, fmt.Sprintf("%s of %s, takes %s: %s", name, owner, units.Bytes(table.Bytes), figures))
 	}
 	f.noteEach(lines)
 	f.advise("Only the session that owns a table can do that.")
@@ -55,7 +56,8 @@ func describeNeglect(t clue.NeglectedTable) (problem, figures, cure string) {
 	if t.MostlyDead {
 		return "is " + units.Percent(units.Share(t.DeadRows, t.DeadRows+t.Rows)) + " dead rows",
 			fmt.Sprintf("%s live and %s dead rows", units.Count(t.Rows), units.Count(t.DeadRows)),
-			fmt.Sprintf("Have the application run VACUUM %s; after about %s updates or deletes, or empty it with TRUNCATE.", name, units.Count(max(t.Rows, 5000)))
+			fmt.Sprintf("Have the application run VACUUM %s; after about %s updates or deletes, or empty it with TRUNCATE.", name,
+				units.Count(max(t.Rows, 5000)))
 	}
 	return "was never analyzed", fmt.Sprintf("%s, read %s and never analyzed", units.Plural(t.Rows, "row"), units.Plural(t.Scans, "time")),
 		fmt.Sprintf("Have the application run ANALYZE %s; once it has filled the table.", name)

@@ -40,7 +40,8 @@ func isRoutine(s pgstat.Snapshot, h clue.Holder) bool {
 	if (session || h.Kind == clue.Prepared) && h.Held < moment {
 		return true
 	}
-	if routine := h.Active || session && h.Held < pause; !routine || h.Held >= long {
+	routine := h.Active || session && h.Held < pause
+	if !routine || h.Held >= long {
 		return false
 	}
 	workload := clues(s).Workload
@@ -75,11 +76,13 @@ func vacuumHeldBack(s pgstat.Snapshot) (Finding, bool) {
 	f := Finding{
 		Severity: Warning,
 		Summary:  "Vacuum of the catalogs is held back by " + HolderName(holders[0]),
-		Cost:     "No vacuum, FULL or not, can remove rows that died since then, so the catalogs grow and temp-table work gets slower and slower.",
-		Risk:     "A session or prepared transaction that is ended loses its work. A slot that is dropped cuts off its standby or subscriber.",
+		Cost: "No vacuum, FULL or not, can remove rows that died since then, " +
+			"so the catalogs grow and temp-table work gets slower and slower.",
+		Risk: "A session or prepared transaction that is ended loses its work. A slot that is dropped cuts off its standby or subscriber.",
 	}
 	// Ending a session frees nothing while something older holds on.
-	if f.Fixable = holders[0].Kind == clue.Session; f.Fixable {
+	f.Fixable = holders[0].Kind == clue.Session
+	if f.Fixable {
 		f.Summary += ", for " + units.Duration(holders[0].Held+holders[0].SinceRead)
 	}
 	var lines []string
@@ -97,11 +100,10 @@ func vacuumHeldBack(s pgstat.Snapshot) (Finding, bool) {
 
 func holderLine(f *Finding, s pgstat.Snapshot, h clue.Holder) string {
 	name := HolderName(h)
-	for _, session := range known(s.Sessions) {
-		if session.PID == h.PID && h.Kind == clue.Session {
-			name = sessionName(session)
-			f.addStatement(session.Statement)
-		}
+	session := listedSession(s, h.PID)
+	if session != nil && h.Kind == clue.Session {
+		name = sessionName(*session)
+		f.addStatement(session.Statement)
 	}
 	if h.Database != "" {
 		name += " in " + h.Database
@@ -132,9 +134,11 @@ func adviseOnHolder(f *Finding, s pgstat.Snapshot, h clue.Holder) {
 			f.propose(end.Within("Have "+pid+" finish its transaction, or end it with ", "; idle_in_transaction_session_timeout prevents the next."))
 		}
 	case clue.Prepared:
-		f.advise("In database %s, run COMMIT PREPARED %s or ROLLBACK PREPARED %[2]s, as its transaction manager decided.", h.Database, quote.Literal(h.Name))
+		f.advise("In database %s, run COMMIT PREPARED %s or ROLLBACK PREPARED %[2]s, as its transaction manager decided.",
+			h.Database, quote.Literal(h.Name))
 	case clue.Slot:
-		f.advise("Let the consumer of slot %s catch up or, if it is gone for good, run SELECT pg_drop_replication_slot(%s).", h.Name, quote.Literal(h.Name))
+		f.advise("Let the consumer of slot %s catch up or, if it is gone for good, run SELECT pg_drop_replication_slot(%s).",
+			h.Name, quote.Literal(h.Name))
 	case clue.Standby:
 		f.advise("End the long transaction on standby %s, or turn off its hot_standby_feedback.", h.Name)
 	default:

@@ -15,7 +15,8 @@ import (
 func waiting(s pgstat.Snapshot, matches func(pgstat.Wait) bool) (sessions, share float64) {
 	var all float64
 	for _, wait := range known(s.Waits).Average {
-		if all += wait.Sessions; matches(wait) {
+		all += wait.Sessions
+		if matches(wait) {
 			sessions += wait.Sessions
 		}
 	}
@@ -39,7 +40,8 @@ func workSources(s pgstat.Snapshot, matches func(pgstat.Activity) bool) []workSo
 		sums[key] = workSource{a.Database, a.Application, a.Kind, sums[key].sessions + a.Sessions}
 	}
 	return slices.SortedFunc(maps.Values(sums), func(a, b workSource) int {
-		return cmp.Or(cmp.Compare(b.sessions, a.sessions), cmp.Compare(a.application, b.application), cmp.Compare(a.kind, b.kind), cmp.Compare(a.database, b.database))
+		return cmp.Or(cmp.Compare(b.sessions, a.sessions),
+			cmp.Compare(a.application, b.application), cmp.Compare(a.kind, b.kind), cmp.Compare(a.database, b.database))
 	})
 }
 
@@ -50,7 +52,8 @@ func (f *Finding) noteWorkSources(s pgstat.Snapshot, sources []workSource) {
 	var lines []string
 	for _, d := range sources {
 		if d.sessions >= 0.05 {
-			lines = append(lines, fmt.Sprintf("%s of %s in %s: %s sessions on average", cmp.Or(d.kind, "statements"), applicationName(d.application), d.database, units.Figure(d.sessions)))
+			what := cmp.Or(d.kind, "statements") + " of " + applicationName(d.application)
+			lines = append(lines, fmt.Sprintf("%s in %s: %s sessions on average", what, d.database, units.Figure(d.sessions)))
 		}
 		i := slices.IndexFunc(known(s.Sessions), func(s pgstat.Session) bool {
 			return s.Database == d.database && s.Application == d.application && s.Kind == d.kind
@@ -72,7 +75,8 @@ func totalSessions(sources []workSource) (total float64) {
 // usesTempTables reports whether an application is seen to use temp tables in a database.
 func usesTempTables(s pgstat.Snapshot, database, application string) bool {
 	for i := range known(s.Sessions) {
-		if session := &s.Sessions.Value[i]; session.Database == database && session.Application == application && hasTempTables(session) {
+		session := &s.Sessions.Value[i]
+		if session.Database == database && session.Application == application && hasTempTables(session) {
 			return true
 		}
 	}
@@ -89,7 +93,8 @@ func hasTempTables(session *pgstat.Session) bool {
 
 // mayUseTempTables is usesTempTables, or else that not all of the application's files can be seen.
 func mayUseTempTables(s pgstat.Snapshot, d workSource) bool {
-	return usesTempTables(s, d.database, d.application) || !known(s.Server).InRecovery && len(sessionsWhere(s, func(session *pgstat.Session) bool {
+	unseen := sessionsWhere(s, func(session *pgstat.Session) bool {
 		return session.Database == d.database && session.Application == d.application && !session.TempKnown
-	})) > 0
+	})
+	return usesTempTables(s, d.database, d.application) || !known(s.Server).InRecovery && len(unseen) > 0
 }

@@ -35,7 +35,8 @@ func onWAL(w pgstat.Wait) bool {
 func walFlushWaits(s pgstat.Snapshot) (Finding, bool) {
 	sessions, part := waiting(s, onWAL)
 	workload := clues(s).Workload
-	if sessions < walWaitSessions || part < walWaitShare || !workload.Known || churnRate(s) < max(walChurn, walChurnPerWrite*workload.Value.Writes) {
+	churns := workload.Known && churnRate(s) >= max(walChurn, walChurnPerWrite*workload.Value.Writes)
+	if sessions < walWaitSessions || part < walWaitShare || !churns {
 		return Finding{}, false
 	}
 	// The waits are the cluster's. Only the share of this database's users of temp tables counts.
@@ -46,13 +47,15 @@ func walFlushWaits(s pgstat.Snapshot) (Finding, bool) {
 	}
 	f := Finding{
 		Severity: Warning,
-		Summary:  fmt.Sprintf("Temp-table work spends %s of its time waiting for WAL to be flushed", units.Percent(part)),
-		Cost:     "CREATE, TRUNCATE, ANALYZE and DROP change the catalog, so their commits wait for the disk although the rows are not logged. A RAM disk does not help.",
-		Risk:     "If such a transaction also writes to a permanent table, a crash can lose that write after it was confirmed.",
+		Summary: fmt.Sprintf("Temp-table work spends %s of its time waiting for WAL to be flushed",
+			units.Percent(part)), Cost: "CREATE, TRUNCATE, ANALYZE and DROP change the catalog, " +
+			"so their commits wait for the disk although the rows are not logged. A RAM disk does not help.",
+		Risk: "If such a transaction also writes to a permanent table, a crash can lose that write after it was confirmed.",
 	}
 	f.advise("Begin the transactions that touch only temp tables with SET LOCAL synchronous_commit = off, " +
 		"or put several such steps in one transaction. Do not turn it off for a role, a database or the server.")
-	f.note("%s sessions wait for WAL on average, among %s writing transactions a second", units.Figure(sessions), perSecond(workload.Value.Writes))
+	f.note("%s sessions wait for WAL on average, among %s writing transactions a second",
+		units.Figure(sessions), perSecond(workload.Value.Writes))
 	noteChurn(&f, s)
 	f.noteWorkSources(s, sources)
 	return f, true

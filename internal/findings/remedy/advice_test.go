@@ -26,8 +26,10 @@ func TestVacuumIsNoAdviceForALargePgClassOrAStandby(t *testing.T) {
 	r.storm(stormOfOne)
 	r.finds(diagnose.ChurnPattern, "is TRUNCATE", "VACUUM them every 50 cycles")
 	// Dead rows, as churn leaves them, in a fraction of the time.
-	columns := ask[string](r, "select string_agg(attname, ', ' order by attnum) from pg_attribute where attrelid = 'pg_class'::regclass and attnum > 2")
-	r.sql("BEGIN", "INSERT INTO pg_class SELECT g, 't_' || g, "+columns+" FROM pg_class, generate_series(1 << 30, (1 << 30) + 30000) g WHERE relname = 'pg_am_oid_index'", "ROLLBACK")
+	columns := ask[string](r, "select string_agg(attname, ', "+
+		"' order by attnum) from pg_attribute where attrelid = 'pg_class'::regclass and attnum > 2")
+	r.sql("BEGIN", "INSERT INTO pg_class SELECT g, 't_' || g, "+columns+" FROM pg_class, generate_series(1 << 30, "+
+		"(1 << 30) + 30000) g WHERE relname = 'pg_am_oid_index'", "ROLLBACK")
 	r.neverSays(r.finds(diagnose.ChurnPattern, "is TRUNCATE", "while pg_class is large"), "VACUUM them")
 
 	standby := rigOn(t, pgtest.Empty(t, pgtest.BinDir(t)))

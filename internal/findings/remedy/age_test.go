@@ -25,13 +25,15 @@ func TestATempTableThatAutovacuumCannotFreezeIsNamed(t *testing.T) {
 	young.Exec("CREATE TEMP TABLE fresh (id int)")
 	s := r.finds(diagnose.TempTableAge, "warning", fmt.Sprintf(`."Открытые счета" in erp, of pid %d (idle, erp_app), is 101,0`, keeper.PID),
 		"1 more old table", fmt.Sprint("fix temp-table-age -d erp --pid ", keeper.PID))
-	if f, _ := findingIn(s, diagnose.TempTableAge); strings.Count(text(f), " in erp") != 1 || !strings.Contains(r.Log(), "multixact_age") {
+	f, _ := findingIn(s, diagnose.TempTableAge)
+	if strings.Count(text(f), " in erp") != 1 || !strings.Contains(r.Log(), "multixact_age") {
 		t.Errorf("another session is blamed too:\n%s", text(f))
 	}
 	r.fix(s, diagnose.TempTableAge, remedy.Options{PID: keeper.PID})
 	r.clears(diagnose.TempTableAge)
 	r.sql("VACUUM (FREEZE)")
-	if age := ask[int32](r, "select age(datfrozenxid) from pg_database where datname = 'erp'"); age > 1000 {
+	age := ask[int32](r, "select age(datfrozenxid) from pg_database where datname = 'erp'")
+	if age > 1000 {
 		t.Errorf("the database's age is still %d", age)
 	}
 }

@@ -36,7 +36,8 @@ func TestTempFunctionsBloatPgProc(t *testing.T) {
 	holder.Close()
 
 	standby := pgtest.Empty(t, pgtest.BinDir(t))
-	standby.Run(filepath.Join(pgtest.BinDir(t), "pg_basebackup"), "-D", standby.DataDir(), "-R", "-c", "fast", "--no-sync", "-d", r.AdminString())
+	standby.Run(filepath.Join(pgtest.BinDir(t), "pg_basebackup"), "-D", standby.DataDir(), "-R", "-c", "fast", "--no-sync", "-d",
+		r.AdminString())
 	standby.Configure()
 	standby.Up()
 	f, _ := findingIn(rigOn(t, standby).finds(diagnose.CatalogBloat, "pg_proc", "primary"), diagnose.CatalogBloat)

@@ -75,11 +75,14 @@ func (b *Batch) Apply(ctx context.Context, progress func(provision.Progress)) er
 			p.Step += done
 			progress(p)
 		})
+		_, refused := errors.AsType[*provision.RefusalError](err)
 		switch {
 		case errors.Is(err, provision.ErrNotCured) && len(b.plans) > 1: // no reason to keep the others from their remedy
 			notCured = errors.Join(notCured, fmt.Errorf("%s: %w", plan.Title, err))
-		case err != nil && done > 0: // not a refusal any more, which would say that nothing was changed
+		case refused && done > 0: // not a refusal any more, which would say that nothing was changed
 			return errors.New(plan.Title + ": " + err.Error())
+		case err != nil && done > 0:
+			return fmt.Errorf("%s: %w", plan.Title, err)
 		case err != nil:
 			return err
 		}

@@ -49,7 +49,8 @@ func TestTheRootBehindAVacuumFullIsNamedAndEnded(t *testing.T) {
 	}
 	name := fmt.Sprintf("pid %d (idle in transaction, erp_app)", root.PID)
 	s := r.follows(diagnose.BlockedSessions, "critical", "9 sessions blocked", name+" is first in the chain, and holds up 9 sessions",
-		fmt.Sprintf("pid %d blocks pid %d: VACUUM", root.PID, vacuum.PID), fmt.Sprintf("pid %d blocks pid ", vacuum.PID), "and 3 more: CREATE TEMP",
+		fmt.Sprintf("pid %d blocks pid %d: VACUUM", root.PID, vacuum.PID), fmt.Sprintf("pid %d blocks pid ", vacuum.PID),
+		"and 3 more: CREATE TEMP",
 		"a lock on pg_depend", fmt.Sprintf("pg_terminate_backend(%d)", root.PID))
 	if locks := diagnose.CatalogLocks(s); len(locks) != 1 || !strings.HasPrefix(locks[0], name) ||
 		!strings.HasSuffix(diagnose.LockAdvice(s), fmt.Sprintf("pg_terminate_backend(%d)", root.PID)) {
@@ -71,7 +72,8 @@ func TestARootThatHasMovedOnIsNotEnded(t *testing.T) {
 	s := r.follows(diagnose.BlockedSessions, "warning", "2 sessions blocked", fmt.Sprint("by pid ", root.PID), "for a row")
 	plan := r.plan(s, diagnose.BlockedSessions, remedy.Options{})
 	root.Exec("COMMIT", "BEGIN")
-	if err := plan.Apply(t.Context(), nil); err == nil || !strings.Contains(err.Error(), "no longer blocks") || !r.alive(root.PID) {
+	err := plan.Apply(t.Context(), nil)
+	if err == nil || !strings.Contains(err.Error(), "no longer blocks") || !r.alive(root.PID) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -32,7 +32,8 @@ func TestBloatEstimateIsWithinAFifthOfVacuumFull(t *testing.T) {
 	for _, tables := range []int{0, 400} {
 		r.App().Exec(fmt.Sprintf(`DO $$ BEGIN FOR i IN 1..%d LOOP
 			EXECUTE format('CREATE TEMP TABLE document_lines_%%s (id int PRIMARY KEY, name text NOT NULL DEFAULT ''x'', amount numeric)', i);
-			EXECUTE format('INSERT INTO document_lines_%%s SELECT g, md5(g::text), g FROM generate_series(1, 120) g; ANALYZE document_lines_%%1$s', i);
+			EXECUTE format('INSERT INTO document_lines_%%s SELECT g, md5(g::text), g FROM generate_series(1, 120) g; '
+				'ANALYZE document_lines_%%1$s', i);
 			IF i %% 4 = 0 THEN EXECUTE format('DROP TABLE document_lines_%%s', i); END IF;
 			COMMIT; END LOOP; END $$`, tables))
 		worst := 0.0
@@ -46,7 +47,8 @@ func TestBloatEstimateIsWithinAFifthOfVacuumFull(t *testing.T) {
 				if off <= 8192 {
 					continue // with three pages, one page is already a third
 				}
-				if worst = max(worst, off/float64(actual)); off > 0.2*float64(actual) {
+				worst = max(worst, off/float64(actual))
+				if off > 0.2*float64(actual) {
 					t.Errorf("%s was put at %d bytes, and VACUUM FULL gave %d", relation.Name, relation.Compact, actual)
 				}
 			}
@@ -66,7 +68,8 @@ func TestBloatIsVacuumedAndRewrittenUnderAStorm(t *testing.T) {
 	if ask[uint32](r, file) != before {
 		t.Error("pg_attribute was rewritten without being asked")
 	}
-	pgtest.Until(t, "the vacuum is counted", func() bool { return ask[bool](r, "select pg_stat_get_vacuum_count('pg_attribute'::regclass) > 0") })
+	pgtest.Until(t, "the vacuum is counted",
+		func() bool { return ask[bool](r, "select pg_stat_get_vacuum_count('pg_attribute'::regclass) > 0") })
 
 	// Somebody has a lock at first, and the application must not queue behind the rewrite for long.
 	reader := r.Admin()
@@ -77,11 +80,13 @@ func TestBloatIsVacuumedAndRewrittenUnderAStorm(t *testing.T) {
 	}
 	var results string
 	pgtest.Must(t, plan.Apply(t.Context(), func(p provision.Progress) {
-		if results += p.Detail + "\n"; p.State == provision.Waiting {
+		results += p.Detail + "\n"
+		if p.State == provision.Waiting {
 			reader.Exec("COMMIT")
 		}
 	}))
-	if size := ask[int64](r, "select pg_total_relation_size('pg_attribute')"); size > 4<<20 || !strings.Contains(results, "MiB before") || !strings.Contains(results, "has a lock") {
+	size := ask[int64](r, "select pg_total_relation_size('pg_attribute')")
+	if size > 4<<20 || !strings.Contains(results, "MiB before") || !strings.Contains(results, "has a lock") {
 		t.Errorf("pg_attribute has %d bytes after:\n%s", size, results)
 	}
 }
@@ -145,7 +150,8 @@ func TestAHolderThatLetsGoAfterTheReviewIsNotEnded(t *testing.T) {
 	plan := r.plan(r.finds(diagnose.VacuumHeldBack), diagnose.VacuumHeldBack, remedy.Options{})
 	for _, next := range []string{"COMMIT", snapshot} {
 		holder.Exec(next)
-		if err := plan.Apply(t.Context(), nil); err == nil || !strings.Contains(err.Error(), "no longer holds vacuum back") || !r.alive(holder.PID) {
+		err := plan.Apply(t.Context(), nil)
+		if err == nil || !strings.Contains(err.Error(), "no longer holds vacuum back") || !r.alive(holder.PID) {
 			t.Errorf("after %s: got %v", next, err)
 		}
 	}
@@ -156,7 +162,8 @@ func TestEveryOtherKindOfHolderIsNamed(t *testing.T) {
 	r := rigOn(t, pgtest.StartFresh(t, pgtest.BinDir(t), "autovacuum = off", "max_prepared_transactions = 1", "wal_level = logical"))
 	r.sql("SELECT pg_create_logical_replication_slot('forgotten', 'pgoutput')")
 	standby := pgtest.Empty(t, pgtest.BinDir(t))
-	standby.Run(filepath.Join(pgtest.BinDir(t), "pg_basebackup"), "-D", standby.DataDir(), "-R", "-c", "fast", "--no-sync", "-d", r.AdminString()+" application_name=reporting")
+	standby.Run(filepath.Join(pgtest.BinDir(t), "pg_basebackup"), "-D", standby.DataDir(), "-R", "-c", "fast", "--no-sync", "-d",
+		r.AdminString()+" application_name=reporting")
 	standby.Configure("hot_standby_feedback = on", "wal_receiver_status_interval = 1s", "cluster_name = reporting")
 	standby.Up()
 	standby.App().Exec("BEGIN ISOLATION LEVEL REPEATABLE READ", "SELECT 1")
@@ -164,14 +171,16 @@ func TestEveryOtherKindOfHolderIsNamed(t *testing.T) {
 	r.Connect("postgres", pgtest.Superuser).Exec("BEGIN", "SELECT txid_current()", "PREPARE TRANSACTION 'order 17'")
 	younger := r.session("BEGIN", "SELECT txid_current()") // ending it would free nothing
 	r.bloat()
-	s := r.finds(diagnose.VacuumHeldBack, fmt.Sprint("--pid ", younger.PID), "replication slot forgotten", "prepared transaction order 17 in postgres", "standby reporting", "ROLLBACK PREPARED 'order 17'")
+	s := r.finds(diagnose.VacuumHeldBack, fmt.Sprint("--pid ", younger.PID), "replication slot forgotten",
+		"prepared transaction order 17 in postgres", "standby reporting", "ROLLBACK PREPARED 'order 17'")
 	_, err := remedy.Plan(t.Context(), r.target, s, diagnose.VacuumHeldBack, remedy.Options{})
 	wantRefusal(t, err, "pg_drop_replication_slot('forgotten')")
 
 	// The standby sees the tables of its primary's sessions, and none of the sessions.
 	r.App().Exec("CREATE TEMP TABLE lively (id int)")
 	replica := rigOn(t, standby)
-	pgtest.Until(t, "the table is replayed", func() bool { return ask[bool](replica, "select count(*) > 0 from pg_class where relname = 'lively'") })
+	pgtest.Until(t, "the table is replayed",
+		func() bool { return ask[bool](replica, "select count(*) > 0 from pg_class where relname = 'lively'") })
 	pgtest.Must(t, lacks(replica.look(), diagnose.OrphanedTempTables))
 	_, err = replica.target.PlanDropOrphans(t.Context())
 	wantRefusal(t, err, "primary")
@@ -197,13 +206,16 @@ func TestOrphansAreDroppedUnderAStorm(t *testing.T) {
 	r.App() // has an orphan's slot, but has not used it
 	r.storm(stormOfOne)
 	s := r.finds(diagnose.OrphanedTempTables, "warning", "transaction-id age")
-	if left := ask[int64](r, tempTables, "Left%"); clue.Open(s.Clues).Orphans.Value.Tables != left || left < 22 {
+	left := ask[int64](r, tempTables, "Left%")
+	if clue.Open(s.Clues).Orphans.Value.Tables != left || left < 22 {
 		t.Errorf("found %d of %d orphans", clue.Open(s.Clues).Orphans.Value.Tables, left)
 	}
-	if results := r.fix(s, diagnose.OrphanedTempTables, remedy.Options{}); !strings.Contains(results, "dropped 22 of 22") {
+	results := r.fix(s, diagnose.OrphanedTempTables, remedy.Options{})
+	if !strings.Contains(results, "dropped 22 of 22") {
 		t.Errorf("the results are:\n%s", results)
 	}
-	if left := ask[int64](r, tempTables, "Left%"); left != 0 || pgtest.Value[int32](live, "select id from mine") != 7 {
+	left = ask[int64](r, tempTables, "Left%")
+	if left != 0 || pgtest.Value[int32](live, "select id from mine") != 7 {
 		t.Errorf("%d orphans are left", left)
 	}
 	r.clears(diagnose.OrphanedTempTables)
@@ -240,7 +252,8 @@ func TestAnOrphanNeverTakesAPermanentObjectWithIt(t *testing.T) {
 	r := start(t, "autovacuum = off")
 	r.orphan(1, "CREATE TEMP TABLE first (id int)", "CREATE TEMP TABLE shape (id int)", "CREATE TABLE permanent (detail shape)")
 	err := r.plan(r.finds(diagnose.OrphanedTempTables), diagnose.OrphanedTempTables, remedy.Options{}).Apply(t.Context(), nil)
-	if r.sql("SELECT detail FROM permanent"); !errors.Is(err, provision.ErrNotCured) || !strings.Contains(err.Error(), "After: Sessions that have ended left 1 temp table") {
+	r.sql("SELECT detail FROM permanent")
+	if !errors.Is(err, provision.ErrNotCured) || !strings.Contains(err.Error(), "After: Sessions that have ended left 1 temp table") {
 		t.Errorf("got %v", err)
 	}
 }

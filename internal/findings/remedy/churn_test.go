@@ -37,7 +37,8 @@ type churnCase struct {
 func (r *rig) load(connString, application string, pause time.Duration, first string, round ...string) {
 	var rounds atomic.Int64
 	s := storm.Start(r.t.Context(), connString, storm.Client{Name: application, Pause: pause, Habit: func(n int) []string {
-		if rounds.Add(1); n == 0 {
+		rounds.Add(1)
+		if n == 0 {
 			return []string{first}
 		}
 		return round
@@ -109,15 +110,22 @@ func saidOfChurn(findings []diagnose.Finding, database string) string {
 const often = 40 * time.Millisecond
 
 var permanentWork = []churnCase{
-	{database: "analyzed", first: "CREATE TEMP TABLE idle (id int); CREATE TABLE t AS SELECT * FROM pg_class LIMIT 1", round: []string{"ANALYZE t"}, pause: 2 * often},
-	{database: "permanent", first: "CREATE TEMP TABLE idle (id int); CREATE TABLE t" + keyed, round: []string{insertSecret, "TRUNCATE t"}, pause: often},
+	{
+		database: "analyzed", first: "CREATE TEMP TABLE idle (id int); CREATE TABLE t AS SELECT * FROM pg_class LIMIT 1",
+		round: []string{"ANALYZE t"}, pause: 2 * often,
+	},
+	{
+		database: "permanent", first: "CREATE TEMP TABLE idle (id int); CREATE TABLE t" + keyed, round: []string{insertSecret, "TRUNCATE t"},
+		pause: often,
+	},
 	{database: "unlogged", first: "CREATE UNLOGGED TABLE t" + keyed, round: []string{insertSecret, "TRUNCATE t"}, pause: often},
 }
 
 // restore has pg_restore load a dump of many tables into a database, again and again.
 func (r *rig) restore(database string) {
 	r.sql("CREATE DATABASE " + database)
-	r.Connect(database, pgtest.Superuser).Exec("DO $$ BEGIN FOR i IN 1..30 LOOP EXECUTE format('CREATE TABLE t%s" + keyed + "', i); END LOOP; END $$")
+	r.Connect(database,
+		pgtest.Superuser).Exec("DO $$ BEGIN FOR i IN 1..30 LOOP EXECUTE format('CREATE TABLE t%s" + keyed + "', i); END LOOP; END $$")
 	dump, to := r.Home+"/dump", r.ConnString(database, pgtest.Superuser)
 	r.Run("pg_dump", "-Fc", "--no-sync", "-f", dump, to)
 	done := make(chan struct{})
@@ -125,7 +133,8 @@ func (r *rig) restore(database string) {
 	go func() {
 		defer close(done)
 		for ctx := r.t.Context(); ctx.Err() == nil; time.Sleep(700 * time.Millisecond) {
-			if output, err := r.Command(ctx, "pg_restore", "--clean", "-d", to, dump).CombinedOutput(); err != nil && ctx.Err() == nil {
+			output, err := r.Command(ctx, "pg_restore", "--clean", "-d", to, dump).CombinedOutput()
+			if err != nil && ctx.Err() == nil {
 				r.t.Errorf("pg_restore: %v\n%s", err, output)
 				return
 			}
@@ -139,8 +148,10 @@ func TestChurnIsBlamedOnWhoWasCaught(t *testing.T) {
 	r.restore("restored")
 	cases := append([]churnCase{
 		{
-			database: "checked", first: "SELECT", pause: often / 8, round: []string{"CREATE TEMP TABLE t (k int CHECK (k > 0))", "DROP TABLE t", "DISCARD TEMP"},
-			says: []string{"is CREATE and DROP, from checked_app", "CREATE TEMP TABLE t (k int CHECK (k > N))"}, absent: []string{"is TRUNCATE", "is what drops"},
+			database: "checked", first: "SELECT", pause: often / 8,
+			round:  []string{"CREATE TEMP TABLE t (k int CHECK (k > 0))", "DROP TABLE t", "DISCARD TEMP"},
+			says:   []string{"is CREATE and DROP, from checked_app", "CREATE TEMP TABLE t (k int CHECK (k > N))"},
+			absent: []string{"is TRUNCATE", "is what drops"},
 		},
 		{
 			database: "discarded", first: "SELECT", pause: often, round: []string{"CREATE TEMP TABLE t" + keyed, insertSecret, "DISCARD ALL"},
@@ -153,8 +164,9 @@ func TestChurnIsBlamedOnWhoWasCaught(t *testing.T) {
 		},
 		{
 			database: "prepared", pause: often, round: []string{"EXECUTE job('s3cret')", "SELECT 1"},
-			first: "CREATE FUNCTION work(text) RETURNS void LANGUAGE plpgsql AS 'BEGIN CREATE TEMP TABLE t" + keyed + " ON COMMIT DROP; END'; PREPARE job AS SELECT work($1)",
-			says:  []string{"is CREATE and DROP, from prepared_app", "EXECUTE job('?')"},
+			first: "CREATE FUNCTION work(text) RETURNS void LANGUAGE plpgsql AS 'BEGIN CREATE TEMP TABLE t" + keyed +
+				" ON COMMIT DROP; END'; PREPARE job AS SELECT work($1)",
+			says: []string{"is CREATE and DROP, from prepared_app", "EXECUTE job('?')"},
 		},
 		{
 			database: "staged", pause: 200 * time.Millisecond, round: []string{"INSERT INTO t1 VALUES (1, $$s3cret$$)"},
@@ -164,7 +176,8 @@ func TestChurnIsBlamedOnWhoWasCaught(t *testing.T) {
 	}, permanentWork...)
 	r.plant(cases)
 	// It is busier than the culprit beside it, with the same kind of statement, and has a temp table too.
-	r.load(r.ConnString("message", pgtest.Superuser), "innocent", often/2, "CREATE TEMP TABLE idle (id int); CREATE TABLE p (id int)", "TRUNCATE p")
+	r.load(r.ConnString("message", pgtest.Superuser), "innocent", often/2, "CREATE TEMP TABLE idle (id int); CREATE TABLE p (id int)",
+		"TRUNCATE p")
 	r.judge(append(cases, churnCase{database: "restored"}))
 }
 
@@ -188,8 +201,9 @@ func TestBehindAPoolerTheApplicationsShareABackend(t *testing.T) {
 	program, err := exec.LookPath("/usr/sbin/pgbouncer")
 	pgtest.Need(t, err == nil, "pgbouncer")
 	ini := r.Folder.Path + "/pgbouncer.ini"
-	pgtest.Must(t, os.WriteFile(ini, fmt.Appendf(nil, "[databases]\nerp = host=%s user=postgres\n[pgbouncer]\nunix_socket_dir = %[1]s\nlisten_port = 6432\n"+
-		"auth_type = any\npool_mode = transaction\ndefault_pool_size = 1\nserver_reset_query_always = 1\n", r.Home), 0o644))
+	pgtest.Must(t,
+		os.WriteFile(ini, fmt.Appendf(nil, "[databases]\nerp = host=%s user=postgres\n[pgbouncer]\nunix_socket_dir = %[1]s\nlisten_port = 6432\n"+
+			"auth_type = any\npool_mode = transaction\ndefault_pool_size = 1\nserver_reset_query_always = 1\n", r.Home), 0o644))
 	pooler := r.Command(t.Context(), program, "-q", ini)
 	pgtest.Must(t, pooler.Start())
 	t.Cleanup(func() { _ = pooler.Wait() }) // the test's context kills it
@@ -203,7 +217,9 @@ func TestBehindAPoolerTheApplicationsShareABackend(t *testing.T) {
 	})
 	r.load(pooled, "innocent", 2*time.Millisecond, "SELECT", "SELECT 's3cret'")
 	r.load(pooled, "import", often/2, "SELECT", "BEGIN", "CREATE TEMP TABLE t"+keyed, insertSecret, "COMMIT")
-	r.judge([]churnCase{{database: pgtest.Database, says: []string{"is CREATE and DROP, from import", "CREATE TEMP TABLE t (id", "DISCARD ALL is what drops"}}})
+	r.judge([]churnCase{{
+		database: pgtest.Database, says: []string{"is CREATE and DROP, from import", "CREATE TEMP TABLE t (id", "DISCARD ALL is what drops"},
+	}})
 }
 
 func TestFromAnotherHostPermanentTablesAreNotBlamed(t *testing.T) {
@@ -216,7 +232,10 @@ func TestFromAnotherHostPermanentTablesAreNotBlamed(t *testing.T) {
 			database: "checked", first: "SELECT", pause: often / 8, round: []string{"CREATE TEMP TABLE t (k int CHECK (k > 0))", "DROP TABLE t"},
 			says: []string{"is CREATE and DROP"}, absent: []string{"is TRUNCATE"},
 		},
-		{database: "pooled", first: "CREATE TEMP TABLE t" + keyed, pause: often, round: []string{insertSecret, "TRUNCATE t"}, says: []string{"is TRUNCATE"}},
+		{
+			database: "pooled", first: "CREATE TEMP TABLE t" + keyed, pause: often, round: []string{insertSecret, "TRUNCATE t"},
+			says: []string{"is TRUNCATE"},
+		},
 	}, permanentWork...)
 	r.plant(cases)
 	r.judge(append(cases, churnCase{database: "restored"}))

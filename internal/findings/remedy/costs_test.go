@@ -20,14 +20,16 @@ func TestMemoryThatASessionKeepsIsNamedAndThatOfAQueryIsNot(t *testing.T) {
 		"DECLARE c CURSOR FOR SELECT repeat('x', 1000) || g FROM generate_series(1, 150000) g ORDER BY -g", "FETCH c")
 	s := r.look()
 	pgtest.Must(t, lacks(s, diagnose.BackendMemory))
-	if got := s.Sessions.Value[0]; !got.MemoryKnown || got.MemoryBytes < 140*units.MiB || got.MemoryBytes > 400*units.MiB {
+	got := s.Sessions.Value[0]
+	if !got.MemoryKnown || got.MemoryBytes < 140*units.MiB || got.MemoryBytes > 400*units.MiB {
 		t.Errorf("the sorter is %+v", got)
 	}
 	sorter.Close()
 
 	keeper := r.App()
 	keeper.Exec("CREATE TEMP TABLE t AS SELECT repeat('x', 1000) FROM generate_series(1, 7 * 128 * 140)", "DISCARD ALL")
-	s = r.finds(diagnose.BackendMemory, fmt.Sprintf("pid %d (idle, erp_app) keeps 14", keeper.PID), "server_lifetime = 60", `ALTER DATABASE "erp" SET temp_buffers = '8MB';`)
+	s = r.finds(diagnose.BackendMemory, fmt.Sprintf("pid %d (idle, erp_app) keeps 14", keeper.PID), "server_lifetime = 60",
+		`ALTER DATABASE "erp" SET temp_buffers = '8MB';`)
 	r.fix(s, diagnose.BackendMemory, remedy.Options{PID: keeper.PID})
 	r.clears(diagnose.BackendMemory)
 }
@@ -38,7 +40,8 @@ func TestNeglectedTablesAreNamedUntilTheirSessionSeesToThem(t *testing.T) {
 	const large = " AS SELECT g id FROM generate_series(1, 50000) g"
 	innocent.Exec("CREATE TEMP TABLE staged"+large, "CREATE INDEX ON staged (id)", "SELECT count(*) FROM staged",
 		"CREATE TEMP TABLE analyzed"+large, "ANALYZE analyzed", "TABLE analyzed", "TABLE analyzed", "UPDATE analyzed SET id = -id",
-		"CREATE TEMP TABLE emptied (id int) ON COMMIT DELETE ROWS", "INSERT INTO emptied SELECT generate_series(1, 50000)", "TABLE emptied", "TABLE emptied")
+		"CREATE TEMP TABLE emptied (id int) ON COMMIT DELETE ROWS", "INSERT INTO emptied SELECT generate_series(1, 50000)",
+		"TABLE emptied", "TABLE emptied")
 	owner.Exec(`CREATE TEMP TABLE "Остатки" AS SELECT g id, 0 n FROM generate_series(1, 2000) g`, `ANALYZE "Остатки"`,
 		`DO $$ BEGIN FOR i IN 1..51 LOOP UPDATE "Остатки" SET n = i; END LOOP; END $$`,
 		"CREATE TEMP TABLE joined_1"+large, "SELECT count(*) FROM joined_1 a JOIN joined_1 b USING (id)")
@@ -64,21 +67,25 @@ func TestNeglectedTablesAreNamedUntilTheirSessionSeesToThem(t *testing.T) {
 }
 
 func TestChurnShowsItsWALASlotsLagAndAFloodOfNames(t *testing.T) {
-	r := start(t, "wal_level = logical", "shared_preload_libraries = pg_stat_statements", "pg_stat_statements.max = 100", "full_page_writes = off")
-	r.sql("CREATE SCHEMA trusted", "CREATE EXTENSION pg_stat_statements SCHEMA trusted", "SELECT pg_create_logical_replication_slot('to_kafka', 'pgoutput')")
+	r := start(t, "wal_level = logical", "shared_preload_libraries = pg_stat_statements", "pg_stat_statements.max = 100",
+		"full_page_writes = off")
+	r.sql("CREATE SCHEMA trusted", "CREATE EXTENSION pg_stat_statements SCHEMA trusted",
+		"SELECT pg_create_logical_replication_slot('to_kafka', 'pgoutput')")
 	r.storm(storm.Client{Name: "import", Pause: 10 * time.Millisecond, Habit: func(round int) []string {
 		return []string{fmt.Sprintf("CREATE TEMP TABLE t%d (id int PRIMARY KEY, note text)", round), fmt.Sprint("DROP TABLE t", round)}
 	}})
 	pgtest.Eventually(t, func() error {
 		s := r.lookFor(3 * time.Second)
-		if err := shows(s, diagnose.ChurnPattern, "logical slot to_kafka must read all of that", "of the 100 entries of pg_stat_statements"); err != nil {
+		err := shows(s, diagnose.ChurnPattern, "logical slot to_kafka must read all of that", "of the 100 entries of pg_stat_statements")
+		if err != nil {
 			return err
 		}
 		f, _ := findingIn(s, diagnose.ChurnPattern)
 		sizes := regexp.MustCompile(`roughly (.*) of WAL a second, of the cluster's (.*)`).FindStringSubmatch(text(f))
 		estimate, _ := units.ParseSize(sizes[1], 0)
 		truth, _ := units.ParseSize(sizes[2], 0) // nothing else writes
-		if t.Log(sizes[0]); estimate < truth*2/3 {
+		t.Log(sizes[0])
+		if estimate < truth*2/3 {
 			return fmt.Errorf("the estimate is far off: %s", sizes[0])
 		}
 		return nil

@@ -41,7 +41,8 @@ func TestTempTablesThatFillTheDataDiskAreBlamedAndOtherDataIsNot(t *testing.T) {
 	hog.Exec("CREATE TEMP TABLE hog AS " + rowsOf(pgtest.RoomUpTo(t, disk, 0.96)))
 	s := r.finds(diagnose.DiskFilling, "critical", fmt.Sprintf("Disk %s is 96%% full: pid %d (idle, erp_app) holds", disk, hog.PID),
 		fmt.Sprint("fix disk-filling --pid ", hog.PID), "No setting limits temp tables")
-	if f, _ := findingIn(s, diagnose.DiskFilling); strings.Contains(f.Remedy.String(), "temp_file_limit") || !strings.Contains(f.Cost, "WAL") {
+	f, _ := findingIn(s, diagnose.DiskFilling)
+	if strings.Contains(f.Remedy.String(), "temp_file_limit") || !strings.Contains(f.Cost, "WAL") {
 		t.Errorf("the advice is wrong: %+v", f)
 	}
 	_, err := remedy.Plan(t.Context(), r.target, s, diagnose.DiskFilling, remedy.Options{})
@@ -55,7 +56,8 @@ func TestTempTablesThatFillTheDataDiskAreBlamedAndOtherDataIsNot(t *testing.T) {
 	hoarder := r.App()
 	var stat unix.Statfs_t
 	pgtest.Must(t, unix.Statfs(disk, &stat))
-	hoarder.Exec(fmt.Sprintf(`DO $$ BEGIN FOR i IN 1..%d LOOP EXECUTE format('CREATE TEMP TABLE t%%s ()', i); END LOOP; END $$`, stat.Ffree-stat.Files/10))
+	hoarder.Exec(fmt.Sprintf(`DO $$ BEGIN FOR i IN 1..%d LOOP EXECUTE format('CREATE TEMP TABLE t%%s ()', i); END LOOP; END $$`,
+		stat.Ffree-stat.Files/10))
 	r.finds(diagnose.DiskFilling, "warning", fmt.Sprintf("has used 90%% of its inodes: pid %d", hoarder.PID))
 }
 
@@ -93,14 +95,17 @@ func TestSpillsFillADiskOfTheirOwnAndOutliveACrash(t *testing.T) {
 	r.Run("/bin/ln", "-s", disk, r.DataDir()+"/base/pgsql_tmp")
 	r.App().Exec("CREATE TEMP TABLE elsewhere AS " + rowsOf(20*units.MiB))
 	hog := r.App()
-	hog.Exec(fmt.Sprintf("DECLARE report CURSOR WITH HOLD FOR SELECT repeat('x', 1000) || g FROM generate_series(1, %d) g", pgtest.RoomUpTo(t, disk, 0.87)/1016))
-	s := r.finds(diagnose.DiskFilling, "warning", "Disk "+disk+" is 8", fmt.Sprintf("full: pid %d", hog.PID), "temp tables take 0 B", "temp_file_limit")
+	hog.Exec(fmt.Sprintf("DECLARE report CURSOR WITH HOLD FOR SELECT repeat('x', 1000) || g FROM generate_series(1, %d) g",
+		pgtest.RoomUpTo(t, disk, 0.87)/1016))
+	s := r.finds(diagnose.DiskFilling, "warning", "Disk "+disk+" is 8", fmt.Sprintf("full: pid %d", hog.PID), "temp tables take 0 B",
+		"temp_file_limit")
 	pgtest.Must(t, lacks(s, diagnose.OrphanedTempTables))
 
 	pgtest.Must(t, unix.Kill(int(hog.PID), unix.SIGKILL))
 	pgtest.Eventually(t, func() error {
 		s := r.look()
-		return errors.Join(shows(s, diagnose.DiskFilling, "sessions that have ended left 1"), shows(s, diagnose.OrphanedTempTables, "spills", "restart"))
+		return errors.Join(shows(s, diagnose.DiskFilling, "sessions that have ended left 1"),
+			shows(s, diagnose.OrphanedTempTables, "spills", "restart"))
 	})
 }
 
@@ -125,7 +130,8 @@ func TestABurstOnARAMDiskIsNotForecastHopefully(t *testing.T) {
 	session.Exec("CREATE TEMP TABLE large AS " + rowsOf(25*units.MiB))
 	s := await(func(d pgstat.RAMDisk) bool { return d.UsedBytes >= 27*units.MiB })
 	d := s.RAMDisks.Value[0]
-	if seconds := max(1, float64(d.SizeBytes-d.UsedBytes)/d.Growth.PerSecond); d.FullIn == 0 || d.FullIn.Seconds() > seconds {
+	seconds := max(1, float64(d.SizeBytes-d.UsedBytes)/d.Growth.PerSecond)
+	if d.FullIn == 0 || d.FullIn.Seconds() > seconds {
 		t.Errorf("the growth and the forecast disagree: %+v", d)
 	}
 	pgtest.Must(t, shows(s, diagnose.RAMDiskFilling, "critical", "full in about"))
@@ -141,7 +147,8 @@ func TestSmallOldTablesMissTheRAMDiskAndSequencesDoNot(t *testing.T) {
 	spec.Roles = []string{pgtest.App, "empty", "paged"}
 	r.setup(spec)
 	r.App().Exec("CREATE TEMP TABLE numbered (id serial)")
-	s := r.finds(diagnose.RoleOnDisk, "warning", "empty in erp: old connections; 2 files (0 B)", "paged in erp: old connections; 1 file (8 KiB)")
+	s := r.finds(diagnose.RoleOnDisk, "warning", "empty in erp: old connections; 2 files (0 B)",
+		"paged in erp: old connections; 1 file (8 KiB)")
 	if misses := diagnose.Misses(s); len(misses) != 2 {
 		t.Errorf("a sequence is taken for a miss: %+v", misses)
 	}

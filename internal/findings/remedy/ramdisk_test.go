@@ -59,7 +59,8 @@ func TestEachWayToMissTheRAMDisk(t *testing.T) {
 	s = r.finds(diagnose.RoleOnDisk, "stranger in erp: old connections")
 	crm.Close()
 	r.fix(s, diagnose.RoleOnDisk, remedy.Options{Database: "crm"})
-	if disks := r.look().RAMDisks.Value; len(disks) != 2 || disks[1].Database != "crm" {
+	disks := r.look().RAMDisks.Value
+	if len(disks) != 2 || disks[1].Database != "crm" {
 		t.Errorf("the RAM disks are %+v", disks)
 	}
 }
@@ -174,12 +175,14 @@ func TestAnInterruptedRunIsFinished(t *testing.T) {
 				cancel()
 			}
 		})
-		if cancel(); !errors.Is(err, context.Canceled) {
+		cancel()
+		if !errors.Is(err, context.Canceled) {
 			t.Fatalf("%s was not interrupted: %v", run.command, err)
 		}
 		r.fix(r.finds(diagnose.SetupDrift, fmt.Sprintf("%s got as far as step %q", run.command, run.step)), diagnose.SetupDrift, remedy.Options{})
 		r.clears(diagnose.SetupDrift)
-		if fstab, _ := os.ReadFile(r.Fstab); strings.Contains(string(fstab), "tmpfs") != (run.command == "setup") {
+		fstab, _ := os.ReadFile(r.Fstab)
+		if strings.Contains(string(fstab), "tmpfs") != (run.command == "setup") {
 			t.Errorf("after %s, fstab is:\n%s", run.command, fstab)
 		}
 	}

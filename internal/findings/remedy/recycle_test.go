@@ -35,7 +35,8 @@ func TestRecyclingEndsOnlySessionsWithNothingToLose(t *testing.T) {
 		"has a row":            r.session(emptyTable, "CREATE TEMP TABLE edits AS SELECT 1"),
 		"is in a transaction":  r.session(emptyTable, "BEGIN"),
 		"has an advisory lock": r.session(emptyTable, "SELECT pg_advisory_lock(1)"),
-		"has a partition":      r.session("CREATE TEMP TABLE p (k int PRIMARY KEY) PARTITION BY LIST (k)", "CREATE TEMP TABLE p1 PARTITION OF p DEFAULT", "INSERT INTO p VALUES (1)"),
+		"has a partition": r.session("CREATE TEMP TABLE p (k int PRIMARY KEY) PARTITION BY LIST (k)",
+			"CREATE TEMP TABLE p1 PARTITION OF p DEFAULT", "INSERT INTO p VALUES (1)"),
 	}
 	r.setup(provision.Spec{Size: 16 * units.MiB})
 	bystander := r.session(emptyTable)
@@ -61,10 +62,12 @@ func TestRecyclingEndsOnlySessionsWithNothingToLose(t *testing.T) {
 			t.Errorf("the session that %s was ended", name)
 		}
 	}
-	if got := strings.Join(plan.Afterwards, "\n"); !strings.Contains(got, "Before: ") || !strings.Contains(got, "After: ") {
+	got := strings.Join(plan.Afterwards, "\n")
+	if !strings.Contains(got, "Before: ") || !strings.Contains(got, "After: ") {
 		t.Errorf("nothing was measured: %q", got)
 	}
-	_, err := remedy.Plan(t.Context(), r.target, r.finds(diagnose.RoleOnDisk, "of 5 sessions"), diagnose.RoleOnDisk, remedy.Options{Recycle: true})
+	_, err := remedy.Plan(t.Context(), r.target, r.finds(diagnose.RoleOnDisk, "of 5 sessions"), diagnose.RoleOnDisk,
+		remedy.Options{Recycle: true})
 	wantRefusal(t, err, "no session can be ended safely")
 }
 
@@ -101,10 +104,12 @@ func TestRecyclingFailsIfASessionLeavesItsTables(t *testing.T) {
 	pooled := r.session(`DO $$ BEGIN FOR i IN 1..30 LOOP EXECUTE format('CREATE TEMP TABLE t%s (id int)', i); END LOOP; END $$`)
 	plan, err := r.target.PlanRecycle(t.Context(), []int32{pooled.PID})
 	pgtest.Must(t, err)
+	// This leaves room to connect, but not to drop.
 	r.session(`DO $$ BEGIN
 		PERFORM pg_advisory_lock(g) FROM generate_series(1, 1000000) g;
-		EXCEPTION WHEN out_of_memory THEN PERFORM pg_advisory_unlock(g) FROM generate_series(1, 30) g; END $$`) // leaves room to connect, but not to drop
-	if err := plan.Apply(t.Context(), nil); !errors.Is(err, provision.ErrNotCured) || !strings.Contains(err.Error(), "After: 30") {
+		EXCEPTION WHEN out_of_memory THEN PERFORM pg_advisory_unlock(g) FROM generate_series(1, 30) g; END $$`)
+	err = plan.Apply(t.Context(), nil)
+	if !errors.Is(err, provision.ErrNotCured) || !strings.Contains(err.Error(), "After: 30") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -116,18 +121,21 @@ func TestAnUndoThatWaitsForAPoolRecyclesItOnlyIfAsked(t *testing.T) {
 	undo := func(target provision.Target) error {
 		plan, err := target.PlanUndo(t.Context())
 		pgtest.Must(t, err)
-		if warned := strings.Contains(strings.Join(plan.Warnings, " "), "ends the idle sessions"); warned != target.Recycle {
+		warned := strings.Contains(strings.Join(plan.Warnings, " "), "ends the idle sessions")
+		if warned != target.Recycle {
 			t.Errorf("with Recycle %v, the review says %q", target.Recycle, plan.Warnings)
 		}
 		return plan.Apply(t.Context(), nil)
 	}
 	impatient := r.target
 	impatient.Wait = 2 * time.Second
-	if err := undo(impatient); err == nil || !strings.Contains(err.Error(), "--recycle") || !r.alive(pooled.PID) {
+	err := undo(impatient)
+	if err == nil || !strings.Contains(err.Error(), "--recycle") || !r.alive(pooled.PID) {
 		t.Fatalf("got %v, want a wait that offers --recycle", err)
 	}
 	r.target.Recycle = true
-	if pgtest.Must(t, undo(r.target)); r.alive(pooled.PID) || !r.alive(idle.PID) {
+	pgtest.Must(t, undo(r.target))
+	if r.alive(pooled.PID) || !r.alive(idle.PID) {
 		t.Error("the wrong sessions were ended")
 	}
 }
@@ -152,13 +160,15 @@ func TestAnUndoRecyclesAPoolThatGotTheTablespaceAtLogin(t *testing.T) {
 
 func TestAFixThatFreesNothingFails(t *testing.T) {
 	r := start(t, "max_locks_per_transaction = 10", "max_connections = 20", "autovacuum = off")
-	hoarder := r.session(`DO $$ BEGIN FOR i IN 1..1500 LOOP EXECUTE format('CREATE TEMP TABLE t%s (id int, note text)', i); COMMIT; END LOOP; END $$`)
-	plan, err := r.target.PlanTerminate(t.Context(), hoarder.PID, startOf(hoarder))
+	hoarder := r.session(`DO $$ BEGIN FOR i IN 1..1500 LOOP
+		EXECUTE format('CREATE TEMP TABLE t%s (id int, note text)', i); COMMIT; END LOOP; END $$`)
+	plan, err := r.target.PlanEndSession(t.Context(), provision.Session{PID: hoarder.PID, Started: startOf(hoarder)})
 	pgtest.Must(t, err)
 	if !strings.Contains(strings.Join(plan.Warnings, " "), "This may free nothing") {
 		t.Errorf("the review does not warn: %q", plan.Warnings)
 	}
-	if err = plan.Apply(t.Context(), nil); !errors.Is(err, provision.ErrNotCured) || !strings.Contains(err.Error(), "After: 1,500") {
+	err = plan.Apply(t.Context(), nil)
+	if !errors.Is(err, provision.ErrNotCured) || !strings.Contains(err.Error(), "After: 1,500") {
 		t.Fatalf("got %v", err)
 	}
 	r.fix(r.finds(diagnose.OrphanedTempTables), diagnose.OrphanedTempTables, remedy.Options{}) // the next step that it names

@@ -42,7 +42,10 @@ func planRecycling(ctx context.Context, requests []request) (*provision.Plan, er
 		}
 	}
 	if len(pids) == 0 {
-		return nil, &provision.RefusalError{Cause: "new connections would miss the RAM disk too, so no session is ended", Next: requests[0].finding.Remedy.String()}
+		return nil,
+			&provision.RefusalError{
+				Cause: "new connections would miss the RAM disk too, so no session is ended", Next: requests[0].finding.Remedy.String(),
+			}
 	}
 	plan, err := concerned[0].target.PlanRecycle(ctx, pids)
 	return verified(plan, concerned...), err
@@ -69,7 +72,8 @@ func grantToRoles(requests []request) (spec provision.Spec) {
 		if miss.Seen != anySeen {
 			continue
 		}
-		if spec.Roles = addNew(spec.Roles, miss.Role); miss.Obstacle == pgstat.NoRAMDisk {
+		spec.Roles = addNew(spec.Roles, miss.Role)
+		if miss.Obstacle == pgstat.NoRAMDisk {
 			spec.Databases = addNew(spec.Databases, miss.Database)
 		}
 	}
@@ -90,7 +94,11 @@ func (r request) grow(ctx context.Context) (*provision.Plan, error) {
 			}
 		}
 	}
-	spec := provision.Spec{Size: disk.SizeBytes + more}
+	survey, err := r.target.Survey(ctx, disk.Database)
+	if err != nil {
+		return nil, err
+	}
+	spec := provision.Spec{Size: disk.SizeBytes + more, MayGrow: survey.Proposal.MayGrow} // a default size stays one
 	if disk.Database != "" {
 		spec.Databases = []string{disk.Database}
 	}
@@ -125,7 +133,8 @@ func (r request) vacuum(ctx context.Context) (*provision.Plan, error) {
 
 func (r request) endOldestSession(ctx context.Context) (*provision.Plan, error) {
 	holders := diagnose.Pinning(r.snapshot)
-	plan, err := r.target.PlanTerminateHolder(ctx, holders[0].PID, holders[0].Started, holders[0].XminAge)
+	h := holders[0]
+	plan, err := r.target.PlanEndSession(ctx, provision.Session{PID: h.PID, Started: h.Started, OnlyIf: provision.HoldsVacuumBack(h.XminAge)})
 	if err == nil && len(holders) > 1 {
 		plan.Warnings = append(plan.Warnings, "This alone will not be enough: "+diagnose.HolderName(holders[1])+" holds vacuum back too.")
 	}
@@ -136,13 +145,13 @@ func (r request) endRootBlocker(ctx context.Context) (*provision.Plan, error) {
 	root := diagnose.RootBlockers(r.snapshot)[0]
 	waits := r.snapshot.LockWaits.Value
 	waiter := waits[slices.IndexFunc(waits, func(w pgstat.LockWait) bool { return slices.Contains(w.Blockers, root.PID) })]
-	return r.target.PlanTerminateBlocker(ctx, root.PID, root.Session.Started, waiter.PID)
+	return r.target.PlanEndSession(ctx, provision.Session{PID: root.PID, Started: root.Session.Started, OnlyIf: provision.Blocks(waiter.PID)})
 }
 
 func (r request) endSession(ctx context.Context) (*provision.Plan, error) {
 	for _, session := range r.snapshot.Sessions.Value {
 		if session.PID == r.PID {
-			return r.target.PlanTerminate(ctx, session.PID, session.Started)
+			return r.target.PlanEndSession(ctx, provision.Session{PID: session.PID, Started: session.Started, Named: true})
 		}
 	}
 	return nil, &provision.RefusalError{Cause: fmt.Sprintf("no session has pid %d", r.PID), Next: "take one from pgtempest doctor"}

@@ -76,7 +76,8 @@ func PlanAll(ctx context.Context, target provision.Target, snapshot pgstat.Snaps
 		return nil, err
 	}
 	batch = cmp.Or(batch, batchOf(plan))
-	if why := diagnose.Unchecked(snapshot)[id]; why != "" && snapshot.AllDatabases {
+	why := diagnose.Unchecked(snapshot)[id]
+	if why != "" && snapshot.AllDatabases {
 		batch.Review.Warnings = append(batch.Review.Warnings, fmt.Sprintf("%s was not checked everywhere (%s).", id, why))
 	}
 	return batch, nil
@@ -130,16 +131,19 @@ func choose(target provision.Target, s pgstat.Snapshot, id string, options Optio
 
 // withOwnRAMDisk leaves out the other RAM disks, if a database has one. The finding is about only the fullest.
 func withOwnRAMDisk(s pgstat.Snapshot, database string) pgstat.Snapshot {
-	if i := slices.IndexFunc(s.RAMDisks.Value, func(d pgstat.RAMDisk) bool { return d.Database == database }); i >= 0 && database != "" {
+	i := slices.IndexFunc(s.RAMDisks.Value, func(d pgstat.RAMDisk) bool { return d.Database == database })
+	if i >= 0 && database != "" {
 		s.RAMDisks.Value = s.RAMDisks.Value[i : i+1]
 	}
 	return s
 }
 
 func nothingToFix(s pgstat.Snapshot, id string, options Options, elsewhere []string) (*provision.Plan, error) {
-	if why := diagnose.Unchecked(s)[id]; diagnose.NamesDatabases(why) && !clue.IsFailure(why) {
+	why := diagnose.Unchecked(s)[id]
+	if diagnose.NamesDatabases(why) && !clue.IsFailure(why) {
 		return &provision.Plan{Title: fmt.Sprintf("The databases that could be checked show no %s now", id)}, nil
-	} else if why != "" {
+	}
+	if why != "" {
 		return nil, &provision.RefusalError{Cause: id + " cannot be checked", Next: why}
 	}
 	if options.database(s) == "" && s.AllDatabases {
@@ -162,7 +166,8 @@ func (r request) planSteps(ctx context.Context) (*provision.Plan, error) {
 	case r.PID != 0:
 		return r.endSession(ctx)
 	case !r.finding.Fixable:
-		return nil, &provision.RefusalError{Cause: "the remedy for " + id + " is not one that pgtempest can carry out", Next: r.finding.Remedy.String()}
+		return nil,
+			&provision.RefusalError{Cause: "the remedy for " + id + " is not one that pgtempest can carry out", Next: r.finding.Remedy.String()}
 	case specs[id] != nil:
 		return planSetup(ctx, r)
 	default:

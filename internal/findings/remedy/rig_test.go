@@ -41,7 +41,8 @@ func (r *rig) look() pgstat.Snapshot { return r.lookFor(1600 * time.Millisecond)
 
 func (r *rig) lookFor(watch time.Duration) pgstat.Snapshot {
 	r.t.Helper()
-	s, err := pgstat.Take(r.t.Context(), pgstat.Config{ConnString: r.target.ConnString, Fstab: r.Fstab, StateDir: r.StateDir, Thorough: true}, watch)
+	s, err := pgstat.Take(r.t.Context(),
+		pgstat.Config{ConnString: r.target.ConnString, Fstab: r.Fstab, StateDir: r.StateDir, Thorough: true}, watch)
 	pgtest.Must(r.t, err)
 	return s
 }
@@ -143,7 +144,8 @@ func (r *rig) fix(s pgstat.Snapshot, id string, options remedy.Options) (results
 
 func wantRefusal(t *testing.T, err error, part string) {
 	t.Helper()
-	if _, ok := errors.AsType[*provision.RefusalError](err); !ok || !strings.Contains(err.Error(), part) {
+	_, ok := errors.AsType[*provision.RefusalError](err)
+	if !ok || !strings.Contains(err.Error(), part) {
 		t.Fatalf("got %v, want a refusal about %q", err, part)
 	}
 }

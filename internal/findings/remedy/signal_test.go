@@ -8,6 +8,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/setup/state"
+	"github.com/pgtempest/pgtempest/provision"
 )
 
 func startOf(s *pgtest.Session) time.Time {
@@ -25,12 +26,12 @@ func TestAnOrdinaryRoleCancelsOnlyWhatItMay(t *testing.T) {
 	})
 
 	r.target.ConnString = r.AppString()
-	_, err := r.target.PlanTerminate(t.Context(), admin.PID, startOf(admin))
+	_, err := r.target.PlanEndSession(t.Context(), provision.Session{PID: admin.PID, Started: startOf(admin)})
 	wantRefusal(t, err, "may not see and signal")
-	_, err = r.target.PlanCancel(t.Context(), victim.PID, started.Add(time.Microsecond))
+	_, err = r.target.PlanCancelStatement(t.Context(), provision.Session{PID: victim.PID, Started: started.Add(time.Microsecond)})
 	wantRefusal(t, err, "has ended")
 
-	plan, err := r.target.PlanCancel(t.Context(), victim.PID, started)
+	plan, err := r.target.PlanCancelStatement(t.Context(), provision.Session{PID: victim.PID, Started: started})
 	pgtest.Must(t, err)
 	pgtest.Must(t, plan.Apply(t.Context(), nil))
 	if err := <-ended; !connect.HasCode(err, connect.QueryCanceled) {
@@ -44,7 +45,7 @@ func TestTheHolderOfACatalogLockIsEnded(t *testing.T) {
 	holder := r.Admin()
 	started := startOf(holder)
 	holder.Exec("BEGIN", "LOCK pg_class")
-	plan, err := r.target.PlanTerminate(t.Context(), holder.PID, started)
+	plan, err := r.target.PlanEndSession(t.Context(), provision.Session{PID: holder.PID, Started: started})
 	pgtest.Must(t, err)
 	if !strings.Contains(strings.Join(plan.Warnings, " "), "cannot be counted") {
 		t.Errorf("the review does not say what it cannot check: %q", plan.Warnings)
@@ -54,7 +55,8 @@ func TestTheHolderOfACatalogLockIsEnded(t *testing.T) {
 		t.Error("the holder is still there")
 	}
 	wantRefusal(t, plan.Apply(t.Context(), nil), "has ended")
-	if events, err := state.Dir(r.StateDir).Tail(9); err != nil || len(events) != 2 || events[1].Step != "terminate" || events[1].Outcome != state.Done {
+	events, err := state.Dir(r.StateDir).Tail(9)
+	if err != nil || len(events) != 2 || events[1].Step != "terminate" || events[1].Outcome != state.Done {
 		t.Errorf("the journal has %+v, %v", events, err)
 	}
 }

@@ -35,7 +35,8 @@ func verified(plan *provision.Plan, requests ...request) *provision.Plan {
 	plan.Verify = func(ctx context.Context) (lines []string, err error) {
 		first := requests[0]
 		config := pgstat.Config{ConnString: first.target.ConnString, Fstab: first.target.Fstab, StateDir: first.target.StateDir, Thorough: true}
-		if config.AllDatabases = len(requests) > 1; first.PID != 0 && first.finding.Database != "" && first.snapshot.AllDatabases {
+		config.AllDatabases = len(requests) > 1
+		if first.PID != 0 && first.finding.Database != "" && first.snapshot.AllDatabases {
 			config.ConnString = connect.With(config.ConnString, "dbname", first.finding.Database)
 		}
 		after, err := pgstat.Take(ctx, config, verifyTime(requests))
@@ -75,7 +76,8 @@ func (r request) compare(whole pgstat.Snapshot) (lines []string, next string) {
 	now := cmp.Or(still.Summary, r.finding.Title()+" is gone")
 	switch {
 	case still.ID == "" && unchecked != "" && !diagnose.NamesDatabases(unchecked):
-		if now = "unknown: " + unchecked; r.PID == 0 {
+		now = "unknown: " + unchecked
+		if r.PID == 0 {
 			next = "run pgtempest doctor when that has passed"
 		}
 	case r.PID != 0, r.Recycle: // they promise only that sessions go, and their steps have checked that

@@ -73,7 +73,8 @@ func TestEachHabitIsToldApart(t *testing.T) {
 		return []string{"ANALYZE t"}
 	}
 	for name, habit := range map[string]storm.Habit{
-		"CREATE and DROP": storm.CreateAndDrop, "TRUNCATE": storm.Pooled(3, 10), "ANALYZE": analyze, "ON COMMIT DELETE ROWS": storm.OnCommitDelete,
+		"CREATE and DROP": storm.CreateAndDrop, "TRUNCATE": storm.Pooled(3, 10), "ANALYZE": analyze,
+		"ON COMMIT DELETE ROWS": storm.OnCommitDelete,
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := start(t)
@@ -90,7 +91,8 @@ func TestStatementCountsComeFromATrustedSchemaOnly(t *testing.T) {
 	r := start(t, "shared_preload_libraries = pg_stat_statements")
 	r.sql("CREATE SCHEMA theirs AUTHORIZATION erp_app", "CREATE EXTENSION pg_stat_statements SCHEMA theirs")
 	r.storm(stormOfOne)
-	if shapes := clue.Open(r.look().Clues).Shapes; !strings.Contains(shapes.Problem, "erp_app controls") {
+	shapes := clue.Open(r.look().Clues).Shapes
+	if !strings.Contains(shapes.Problem, "erp_app controls") {
 		t.Errorf("the extension in the application's schema gave %+v", shapes)
 	}
 	r.Connect("postgres", pgtest.Superuser).Exec("CREATE EXTENSION pg_stat_statements")
@@ -111,7 +113,8 @@ func TestTheLockTableFills(t *testing.T) {
 	r := start(t, "max_locks_per_transaction = 20", "max_connections = 20")
 	r.storm(stormOfOne)
 	batch := r.App()
-	batch.Exec("BEGIN", "DO $$ BEGIN FOR i IN 1..140 LOOP EXECUTE format('CREATE TEMP TABLE b%s (id int PRIMARY KEY, note text)', i); END LOOP; END $$")
+	batch.Exec("BEGIN", "DO $$ BEGIN FOR i IN 1..140 LOOP EXECUTE format('CREATE TEMP TABLE b%s (id int PRIMARY KEY, note text)', "+
+		"i); END LOOP; END $$")
 	s := r.finds(diagnose.LockTableFilling, fmt.Sprintf("mostly by pid %d", batch.PID))
 	r.fix(s, diagnose.LockTableFilling, remedy.Options{PID: batch.PID})
 	r.clears(diagnose.LockTableFilling)

@@ -3,7 +3,6 @@ package doctor
 import (
 	"fmt"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
 	"github.com/pgtempest/pgtempest/internal/text/plain"
@@ -66,7 +65,7 @@ func writeRemedy(out *strings.Builder, f diagnose.Finding) {
 	}
 }
 
-// writeLabelled wraps paragraphs beside a label. It never splits a word, which may be a path.
+// writeLabelled wraps paragraphs beside a label.
 func writeLabelled(out *strings.Builder, label string, paragraphs ...string) {
 	const width = 67
 	indent := ""
@@ -74,18 +73,10 @@ func writeLabelled(out *strings.Builder, label string, paragraphs ...string) {
 		indent = "  "
 	}
 	for _, paragraph := range paragraphs {
-		var lines []string
-		for word := range strings.FieldsSeq(plain.Line(paragraph)) {
-			switch last := len(lines) - 1; {
-			case last < 0:
-				lines = []string{word}
-			case utf8.RuneCountInString(lines[last]+word) < width:
-				lines[last] += " " + word
-			default:
-				lines = append(lines, indent+word)
-			}
+		if paragraph == "" {
+			continue
 		}
-		for _, line := range lines {
+		for _, line := range plain.Wrap(plain.Line(paragraph), width, indent) {
 			fmt.Fprintf(out, "  %-10s%s\n", label, line)
 			label = ""
 		}

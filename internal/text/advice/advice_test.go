@@ -25,7 +25,8 @@ func TestOnlyStatementsToPasteGetALineOfTheirOwn(t *testing.T) {
 	if got := remedy.String(); got != want {
 		t.Errorf("got %q", got)
 	}
-	if got := remedy.WithoutCommands().Paragraphs(); len(got) != 2 || got[0] != (Part{Words: "Table a\nb is large. Then:", Paste: "VACUUM;"}) {
+	got := remedy.WithoutCommands().Paragraphs()
+	if len(got) != 2 || got[0] != (Part{Words: "Table a\nb is large. Then:", Paste: "VACUUM;"}) {
 		t.Errorf("got %+v", got)
 	}
 }

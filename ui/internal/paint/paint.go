@@ -42,7 +42,8 @@ func (p *Painter) paintRow(row int, was, now scanner) {
 			skipped = cell{}
 		}
 		column := now.column
-		if c := now.next(); c.text == "" || c == was.at(column) {
+		c := now.next()
+		if c.text == "" || c == was.at(column) {
 			skipped = c
 		} else {
 			p.moveTo(row, column, skipped)
@@ -56,7 +57,8 @@ func (p *Painter) put(c cell) {
 		p.setStyle(c.style)
 	}
 	p.out = append(p.out, c.text...)
-	if p.next++; !alwaysOneColumn(c.text) {
+	p.next++
+	if !alwaysOneColumn(c.text) {
 		p.next = -1
 	}
 }

@@ -45,7 +45,8 @@ func (s *scanner) next() cell {
 			size += markSize
 		}
 		c := cell{s.rest[:size], s.style}
-		if s.rest, s.column = s.rest[size:], s.column+width; letter == " " && !reversed(s.style) {
+		s.rest, s.column = s.rest[size:], s.column+width
+		if letter == " " && !reversed(s.style) {
 			return blank
 		}
 		return c
@@ -82,7 +83,8 @@ func (s *scanner) skipCommon(other *scanner) (skipped bool) {
 	a, b := s.rest, other.rest
 	end, last, cells := 0, 0, 0
 	for limit := min(len(a), len(b)); end < limit && a[end] == b[end]; cells++ {
-		if c := a[end]; c >= ' ' && c <= '~' {
+		c := a[end]
+		if c >= ' ' && c <= '~' {
 			last, end = end, end+1
 		} else if c == 0xe2 && end+2 < limit && a[end+1] == b[end+1] && a[end+2] == b[end+2] && isBox(a[end+1], a[end+2]) {
 			last, end = end, end+3

@@ -25,7 +25,8 @@ func BenchmarkSixBoxes(b *testing.B) {
 	b.Run("lipgloss", func(b *testing.B) {
 		renderer := lipgloss.NewRenderer(io.Discard)
 		renderer.SetColorProfile(termenv.ANSI256)
-		style := renderer.NewStyle().Border(lipgloss.RoundedBorder()).BorderForeground(lipgloss.Color("60")).Padding(0, 1).Width(width - 2).Height(innerHeight)
+		style := renderer.NewStyle().Border(lipgloss.RoundedBorder()).BorderForeground(lipgloss.Color("60")).Padding(0,
+			1).Width(width - 2).Height(innerHeight)
 		box := func() string { return style.Render(theme.Render(content)) }
 		row := func() string { return lipgloss.JoinHorizontal(lipgloss.Top, box(), box()) }
 		for b.Loop() {

@@ -64,7 +64,8 @@ func Chart(layers []Layer, ceiling float64, width, height int) Block {
 		for column := range columns {
 			glyph, ink := chartCell(layers, column, eighthsPerUnit, float64(height-1-row)*8)
 			if glyph != " " && ink != run.ink {
-				if run.text = glyphs.String()[from:]; run.width > 0 {
+				run.text = glyphs.String()[from:]
+				if run.width > 0 {
 					line = append(line, run)
 				}
 				run, from = Span{ink: ink, printable: true}, glyphs.Len()
@@ -93,7 +94,8 @@ func chartCell(layers []Layer, column int, eighthsPerUnit, floor float64) (strin
 	middle, reached := floor+filled/2, 0.0
 	ink := layers[0].Ink
 	for _, layer := range layers {
-		if ink, reached = layer.Ink, reached+layer.Values[column]*eighthsPerUnit; reached >= middle {
+		ink, reached = layer.Ink, reached+layer.Values[column]*eighthsPerUnit
+		if reached >= middle {
 			break
 		}
 	}

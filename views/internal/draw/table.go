@@ -64,3 +64,12 @@ func (t Table) shown(yield func(column, gap int) bool) {
 		gap, afterNumber = 1, column.Right
 	}
 }
+
+// Texts is a [Table.Row] of plain text.
+func (t Table) Texts(texts ...string) Line {
+	cells := make([]Span, len(texts))
+	for i, text := range texts {
+		cells[i] = Plain.Text(text)
+	}
+	return t.Row(cells...)
+}

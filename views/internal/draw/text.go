@@ -79,7 +79,7 @@ func (s Span) cut(width int) Span {
 	if width < 1 {
 		return Gap(0)
 	}
-	head, _ := split(s.text, width-1)
+	head, _ := plain.Cut(s.text, width-1)
 	return s.ink.Text(head + "…")
 }
 
@@ -88,20 +88,9 @@ func Shorten(name string, width int) string {
 	if Plain.Text(name).width <= width || width < 1 {
 		return name
 	}
-	head, rest := split(name, width/2)
-	_, tail := split(rest, Plain.Text(name).width-width+1)
+	head, rest := plain.Cut(name, width/2)
+	_, tail := plain.Cut(rest, Plain.Text(name).width-width+1)
 	return head + "…" + tail
-}
-
-// split divides text after the last character that fits in width.
-func split(text string, width int) (head, tail string) {
-	for at, r := range text {
-		_, w := plain.Cell(r)
-		if width -= w; width < 0 {
-			return text[:at], text[at:]
-		}
-	}
-	return text, ""
 }
 
 // Width is the number of columns that the line takes.
@@ -156,22 +145,16 @@ func (i Ink) Wrap(text string, width int, lead ...Span) Block {
 	var block Block
 	for paragraph := range strings.SplitSeq(strings.ReplaceAll(text, "\r\n", "\n"), "\n") {
 		for first := true; first || paragraph != ""; first = false {
-			head, tail := split(paragraph, room)
-			if at := strings.LastIndexByte(head, ' '); tail != "" && tail[0] != ' ' && at > 0 && firstWordFits(paragraph[at+1:], room) {
-				head, tail = head[:at], paragraph[at:]
+			line, rest := plain.Break(paragraph, room)
+			next, _, _ := strings.Cut(rest, " ")
+			if i.Text(line).width > room || i.Text(next).width > room { // no line has room for that word
+				line, rest = plain.Cut(paragraph, room)
 			}
-			block = append(block, append(append(Line{}, lead...), i.Text(head)))
-			paragraph, lead = strings.TrimLeft(tail, " "), Line{Gap(indent)}
+			block = append(block, append(append(Line{}, lead...), i.Text(line)))
+			paragraph, lead = strings.TrimLeft(rest, " "), Line{Gap(indent)}
 		}
 	}
 	return block
-}
-
-// firstWordFits reports whether the first word of text fits on a line. If not, moving it to the next line would not help.
-func firstWordFits(text string, width int) bool {
-	word, _, _ := strings.Cut(text, " ")
-	_, rest := split(word, width)
-	return rest == ""
 }
 
 // Fit pads or cuts the block to exactly this size.

@@ -92,7 +92,8 @@ func (t *Theme) Render(block Block) string {
 		}
 		current := ""
 		for _, span := range line {
-			if code := t.codes[span.ink]; code != current && span.text != "" {
+			code := t.codes[span.ink]
+			if code != current && span.text != "" {
 				if current != "" {
 					out.WriteString(reset)
 				}

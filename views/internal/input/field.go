@@ -39,7 +39,8 @@ var editingKeys = []tea.KeyType{
 
 // Press reports whether the field took the key.
 func (f *Field) Press(name string) bool {
-	if i := slices.IndexFunc(editingKeys, func(k tea.KeyType) bool { return k.String() == name }); i >= 0 {
+	i := slices.IndexFunc(editingKeys, func(k tea.KeyType) bool { return k.String() == name })
+	if i >= 0 {
 		f.Proposed = false
 		f.Model, _ = f.Update(tea.KeyMsg{Type: editingKeys[i]})
 		return true

@@ -13,7 +13,8 @@ import (
 
 func TestAFilterIsWordsOrARegularExpression(t *testing.T) {
 	for text, want := range map[string]bool{
-		"ERP count(*)": true, "^erp_(app|x)$": true, "^app": false, "hr|erp": true, "from (t|u v)$": true, "(": true, "[": false, `\D+_app`: true, "erp hr": false,
+		"ERP count(*)": true, "^erp_(app|x)$": true, "^app": false, "hr|erp": true, "from (t|u v)$": true, "(": true, "[": false,
+		`\D+_app`: true, "erp hr": false,
 	} {
 		f := Filter{text: input.NewField(text)}
 		if f.Matches("erp_app", "select count(*) from t") != want {

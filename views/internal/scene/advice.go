@@ -17,7 +17,8 @@ var jobKeys = map[advice.Job]string{
 func (s *Scene) WithKeys(remedy advice.Remedy, id string) string {
 	remedy = slices.Clone(remedy)
 	for i, action := range remedy {
-		if command, ok := action.(advice.Command); ok && s.Do.Plan != nil {
+		command, ok := action.(advice.Command)
+		if ok && s.Do.Plan != nil {
 			remedy[i] = s.keyFor(command, id)
 		}
 	}

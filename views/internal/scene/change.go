@@ -120,7 +120,8 @@ func (c *Change) Bindings() []input.Binding {
 		return []input.Binding{
 			input.Bind("tab", draw.If(c.exact, "summary", "exact commands"), toggle).OnlyIf(several),
 			input.Bind("pgdown", "exact commands", toggle).OnlyIf(several && atEnd && !c.exact).InHelpOnly(),
-			c.text.ScrollKeys(), input.Bind("enter", "answer", c.answer), leave, c.CopyBinding("ctrl+y", "copy", func() string { return script(c.plan) }),
+			c.text.ScrollKeys(), input.Bind("enter", "answer", c.answer), leave,
+			c.CopyBinding("ctrl+y", "copy", func() string { return script(c.plan) }),
 		}
 	case c.phase == applying:
 		return []input.Binding{input.Bind("x", "stop here", c.stop), c.recycleBinding()}
@@ -213,7 +214,8 @@ func (c *Change) steps(width, height int) draw.Block {
 		block = append(Failure(c.err, width), nil)
 	default:
 		block = draw.Good.Block("✓ Done.")
-		if proof := slices.IndexFunc(c.plan.Steps, func(s provision.Step) bool { return s.ID == "prove" }); proof >= 0 && c.progress[proof] != nil {
+		proof := slices.IndexFunc(c.plan.Steps, func(s provision.Step) bool { return s.ID == "prove" })
+		if proof >= 0 && c.progress[proof] != nil {
 			block = draw.Good.Wrap("Done: "+c.progress[proof].Detail, width, draw.Good.Text("✓ "))
 		}
 		block = append(slices.Concat(block, notes(c.plan.Afterwards, draw.Accent.Text("i "), width)), nil)

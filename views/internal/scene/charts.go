@@ -76,7 +76,8 @@ func (t Timeline) Layers(stack ...Layer) []draw.Layer {
 		for i := 0; peak != nil && i < len(stack); i++ {
 			values := layers[i].Values
 			// Readings are not exactly a second apart, so one column can be empty without any data missing.
-			if values[column] = float64(peak.values[stack[i].series]); column > 1 && math.IsNaN(values[column-1]) && t.step < int64(peakStep.Seconds()) {
+			values[column] = float64(peak.values[stack[i].series])
+			if column > 1 && math.IsNaN(values[column-1]) && t.step < int64(peakStep.Seconds()) {
 				values[column-1] = values[column-2]
 			}
 		}
@@ -86,7 +87,8 @@ func (t Timeline) Layers(stack ...Layer) []draw.Layer {
 
 var tickSteps = []time.Duration{
 	15 * time.Second, 30 * time.Second, time.Minute, 2 * time.Minute, 5 * time.Minute, 10 * time.Minute, 15 * time.Minute, 30 * time.Minute,
-	time.Hour, 2 * time.Hour, 3 * time.Hour, 6 * time.Hour, 12 * time.Hour, units.Day, 2 * units.Day, 7 * units.Day, 28 * units.Day, 364 * units.Day,
+	time.Hour, 2 * time.Hour, 3 * time.Hour, 6 * time.Hour, 12 * time.Hour, units.Day, 2 * units.Day, 7 * units.Day, 28 * units.Day,
+	364 * units.Day,
 }
 
 // axis writes round clock times beneath their columns.
@@ -126,8 +128,8 @@ func (s *Scene) Spark(ink draw.Ink, width int, which ...Series) draw.Line {
 
 // A Plot is a chart with a legend and axes.
 type Plot struct {
-	Layers  []Layer
-	Format  func(float64) string
+	layers  []Layer
+	format  func(float64) string
 	Ceiling float64 // zero to fit the data
 }
 
@@ -136,6 +138,11 @@ type Layer struct {
 	Name   string
 	Ink    draw.Ink
 	series Series
+}
+
+// NewPlot returns a plot that fits its data. Format writes the value of its ceiling.
+func NewPlot(format func(float64) string, layers ...Layer) Plot {
+	return Plot{layers: layers, format: format}
 }
 
 // WithPlot adds a plot in the room that is left beneath content.
@@ -154,8 +161,8 @@ func (s *Scene) Plot(p Plot, width, height int) draw.Block {
 	}
 	line := s.Timeline(width - gutter)
 	var legend draw.Line
-	layers := line.Layers(p.Layers...)
-	for _, layer := range p.Layers {
+	layers := line.Layers(p.layers...)
+	for _, layer := range p.layers {
 		legend = append(legend, layer.Ink.Text("■"), draw.Faint.Text(" "+layer.Name+"  "))
 	}
 	if p.Ceiling == 0 {
@@ -169,7 +176,7 @@ func (s *Scene) Plot(p Plot, width, height int) draw.Block {
 		label := ""
 		switch i {
 		case 0:
-			label = ShortUnits.Replace(p.Format(p.Ceiling))
+			label = ShortUnits.Replace(p.format(p.Ceiling))
 		case height - 3:
 			label = "0"
 		}

@@ -24,12 +24,14 @@ func (s *Scene) Fix(id string, options remedy.Options) func() {
 
 // RecycleBinding is for one database, or for all that are shown.
 func (s *Scene) RecycleBinding(database string) input.Binding {
-	return s.ChangeBinding("c", "recycle the pool", s.Fix(diagnose.RoleOnDisk, remedy.Options{Recycle: true, Database: cmp.Or(database, s.Opened)}))
+	return s.ChangeBinding("c", "recycle the pool",
+		s.Fix(diagnose.RoleOnDisk, remedy.Options{Recycle: true, Database: cmp.Or(database, s.Opened)}))
 }
 
 // WhyOnDisk says what keeps a session's temp tables from a RAM disk.
 func (s *Scene) WhyOnDisk(session *pgstat.Session) string {
-	if disks := s.Snapshot.RAMDisks; disks.Known() && len(disks.Value) == 0 {
+	disks := s.Snapshot.RAMDisks
+	if disks.Known() && len(disks.Value) == 0 {
 		return "there is no RAM disk"
 	}
 	routes := s.Snapshot.Routes.Value

@@ -108,7 +108,8 @@ func Failure(err error, width int) draw.Block {
 }
 
 func failureText(err error) string {
-	if refusal := refusalIn(err); refusal != nil && len(refusal.Commands) > 0 {
+	refusal := refusalIn(err)
+	if refusal != nil && len(refusal.Commands) > 0 {
 		return strings.Join(refusal.Commands, "\n")
 	}
 	return err.Error()
@@ -116,5 +117,6 @@ func failureText(err error) string {
 
 func standbySteps(refusal *provision.RefusalError, width int) draw.Block {
 	const howTo = "Run this first, then press S here. A long command goes on in the next line, and y copies it whole."
-	return slices.Concat(draw.Warn.Wrap(refusal.Cause, width), draw.Block{nil}, draw.Plain.Wrap(howTo, width), commands(refusal.Commands, width))
+	return slices.Concat(draw.Warn.Wrap(refusal.Cause, width), draw.Block{nil}, draw.Plain.Wrap(howTo, width),
+		commands(refusal.Commands, width))
 }

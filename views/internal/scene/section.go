@@ -84,3 +84,13 @@ func Sentence(clause string) string {
 	first, size := utf8.DecodeRuneInString(clause)
 	return string(unicode.ToUpper(first)) + strings.TrimSuffix(clause[size:], ".") + "."
 }
+
+// Files is the [Figure] of a count of temp files, in RAM and on disk together.
+func Files(files pgstat.Section[pgstat.Split]) draw.Span {
+	return Figure(files, units.Count(files.Value.Total()))
+}
+
+// Bytes is [Files] for their size.
+func Bytes(bytes pgstat.Section[pgstat.Split]) draw.Span {
+	return Figure(bytes, units.Bytes(bytes.Value.Total()))
+}

@@ -32,7 +32,8 @@ func (s *Scene) UncheckedIn(database string) []diagnose.UncheckedGroup {
 
 // AnythingUnchecked first tries the quietest database, which is the last to be visited. That usually spares going through them all.
 func (s *Scene) AnythingUnchecked() bool {
-	if databases := s.Snapshot.Databases.Value; s.ShowsAll() && len(databases) > 0 && s.UncheckedIn(databases[len(databases)-1].Name) != nil {
+	databases := s.Snapshot.Databases.Value
+	if s.ShowsAll() && len(databases) > 0 && s.UncheckedIn(databases[len(databases)-1].Name) != nil {
 		return true
 	}
 	return s.UncheckedIn("") != nil

@@ -71,7 +71,9 @@ func (c *checkStage) Render(width, height int) draw.Block {
 			verdict = draw.Good.Text("Ready. Press Enter to go on: nothing changes until you say yes.")
 		}
 		content = slices.Concat(draw.Block{{verdict}, nil}, c.mostToSave(innerWidth))
-		marks := [...]draw.Span{provision.Passed: draw.Good.Text("✓ "), provision.Warned: draw.Warn.Text("▲ "), provision.Failed: draw.Bad.Text("✗ ")}
+		marks := [...]draw.Span{
+			provision.Passed: draw.Good.Text("✓ "), provision.Warned: draw.Warn.Text("▲ "), provision.Failed: draw.Bad.Text("✗ "),
+		}
 		checks := slices.Clone(c.survey.Checks)
 		slices.SortStableFunc(checks, func(a, b provision.Check) int { return int(b.Status - a.Status) })
 		for _, check := range checks {

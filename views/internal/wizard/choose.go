@@ -45,7 +45,8 @@ func newChooseStage(w *Wizard, survey provision.Survey) *chooseStage {
 	c.fillIn(locationRow, survey.Proposal.Location)
 	c.tick(c.surveyed())
 	for _, f := range w.Findings { // doctor would advise the same
-		if f.ID == diagnose.TempOnDisk && slices.Contains(survey.Databases, f.Database) && !slices.Contains(c.ticked, f.Database) && len(survey.InRAM) == 0 {
+		canBeAdded := slices.Contains(survey.Databases, f.Database) && !slices.Contains(c.ticked, f.Database)
+		if f.ID == diagnose.TempOnDisk && canBeAdded && len(survey.InRAM) == 0 {
 			c.tick(f.Database)
 		}
 	}
@@ -97,8 +98,9 @@ func (c *chooseStage) noSize() bool        { return strings.TrimSpace(c.typed[si
 
 func (c *chooseStage) Bindings() []input.Binding {
 	steps := map[string]int{"up": -1, "shift+tab": -1, "down": 1, "tab": 1}
+	move := func(pressed string) { c.row = (c.row + formRows + steps[pressed]) % formRows }
 	keys := []input.Binding{
-		input.BindKeys("↑↓", "field", func(pressed string) { c.row = (c.row + formRows + steps[pressed]) % formRows }, "up", "down", "tab", "shift+tab"),
+		input.BindKeys("↑↓", "field", move, "up", "down", "tab", "shift+tab"),
 		input.Bind("enter", "review", c.submit),
 		input.Bind("esc", "back", c.check),
 	}
@@ -137,7 +139,8 @@ func (c *chooseStage) spec() (spec provision.Spec, row int, err error) {
 		spec.Location = strings.TrimSpace(c.typed[locationRow].Value())
 	}
 	if c.edited(rolesRow) {
-		if spec.Roles, err = splitRoles(c.typed[rolesRow].Value()); err != nil {
+		spec.Roles, err = splitRoles(c.typed[rolesRow].Value())
+		if err != nil {
 			return spec, rolesRow, err
 		}
 	} else if c.asSurveyed() {
@@ -246,7 +249,8 @@ func (c *chooseStage) Render(width, height int) draw.Block {
 		if row == c.row && c.problem != nil {
 			content = append(content, draw.Bad.Wrap(c.problem.Error(), innerWidth, draw.Gap(draw.LabelWidth))...)
 		}
-		if resized := c.alsoResized(); row == sizeRow && len(resized) > 0 {
+		resized := c.alsoResized()
+		if row == sizeRow && len(resized) > 0 {
 			content = append(content, draw.Warn.Wrap("That resizes "+someOf(resized)+".", innerWidth, draw.Gap(draw.LabelWidth))...)
 		}
 		content = append(content, reasons[row]...)

@@ -12,7 +12,8 @@ import (
 
 func TestRolesSurviveTheirField(t *testing.T) {
 	want := []string{"ErpApp", `odd, "one"`, "two words"}
-	if got, err := splitRoles(" " + joinRoles(want) + ", "); err != nil || !slices.Equal(got, want) {
+	got, err := splitRoles(" " + joinRoles(want) + ", ")
+	if err != nil || !slices.Equal(got, want) {
 		t.Errorf("got %q, %v", got, err)
 	}
 }

@@ -71,14 +71,15 @@ func (l *tickList) Render(width, height int) draw.Block {
 	innerWidth, innerHeight := draw.InnerWidth(width), draw.InnerHeight(height)
 	table := draw.Table{Width: innerWidth - 1, Columns: []draw.Column{
 		{Width: 3}, {Title: "DATABASE", Width: min(max(innerWidth-52, 8), 63)},
-		{Title: "TEMP FILES", Width: 10, Right: true}, {Title: "SIZE", Width: 8, Right: true}, {Title: "CHURN/S", Width: 7, Right: true}, {Title: "RAM DISK"},
+		{Title: "TEMP FILES", Width: 10, Right: true}, {Title: "SIZE", Width: 8, Right: true}, {Title: "CHURN/S", Width: 7, Right: true},
+		{Title: "RAM DISK"},
 	}}
 	view := l.Draw(table.Heading(), innerWidth, innerHeight, func(name string) draw.Line {
 		d, _ := scene.DatabaseNamed(&c.Snapshot, name)
 		return table.Row(
 			draw.If(slices.Contains(c.ticked, name), draw.Accent.Text("[x]"), draw.Faint.Text("[ ]")),
 			draw.Plain.Text(draw.Shorten(name, table.Columns[1].Width)),
-			scene.Figure(d.TempFiles, units.Count(d.TempFiles.Value.Total())), scene.Figure(d.TempBytes, units.Bytes(d.TempBytes.Value.Total())),
+			scene.Files(d.TempFiles), scene.Bytes(d.TempBytes),
 			scene.Figure(d.Churn, scene.Whole(d.Churn.Value.PerSecond())), l.ramDisk(name))
 	})
 	content := view.Lines

@@ -54,7 +54,8 @@ func movedFiles(s *pgstat.Snapshot) pgstat.Split {
 	}
 	files := pgstat.Split{InRAM: s.TempFiles.Value.InRAM}
 	for i := range s.Databases.Value {
-		if d := &s.Databases.Value[i]; d.TempFiles.Value.OnDisk > 0 && proof.HasRAMDisk(s, d.Name) {
+		d := &s.Databases.Value[i]
+		if d.TempFiles.Value.OnDisk > 0 && proof.HasRAMDisk(s, d.Name) {
 			files.OnDisk += d.TempFiles.Value.OnDisk
 		}
 	}
@@ -64,14 +65,15 @@ func movedFiles(s *pgstat.Snapshot) pgstat.Split {
 var (
 	filesInRAM    = scene.NewSeries(figures.FilesInRAM.Of)
 	movedOnDisk   = scene.SeriesFrom(figures.TempFiles, func(s *pgstat.Snapshot) float64 { return float64(movedFiles(s).OnDisk) })
-	migrationPlot = scene.Plot{Layers: []scene.Layer{filesInRAM.As("in RAM", draw.Green), movedOnDisk.As("on disk", draw.Amber)}, Format: scene.Whole}
+	migrationPlot = scene.NewPlot(scene.Whole, filesInRAM.As("in RAM", draw.Green), movedOnDisk.As("on disk", draw.Amber))
 )
 
 func (m *migrationStage) Render(width, height int) draw.Block {
 	top := min(height, 9+max(height-19, 0)/2)
 	return slices.Concat(
 		scene.Panel(m.Scene, "Temp files of the databases that were moved", m.Snapshot.TempFiles, width, top, m.progress),
-		scene.Panel(m.Scene, "Sessions still on disk"+draw.If(m.Opened == "", "", " in "+m.Opened), m.Snapshot.Sessions, width, height-top, m.sessionsOnDisk))
+		scene.Panel(m.Scene, "Sessions still on disk"+draw.If(m.Opened == "", "", " in "+m.Opened), m.Snapshot.Sessions, width, height-top,
+			m.sessionsOnDisk))
 }
 
 func (m *migrationStage) progress(_ pgstat.Split, width, height int) draw.Block {
@@ -84,11 +86,12 @@ func (m *migrationStage) progress(_ pgstat.Split, width, height int) draw.Block 
 		moved = append(append(moved, draw.Gauge(inRAM, width-38, draw.Green)...), counts)
 	}
 	content := draw.Block{moved}
-	if disks := m.Snapshot.RAMDisks; len(disks.Value) == 0 && disks.Known() {
+	disks := m.Snapshot.RAMDisks.Value
+	if len(disks) == 0 && m.Snapshot.RAMDisks.Known() {
 		content = append(content, draw.Line{draw.Plain.Text("There is no RAM disk.")})
 	}
 	events := m.Events[max(0, len(m.Events)-max(height/4, 1)):]
-	disks, room := m.Snapshot.RAMDisks.Value, max(min(height-len(content)-len(events), 6), 1)
+	room := max(min(height-len(content)-len(events), 6), 1)
 	if len(disks) > room {
 		disks = disks[:room-1]
 	}
@@ -108,17 +111,19 @@ func (m *migrationStage) progress(_ pgstat.Split, width, height int) draw.Block 
 
 func (m *migrationStage) sessionsOnDisk(sessions []pgstat.Session, width, height int) draw.Block {
 	table := draw.Table{Width: width, Columns: []draw.Column{
-		{Title: "PID", Width: 7, Right: true}, {Title: draw.If(m.ShowsAll(), "DATABASE", "USER"), Width: 12}, {Title: "APPLICATION", Width: 18, From: 110},
+		{Title: "PID", Width: 7, Right: true}, {Title: draw.If(m.ShowsAll(), "DATABASE", "USER"), Width: 12},
+		{Title: "APPLICATION", Width: 18, From: 110},
 		{Title: "FILES", Width: 7, Right: true}, {Title: "WHY"},
 	}}
 	var rows draw.Block
 	var unknown, notMoved int
 	for i := range sessions {
-		if s := &sessions[i]; len(m.Snapshot.RAMDisks.Value) > 0 && !proof.HasRAMDisk(&m.Snapshot, s.Database) {
+		s := &sessions[i]
+		if len(m.Snapshot.RAMDisks.Value) > 0 && !proof.HasRAMDisk(&m.Snapshot, s.Database) {
 			notMoved += int(min(s.TempFiles.OnDisk, 1))
 		} else if s.TempFiles.OnDisk > 0 {
-			rows = append(rows, table.Row(draw.Plain.Text(strconv.Itoa(int(s.PID))), draw.Plain.Text(draw.Shorten(draw.If(m.ShowsAll(), s.Database, s.User), table.Columns[1].Width)), draw.Plain.Text(s.Application),
-				draw.Plain.Text(units.Count(s.TempFiles.OnDisk)), draw.Plain.Text(m.WhyOnDisk(s))))
+			whose := draw.Shorten(draw.If(m.ShowsAll(), s.Database, s.User), table.Columns[1].Width)
+			rows = append(rows, table.Texts(strconv.Itoa(int(s.PID)), whose, s.Application, units.Count(s.TempFiles.OnDisk), m.WhyOnDisk(s)))
 		} else if !s.TempKnown {
 			unknown++
 		}
@@ -128,7 +133,8 @@ func (m *migrationStage) sessionsOnDisk(sessions []pgstat.Session, width, height
 	}
 	var others draw.Block
 	if notMoved > 0 {
-		others = draw.Faint.Wrap("Databases that have no RAM disk have "+units.Plural(int64(notMoved), "session")+" with temp tables on disk.", width)
+		count := units.Plural(int64(notMoved), "session")
+		others = draw.Faint.Wrap("Databases that have no RAM disk have "+count+" with temp tables on disk.", width)
 	}
 	if m.Snapshot.TempFiles.Known() && movedFiles(&m.Snapshot).OnDisk == 0 {
 		return append(draw.Good.Block("✓ None: no temp table "+draw.If(notMoved > 0, "of a moved database ", "")+"is on disk."), others...)

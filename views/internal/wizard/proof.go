@@ -58,7 +58,9 @@ func (p *proofStage) Render(width, height int) draw.Block {
 	case p.asking:
 		content = append(draw.Plain.Wrap(bench.Notice, innerWidth), nil, draw.Line{draw.Warn.Text("Press y to run it.")})
 	case p.stop != nil:
-		content = draw.Block{append(draw.Gauge(p.share, innerWidth-5, draw.Blue), draw.Strong.Text(units.Percent(p.share)).Right(5)), {draw.Faint.Text(p.doing)}}
+		content = draw.Block{
+			append(draw.Gauge(p.share, innerWidth-5, draw.Blue), draw.Strong.Text(units.Percent(p.share)).Right(5)), {draw.Faint.Text(p.doing)},
+		}
 	case p.err != nil:
 		content = scene.Failure(p.err, innerWidth)
 	case p.report != nil:
@@ -73,11 +75,13 @@ func (p *proofStage) Render(width, height int) draw.Block {
 
 func (p *proofStage) beforeAndAfter(width int) draw.Block {
 	table := draw.Table{Width: width, Columns: []draw.Column{
-		{Title: "YOUR WORKLOAD", Width: 32}, {Title: "ON DISK", Width: 12, Right: true}, {Title: "IN RAM", Width: 12, Right: true}, {Title: "CHANGE", Width: 8, Right: true},
+		{Title: "YOUR WORKLOAD", Width: 32}, {Title: "ON DISK", Width: 12, Right: true}, {Title: "IN RAM", Width: 12, Right: true},
+		{Title: "CHANGE", Width: 8, Right: true},
 	}}
 	proof, block := p.Do.Proof(), draw.Block{table.Heading()}
 	for _, row := range proof.Rows {
-		block = append(block, table.Row(draw.Plain.Text(row.Name), draw.Plain.Text(row.OnDisk), draw.Plain.Text(row.InRAM), draw.Strong.Text(row.Change)))
+		block = append(block,
+			table.Row(draw.Plain.Text(row.Name), draw.Plain.Text(row.OnDisk), draw.Plain.Text(row.InRAM), draw.Strong.Text(row.Change)))
 	}
 	block = append(append(block, p.samplingNote(width)...), nil)
 	for _, note := range append(proof.Notes, "A RAM disk cures neither catalog bloat nor LockManager waits.") {
