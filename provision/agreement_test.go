@@ -31,6 +31,7 @@ func (r *rig) drift() diagnose.Finding {
 
 func (r *rig) snapshot() pgstat.Snapshot {
 	r.t.Helper()
+	r.standInForService()
 	s, err := pgstat.Take(r.t.Context(), pgstat.Config{ConnString: r.target.ConnString, Fstab: r.Fstab, StateDir: r.StateDir, Thorough: true}, 0)
 	pgtest.Must(r.t, err)
 	return s
@@ -82,7 +83,7 @@ func (r *rig) drifts() []drift {
 	run := func(statement string) func() {
 		return func() { r.sql(statement) }
 	}
-	stale, marker := r.location()+"/PG_12_201909212/16384", r.DataDir()+"/patroni.dynamic.json"
+	stale := r.location() + "/PG_12_201909212/16384"
 	mountStale := func() { must(os.MkdirAll(stale, 0o700), unix.Mount("tmpfs", stale, "tmpfs", 0, "size=1m")) }
 	const mounting = "drain mount probe end-detour prove"
 	return []drift{
@@ -105,8 +106,8 @@ func (r *rig) drifts() []drift {
 		{"grant gone", run("REVOKE ALL ON TABLESPACE temp_ram FROM PUBLIC"), "warning", "public lacks CREATE", "probe grant prove", nil},
 		{"setting gone", func() { r.sql("ALTER SYSTEM RESET temp_tablespaces"); r.reload() }, "warning", `temp_tablespaces is ""`, "probe set prove", nil},
 		{"setting gone at the next reload", run("ALTER SYSTEM RESET temp_tablespaces"), "warning", "after a reload", "probe set prove", nil},
-		{"guard disabled", run("ALTER EVENT TRIGGER pgtempest_guard_end DISABLE"), "warning", "nothing in database erp refuses", "guard prove", nil},
-		{"guard dropped", run("DROP SCHEMA pgtempest_guard CASCADE"), "warning", "nothing in database erp refuses", "guard prove", nil},
+		{"guard disabled", run("ALTER EVENT TRIGGER pgtempest_guard_end DISABLE"), "warning", "is not as setup made it", "guard prove", nil},
+		{"guard dropped", run(guard.RemoveByHand), "warning", "is not as setup made it", "guard prove", nil},
 		{"detour left", func() { r.sql(guard.Detour("temp_ram").Install(guard.Absent)...) }, "warning", "pgtempest_detour", "probe end-detour prove", nil},
 		{"comment replaced", run("COMMENT ON TABLESPACE temp_ram IS 'ask Ops'"), "info", "comment on tablespace", "label prove", nil},
 		{"state directory lost", func() { must(os.RemoveAll(r.StateDir)) }, "info", "has no record", "prove", nil},
@@ -114,8 +115,8 @@ func (r *rig) drifts() []drift {
 		{"stale RAM disk", mountStale, "warning", stale + " is stale", "unmount prove", nil},
 		{"stale RAM disk with data", func() { mountStale(); must(os.WriteFile(stale+"/16400", []byte("rows"), 0o600)) }, "warning", "left alone", "",
 			func() { must(unix.Unmount(stale, 0)) }},
-		{"Patroni with no follower", func() { r.Run("/usr/bin/touch", marker) }, "warning", "--follow-server is not running", "refused",
-			func() { must(os.Remove(marker)) }},
+		{"no service", func() { r.unprotected = true; r.standInForService() }, "warning", "watch is not running", "",
+			func() { r.unprotected = false }},
 		{"database restored", func() {
 			admin, meanwhile := r.Connect("postgres", pgtest.Superuser), *r
 			admin.Exec("DROP DATABASE erp")
@@ -133,6 +134,8 @@ func TestDoctorAndSetupAgreeOnEveryKindOfDrift(t *testing.T) {
 	r.wantDrift("none")
 	// These need a loaded policy: TestSELinux in test/boot provokes them, and checks doctor and setup alike.
 	seen := map[setup.Kind]bool{setup.NoSELinuxRule: true, setup.WrongSELinuxLabel: true}
+	// These need a second server: see room_test.go and shared_test.go.
+	seen[setup.OldLocation], seen[setup.SharedLocation] = true, true
 	for _, drift := range r.drifts() {
 		t.Log(drift.name)
 		drift.cause()
@@ -145,11 +148,7 @@ func TestDoctorAndSetupAgreeOnEveryKindOfDrift(t *testing.T) {
 		if drift.severity != "none" && finding.Fixable != (drift.steps != "") {
 			t.Errorf("doctor says that fix can repair it: %t, but setup's steps are %q", finding.Fixable, drift.steps)
 		}
-		if drift.steps == "refused" {
-			r.refusesSetup(provision.Spec{}, "systemd", "watch --follow-server")
-		} else {
-			wantSteps(t, r.setup(provision.Spec{}), drift.steps)
-		}
+		wantSteps(t, r.setup(provision.Spec{}), drift.steps)
 		if drift.byHand != nil {
 			drift.byHand()
 		}

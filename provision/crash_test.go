@@ -71,6 +71,7 @@ func child(t testing.TB, o order, wrapper ...string) *exec.Cmd {
 
 func (r *rig) killAfter(step int, undo bool) {
 	r.t.Helper()
+	r.standInForService()
 	cmd := child(r.t, order{Target: r.target, Undo: undo, After: step})
 	output, _ := cmd.CombinedOutput()
 	if status := cmd.ProcessState.Sys().(syscall.WaitStatus); status.Signal() != syscall.SIGKILL {

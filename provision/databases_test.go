@@ -51,7 +51,7 @@ func TestOneDatabaseComesAndGoesWithoutTakingAnotherOffRAM(t *testing.T) {
 	r.setup(provision.Spec{Size: 16 * mib})
 	holder, pooled := r.Connect("crm", pgtest.App), r.Connect("crm", pgtest.App)
 	r.inRAM(holder, "edits")
-	add := provision.Spec{Database: "crm", Size: 8 * mib}
+	add := provision.Spec{Databases: []string{"crm"}, Size: 8 * mib}
 	wantFailure(t, r.staysInRAM(r.impatient().plan(add), nil), fmt.Sprint("pid ", holder.PID))
 	wantFailure(t, r.impatient().plan(provision.Spec{Size: 12 * mib}).Apply(t.Context(), nil), fmt.Sprint("pid ", holder.PID))
 	wantText(t, r.mount().VFSOptions, "size=12288k")
@@ -204,13 +204,14 @@ func TestRestoredServerIsReportedAndPreparedWithNoFlags(t *testing.T) {
 	r := start(t, "archive_mode = on", "archive_command = 'true'")
 	r.withDatabases("crm", "hr")
 	location := r.Home + "/custom"
-	r.setup(provision.Spec{Database: "erp", Size: 16 * mib, StandbysReady: true, Location: location})
-	refusal := r.refusesSetup(provision.Spec{Database: "crm", Size: 8 * mib}, "--standbys-ready", "--dbname crm --location "+location)
+	r.setup(provision.Spec{Databases: []string{"erp"}, Size: 16 * mib, StandbysReady: true, Location: location})
+	refusal := r.refusesSetup(provision.Spec{Databases: []string{"crm"}, Size: 8 * mib}, "--standbys-ready",
+		"--location "+location+" --name temp_ram --size crm=8M --size erp=16M")
 	if !refusal.Standbys {
 		t.Error("it does not say that StandbysReady lifts it")
 	}
-	added := r.setup(provision.Spec{Database: "crm", Size: 8 * mib, StandbysReady: true})
-	wantText(t, warnings(added)+strings.Join(added.Afterwards, "\n"), "Add --follow-server", "run pgtempest unmount")
+	added := r.setup(provision.Spec{Databases: []string{"crm"}, Size: 8 * mib, StandbysReady: true, NoService: new(true)})
+	wantText(t, warnings(added)+strings.Join(added.Afterwards, "\n"), "Without the service", "run pgtempest unmount")
 
 	restore := func() {
 		for _, mount := range r.mounts() {
@@ -267,10 +268,27 @@ func TestUndoSaysWhereAGuardStays(t *testing.T) {
 	r.withDatabases("crm", "hr")
 	r.setup(provision.Spec{Databases: []string{"erp", "crm", "hr"}, Size: 16 * mib})
 	hr := r.Connect("hr", pgtest.Superuser)
-	hr.Exec("ALTER SCHEMA pgtempest_guard OWNER TO erp_app")
+	hr.Exec("ALTER FUNCTION pgtempest_guard OWNER TO erp_app")
 	hr.Close()
 	pgtest.Must(t, os.WriteFile(r.DataDir()+"/pg_hba.conf", []byte("local crm all reject\nlocal all all trust\n"), 0o600))
 	r.reload()
-	wantText(t, warnings(r.undo()), "crm (pg_hba.conf rejects", "in database hr stays")
+	wantText(t, warnings(r.undo()), "crm (pg_hba.conf rejects", "of database hr stays")
+	r.wantPristine()
+}
+
+func TestUndoFreesTheRAMDisksBeforeItWaitsForOtherDatabases(t *testing.T) {
+	r := start(t)
+	r.withDatabases("crm")
+	r.setup(provision.Spec{})
+	holder := r.Connect("crm", pgtest.App)
+	r.inRAM(holder, "edits")
+	holder.Exec("BEGIN")
+	r.whenWaiting(r.planUndo(), "drain", func(detail string) {
+		wantText(t, detail, fmt.Sprintf("pid %d (erp_app, idle in transaction) in database crm", holder.PID))
+		if len(r.mounts()) > 0 || r.fstab() != pgtest.Fstab {
+			t.Errorf("the RAM disk is still there:\n%s", r.fstab())
+		}
+		holder.Exec("INSERT INTO edits VALUES (1)", "DROP TABLE edits", "COMMIT")
+	})
 	r.wantPristine()
 }

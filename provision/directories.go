@@ -59,7 +59,7 @@ func (s *setupPlanner) planLocation(_ context.Context, gaps setup.Gaps) error {
 	if err != nil {
 		return err
 	}
-	if s.Stored == nil {
+	if s.isNewHere() {
 		s.recordOrigin(found)
 	}
 	wrong := len(gaps.Of(setup.WrongLocation)) > 0

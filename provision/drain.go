@@ -30,50 +30,52 @@ func planDrain(p *Plan, db *lazyConn, place setup.Place, title string, databases
 	p.add(Step{ID: drainStep, Title: title, Commands: drainCommands}, func(ctx context.Context, wait waiter) (string, error) {
 		// A statement that began before the detour can still make a table.
 		now, err := db.now(ctx)
-		if err == nil {
-			err = awaitTransactions(ctx, db, wait, now, databases...)
-		}
-		if err == nil {
-			err = awaitEmpty(ctx, db, wait, mapped(databases, place.PathOf)...)
-		}
 		if err != nil {
 			return "", err
 		}
-		return "", awaitTablesWithoutFiles(ctx, db, wait, place, databases)
+		return "", awaitDrained(ctx, db, wait, place, now, databases)
 	})
 }
 
-// planFullDrain waits until the whole tablespace is empty. The setting must be gone by then.
-func planFullDrain(p *Plan, db *lazyConn, place setup.Place, record *state.Setup) {
-	step := Step{ID: drainStep, Title: "Wait until no session uses the tablespace", Commands: drainCommands}
-	p.add(step, func(ctx context.Context, wait waiter) (string, error) {
-		if err := awaitLogins(ctx, db, wait, place.StateDir, record); err != nil {
+// planLastDrain waits until nothing is left of some databases in the tablespace, or with none given
+// until all of it is empty. The setting must be gone by then.
+func planLastDrain(p *Plan, db *lazyConn, place setup.Place, record *state.Setup, title string, databases ...setup.Database) {
+	p.add(Step{ID: drainStep, Title: title, Commands: drainCommands}, func(ctx context.Context, wait waiter) (string, error) {
+		if err := awaitLogins(ctx, db, wait, place.StateDir, record, databases); err != nil {
 			return "", err
 		}
 		// A running statement does not see the reload, and can still make a table.
 		// The second is for sessions to get the signal; a new connection is later than that anyway.
 		reloaded, err := value[time.Time](ctx, db, anyDatabase, `select least(clock_timestamp(), pg_conf_load_time() + interval '1s')`)
-		if err == nil {
-			err = awaitTransactions(ctx, db, wait, reloaded)
-		}
 		if err != nil {
 			return "", err
 		}
-		dirs, err := tablespaceDirs(place)
-		if err == nil {
-			err = awaitEmpty(ctx, db, wait, dirs...)
-		}
-		if err != nil {
-			return "", err
-		}
-		return "", awaitTablesWithoutFiles(ctx, db, wait, place, place.Databases)
+		return "", awaitDrained(ctx, db, wait, place, reloaded, databases)
 	})
+}
+
+// awaitDrained waits for the transactions begun before a moment, and then for the temp tables. No databases means the whole tablespace.
+func awaitDrained(ctx context.Context, db *lazyConn, wait waiter, place setup.Place, before time.Time, databases []setup.Database) error {
+	err := awaitTransactions(ctx, db, wait, before, databases...)
+	dirs := mapped(databases, place.PathOf)
+	if err == nil && len(databases) == 0 {
+		databases = place.Databases
+		dirs, err = tablespaceDirs(place)
+	}
+	if err == nil {
+		err = awaitEmpty(ctx, db, wait, dirs...)
+	}
+	if err != nil {
+		return err
+	}
+	return awaitTablesWithoutFiles(ctx, db, wait, place, databases)
 }
 
 // Parts of queries on pg_stat_activity. Anybody can take pgtempest's name, so it counts only for a role that may monitor.
 const (
-	describeSession = `format('pid %s (%s)', pid, concat_ws(', ', usename, nullif(application_name, ''), state))`
-	isPgtempest     = `coalesce(starts_with(application_name, '` + connect.ApplicationName + ` ') and pg_has_role(usesysid, 'pg_monitor', 'member'), false)`
+	describeSession = `format('pid %s (%s) in database %s', pid, concat_ws(', ', usename, nullif(application_name, ''), state), datname)`
+	isPgtempest     = `coalesce(starts_with(application_name, '` + connect.ApplicationName + ` ')
+		and pg_has_role(usesysid, 'pg_monitor', 'member'), false)`
 )
 
 // awaitSessions waits until no session meets a condition. What it waits for completes "waiting for".
@@ -91,7 +93,8 @@ func pendingSessions(ctx context.Context, db *lazyConn, what, condition string, 
 		Name string
 	}
 	sessions, err := rows[session](ctx, db, anyDatabase,
-		`select pid, `+describeSession+` from pg_stat_activity where datid is not null and not `+isPgtempest+` and `+condition+` order by pid`, args...)
+		`select pid, `+describeSession+` from pg_stat_activity where datid is not null and not `+isPgtempest+`
+		 and `+condition+` order by pid`, args...)
 	if err != nil || len(sessions) == 0 {
 		return "", nil, err
 	}
@@ -109,11 +112,11 @@ func awaitTransactions(ctx context.Context, db *lazyConn, wait waiter, before ti
 		coalesce(datid = any($2::oid[]), true) and backend_type not in ('autovacuum worker', 'parallel worker', 'walsender')
 		and (xact_start <= $1 or state = 'active' and query_start <= $1
 		     or state = 'disabled' and coalesce(backend_xid, backend_xmin) is not null)`,
-		before, mapped(databases, func(d setup.Database) uint32 { return d.OID }))
+		before, oidsOf(databases))
 }
 
 // awaitLogins waits for the sessions that got the tablespace from ALTER ROLE or ALTER DATABASE.
-func awaitLogins(ctx context.Context, db *lazyConn, wait waiter, dir state.Dir, record *state.Setup) error {
+func awaitLogins(ctx context.Context, db *lazyConn, wait waiter, dir state.Dir, record *state.Setup, databases []setup.Database) error {
 	if len(record.Logins) == 0 {
 		return nil
 	}
@@ -132,13 +135,19 @@ func awaitLogins(ctx context.Context, db *lazyConn, wait waiter, dir state.Dir, 
 	}
 	for _, login := range record.Logins {
 		err := awaitPool(ctx, db, wait, "sessions that got the setting at login to reconnect", `
-			backend_type = 'client backend' and backend_start <= $1
+			backend_type = 'client backend' and backend_start <= $1 and coalesce(datid = any($4::oid[]), true)
 			and $2::bytea in ('', textsend(datname::text)) and $3::bytea in ('', textsend(usename::text))`,
-			login.Until, []byte(login.Database), []byte(login.Role))
+			login.Until, []byte(login.Database), []byte(login.Role), oidsOf(databases))
 		if err != nil {
 			return err
 		}
 	}
-	record.Logins = nil
+	if len(databases) == 0 {
+		record.Logins = nil
+	}
 	return nil
+}
+
+func oidsOf(databases []setup.Database) []uint32 {
+	return mapped(databases, func(d setup.Database) uint32 { return d.OID })
 }

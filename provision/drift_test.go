@@ -109,7 +109,7 @@ func TestSetupThatCannotBeTakenOverIsReplaced(t *testing.T) {
 			r.inRAM(live, "live")
 			spec := provision.Spec{Location: r.Home + "/temp_ram2_data", Name: "temp_ram2"}
 			const drop = "DROP TABLESPACE temp_ram;"
-			r.refusesSetup(provision.Spec{}, cause, "pgtempest setup --dbname erp --location "+spec.Location+" --name "+spec.Name, "umount "+old, drop)
+			r.refusesSetup(provision.Spec{}, cause, " --dbname erp --location "+spec.Location+" --name "+spec.Name, "umount "+old, drop)
 
 			r.obey(r.plan(spec), "= temp_ram2;")
 			live.Exec("SELECT * FROM live", "DROP TABLE live")

@@ -31,7 +31,7 @@ func (s *setupPlanner) planFstab(_ context.Context, gaps setup.Gaps) error {
 	if len(disks) > 0 {
 		warnOfLateMount(s.plan, s.Place)
 	}
-	return planFstabEdit(s.plan, s.Place, title, disks, gaps.Of(setup.StaleRAMDisk).Paths())
+	return planFstabEdit(s.plan, s.Place, title, disks, append(gaps.Of(setup.StaleRAMDisk).Paths(), formerRAMDisks(s.Place)...))
 }
 
 // planFstabEdit gives each of disks its line, and takes away those of the paths in gone.

@@ -2,6 +2,7 @@ package provision
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -29,4 +30,9 @@ func find[T any](items []T, matches func(T) bool) *T {
 		}
 	}
 	return nil
+}
+
+// filtered returns the items to keep, in a new slice.
+func filtered[T any](items []T, keep func(T) bool) []T {
+	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !keep(item) })
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -12,10 +13,14 @@ import (
 
 	"github.com/pgtempest/pgtempest/internal/host/safedir"
 	"github.com/pgtempest/pgtempest/internal/setup"
+	"github.com/pgtempest/pgtempest/internal/setup/state"
 )
 
 // choosePlace decides the tablespace's name and location, and says why there.
 func (o *observer) choosePlace(ctx context.Context, spec Spec) (place setup.Place, reason string, err error) {
+	if err := o.assumeMove(spec); err != nil {
+		return place, "", err
+	}
 	location, reason, err := o.chooseLocation(ctx, spec)
 	if err == nil {
 		location, err = resolveLocation(location)
@@ -26,7 +31,8 @@ func (o *observer) choosePlace(ctx context.Context, spec Spec) (place setup.Plac
 	name := setup.DefaultName
 	if record := o.Record(); record != nil {
 		if name = record.Name; record.Location != location {
-			return place, "", refuse("leave out --location, or run pgtempest undo first", "this server is already set up in %s", record.Location)
+			return place, "", refuse("leave out --location, or run pgtempest undo first",
+				"this server is already set up in %s", record.Location)
 		}
 	}
 	place = o.PlaceAt(location, cmp.Or(spec.Name, name))
@@ -60,7 +66,7 @@ func (o *observer) chooseLocation(ctx context.Context, spec Spec) (location, rea
 		return "", "", refuse("run setup on the primary, which prints the command for its standbys",
 			"this standby needs the same --location as its primary")
 	}
-	return defaultLocation(o.Process.DataDir, setup.DefaultName), "beside the data directory, since sort and hash spills move to the disk beneath it", nil
+	return o.freeDefaultLocation(), "near the data directory, since sort and hash spills move to the disk beneath it", nil
 }
 
 // existingPlaces returns the setups that the server has, or the one with a name. Those in use hide the rest.
@@ -73,14 +79,17 @@ func (o *observer) existingPlaces(ctx context.Context, name string) ([]setup.Pla
 	return all, err
 }
 
-// defaultLocation is beside the data directory. It does not begin with that
-// directory's path, since some backup tools would then take it to be inside.
-func defaultLocation(dataDir, name string) string {
-	parent, base := filepath.Split(dataDir)
-	if name += "_" + base; strings.HasPrefix(name, base) {
-		name = "pg_" + name
+// freeDefaultLocation passes over those of other servers: two versions often have data directories of one name.
+func (o *observer) freeDefaultLocation() string {
+	location := o.DefaultLocation(setup.DefaultName)
+	for n := 2; ; n++ {
+		place := o.PlaceAt(location, "")
+		recorded := slices.ContainsFunc(o.Records, func(r state.Setup) bool { return r.Location == location && !dropped(r) })
+		if place.Tablespace != nil || !recorded && !slices.ContainsFunc(place.Neighbours(), place.UsedBy) {
+			return location
+		}
+		location = fmt.Sprint(o.DefaultLocation(setup.DefaultName), "_", n)
 	}
-	return parent + name
 }
 
 func (o *observer) checkName(place setup.Place, asked string) error {

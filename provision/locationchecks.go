@@ -43,7 +43,8 @@ func (o *observer) checkSurroundings(place setup.Place) error {
 		}
 	}
 	if place.InMemory(place.VersionDir()) {
-		return o.unfit(place, "%s is itself in RAM, so spills would fill it and a reboot would remove the tablespace", place.Mounts.Holding(place.VersionDir()).Mountpoint)
+		return o.unfit(place, "%s is itself in RAM, so spills would fill it and a reboot would remove the tablespace",
+			place.Mounts.Holding(place.VersionDir()).Mountpoint)
 	}
 	return nil
 }
@@ -95,12 +96,13 @@ func (o *observer) unfit(place setup.Place, cause string, args ...any) *RefusalE
 	case place.Tablespace == nil:
 		return refuse("choose another --location", cause, args...)
 	}
-	name, dataDir := setup.DefaultName, o.Process.DataDir
-	for n := 2; o.TablespaceNamed(name) != nil || o.TablespaceAt(defaultLocation(dataDir, name)) != nil; n++ {
+	name := setup.DefaultName
+	for n := 2; o.TablespaceNamed(name) != nil || o.TablespaceAt(o.DefaultLocation(name)) != nil; n++ {
 		name = fmt.Sprint(setup.DefaultName, n)
 	}
 	commands := []string{
-		quote.Shell("pgtempest", "setup", "--dbname", o.database, "--location", defaultLocation(dataDir, name), "--name", name),
+		quote.Shell("pgtempest", "setup", "--port", fmt.Sprint(o.Process.Port), "--dbname", o.database,
+			"--location", o.DefaultLocation(name), "--name", name),
 		"# go on only when older sessions have reconnected, and this prints nothing:",
 		quote.Shell("find", place.Location, "-type", "f"),
 	}

@@ -4,20 +4,61 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"slices"
 
+	"github.com/pgtempest/pgtempest/internal/host/fstab"
+	"github.com/pgtempest/pgtempest/internal/host/postmaster"
+	"github.com/pgtempest/pgtempest/internal/host/safedir"
 	"github.com/pgtempest/pgtempest/internal/setup/mounter"
+	"github.com/pgtempest/pgtempest/internal/setup/protection"
 	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/internal/text/quote"
 )
 
+// planRecorded makes a plan from the record of the selected server, with no connection.
+func (t Target) planRecorded(ctx context.Context, command, title string, which Selection, addSteps recordedSteps) (*Plan, error) {
+	return t.plan(ctx, command, func(ctx context.Context, _ *lazyConn) (*Plan, error) {
+		servers, err := t.recordedServers()
+		if err != nil {
+			return nil, err
+		}
+		p := &Plan{Title: title}
+		if len(servers) == 0 {
+			p.warn("No RAM disk is recorded in %s. On a new host, start the server and run pgtempest setup.", t.StateDir)
+			return p, nil
+		}
+		r, err := which.one(servers)
+		if err != nil {
+			return nil, err
+		}
+		table, err := fstab.Read(t.Fstab)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) && command == "mount" {
+			return nil, refuse("check that --fstab names the right file", "fstab cannot be read (%v)", err)
+		}
+		p.Title, p.exclusive = title+" of the server in "+r.DataDir, r.DataDir
+		if err := addSteps(ctx, p, r, mounter.Disks(r.Setup, table.Entries())); err != nil || len(p.Steps) == 0 {
+			return p, err
+		}
+		if !safedir.MayMount() {
+			return nil, refuse("run pgtempest with sudo", "%s needs root", command)
+		}
+		return p, t.checkJournal()
+	})
+}
+
+type recordedSteps func(context.Context, *Plan, recorded, []mounter.Disk) error
+
 // PlanMount plans to mount the recorded RAM disks, with the options that fstab
 // has, and to make the directories that a rewind or restore has removed. It needs
 // no connection. It refuses to cover a file that a running server may be using.
-//
-// If several servers are set up on the host, port says which one is meant. It may be zero otherwise.
-func (t Target) PlanMount(ctx context.Context, port uint16) (*Plan, error) {
-	return t.planRecorded(ctx, "mount", "Mount the RAM disks", port, func(ctx context.Context, p *Plan, r recorded) error {
-		for _, disk := range r.disks {
+func (t Target) PlanMount(ctx context.Context, which Selection) (*Plan, error) {
+	const title = "Mount the RAM disks"
+	return t.planRecorded(ctx, "mount", title, which, func(ctx context.Context, p *Plan, r recorded, disks []mounter.Disk) error {
+		if _, err := postmaster.IdentityOf(r.DataDir); err == nil && dropped(r.Setup) {
+			return refuse("remove the old setup with "+undoLine(r.Setup), "the cluster in %s is not the one that was set up", r.DataDir)
+		}
+		for _, disk := range disks {
 			mounted, err := disk.Mounted()
 			if err == nil && !mounted {
 				err = disk.CheckMount(ctx, r.server)
@@ -26,11 +67,11 @@ func (t Target) PlanMount(ctx context.Context, port uint16) (*Plan, error) {
 				return refuseMount(disk, err)
 			}
 			if !mounted {
-				t.planDiskMount(p, r.setup, disk)
+				t.planDiskMount(p, r.Setup, disk)
 			}
 		}
-		if len(p.Steps) > 0 && r.server.PID == 0 && r.followed {
-			p.warn("pgtempest watch --follow-server is running. It will unmount the RAM disks again, and mount them when the server starts.")
+		if len(p.Steps) > 0 && r.server.PID == 0 && protection.Protected(state.Dir(t.StateDir), r.DataDir) {
+			p.warn("pgtempest watch is running. It will unmount the RAM disks again, and mount them when the server starts.")
 		}
 		return nil
 	})
@@ -74,15 +115,14 @@ func refuseMount(disk mounter.Disk, cause error) error {
 // PlanUnmount plans to unmount the recorded RAM disks of a server that is down,
 // so that it can be rewound, rebuilt or restored. It needs no connection, and the
 // data directory and the location may be empty or gone. The record and fstab stay.
-//
-// If several servers are set up on the host, port says which one is meant. It may be zero otherwise.
-func (t Target) PlanUnmount(ctx context.Context, port uint16) (*Plan, error) {
-	return t.planRecorded(ctx, "unmount", "Unmount the RAM disks", port, func(ctx context.Context, p *Plan, r recorded) error {
+func (t Target) PlanUnmount(ctx context.Context, which Selection) (*Plan, error) {
+	const title = "Unmount the RAM disks"
+	return t.planRecorded(ctx, "unmount", title, which, func(ctx context.Context, p *Plan, r recorded, disks []mounter.Disk) error {
 		if r.server.PID != 0 {
 			return refuseRunning(r.server)
 		}
 		var leftBehind []mounter.Disk
-		for _, disk := range r.disks {
+		for _, disk := range disks {
 			mounted, err := disk.Mounted()
 			if mounted {
 				err = disk.CheckUnmount(ctx)
@@ -91,7 +131,7 @@ func (t Target) PlanUnmount(ctx context.Context, port uint16) (*Plan, error) {
 				return refuseUnmount(disk, err)
 			}
 			if mounted {
-				planDiskUnmount(p, r.setup, disk)
+				planDiskUnmount(p, r.Setup, disk)
 			}
 			// An unmounted directory may be the first thing that a restore has made.
 			if mounted && disk.Abandoned() || disk.LeftBehind() {
@@ -99,7 +139,10 @@ func (t Target) PlanUnmount(ctx context.Context, port uint16) (*Plan, error) {
 			}
 		}
 		planClear(p, leftBehind)
-		if !r.followed {
+		if len(leftBehind) == 0 {
+			p.note("For a rebuild or a full restore, %s must be empty too: empty the data directory, then run unmount again.", r.Location)
+		}
+		if !protection.Protected(state.Dir(t.StateDir), r.DataDir) {
 			p.note("Run pgtempest mount before you start the server again. Without it, temp tables are on disk.")
 		}
 		return nil
@@ -129,10 +172,11 @@ func planClear(p *Plan, disks []mounter.Disk) {
 	if len(disks) == 0 {
 		return
 	}
-	step := Step{ID: "clear", Title: "Remove the empty mount points, since the data directory no longer has the tablespace"}
+	step := Step{ID: "clear", Title: "Remove the empty mount points and the temp files, since the data directory no longer has the tablespace"}
 	for _, disk := range disks {
 		step.Commands = append(step.Commands, disk.ClearCommands()...)
 	}
+	step.Commands = slices.Compact(step.Commands)
 	p.add(step, func(ctx context.Context, _ waiter) (string, error) {
 		return "", errors.Join(mapped(disks, func(disk mounter.Disk) error { return disk.Clear(ctx) })...)
 	})
@@ -140,7 +184,8 @@ func planClear(p *Plan, disks []mounter.Disk) {
 
 func refuseRunning(server mounter.Server) error {
 	if server.Postmaster == nil {
-		return refuse("wait for it to end, then run this again", "process %d of the server is still running, and may be using the RAM disk", server.PID)
+		return refuse("wait for it to end, then run this again",
+			"process %d of the server is still running, and may be using the RAM disk", server.PID)
 	}
 	return refuse("stop it first, or use pgtempest undo to move temp tables off the RAM disk while it runs",
 		"the server on port %d is running (pid %d)", server.Postmaster.Port, server.PID)
@@ -150,6 +195,7 @@ func refuseUnmount(disk mounter.Disk, cause error) error {
 	if !errors.Is(cause, mounter.ErrPermanent) {
 		return refuse("correct that, then run this again", "%s cannot be used (%v)", disk.Path, cause)
 	}
-	return refuse(fmt.Sprintf("start the server and move them out (pgtempest doctor names them); or, if a rebuild or restore will replace them, run %s yourself",
+	return refuse(fmt.Sprintf("start the server and move them out (pgtempest doctor names them); "+
+		"or, if a rebuild or restore will replace them, run %s yourself",
 		quote.Shell("umount", disk.Path)), "%s holds data of permanent tables, which unmounting would lose", disk.Path)
 }

@@ -30,9 +30,9 @@ func checkServersView(ctx context.Context, db *lazyConn, place setup.Place) erro
 	ours, theirs := mounts.Table(ourMounts).Holding(place.Location), place.Mounts.Holding(place.Location)
 	sameNamespace := postmaster.SameFile("/proc/self/ns/mnt", place.Process.Proc("ns/mnt"))
 	if !postmaster.SameFile(existing, place.Process.Path(existing)) || !sameNamespace && !propagates(ours, theirs) {
-		return refuse("run pgtempest inside that namespace",
+		return refuse("enter that namespace with this line, and run the command again there",
 			"the server has a mount namespace of its own, and would not see a RAM disk mounted in %s from here", place.Location).
-			with(fmt.Sprintf("nsenter --target %d --mount pgtempest %s", place.Process.PID, db.command))
+			with(fmt.Sprintf("nsenter --target %d --mount", place.Process.PID))
 	}
 	if slices.Contains(strings.Split(theirs.Options, ","), "ro") {
 		return refuse("choose another --location, or add this one to ReadWritePaths= of the server's unit",

@@ -5,25 +5,28 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-	"path/filepath"
 
 	"github.com/pgtempest/pgtempest/internal/host/postmaster"
 	"github.com/pgtempest/pgtempest/internal/setup"
+	"github.com/pgtempest/pgtempest/internal/setup/state"
 )
 
-// checkNotAnotherServers refuses a location that is set up for another server. PostgreSQL lets
+// checkNotAnotherServers refuses a location that is recorded for another server. PostgreSQL lets
 // two major versions share one, but each setup would take the other's RAM disk for stale.
 func checkNotAnotherServers(place setup.Place) error {
-	if place.Tablespace != nil || place.Stored != nil {
+	other := find(place.Records, func(r state.Setup) bool { return r.Location == place.Location })
+	switch {
+	case other == nil || place.Stored != nil:
 		return nil
+	case place.Tablespace != nil:
+		return refuse("if that server is retired, stop it and rename or delete its data directory; if not, "+setup.StopSharing,
+			"%s is set up for the server in %s, which has the same tablespace", place.Location, other.DataDir)
+	case dropped(*other):
+		return refuse("run "+undoLine(*other)+" first, which removes what it left",
+			"%s is set up for a cluster in %s that no longer exists", place.Location, other.DataDir)
 	}
-	for _, other := range place.Records {
-		if _, err := os.Lstat(filepath.Join(other.DataDir, "PG_VERSION")); err == nil && other.Location == place.Location {
-			return refuse("choose another --location, or run pgtempest undo on that server first",
-				"%s is another server's tablespace, set up for the one in %s", place.Location, other.DataDir)
-		}
-	}
-	return nil
+	return refuse("choose another --location, or run pgtempest undo on that server first",
+		"%s is another server's tablespace, set up for the one in %s", place.Location, other.DataDir)
 }
 
 // checkNoCopyOnHost refuses a location that a primary and its standby would both write to.

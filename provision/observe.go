@@ -24,6 +24,7 @@ type observer struct {
 	target  Target
 	db      *lazyConn
 	checker setup.Checker
+	move    move
 	// The connection's own role and database.
 	role     setup.Role
 	database string

@@ -100,7 +100,7 @@ func (o *occupants) describeSessions(ctx context.Context, db *lazyConn, wait wai
 	certain := slices.DeleteFunc(slices.Clone(pids), func(pid int32) bool { return !o.sessions[pid] })
 	sessions, err := values[string](ctx, db, anyDatabase, `
 		select `+describeSession+` || case when subname is null then '' else
-		       format(' is a replication worker, so run ALTER SUBSCRIPTION %I DISABLE in database %s, and ENABLE once it has ended', subname, datname) end
+		       format(' is a replication worker, so run ALTER SUBSCRIPTION %I DISABLE there, and ENABLE once it has ended', subname) end
 		from pg_stat_activity left join pg_stat_subscription using (pid)
 		where pid = any($1) and (pid = any($2) or not `+isPgtempest+`) order by pid`, pids, certain)
 	return strings.TrimSuffix("sessions to drop their temp tables or reconnect, which pooled ones never do by themselves: "+listed(sessions), ": ") + offer, err

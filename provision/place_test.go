@@ -25,15 +25,3 @@ func TestOnlyAnOldStandbyWithoutTheTablespaceIsRefused(t *testing.T) {
 		}
 	}
 }
-
-func TestDefaultLocationDoesNotBeginWithTheDataDirectory(t *testing.T) {
-	for dataDir, want := range map[string]string{
-		"/var/lib/postgresql/15/main": "/var/lib/postgresql/15/temp_ram_main",
-		"/srv/temp":                   "/srv/pg_temp_ram_temp",
-		"/data":                       "/temp_ram_data",
-	} {
-		if got := defaultLocation(dataDir, "temp_ram"); got != want {
-			t.Errorf("for %s it is %s, want %s", dataDir, got, want)
-		}
-	}
-}

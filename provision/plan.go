@@ -92,6 +92,11 @@ func (p *Plan) add(step Step, do action) {
 	p.Steps, p.actions = append(p.Steps, step), append(p.actions, do)
 }
 
+// addSQL adds a step that runs statements in a database.
+func (p *Plan) addSQL(db *lazyConn, database, id, title string, statements ...string) {
+	p.add(Step{ID: id, Title: title, Commands: statements}, db.sql(database, statements...))
+}
+
 func (p *Plan) has(ids ...string) bool {
 	return slices.ContainsFunc(p.Steps, func(step Step) bool { return slices.Contains(ids, step.ID) })
 }
@@ -235,6 +240,7 @@ func (p *Plan) run(ctx context.Context, db *lazyConn, i int, progress func(Progr
 	}
 	event.Outcome = state.Done
 	if event.Detail, err = p.actions[i](ctx, wait); err != nil {
+		err = wait.recycler.partly(err)
 		event.Outcome, event.Detail = state.Failed, err.Error()
 	}
 	if r := wait.recycler; r != nil && len(r.ended) > 0 {

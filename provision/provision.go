@@ -19,6 +19,8 @@ package provision
 import (
 	"fmt"
 	"time"
+
+	"github.com/pgtempest/pgtempest/internal/host/safedir"
 )
 
 // A Target is a server, and the files of its host that a plan may change.
@@ -48,6 +50,12 @@ type Spec struct {
 	Size int64
 	// MayGrow has Size count as a default, which the service may raise. Otherwise a Size is a limit.
 	MayGrow bool
+	// KeepMayGrow leaves each size a default or a limit, as it was.
+	KeepMayGrow bool
+	// Sizes are those of single databases, which are added too. They come before Size.
+	Sizes map[string]Size
+	// LessRoom accepts a location where spills have less room than they have now.
+	LessRoom bool
 	// Roles are added to the stored ones. "public" means every role.
 	Roles []string
 	// Guard says whether event triggers refuse permanent objects. With nil and nothing stored, they do.
@@ -56,8 +64,20 @@ type Spec struct {
 	StandbysReady bool
 	// NoService leaves out the service that protects the RAM disks. With nil and nothing stored, setup adds it.
 	NoService *bool
-	// FollowServer adds the service that unmounts the RAM disks while the server is down. Under Patroni it is always added.
-	FollowServer bool
+}
+
+// A Size is that of one RAM disk.
+type Size struct {
+	Bytes   int64
+	MayGrow bool
+}
+
+// String writes the size as the flag --size takes it.
+func (s Size) String() string {
+	if s.MayGrow {
+		return safedir.ExactSize(s.Bytes) + "+"
+	}
+	return safedir.ExactSize(s.Bytes)
 }
 
 // A RefusalError is a safety check's no. Nothing has been changed.

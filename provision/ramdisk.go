@@ -99,7 +99,7 @@ func confirmMount(ctx context.Context, db *lazyConn, path string) error {
 	return nil
 }
 
-// planUnmount unmounts whichever of paths are mounted, every layer of them.
+// planUnmount unmounts whichever of paths are mounted, every layer of them. db is nil if the server no longer exists.
 func planUnmount(p *Plan, db *lazyConn, title string, paths []string) error {
 	var mounted []string
 	for _, path := range paths {
@@ -133,8 +133,10 @@ func unmountWhenEmpty(ctx context.Context, db *lazyConn, wait waiter, path strin
 				return "", err
 			}
 			// A successful unmount would prove nothing: the server closes files that it still needs.
-			if err := awaitEmpty(ctx, db, wait, path); err != nil {
-				return "", err
+			if db != nil {
+				if err := awaitEmpty(ctx, db, wait, path); err != nil {
+					return "", err
+				}
 			}
 			switch err := safedir.Unmount(path); {
 			case errors.Is(err, syscall.EBUSY):

@@ -43,20 +43,29 @@ func notOurs(err error) bool {
 		func(kind error) bool { return errors.Is(err, kind) })
 }
 
-// planRelease gives up the location: removes what was made, and hands back what was borrowed.
-func planRelease(p *Plan, db *lazyConn, place setup.Place, record state.Setup) {
-	var owned []string
-	for path := place.Location; record.OwnedFrom != "" && mounts.Within(path, record.OwnedFrom) && path != "/"; path = filepath.Dir(path) {
+// ownedDirs are the location and those of its parents that setup made, the deepest first.
+func ownedDirs(record state.Setup) (owned []string) {
+	for path := record.Location; record.OwnedFrom != "" && mounts.Within(path, record.OwnedFrom) && path != "/"; path = filepath.Dir(path) {
 		owned = append(owned, path)
 	}
-	step := Step{ID: "release", Title: "Remove the directory", Commands: []string{checkpointSQL}}
+	return owned
+}
+
+func releaseStep(record state.Setup) Step {
 	if was := record.Borrowed; was != nil {
-		step.Title = "Hand the directory back as it was"
-		step.Commands = append(step.Commands,
-			quote.Shell("chown", fmt.Sprintf("%d:%d", was.UID, was.GID), place.Location), quote.Shell("chmod", fmt.Sprintf("%o", was.Mode), place.Location))
-	} else {
-		step.Commands = append(step.Commands, quote.Shell(append([]string{"rmdir"}, owned...)...))
+		return Step{ID: "release", Title: "Hand the directory back as it was", Commands: []string{
+			quote.Shell("chown", fmt.Sprintf("%d:%d", was.UID, was.GID), record.Location),
+			quote.Shell("chmod", fmt.Sprintf("%o", was.Mode), record.Location),
+		}}
 	}
+	return Step{ID: "release", Title: "Remove the directory", Commands: []string{"rmdir " + quote.Shell(ownedDirs(record)...)}}
+}
+
+// planRelease gives up the location: removes what was made, and hands back what was borrowed.
+func planRelease(p *Plan, db *lazyConn, place setup.Place, record state.Setup) {
+	record.Location = place.Location
+	step := releaseStep(record)
+	step.Commands = append([]string{checkpointSQL}, step.Commands...)
 	p.add(step, func(ctx context.Context, _ waiter) (string, error) {
 		if err := db.exec(ctx, anyDatabase, checkpointSQL); err != nil {
 			return "", err
@@ -65,7 +74,7 @@ func planRelease(p *Plan, db *lazyConn, place setup.Place, record state.Setup) {
 		if err != nil || len(left) > 0 {
 			return fmt.Sprintf("%s stays, since it holds %s", place.Location, strings.Join(left, ", ")), err
 		}
-		return release(place.Location, owned, record.Borrowed)
+		return release(record)
 	})
 }
 
@@ -86,16 +95,19 @@ func removeVersionDirs(place setup.Place) (left []string, err error) {
 	return left, err
 }
 
-func release(location string, owned []string, borrowed *safedir.Ownership) (string, error) {
-	for _, path := range owned {
+func release(record state.Setup) (string, error) {
+	for _, path := range ownedDirs(record) {
 		if gone, err := removeIfEmpty(path, 0); err != nil || !gone {
 			return path + " stays, since it is not empty", err
 		}
 	}
-	if borrowed == nil {
+	if record.Borrowed == nil {
 		return "", nil
 	}
-	dir, err := safedir.Open(location)
+	if names, err := namesIn(record.Location); err != nil || slices.ContainsFunc(names, setup.IsVersionDir) {
+		return record.Location + " stays as it is, since it holds the files of a server", err
+	}
+	dir, err := safedir.Open(record.Location)
 	if errors.Is(err, fs.ErrNotExist) {
 		return "", nil
 	}
@@ -103,5 +115,5 @@ func release(location string, owned []string, borrowed *safedir.Ownership) (stri
 		return "", err
 	}
 	defer dir.Close()
-	return "", dir.Own(*borrowed)
+	return "", dir.Own(*record.Borrowed)
 }

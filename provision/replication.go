@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/pgtempest/pgtempest/internal/host/safedir"
 	"github.com/pgtempest/pgtempest/internal/setup"
 	"github.com/pgtempest/pgtempest/internal/text/quote"
 )
@@ -41,23 +40,72 @@ func (s *setupPlanner) checkReplicas(ctx context.Context) (err error) {
 	}
 	switch {
 	case len(disks) == 0:
+		if s.resizes() {
+			text := "Give the standbys the same sizes. On each, run: " + s.standbyCommand()
+			s.plan.Warnings, s.plan.Afterwards = append(s.plan.Warnings, text), append(s.plan.Afterwards, text)
+		}
 		return nil
 	case s.spec.StandbysReady:
 		s.plan.premises = append(s.plan.premises, s.replicas...)
 		s.plan.warn("You confirm that %s is prepared wherever the WAL is replayed: %s.", s.Location, listed(s.replicas))
 		return nil
 	}
-	refusal := refuse("prepare each host, cascading and stopped standbys too, then add --standbys-ready", "%s", cause)
+	refusal := refuse("prepare each host, cascading and stopped standbys too, then run "+s.confirmingCommand(), "%s", cause)
 	refusal.Standbys = true
-	refusal.Commands = []string{"# on each standby, to have the RAM disk after a promotion:"}
-	for _, d := range disks {
-		refusal.Commands = append(refusal.Commands,
-			quote.Shell("pgtempest", "setup", "--dbname", d.Name, "--location", s.Location, "--name", s.Name, "--size", safedir.ExactSize(d.Limits.Size)))
-	}
+	refusal.Commands = []string{"# on each standby, to have the RAM disks after a promotion:", s.standbyCommand()}
 	if s.NeedsCreating() {
-		refusal.Commands = append(refusal.Commands, "# or at least, and before any restore from the archive:", installLine(s.Owner, s.Location))
+		refusal.Commands = append(refusal.Commands,
+			"# or at least, and before any restore from the archive:", installLine(s.Owner, s.Location))
 	}
 	return refusal
+}
+
+func (s *setupPlanner) resizes() bool {
+	return slices.ContainsFunc(s.wanted.Disks, func(d setup.Disk) bool {
+		stored := s.StoredDatabase(d.Database)
+		return stored != nil && (stored.Size != d.Limits.Size || stored.MayGrow != d.MayGrow)
+	})
+}
+
+func (s *setupPlanner) commandWithSizes(flags ...string) []string {
+	words := append([]string{"pgtempest", "setup"}, flags...)
+	for _, d := range s.wanted.Disks {
+		words = append(words, "--size", d.Name+"="+Size{d.Limits.Size, d.MayGrow}.String())
+	}
+	return words
+}
+
+// standbyCommand gives a standby all the RAM disks that this server is to have.
+func (s *setupPlanner) standbyCommand() string {
+	words := s.commandWithSizes("--location", s.Location, "--name", s.Name)
+	if s.wanted.NoService {
+		words = append(words, "--no-service")
+	}
+	return quote.Shell(words...)
+}
+
+// confirmingCommand asks for this plan again, with the standbys ready. The plan may have come from fix, which has no such flag.
+func (s *setupPlanner) confirmingCommand() string {
+	words := s.commandWithSizes("--port", fmt.Sprint(s.Process.Port))
+	if s.spec.Location != "" || s.move.formerRecord != nil {
+		words = append(words, "--location", s.Location)
+	}
+	if s.spec.Name != "" {
+		words = append(words, "--name", s.Name)
+	}
+	for _, role := range s.spec.Roles {
+		words = append(words, "--role", role)
+	}
+	if s.spec.Guard != nil {
+		words = append(words, fmt.Sprint("--no-guard=", s.wanted.NoGuard))
+	}
+	if s.spec.NoService != nil {
+		words = append(words, fmt.Sprint("--no-service=", s.wanted.NoService))
+	}
+	if s.spec.LessRoom {
+		words = append(words, "--less-room")
+	}
+	return quote.Shell(append(words, "--standbys-ready")...)
 }
 
 // checkReplayOverMount refuses a standby that would stop at CREATE TABLESPACE:
@@ -67,7 +115,8 @@ func checkReplayOverMount(place setup.Place) error {
 	if !place.Standby || place.Tablespace != nil || place.Version >= firstSafe {
 		return nil
 	}
-	return refuse("update it to 13.5 or later; or make only the location now, and once the tablespace has arrived run CHECKPOINT and setup here",
+	return refuse("update it to 13.5 or later; or make only the location now, "+
+		"and once the tablespace has arrived run CHECKPOINT and setup here",
 		"a standby of PostgreSQL 13.%d stops if a RAM disk is mounted when the tablespace arrives", place.Version%10000).
 		with(installLine(place.Owner, place.Location))
 }

@@ -17,7 +17,7 @@ func TestSlotsAndArchivingStopThePlan(t *testing.T) {
 	r := start(t, "wal_level = logical", "archive_mode = on", "archive_command = 'true'")
 	r.sql("select pg_create_physical_replication_slot('offline')", "select pg_create_logical_replication_slot('logical', 'pgoutput')")
 	refusal := r.refusesSetup(provision.Spec{Size: 16 * mib}, "--standbys-ready",
-		"pgtempest setup --dbname erp --location "+r.location()+" --name temp_ram --size 16M", "install -d")
+		"pgtempest setup --location "+r.location()+" --name temp_ram --size erp=16M", "install -d")
 	survey, err := r.target.Survey(t.Context(), "")
 	pgtest.Must(t, err)
 	last := survey.Checks[len(survey.Checks)-1]
@@ -60,6 +60,7 @@ func (r *rig) ownNamespace(script string) []string {
 // inside carries out an order in the server's mount namespace.
 func (r *rig) inside(o order) {
 	r.t.Helper()
+	r.standInForService()
 	o.Target, o.After = r.target, 1000
 	if output, err := child(r.t, o, "nsenter", "--mount", fmt.Sprint("--target=", r.PID())).CombinedOutput(); err != nil {
 		r.t.Fatalf("%v: %s", err, output)
@@ -170,7 +171,7 @@ func (r *rig) standbyWithOwnVolume() (*rig, provision.Spec) {
 	standby := r.standby(func(s *rig) []string {
 		return s.ownNamespace(fmt.Sprintf("mkdir -p %[1]s/volume; mount --bind %[1]s/volume %[2]s", s.Folder.Path, volume))
 	})
-	return standby, provision.Spec{Database: pgtest.Database, Location: volume + "/temp", Size: 16 * mib}
+	return standby, provision.Spec{Databases: []string{pgtest.Database}, Location: volume + "/temp", Size: 16 * mib}
 }
 
 func TestUndoSaysHowToFreeASubscriptionsSpool(t *testing.T) {

@@ -2,6 +2,7 @@ package provision
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"strings"
 
@@ -27,18 +28,19 @@ func (r request) wanted(ctx context.Context) (setup.Wanted, error) {
 	if w.Disks, err = r.addDatabases(w.Disks); err != nil {
 		return w, err
 	}
-	if w.Followed = r.spec.FollowServer; r.spec.Guard != nil {
+	if r.spec.Guard != nil {
 		w.NoGuard = !*r.spec.Guard
 	}
 	if r.spec.NoService != nil {
 		w.NoService = *r.spec.NoService
 	}
 	if w.NoGuard && !r.place.Standby {
-		r.plan.warn("Without the guard, %s can hold a permanent table, whose rows are lost at the next reboot with no error.", r.place.Name)
+		r.plan.warn("Without the guard, %s can hold a permanent table, whose rows are lost at the next reboot with no error. "+
+			"REFRESH MATERIALIZED VIEW CONCURRENTLY also builds its copy on the RAM disk, and fails if that does not fit.", r.place.Name)
 	}
 	for i := range w.Disks {
-		if r.spec.sizeOf(w.Disks[i].Name) > 0 {
-			w.Disks[i].MayGrow = r.spec.MayGrow
+		if given := r.spec.givenSize(w.Disks[i].Name); given.Bytes > 0 && !r.spec.KeepMayGrow {
+			w.Disks[i].MayGrow = given.MayGrow
 		}
 		if err := r.chooseSize(ctx, &w.Disks[i]); err != nil {
 			return w, err
@@ -51,27 +53,37 @@ func (r request) wanted(ctx context.Context) (setup.Wanted, error) {
 	return w, err
 }
 
+// databases are all that the spec names.
 func (s Spec) databases() []string {
+	names := slices.Concat(s.Databases, slices.Sorted(maps.Keys(s.Sizes)))
 	if s.Database == "" {
-		return s.Databases
+		return names
 	}
-	return append([]string{s.Database}, s.Databases...)
+	return append(names, s.Database)
 }
 
-// sizeOf returns the size that was given for a database, or zero.
-func (s Spec) sizeOf(database string) int64 {
-	if asked := s.databases(); len(asked) > 0 && !slices.Contains(asked, database) {
-		return 0
+func (s Spec) resizes() bool { return s.Size > 0 || len(s.Sizes) > 0 }
+
+// givenSize is zero if none was given for the database.
+func (s Spec) givenSize(database string) Size {
+	if size, ok := s.Sizes[database]; ok {
+		return size
 	}
-	return s.Size
+	if asked := s.databases(); len(asked) > len(s.Sizes) && !slices.Contains(asked, database) {
+		return Size{}
+	}
+	return Size{s.Size, s.MayGrow}
 }
+
+func (s Spec) sizeOf(database string) int64 { return s.givenSize(database).Bytes }
 
 func (r request) addDatabases(disks []setup.Disk) ([]setup.Disk, error) {
 	asked := r.spec.databases()
 	switch {
 	case len(asked)+len(disks) > 0:
 	case r.place.Stored != nil:
-		return nil, refuse("restore it, name another with -d, or run pgtempest undo", "the database that was set up is gone or takes no connections: %s",
+		return nil, refuse("restore it, run setup with another -d, or run pgtempest undo",
+			"the database that was set up is gone or takes no connections: %s",
 			listed(mapped(r.place.Stored.Databases, func(d state.Database) string { return d.Name })))
 	default:
 		asked = []string{r.observer.database}

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/internal/setup/protection"
 	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/provision"
 )
@@ -33,6 +34,8 @@ type rig struct {
 	*pgtest.Cluster
 	t      testing.TB
 	target provision.Target
+	// unprotected keeps the rig from standing in for the service.
+	unprotected bool
 }
 
 func start(t *testing.T, configuration ...string) *rig {
@@ -42,7 +45,27 @@ func start(t *testing.T, configuration ...string) *rig {
 }
 
 func rigOn(t testing.TB, c *pgtest.Cluster) *rig {
-	return &rig{c, t, provision.Target{ConnString: c.AdminString(), Fstab: c.Fstab, StateDir: c.StateDir, Wait: pgtest.Patience}}
+	target := provision.Target{ConnString: c.AdminString(), Fstab: c.Fstab, StateDir: c.StateDir, Wait: pgtest.Patience}
+	return &rig{Cluster: c, t: t, target: target}
+}
+
+// standInForService keeps setup from asking for a service, and from installing a real one.
+func (r *rig) standInForService() {
+	dir := state.Dir(r.StateDir)
+	if r.unprotected {
+		locks, _ := filepath.Glob(r.StateDir + "/protection-*")
+		for _, lock := range locks {
+			pgtest.Must(r.t, os.Remove(lock))
+		}
+		return
+	}
+	if protection.Protected(dir, r.DataDir()) {
+		return
+	}
+	marker, err := protection.Mark(dir, r.DataDir())
+	pgtest.Must(r.t, err)
+	marker.Renew(time.Hour)
+	r.t.Cleanup(marker.Close)
 }
 
 // impatient is the same rig, but gives up waiting at once.
@@ -56,6 +79,7 @@ func (r *rig) location() string { return r.Home + "/temp_ram_data" }
 
 func (r *rig) plan(spec provision.Spec) *provision.Plan {
 	r.t.Helper()
+	r.standInForService()
 	plan, err := r.target.PlanSetup(r.t.Context(), spec)
 	pgtest.Must(r.t, err)
 	return plan
@@ -151,7 +175,7 @@ func (r *rig) mounts() []*mountinfo.Info {
 	r.t.Helper()
 	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(r.Folder.Path))
 	pgtest.Must(r.t, err)
-	return mounts
+	return slices.DeleteFunc(mounts, func(m *mountinfo.Info) bool { return m.FSType != "tmpfs" })
 }
 
 func (r *rig) mount() *mountinfo.Info {
@@ -266,6 +290,7 @@ func wantFailure(t testing.TB, err error, parts ...string) {
 
 func (r *rig) refusesSetup(spec provision.Spec, parts ...string) provision.RefusalError {
 	r.t.Helper()
+	r.standInForService()
 	_, err := r.target.PlanSetup(r.t.Context(), spec)
 	return wantRefusal(r.t, err, parts...)
 }

@@ -58,7 +58,7 @@ func (r request) chooseRoles(ctx context.Context, w setup.Wanted) ([]setup.Role,
 	granted := r.place.Tablespace != nil && slices.Contains(r.place.Tablespace.Grantees, setup.Everybody)
 	if !granted && !r.place.Standby && !slices.Contains(names, setup.Everybody) {
 		r.plan.warn(`Only some roles have the grant. A transaction that changes role (SET ROLE, SECURITY DEFINER, a concurrent REFRESH) ` +
-			`can then fail with "permission denied for tablespace", in any database. Add --role public to rule that out.`)
+			`can then fail with "permission denied for tablespace", in any database. Run pgtempest setup --role public to rule that out.`)
 	}
 	return readRoles(ctx, r.observer.db, names)
 }
@@ -108,7 +108,7 @@ func (s *setupPlanner) planGrants(_ context.Context, gaps setup.Gaps) error {
 	grants := mapped(gaps, func(gap setup.Gap) string {
 		return withRole("GRANT CREATE ON TABLESPACE "+quote.Identifier(s.Name)+" TO ", *gap.Role, "")
 	})
-	s.plan.add(Step{ID: "grant", Title: "Let the application use the tablespace", Commands: grants}, s.db.sql(anyDatabase, grants...))
+	s.plan.addSQL(s.db, anyDatabase, "grant", "Let the application use the tablespace", grants...)
 	return nil
 }
 
@@ -118,7 +118,7 @@ func planRevoke(ctx context.Context, p *Plan, db *lazyConn, place setup.Place) e
 		return withRole("REVOKE CREATE ON TABLESPACE "+quote.Identifier(place.Name)+" FROM ", role, " CASCADE")
 	})
 	if len(revokes) > 0 {
-		p.add(Step{ID: "revoke", Title: "Close the tablespace to the application", Commands: revokes}, db.sql(anyDatabase, revokes...))
+		p.addSQL(db, anyDatabase, "revoke", "Close the tablespace to the application", revokes...)
 	}
 	return err
 }

@@ -68,9 +68,9 @@ func TestProofMakesAPermanentTableAndKeepsNone(t *testing.T) {
 	plan := r.plan(provision.Spec{})
 	wantFailure(t, plan.Apply(t.Context(), func(p provision.Progress) {
 		if p.State == provision.Started && plan.Steps[p.Step].ID == "prove" {
-			r.sql("CREATE OR REPLACE FUNCTION " + ask[string](r, "select distinct evtfoid::regprocedure::text from pg_event_trigger") + refuse)
+			r.sql("CREATE OR REPLACE FUNCTION pg_catalog.pgtempest_guard() " + refuse)
 		}
-	}), "a permanent table cannot be made", "no tables today", "in PL/pgSQL function pgtempest_guard.")
+	}), "a permanent table cannot be made", "no tables today", "in PL/pgSQL function pgtempest_guard(")
 
 	// The database's own rules are no fault of the setup.
 	r.sql("CREATE FUNCTION audit() "+refuse, "CREATE EVENT TRIGGER audit ON ddl_command_end WHEN TAG IN ('CREATE TABLE') EXECUTE FUNCTION audit()")

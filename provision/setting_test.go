@@ -6,11 +6,12 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 	"github.com/pgtempest/pgtempest/internal/lab/sandbox"
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
-	"github.com/pgtempest/pgtempest/internal/setup/protection"
-	"github.com/pgtempest/pgtempest/internal/setup/state"
+	"github.com/pgtempest/pgtempest/internal/text/quote"
 	"github.com/pgtempest/pgtempest/provision"
 )
 
@@ -140,6 +141,13 @@ func TestOwnedConfigurationIsHandedOver(t *testing.T) {
 				r.reload()
 			}
 		}, "postgresql.conf, or in whatever writes it:\ntemp_tablespaces = 'temp_ram'", "temp_tablespaces = ''"},
+		"a link to /dev/null": {func(r *rig) { r.Run("/bin/ln", "-sf", "/dev/null", r.DataDir()+"/postgresql.auto.conf") },
+			"temp_tablespaces = 'temp_ram'", "temp_tablespaces = ''"},
+		"a read-only mount": {func(r *rig) {
+			auto := r.DataDir() + "/postgresql.auto.conf"
+			pgtest.Must(r.t, unix.Mount(auto, auto, "", unix.MS_BIND, ""))
+			pgtest.Must(r.t, unix.Mount("", auto, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY, ""))
+		}, "temp_tablespaces = 'temp_ram'", "temp_tablespaces = ''"},
 		"Patroni": {(*rig).underPatroni,
 			"patronictl edit-config --pg temp_tablespaces=temp_ram", "patronictl edit-config"},
 	} {
@@ -157,7 +165,8 @@ func TestOwnedConfigurationIsHandedOver(t *testing.T) {
 				r.Configure("temp_tablespaces = ''")
 				r.reload()
 			})
-			if auto, _ := os.ReadFile(r.DataDir() + "/postgresql.auto.conf"); strings.Contains(string(auto), "temp_tablespaces") || len(r.mounts()) > 0 {
+			auto, _ := os.ReadFile(r.DataDir() + "/postgresql.auto.conf")
+			if strings.Contains(string(auto), "temp_tablespaces") || len(r.mounts()) > 0 {
 				t.Errorf("mounts: %v; postgresql.auto.conf:\n%s", r.mounts(), auto)
 			}
 		})
@@ -209,12 +218,34 @@ func TestReviewListsWhatTheReloadWouldAlsoApply(t *testing.T) {
 	r.refusesSetup(provision.Spec{}, "syntax error", "postgresql.conf line")
 }
 
-// underPatroni leaves the file that Patroni would, and stands in for the watch that setup then asks for.
+// underPatroni leaves the file that Patroni would, and its settings on the command line.
 func (r *rig) underPatroni() {
 	r.Run("/usr/bin/touch", r.DataDir()+"/patroni.dynamic.json")
-	release, err := protection.MarkFollowed(state.Dir(r.StateDir), uint16(r.Port))
-	pgtest.Must(r.t, err)
-	r.t.Cleanup(release)
+	r.Stop(sandbox.Fast)
+	r.Up("cluster_name=main", "wal_log_hints=on")
+}
+
+func TestRestoredCopyIsNotTakenForPatroni(t *testing.T) {
+	r := start(t)
+	r.Run("/usr/bin/touch", r.DataDir()+"/patroni.dynamic.json")
+	r.impatient().setup(provision.Spec{})
+	r.wantSetUp()
+}
+
+func TestUndoUnderPatroniTakesBackAlterSystem(t *testing.T) {
+	r := start(t)
+	r.setup(provision.Spec{})
+	r.underPatroni()
+	r.undo()
+	r.wantPristine()
+}
+
+func TestPatroniKeepsTheQuotesOfAName(t *testing.T) {
+	r := start(t)
+	r.sql("ALTER SYSTEM SET temp_tablespaces = ''")
+	r.underPatroni()
+	commands := stepOf(t, r.plan(provision.Spec{Name: "Temp"}), "hand-over").Commands
+	wantText(t, strings.Join(commands, "\n"), "ALTER SYSTEM RESET", quote.Shell(`temp_tablespaces='"Temp"'`))
 }
 
 func TestPatroniIsAskedForOneChange(t *testing.T) {
@@ -222,9 +253,7 @@ func TestPatroniIsAskedForOneChange(t *testing.T) {
 	t.Parallel()
 	primary := rigOn(t, pgtest.StartFresh(t, pgtest.BinDir(t)))
 	standby, spec := primary.standbyWithOwnVolume()
-	primary.Run("/usr/bin/touch", primary.DataDir()+"/patroni.dynamic.json")
 	spec.StandbysReady = true
-	primary.refusesSetup(spec, "without systemd", "pgtempest watch --follow-server")
 	primary.underPatroni()
 	standby.underPatroni()
 	standby.impatient().inside(order{Spec: spec})
@@ -233,7 +262,7 @@ func TestPatroniIsAskedForOneChange(t *testing.T) {
 		primary.reload()
 	})
 	primary.withDatabases("crm")
-	spec.Database = "crm"
+	spec.Databases = []string{"crm"}
 	primary.impatient().setup(spec)
 	primary.wantInRAM("crm", pgtest.App, true)
 }

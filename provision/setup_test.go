@@ -25,6 +25,7 @@ func TestSetupAndUndo(t *testing.T) {
 	plan := r.plan(provision.Spec{Size: 32 * mib})
 	wantSteps(t, plan, "location tablespace directories guard fstab mount probe grant set prove")
 	wantText(t, strings.Join(plan.Afterwards, "\n"), "base backup", "pg_upgrade", "reconnect")
+	wantText(t, warnings(plan), "fails the second time", "-Ft -D -", "nearly full", "of every database enter the tablespace")
 	if len(plan.Title) > 76 || strings.Contains(strings.Join(plan.Warnings, ""), "--no-guard") {
 		t.Errorf("the console cannot use the title %q, or the warnings %q", plan.Title, plan.Warnings)
 	}
@@ -49,7 +50,7 @@ func TestSetupAndUndo(t *testing.T) {
 	}
 	app.Close()
 
-	wantSteps(t, r.undo(), "unset drain revoke unmount fstab drop unguard release")
+	wantSteps(t, r.undo(), "unset drain unmount fstab drain revoke drop unguard release")
 	r.wantPristine()
 	wantSteps(t, r.planUndo(), "")
 	early.Exec("SELECT * FROM before")
@@ -133,11 +134,11 @@ func TestMoreDatabasesAndRoles(t *testing.T) {
 	wantSteps(t, r.setup(provision.Spec{Roles: []string{"REPORT"}}), "probe grant prove")
 	r.wantInRAM("erp", "report", true)
 	r.refusesSetup(provision.Spec{Roles: []string{"nobody"}}, `role "nobody" does not exist`)
-	r.refusesSetup(provision.Spec{Database: "nowhere"}, `"nowhere" does not exist`)
+	r.refusesSetup(provision.Spec{Databases: []string{"nowhere"}}, `"nowhere" does not exist`)
 
 	holder := r.App()
 	r.inRAM(holder, "kept")
-	r.setup(provision.Spec{Database: "crm", Size: 8 * mib})
+	r.setup(provision.Spec{Databases: []string{"crm"}, Size: 8 * mib})
 	r.wantInRAM("crm", "crm_app", true)
 	r.wantInRAM("erp", "erp_app", true)
 	wantText(t, r.fstab(), "size=16M", "size=8M")
@@ -202,7 +203,7 @@ func TestSurvey(t *testing.T) {
 		}
 	}
 	proposal := survey.Proposal
-	if proposal.Database != "erp" || proposal.Location != r.location() || !slices.Equal(proposal.Roles, []string{"clerk", "public"}) ||
+	if proposal.Databases[0] != "erp" || proposal.Location != r.location() || !slices.Equal(proposal.Roles, []string{"clerk", "public"}) ||
 		proposal.Size <= 0 || proposal.Size > survey.Memory/4 || survey.Existing || !slices.Equal(survey.Databases, []string{"erp", "postgres"}) {
 		t.Errorf("%+v", survey)
 	}

@@ -41,8 +41,6 @@ type Survey struct {
 
 	Memory   int64 // that the server can use, of which a percentage is taken
 	Existing bool  // there is a setup already, stored or made by hand
-	// Replicated is set for a standby, and for a server with standbys or an archive. Spec.FollowServer is for those.
-	Replicated bool
 }
 
 // Survey checks the server and the host, and proposes a Spec for a database, or
@@ -100,6 +98,11 @@ func (s *surveyor) proposePlace(ctx context.Context) (err error) {
 	if s.place, s.found.LocationReason, err = s.choosePlace(ctx, Spec{}); err == nil {
 		err = s.checkPlace(ctx, s.place)
 	}
+	if err == nil {
+		if refusal := checkSpillRoom(s.place); refusal != nil {
+			err = refusal
+		}
+	}
 	s.place.Observed, s.place.Name = &s.Observed, cmp.Or(s.place.Name, setup.DefaultName) // it is empty after a refusal
 	s.found.Existing = s.place.Stored != nil || s.place.Tablespace != nil
 	return s.check("Location", s.place.Location, err, Warned)
@@ -115,7 +118,11 @@ func (s *surveyor) proposeUse(ctx context.Context) error {
 		return err
 	}
 	database, proposal := *s.DatabaseNamed(s.database), &s.found.Proposal
-	*proposal = Spec{Database: database.Name, Location: s.place.Location, Name: s.place.Name, Guard: new(!wanted.NoGuard)}
+	disk, _ := s.place.DiskOf(database)
+	*proposal = Spec{
+		Databases: []string{database.Name}, Location: s.place.Location, Name: s.place.Name,
+		MayGrow: disk.MayGrow, Guard: new(!wanted.NoGuard), NoService: new(wanted.NoService),
+	}
 	s.found.Memory, s.found.InRAM = usable.Total, wanted.DatabaseNames()
 	if proposal.Size, s.found.SizeReason, err = proposeSize(ctx, s.place, database); err != nil {
 		return err
@@ -157,6 +164,6 @@ func (s *surveyor) checkReplication(ctx context.Context) error {
 	case len(replicas) > 0:
 		check.Detail, check.Status = "each of these must be prepared first: "+listed(replicas), Warned
 	}
-	s.found.Checks, s.found.Replicated = append(s.found.Checks, check), s.Standby || len(replicas) > 0
+	s.found.Checks = append(s.found.Checks, check)
 	return err
 }

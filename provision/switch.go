@@ -4,16 +4,20 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"os"
 	"path/filepath"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/pgtempest/pgtempest/internal/pg/routing"
 	"github.com/pgtempest/pgtempest/internal/setup"
 	"github.com/pgtempest/pgtempest/internal/text/quote"
 )
 
-const reloadSQL = "SELECT pg_reload_conf();"
+const (
+	reloadSQL = "SELECT pg_reload_conf();"
+	resetSQL  = "ALTER SYSTEM RESET temp_tablespaces;"
+)
 
 // A switcher changes temp_tablespaces, or has its owner change it.
 type switcher struct {
@@ -34,6 +38,9 @@ func (s *switcher) planOn(ctx context.Context, w setup.Wanted) error {
 	overrides, serverWide := s.Setting.Obstacles(s.Name, w.DatabaseNames(), w.RoleNames())
 	if serverWide {
 		wanted := routing.List(quote.Identifier(s.Name))
+		if auto := s.Setting.Auto; s.Patroni && auto != nil && !auto.Value.Is(s.Name) {
+			s.ask("ALTER SYSTEM has given it a value that hides Patroni's", resetSQL, reloadSQL)
+		}
 		switch asked, err := s.askOwnerFor(ctx, wanted); {
 		case err != nil:
 			return err
@@ -54,24 +61,53 @@ func (s *switcher) planOn(ctx context.Context, w setup.Wanted) error {
 	return nil
 }
 
+var unsetStep = Step{ID: "unset", Title: "Send new temp tables back to disk"}
+
 // planOff sends new temp tables back to where they would go without the tablespace.
-func (s *switcher) planOff(ctx context.Context) error {
+func (s *switcher) planOff(ctx context.Context) (err error) {
 	now, names := s.Setting, s.Names()
-	if now.AfterReload.Has(names...) || now.InForce.Has(names...) {
-		rest, statement := now.AfterReload.Without(names...), "ALTER SYSTEM RESET temp_tablespaces;"
-		if inBase := now.Base != nil && now.Base.Value.Has(names...); inBase || rest != "" && now.Auto != nil {
+	switch {
+	case !now.AfterReload.Has(names...) && !now.InForce.Has(names...):
+	case s.Patroni && !now.CommandLine:
+		err = s.planOffUnderPatroni(ctx)
+	default:
+		rest, statement := now.AfterReload.Without(names...), resetSQL
+		if s.namedIn(now.Base) || rest != "" && now.Auto != nil {
 			statement = alterSystem(rest)
 		}
-		asked, err := s.askOwnerFor(ctx, rest)
-		if err == nil && !asked {
-			err = s.planReload(ctx, Step{ID: "unset", Title: "Send new temp tables back to disk"}, statement)
-		}
-		if err != nil {
-			return err
+		var asked bool
+		if asked, err = s.askOwnerFor(ctx, rest); err == nil && !asked {
+			err = s.planReload(ctx, unsetStep, statement)
 		}
 	}
-	s.planHandOver(now.OverridesNaming(names...), func(later routing.Setting) bool { return !later.Names(names...) })
-	return nil
+	if !s.Standby || !s.Patroni {
+		s.planHandOver(now.OverridesNaming(names...), func(later routing.Setting) bool { return !later.Names(names...) })
+	}
+	return err
+}
+
+// planOffUnderPatroni asks Patroni only for the value that it gave. It does not touch what ALTER SYSTEM wrote,
+// nor the configuration that the server had before Patroni came. A standby makes no temp tables, so it waits for neither.
+func (s *switcher) planOffUnderPatroni(ctx context.Context) error {
+	auto, base := s.Setting.Auto, s.Setting.Base
+	switch {
+	case !s.namedIn(base):
+	case filepath.Base(base.File) == "postgresql.conf":
+		s.askPatroni(base.Value.Without(s.Names()...))
+	default:
+		s.askToEdit("Patroni includes a file that sets it", base.File, base.Value.Without(s.Names()...))
+	}
+	if !s.namedIn(auto) && s.namedIn(base) {
+		return nil
+	}
+	if rest := s.Setting.AfterReload.Without(s.Names()...); auto != nil && rest != "" {
+		return s.planReload(ctx, unsetStep, alterSystem(rest))
+	}
+	return s.planReload(ctx, unsetStep, resetSQL)
+}
+
+func (s *switcher) namedIn(line *routing.FileValue) bool {
+	return line != nil && line.Value.Has(s.Names()...)
 }
 
 func alterSystem(value routing.List) string {
@@ -88,24 +124,46 @@ func (s *switcher) askOwnerFor(ctx context.Context, wanted routing.List) (asked 
 		File      string
 		Forbidden bool
 	}](ctx, s.db, anyDatabase, `select current_setting('config_file'), coalesce(current_setting('allow_alter_system', true) = 'off', false)`)
-	// Before PostgreSQL 17, taking away write permission is how ALTER SYSTEM is forbidden.
-	if info, err := os.Lstat(filepath.Join(s.Process.DataDir, routing.AutoConf)); err == nil && info.Mode()&0o200 == 0 {
-		config.Forbidden = true
-	}
 	switch {
 	case s.Setting.CommandLine:
 		s.ask("the server's command line sets it",
 			"# change the server's start-up option to -c "+quote.Shell("temp_tablespaces="+string(wanted))+", and restart it")
 	case s.Patroni:
-		s.ask("Patroni owns the configuration", quote.Shell("patronictl", "edit-config", "--pg", "temp_tablespaces="+string(wanted)))
-	case config.Forbidden:
+		s.askPatroni(wanted)
+	case config.Forbidden || !s.autoConfReplaceable():
 		file := cmp.Or(s.Setting.Auto, s.Setting.Base, &routing.FileValue{File: config.File}).File
-		line := "temp_tablespaces = '" + strings.NewReplacer(`'`, `''`, `\`, `\\`).Replace(string(wanted)) + "'"
-		s.ask("ALTER SYSTEM is forbidden", "# in "+file+", or in whatever writes it:", line, reloadSQL)
+		s.askToEdit("ALTER SYSTEM is forbidden", file, wanted)
 	default:
 		return false, err
 	}
 	return true, err
+}
+
+// autoConfReplaceable is false for each way in which ALTER SYSTEM is forbidden before PostgreSQL 17:
+// its file is read-only or immutable, a mount of its own, or a link to /dev/null.
+func (s *switcher) autoConfReplaceable() bool {
+	autoConf := filepath.Join(s.Process.DataDir, routing.AutoConf)
+	if s.Mounts.Holding(autoConf).Mountpoint == autoConf {
+		return false
+	}
+	var stat unix.Statx_t
+	if unix.Statx(unix.AT_FDCWD, autoConf, 0, unix.STATX_TYPE|unix.STATX_MODE, &stat) != nil {
+		return true // the server makes it
+	}
+	return stat.Mode&unix.S_IFMT == unix.S_IFREG && stat.Mode&0o200 != 0 && stat.Attributes&unix.STATX_ATTR_IMMUTABLE == 0
+}
+
+func (s *switcher) askToEdit(reason, file string, wanted routing.List) {
+	line := "temp_tablespaces = '" + strings.NewReplacer(`'`, `''`, `\`, `\\`).Replace(string(wanted)) + "'"
+	s.ask(reason, "# in "+file+", or in whatever writes it:", line, reloadSQL)
+}
+
+func (s *switcher) askPatroni(wanted routing.List) {
+	value := string(wanted)
+	if strings.Contains(value, `"`) { // patronictl reads it as YAML, which would take those quotes for its own
+		value = "'" + strings.ReplaceAll(value, "'", "''") + "'"
+	}
+	s.ask("Patroni owns the configuration", quote.Shell("patronictl", "edit-config", "--pg", "temp_tablespaces="+value))
 }
 
 func (s *switcher) planReload(ctx context.Context, step Step, statement string) error {
@@ -113,7 +171,8 @@ func (s *switcher) planReload(ctx context.Context, step Step, statement string) 
 	if err != nil {
 		return err
 	}
-	if s.plan.premises = append(s.plan.premises, pending...); len(pending) > 0 {
+	s.plan.premises = append(s.plan.premises, pending...)
+	if len(pending) > 0 {
 		s.plan.warn("The reload also applies changes that somebody else has left in the configuration: %s.", strings.Join(pending, "; "))
 	}
 	step.Commands = []string{statement, reloadSQL}

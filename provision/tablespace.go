@@ -18,21 +18,17 @@ func (s *setupPlanner) planTablespace(ctx context.Context, _ setup.Gaps) error {
 	if err := s.planClearing(ctx); err != nil {
 		return err
 	}
-	create := []string{
+	create := slices.Concat(s.move.rename, []string{
 		fmt.Sprintf("CREATE TABLESPACE %s LOCATION %s;", quote.Identifier(s.Name), quote.Literal(s.Location)),
 		labelSQL(s.Place, s.wanted), checkpointSQL,
-	}
-	s.plan.add(Step{ID: "tablespace", Title: "Create the tablespace, and checkpoint (a burst of writes)", Commands: create}, s.db.sql(anyDatabase, create...))
-	if dataDisk, ours := s.Mounts.Holding(s.Process.DataDir), s.Mounts.Holding(s.Location); dataDisk.Major != ours.Major || dataDisk.Minor != ours.Minor {
-		s.plan.warn("Sort and hash spills, and temp tables of other databases, move to the file system on %s, which is not the data directory's. Make sure that it has room.", ours.Mountpoint)
-	}
+	})
+	s.plan.addSQL(s.db, anyDatabase, "tablespace", "Create the tablespace, and checkpoint (a burst of writes)", create...)
 	return nil
 }
 
 func (s *setupPlanner) planMissedCheckpoint(context.Context, setup.Gaps) error {
 	if !s.NeedsCreating() && stoppedAt(s.Place, "tablespace", "checkpoint") {
-		s.plan.add(Step{ID: "checkpoint", Title: "Checkpoint the new tablespace (a burst of writes)", Commands: []string{checkpointSQL}},
-			s.db.sql(anyDatabase, checkpointSQL))
+		s.plan.addSQL(s.db, anyDatabase, "checkpoint", "Checkpoint the new tablespace (a burst of writes)", checkpointSQL)
 	}
 	return nil
 }
@@ -47,7 +43,7 @@ func (s *setupPlanner) planClearing(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	foreign := s.Stored == nil || s.UsedByNeighbour(s.VersionDir())
+	foreign := s.isNewHere() || s.UsedByNeighbour(s.VersionDir())
 	for _, dir := range dirs {
 		permanent, err := setup.HoldsPermanentData(ctx, dir)
 		if foreign = foreign || permanent; err != nil {
@@ -87,7 +83,5 @@ func (s *setupPlanner) planLabel(context.Context, setup.Gaps) error {
 }
 
 func planLabel(p *Plan, db *lazyConn, place setup.Place, w setup.Wanted) {
-	comment := labelSQL(place, w)
-	p.add(Step{ID: "label", Title: "Note the RAM disks on the tablespace, for standbys and restored servers", Commands: []string{comment}},
-		db.sql(anyDatabase, comment))
+	p.addSQL(db, anyDatabase, "label", "Note the RAM disks on the tablespace, for standbys and restored servers", labelSQL(place, w))
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -40,7 +39,11 @@ func nothingToUndo(ctx context.Context, o *observer) (*Plan, error) {
 	plan := &Plan{Title: undoTitle}
 	places, err := o.existingPlaces(ctx, "")
 	for _, place := range places {
-		plan.warn("Tablespace %s has a setup that pgtempest did not make on this host. To remove it, take it over with setup, then run undo.", place.Name)
+		if err := cmp.Or(checkNotShared(place), checkNotAnotherServers(place)); err != nil {
+			return nil, err
+		}
+		plan.warn("Tablespace %s has a setup that pgtempest did not make on this host. "+
+			"To remove it, take it over with setup, then run undo.", place.Name)
 	}
 	return plan, err
 }
@@ -62,7 +65,7 @@ func newUndoPlanner(ctx context.Context, o *observer, title string) (*undoPlanne
 		return nil, err
 	}
 	u := &undoPlanner{Place: o.PlaceAt(location, record.Name), target: o.target, db: o.db, record: record}
-	u.Stored, u.record.DataDir = &record, o.Process.DataDir
+	u.Stored, u.record.DataDir, u.record.SystemID = &record, o.Process.DataDir, o.SystemID
 	u.plan = newRecordedPlan(u.Place, title, &u.record)
 	if err := cmp.Or(o.target.checkPrivileges(), checkNotShared(u.Place)); err != nil {
 		return nil, err
@@ -71,24 +74,32 @@ func newUndoPlanner(ctx context.Context, o *observer, title string) (*undoPlanne
 }
 
 func (u *undoPlanner) planAll(ctx context.Context) error {
-	ramDisks := slices.DeleteFunc(u.RAMDiskPaths(), func(path string) bool { return u.UsedByNeighbour(filepath.Dir(path)) })
-	users, err := u.users(ctx)
-	if err != nil {
+	if err := u.checkNothingIsLostAnywhere(ctx); err != nil {
 		return err
 	}
-	if err := u.checkNothingIsLost(ctx, users, ramDisks); err != nil {
+	named := u.Place // whichever has the name that the setting holds
+	former, moving := u.Former()
+	if moving && former.Name == u.Name {
+		named = former
+	}
+	if err := (&switcher{Place: named, db: u.db, plan: u.plan}).planOff(ctx); err != nil {
 		return err
 	}
 	if err := u.planLeaving(ctx); err != nil {
 		return err
 	}
-	if err := u.planHost(ramDisks); err != nil {
-		return err
+	if moving {
+		if err := planFormerRemoval(ctx, u.plan, u.db, former); err != nil {
+			return err
+		}
 	}
 	if u.Standby {
 		u.plan.add(Step{ID: "forget", Title: "Forget the setup"}, func(context.Context, waiter) (string, error) { return "", nil })
 		u.plan.note("%s stays: this standby needs it for as long as it may replay the tablespace's creation.", u.Location)
 	} else if err := u.planServer(ctx); err != nil {
+		return err
+	}
+	if err := u.target.planServiceRemoval(ctx, u.plan, *u.Stored); err != nil {
 		return err
 	}
 	u.planSELinux(ctx)
@@ -116,8 +127,17 @@ func (u *undoPlanner) users(ctx context.Context) ([]setup.Database, error) {
 	dependent, err := values[uint32](ctx, u.db, anyDatabase,
 		`select distinct dbid from pg_shdepend where refclassid = 'pg_tablespace'::regclass and refobjid = $1`, u.Tablespace.OID)
 	return slices.DeleteFunc(slices.Clone(u.Databases), func(d setup.Database) bool {
-		return !slices.Contains(dirs, u.PathOf(d)) && !slices.Contains(dependent, d.OID) && u.StoredDatabase(d) == nil && d.Tablespace != u.Tablespace.OID
+		return !slices.Contains(dirs, u.PathOf(d)) && !slices.Contains(dependent, d.OID) &&
+			u.StoredDatabase(d) == nil && d.Tablespace != u.Tablespace.OID
 	}), err
+}
+
+func (u *undoPlanner) checkNothingIsLostAnywhere(ctx context.Context) error {
+	users, err := u.users(ctx)
+	if err != nil {
+		return err
+	}
+	return u.checkNothingIsLost(ctx, users, u.OwnRAMDiskPaths())
 }
 
 func (u *undoPlanner) checkNothingIsLost(ctx context.Context, databases []setup.Database, ramDisks []string) error {
@@ -135,27 +155,33 @@ func (u *undoPlanner) checkNothingIsLost(ctx context.Context, databases []setup.
 	return nil
 }
 
+// planLeaving frees the RAM disks first: a pool of a database that has none must not keep the memory taken.
 func (u *undoPlanner) planLeaving(ctx context.Context) error {
-	if u.Standby && u.Patroni {
-		// Its configuration is the whole cluster's. A standby makes no temp tables, so it can do without the change.
-		return nil
+	// A Patroni standby keeps the cluster's setting until its primary is undone.
+	drains := u.Tablespace != nil && (!u.Standby || !u.Patroni)
+	if drains {
+		u.record.Logins = u.Logins()
 	}
-	if err := (&switcher{Place: u.Place, db: u.db, plan: u.plan}).planOff(ctx); err != nil || u.Tablespace == nil {
+	inRAM := slices.DeleteFunc(slices.Clone(u.Databases), func(d setup.Database) bool { return !u.InMemory(u.PathOf(d)) })
+	if drains && len(inRAM) > 0 {
+		planLastDrain(u.plan, u.db, u.Place, &u.record, "Wait until no session has temp tables in RAM", inRAM...)
+	}
+	if err := u.planHost(u.OwnRAMDiskPaths(), formerRAMDisks(u.Place)...); err != nil || !drains {
 		return err
 	}
-	u.record.Logins = u.Logins()
-	planFullDrain(u.plan, u.db, u.Place, &u.record) // on a standby, a spill would hold up the replay of the drop
+	// On a standby too, where a spill would hold up the replay of the drop.
+	planLastDrain(u.plan, u.db, u.Place, &u.record, "Wait until no session of any database uses the tablespace")
 	if u.Standby {
 		return nil
 	}
 	return planRevoke(ctx, u.plan, u.db, u.Place)
 }
 
-func (u *undoPlanner) planHost(ramDisks []string) error {
+func (u *undoPlanner) planHost(ramDisks []string, otherLines ...string) error {
 	if err := planUnmount(u.plan, u.db, "Unmount the RAM disk", ramDisks); err != nil {
 		return err
 	}
-	return planFstabEdit(u.plan, u.Place, "Take the RAM disk out of fstab", nil, ramDisks)
+	return planFstabEdit(u.plan, u.Place, "Take the RAM disk out of fstab", nil, slices.Concat(ramDisks, otherLines))
 }
 
 func (u *undoPlanner) planServer(ctx context.Context) error {
@@ -218,8 +244,8 @@ func (u *undoPlanner) planTriggerRemovals(ctx context.Context, databases ...setu
 		}
 	}
 	if len(unreached) > 0 {
-		text := fmt.Sprintf("Undo cannot reach these databases: %s. A guard there stays, and does no harm. To remove it, run this there later: "+
-			"DROP SCHEMA IF EXISTS %s, %s CASCADE;", strings.Join(unreached, ", "), u.Guard().Schema, guard.Detour(u.Name).Schema)
+		text := fmt.Sprintf("Undo cannot reach these databases: %s. A guard there stays, and does no harm. "+
+			"To remove it, run this there later: %s", strings.Join(unreached, ", "), guard.RemoveByHand)
 		u.plan.Warnings, u.plan.Afterwards = append(u.plan.Warnings, text), append(u.plan.Afterwards, text)
 	}
 }
@@ -232,7 +258,7 @@ func (u *undoPlanner) planTriggerRemovalsIn(ctx context.Context, d setup.Databas
 	if found.Installed() {
 		planGuardRemoval(u.plan, u.db, u.Place, d)
 	} else if found == guard.Untrusted {
-		u.plan.warn("Schema %s in database %s stays, since its owner is no superuser. See who made it, and drop it.", u.Guard().Schema, d.Name)
+		u.plan.warn("The guard of database %s stays, since its owner is no superuser. See who made it, and drop it.", d.Name)
 	}
 	if found, err = readTriggers(ctx, u.db, guard.Detour(u.Name), d); found.Installed() {
 		planDetourRemoval(u.plan, u.db, u.Place, d)
@@ -242,13 +268,10 @@ func (u *undoPlanner) planTriggerRemovalsIn(ctx context.Context, d setup.Databas
 
 func (u *undoPlanner) addClosingNotes() {
 	base, names := u.Setting.Base, u.Names()
-	if base != nil && base.Value.Has(names...) && !u.Patroni {
+	if base != nil && base.Value.Has(names...) && !u.Patroni && u.plan.has("unset") {
 		u.plan.note("%s line %d still names %s. Delete that line, then run ALTER SYSTEM RESET temp_tablespaces.", base.File, base.Line, u.Name)
 	}
 	if former := u.record.FormerSetting; former != "" && (base == nil || string(base.Value.Without(names...)) != former) {
 		u.plan.note("Before setup, temp_tablespaces was %s. Set it again if you still want it.", former)
-	}
-	if service, err := u.target.service(); err == nil && service.name.Configured() {
-		u.plan.note("%s goes on recording. To remove it: pgtempest watch --disable -p %d", service.name, service.address.Port)
 	}
 }

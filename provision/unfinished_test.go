@@ -20,13 +20,13 @@ func TestADatabaseThatWaitsForItsPoolHoldsUpNoOtherAndCanBeGivenUp(t *testing.T)
 	wantFailure(t, r.impatient().plan(provision.Spec{Databases: []string{"crm", "hr"}, Size: 8 * mib}).Apply(t.Context(), nil), fmt.Sprint("pid ", holder.PID))
 
 	pgtest.Must(t, unix.Unmount(r.mount().Mountpoint, 0))
-	wantText(t, warnings(r.apply(r.plan(provision.Spec{Database: "erp", Size: 24 * mib}))), "crm still waits", "hr still waits")
+	wantText(t, warnings(r.apply(r.plan(provision.Spec{Databases: []string{"erp"}, Size: 24 * mib}))), "crm still waits", "hr still waits")
 	r.wantSetUp()
 	if lines := strings.Count(r.fstab(), " tmpfs "); lines != 1 {
 		t.Errorf("mount -a would cover temp tables in use:\n%s", r.fstab())
 	}
-	wantSteps(t, r.plan(provision.Spec{Database: "erp"}), "")
-	r.apply(r.plan(provision.Spec{Database: "hr"}))
+	wantSteps(t, r.plan(provision.Spec{Databases: []string{"erp"}}), "")
+	r.apply(r.plan(provision.Spec{Databases: []string{"hr"}}))
 	r.wantInRAM("hr", pgtest.App, true)
 	r.wantDrift("warning", "temp tables of database crm go to disk")
 

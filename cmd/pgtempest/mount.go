@@ -2,10 +2,10 @@ package main
 
 import (
 	"context"
+	"path/filepath"
 
 	"github.com/spf13/cobra"
 
-	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/provision"
 )
 
@@ -14,7 +14,7 @@ func newMountCommand(o *options) *cobra.Command {
 		Use:   "mount",
 		Short: "Mount the RAM disks again after a rewind, rebuild or restore",
 		Long: `Mount mounts the RAM disks that setup recorded on this host, and makes the directories that they need. ` +
-			`It needs no connection, and shows its plan first. If several servers are set up, name one with -p.
+			`It needs no connection, and shows its plan first. If several servers are set up, name one with -p or -D.
 
 Run it after a rewind, rebuild or restore, before you start the server. It also works on a running standby. ` +
 			`On a running primary it refuses if temp tables are on the disk already: run setup then.`,
@@ -22,19 +22,43 @@ Run it after a rewind, rebuild or restore, before you start the server. It also 
 	})
 }
 
+type recordedPlanner func(provision.Target, context.Context, provision.Selection) (*provision.Plan, error)
+
 // withRecordedPlan completes a command that plans from the setup record alone, with no connection.
-func withRecordedPlan(o *options, makePlan func(provision.Target, context.Context, uint16) (*provision.Plan, error), cmd *cobra.Command) *cobra.Command {
-	var flags planFlags
+func withRecordedPlan(o *options, makePlan recordedPlanner, cmd *cobra.Command) *cobra.Command {
+	var flags recordFlags
 	flags.register(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if err := flags.check(o, args); err != nil {
+		which, err := flags.selection(o, args)
+		if err != nil {
 			return err
 		}
-		if _, err := connect.AddressOf(connStringIn(o.connection)); err != nil {
-			return usageError(err)
-		}
-		plan, err := makePlan(flags.hostTarget(o), cmd.Context(), namedPort(o.connection))
+		plan, err := makePlan(flags.hostTarget(o), cmd.Context(), which)
 		return flags.carryOut(cmd.Context(), plan, err)
 	}
 	return cmd
+}
+
+// recordFlags are those of a command that can act on a server that is down or gone.
+type recordFlags struct {
+	planFlags
+	dataDir string
+}
+
+func (f *recordFlags) register(cmd *cobra.Command) {
+	f.planFlags.register(cmd)
+	cmd.Flags().StringVarP(&f.dataDir, "data-dir", "D", "", "name the server by its data `directory`, which may be gone")
+}
+
+func (f *recordFlags) selection(o *options, args []string) (which provision.Selection, err error) {
+	if err := f.check(o, args); err != nil {
+		return which, err
+	}
+	if which.Address, err = o.connection.Parse(); err != nil {
+		return which, usageError(err)
+	}
+	if f.dataDir != "" {
+		which.DataDir, err = filepath.Abs(f.dataDir)
+	}
+	return which, err
 }

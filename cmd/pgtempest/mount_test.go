@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
 
 	"github.com/pgtempest/pgtempest/internal/host/mounts"
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
@@ -60,7 +61,7 @@ func (h *ramHost) wantTempTablesInRAM() {
 	app.Exec("CREATE TEMP TABLE draft AS SELECT 1")
 	var stat syscall.Statfs_t
 	pgtest.Must(h.t, syscall.Statfs(filepath.Join(h.DataDir(), pgtest.Value[string](app, "select pg_relation_filepath('draft')")), &stat))
-	if int64(stat.Blocks)*stat.Bsize != 16<<20 {
+	if stat.Type != unix.TMPFS_MAGIC {
 		h.t.Fatalf("a temp table is not on the RAM disk, but on %+v", stat)
 	}
 }
@@ -175,7 +176,7 @@ func TestUnmountAndMountWorkWithEverythingEmptied(t *testing.T) {
 	setups[0].Port = uint16(h.Port)
 	pgtest.Must(t, dir.Save(setups[0]))
 	pgtest.Must(t, dir.Save(state.Setup{Location: h.Home + "/other_ram", DataDir: h.Home + "/other", ServerUID: h.UID, Port: 5439}))
-	h.want("unmount --yes -p 5440", exitRefused, "no server on port 5440")
+	h.want("unmount --yes -p 5440", exitRefused, "is not set up")
 	h.want("unmount --yes -p 5439", 0, "Nothing to change")
 	unnamed := h.Pgtempest("unmount", "--yes")
 	unnamed.Env = nil

@@ -17,9 +17,10 @@ func newSetupCommand(o *options) *cobra.Command {
 	var (
 		plan      planFlags
 		spec      provision.Spec
-		size      string
+		sizes     []string
 		noGuard   bool
 		noService bool
+		follow    bool
 	)
 	cmd := &cobra.Command{
 		Use:   "setup [URI]",
@@ -35,8 +36,12 @@ that are set up.`,
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ctx := cmd.Context()
 		// A mistyped size is reported before any server is asked.
-		if _, err := units.ParseSize(size, units.TiB); err != nil && cmd.Flags().Changed("size") {
+		anyMemory := func(size string) (int64, error) { return units.ParseSize(size, units.TiB) }
+		if err := applySizes(new(provision.Spec), sizes, anyMemory); err != nil {
 			return usageError(err)
+		}
+		if follow && noService {
+			return usageError(errors.New("--follow-server and --no-service contradict each other: give one of them"))
 		}
 		if len(o.databases) > 1 && slices.ContainsFunc(o.databases, func(name string) bool { return strings.ContainsAny(name, "=:") }) {
 			return usageError(errors.New("with several -d, each must be a plain name: give the server with -h, -p and -U"))
@@ -45,23 +50,22 @@ that are set up.`,
 		if err != nil {
 			return err
 		}
-		if !choices.GuessedDatabase {
-			spec.Database = choices.All[0].Database
-		}
 		if len(o.databases) > 1 {
 			spec.Databases = o.databases
+		} else if !choices.GuessedDatabase {
+			spec.Databases = []string{choices.All[0].Database}
 		}
 		if cmd.Flags().Changed("no-guard") {
 			spec.Guard = new(!noGuard)
 		}
-		if cmd.Flags().Changed("no-service") {
+		if cmd.Flags().Changed("no-service") || follow {
 			spec.NoService = &noService
 		}
 		if spec.Location != "" && !strings.HasPrefix(spec.Location, "~") {
 			spec.Location, err = filepath.Abs(spec.Location)
 		}
-		if err == nil && size != "" {
-			spec.Size, err = sizeOn(ctx, target, size)
+		if err == nil {
+			err = applySizes(&spec, sizes, func(size string) (int64, error) { return sizeOn(ctx, target, size) })
 		}
 		if err != nil {
 			return err
@@ -70,14 +74,16 @@ that are set up.`,
 		return plan.carryOut(ctx, planned, err)
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&spec.Location, "location", "", "the `directory` of the tablespace, on disk (default: beside the data directory)")
-	flags.StringVar(&size, "size", "", "the most that the RAM disk may hold, as a `size` like 1G or 25% (default: from use and free memory)")
+	flags.StringVar(&spec.Location, "location", "", "the `directory` of the tablespace, on disk (default: near the data directory)")
+	flags.BoolVar(&spec.LessRoom, "less-room", false, "accept a location that gives spills less room than they have now")
+	flags.StringArrayVar(&sizes, "size", nil,
+		"the most that a RAM disk may hold, as a `size` like 1G or 25%; erp=2G is for one database, and 1G+ may grow (default: from use)")
 	flags.StringVar(&spec.Name, "name", "", "the `name` of the tablespace (default temp_ram)")
 	flags.StringArrayVar(&spec.Roles, "role", nil, "a `role` of the application, or public; repeat for more (default public)")
 	flags.BoolVar(&spec.StandbysReady, "standbys-ready", false, "confirm that every standby is prepared")
-	flags.BoolVar(&noGuard, "no-guard", false, "leave out the triggers that refuse permanent tables in RAM; =false brings them back")
+	flags.BoolVar(&noGuard, "no-guard", false, "leave out the triggers that keep permanent tables out of RAM; =false brings them back")
 	flags.BoolVar(&noService, "no-service", false, "leave out the service that protects the RAM disks; =false brings it back")
-	flags.BoolVar(&spec.FollowServer, "follow-server", false, "add a service that unmounts the RAM disks while the server is down (always under Patroni)")
+	flags.BoolVar(&follow, "follow-server", false, "the same as --no-service=false")
 	plan.register(cmd)
 	plan.offerRecycling(cmd)
 	return cmd
@@ -92,9 +98,24 @@ func sizeOn(ctx context.Context, target provision.Target, size string) (int64, e
 	if err != nil || survey.Memory == 0 {
 		return 0, err // a check failed, and planning refuses for the same cause
 	}
-	bytes, err := units.ParseSize(size, survey.Memory)
-	if bytes > units.MiB {
-		bytes -= bytes % units.MiB
+	return units.ParseSize(size, survey.Memory)
+}
+
+// applySizes reads values such as 2G, erp=2G and erp=2G+.
+func applySizes(spec *provision.Spec, values []string, parse func(string) (int64, error)) error {
+	spec.Sizes = map[string]provision.Size{}
+	for _, value := range values {
+		equals := strings.LastIndexByte(value, '=')
+		text, mayGrow := strings.CutSuffix(value[equals+1:], "+")
+		bytes, err := parse(text)
+		switch {
+		case err != nil:
+			return err
+		case equals < 0:
+			spec.Size, spec.MayGrow = bytes, mayGrow
+		default:
+			spec.Sizes[value[:equals]] = provision.Size{Bytes: bytes, MayGrow: mayGrow}
+		}
 	}
-	return bytes, err
+	return nil
 }

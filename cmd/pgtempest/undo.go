@@ -1,20 +1,19 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
-	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/internal/text/quote"
 )
 
 func newUndoCommand(o *options) *cobra.Command {
 	var (
-		plan planFlags
+		plan recordFlags
 		only []string
 	)
 	cmd := &cobra.Command{
@@ -25,14 +24,31 @@ that setup made or took over, for every database of the server, whatever -d says
 it does so for one database. It shows its plan first.
 
 If sessions keep their temp tables, as pooled ones do, it names them, leaves the mount and exits 1.
-Run it again once they have reconnected. It ends no session unless you give --recycle.`,
+Run it again once they have reconnected. It ends no session unless you give --recycle.
+
+If the cluster has been dropped, undo removes what its setup has left on the host.`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(only) > 1 || slices.Contains(only, "") {
 				return usageError(errors.New("--only takes the name of one database: run undo once for each"))
 			}
-			target, _, err := plan.target(cmd.Context(), o, args)
+			which, err := plan.selection(o, args)
 			if err != nil {
-				return suggestUnmount(o, err)
+				return err
+			}
+			leftovers, server, err := plan.hostTarget(o).PlanUndoDropped(cmd.Context(), which)
+			switch {
+			case leftovers != nil && len(only) == 1:
+				return usageError(errors.New("the cluster no longer exists, so no database can stay in RAM: leave out --only"))
+			case leftovers != nil || err != nil:
+				return plan.carryOut(cmd.Context(), leftovers, err)
+			case server != nil && which.DataDir != "":
+				o.connection.Host, o.connection.Port = cmp.Or(server.SocketDir, "localhost"), fmt.Sprint(server.Port)
+			case which.DataDir != "":
+				return fmt.Errorf("the server in %s takes no connections now: run undo once it does", which.DataDir)
+			}
+			target, _, err := plan.target(cmd.Context(), o, nil)
+			if err != nil {
+				return err
 			}
 			if len(only) == 1 {
 				plan.command = "undo --only " + quote.Shell(only[0])
@@ -47,13 +63,4 @@ Run it again once they have reconnected. It ends no session unless you give --re
 	plan.register(cmd)
 	plan.offerRecycling(cmd)
 	return cmd
-}
-
-// suggestUnmount is for an operator whose server is down, and who wants a RAM disk out of a tool's way.
-func suggestUnmount(o *options, err error) error {
-	noServer := errors.Is(err, syscall.ENOENT) || errors.Is(err, syscall.ECONNREFUSED)
-	if setups, _ := state.Dir(o.stateDir).Setups(); !noServer || len(setups) == 0 { // with no readable record, unmount cannot help
-		return err
-	}
-	return fmt.Errorf("%w\nUndo needs a running server. If a RAM disk is in the way of a rewind, rebuild or restore, run pgtempest unmount, which needs none", err)
 }

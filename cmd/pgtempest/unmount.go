@@ -14,7 +14,7 @@ func newUnmountCommand(o *options) *cobra.Command {
 			`cannot remove a mount point, so run it before them, and run mount afterwards. The setup itself stays.
 
 It needs no connection, and shows its plan first. It exits 3 if the server is running, or if a RAM disk ` +
-			`holds data of permanent tables. If several servers are set up, name one with -p.`,
+			`holds data of permanent tables. If several servers are set up, name one with -p or -D.`,
 		Example: "  sudo pgtempest unmount --yes",
 	})
 }

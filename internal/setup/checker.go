@@ -57,12 +57,13 @@ func (c *Checker) triggersIn(ctx context.Context, p Place, d Database) (triggers
 // Places returns where the server has a setup: the stored one first, and then
 // those that were made by hand or on another server of the cluster.
 func (c *Checker) Places(ctx context.Context, o *Observed) (places []Place, err error) {
-	if record := o.Record(); record != nil {
+	record := o.Record()
+	if record != nil {
 		places = append(places, o.PlaceAt(record.Location, record.Name))
 	}
 	for _, t := range o.Tablespaces {
 		p := o.PlaceAt(t.Location, t.Name)
-		if p.Stored != nil {
+		if record != nil && (t.Location == record.Location || t.Location == record.MovedFrom) {
 			continue
 		}
 		guarded, err := c.guardedElsewhere(ctx, p)

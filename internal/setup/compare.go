@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os"
 	"path/filepath"
 	"reflect"
 	"slices"
@@ -29,6 +30,7 @@ func (c *Checker) Gaps(ctx context.Context, p Place, w Wanted) (_ Gaps, err erro
 	}
 	found.compareRun()
 	found.compareTablespace()
+	found.compareLocation()
 	err = cmp.Or(found.compareOtherMounts(ctx), found.compareSELinux(ctx))
 	for i := range w.Disks {
 		d := &w.Disks[i]
@@ -44,7 +46,7 @@ func (c *Checker) Gaps(ctx context.Context, p Place, w Wanted) (_ Gaps, err erro
 	}
 	found.compareUse()
 	found.compareRecord()
-	found.compareFollower()
+	found.compareService()
 	slices.SortStableFunc(found.gaps, func(a, b Gap) int { return cmp.Compare(a.Weight, b.Weight) })
 	return found.gaps, err
 }
@@ -113,8 +115,8 @@ func (c *comparison) compareOtherMounts(ctx context.Context) error {
 		c.add(Gap{Kind: NeedsAPerson, Next: remountByHand}, "more than temp tables are in RAM",
 			"%s is in RAM, so a large sort fails when it is full, and a reboot removes a directory that the server expects", path)
 	}
-	for _, path := range c.RAMDiskPaths() {
-		if c.DatabaseAt(path) != nil || c.UsedByNeighbour(filepath.Dir(path)) {
+	for _, path := range c.OwnRAMDiskPaths() {
+		if c.DatabaseAt(path) != nil {
 			continue
 		}
 		switch permanent, err := HoldsPermanentData(ctx, c.Process.Path(path)); {
@@ -174,16 +176,23 @@ func (c *comparison) compareTriggers(d *Disk, found triggers) {
 		}
 	case found.guard == guard.Untrusted:
 		c.add(Gap{Kind: NeedsAPerson, Next: "See who made it and drop it, or leave the guard out.", Disk: d}, "the guard is not a superuser's",
-			"schema %s in database %q belongs to a role that is no superuser, which could run its code in every session", c.Guard().Schema, d.Name)
+			"the guard of database %q calls a function of a role that is no superuser, which can run its code in every session", d.Name)
 	case found.guard == guard.Outdated:
 		gap.Weight = Minor
-		c.add(gap, "the guard is from an earlier release", "the guard of database %s still works, and setup replaces it with a better one", d.Name)
+		c.add(gap, "the guard is from an earlier release",
+			"the guard of database %s goes into dumps, which then only a superuser can restore", d.Name)
 	case found.guard == guard.Absent, found.guard == guard.Damaged:
-		c.add(gap, "the guard is missing or damaged", "nothing in database %s refuses a permanent table in RAM, where a reboot loses it", d.Name)
+		c.add(gap, "the guard is missing or damaged",
+			"the guard of database %s is not as setup made it, so a permanent table may get into RAM", d.Name)
 	}
 	if found.detour.Installed() {
-		c.add(Gap{Kind: DetourLeft, Disk: d, Found: found.detour}, "database "+d.Name+" is kept off its RAM disk",
-			"a run that stopped has left event trigger pgtempest_detour in database %s, which sends new temp tables to disk", d.Name)
+		gap := Gap{Kind: DetourLeft, Disk: d, Found: found.detour}
+		if protection.Detoured(c.StateDir, d.Path) {
+			gap.Weight = Harmless
+		}
+		c.add(gap, "database "+d.Name+" is kept off its RAM disk",
+			"event trigger pgtempest_detour in database %s sends new temp tables to disk: "+
+				"a run that stopped has left it, or pgtempest watch added it when the RAM disk was full", d.Name)
 	}
 }
 
@@ -219,11 +228,16 @@ func (c *comparison) compareUse() {
 // seesStateDir is false for an account that cannot run setup: its state directory is not the setup's.
 func (c *comparison) seesStateDir() bool { return c.StateDir != "" && safedir.MayMount() }
 
-func (c *comparison) compareFollower() {
-	if (c.Patroni || c.wanted.Followed) && c.seesStateDir() && !protection.Followed(c.StateDir, c.Process.Port) {
-		c.add(Gap{Kind: NotFollowed}, "nothing unmounts the RAM disk when the server stops",
-			"pgtempest watch --follow-server is not running, so pg_rewind or a rebuild of this server can fail on the mount")
+func (c *comparison) compareService() {
+	if c.wanted.NoService || len(c.wanted.Disks) == 0 || !c.seesStateDir() || protection.Protected(c.StateDir, c.Process.DataDir) {
+		return
 	}
+	gap := Gap{Kind: NotFollowed}
+	if _, err := os.Stat("/run/systemd/system"); err != nil {
+		gap.Next = "Have this host's service manager run pgtempest watch as root. To do without it, run pgtempest setup --no-service."
+	}
+	c.add(gap, "no pgtempest watch protects this server",
+		"pgtempest watch is not running, so nothing keeps a full RAM disk from failing every session, or unmounts it before a rewind")
 }
 
 func (c *comparison) compareRecord() {

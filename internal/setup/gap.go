@@ -28,6 +28,7 @@ const (
 	WrongSetting
 	DetourLeft
 	WrongLabel
+	OldLocation
 	Unfinished
 	WrongRecord
 	NeedsAPerson
@@ -44,7 +45,7 @@ type Weight int
 const (
 	Serious  Weight = iota // it keeps temp tables from RAM, or endangers data or a boot
 	Minor                  // all works, but setup would bring it up to date
-	Harmless               // a RAM disk that has grown; doctor keeps quiet, since watch does that on purpose
+	Harmless               // watch did it on purpose, as when it grows a RAM disk, so doctor keeps quiet
 )
 
 // A Gap is one difference.

@@ -27,8 +27,7 @@ func (o *Observed) ReadHost(process postmaster.Process) (err error) {
 	if info, err := os.Stat(process.Proc("cwd")); err == nil && info.Mode()&0o050 == 0o050 {
 		o.Owner.Mode = 0o750
 	}
-	_, err = os.Lstat(process.Proc("cwd/patroni.dynamic.json"))
-	o.Patroni = err == nil
+	o.Patroni = runByPatroni(process)
 	for i, t := range o.Tablespaces {
 		if resolved, _, err := safedir.Resolve(t.Location); err == nil { // else setup refuses it before any use
 			o.Tablespaces[i].Location = resolved

@@ -36,3 +36,10 @@ func (p Place) UsedByNeighbour(versionDir string) bool {
 		return err == nil && p.UsedBy(other) && strings.HasPrefix(filepath.Base(versionDir), "PG_"+major+"_")
 	})
 }
+
+// OwnRAMDiskPaths is [Place.RAMDiskPaths] without those that another running server uses.
+func (p Place) OwnRAMDiskPaths() []string {
+	return slices.DeleteFunc(p.RAMDiskPaths(), func(path string) bool {
+		return (p.Tablespace == nil || p.DatabaseAt(path) == nil) && p.UsedByNeighbour(filepath.Dir(path))
+	})
+}

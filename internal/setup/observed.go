@@ -1,6 +1,7 @@
 package setup
 
 import (
+	"path/filepath"
 	"slices"
 
 	"github.com/pgtempest/pgtempest/internal/host/fstab"
@@ -20,16 +21,30 @@ type Observed struct {
 	Records  []state.Setup
 }
 
-// Record returns the stored setup of this server, or nil.
+// Record returns the stored setup of this server, or nil. A server is known by its data directory and its system identifier.
 func (o *Observed) Record() *state.Setup {
-	if own := find(o.Records, func(r state.Setup) bool { return r.DataDir == o.Process.DataDir }); own != nil {
+	own := find(o.Records, func(r state.Setup) bool {
+		return r.DataDir == o.Process.DataDir && (r.SystemID == o.SystemID || r.SystemID == 0)
+	})
+	if own != nil {
 		return own
 	}
-	// After pg_upgrade the data directory is another, but the tablespace is where it was.
+	// An upgrade or a move changes one or both, but leaves the tablespace where it was.
 	return find(o.Records, func(r state.Setup) bool {
-		return r.ServerUID == o.Process.UID && o.TablespaceAt(r.Location) != nil &&
-			!slices.ContainsFunc(postmaster.All(), func(p postmaster.Process) bool { return p.DataDir == r.DataDir })
+		return r.ServerUID == o.Process.UID && o.TablespaceAt(r.Location) != nil && !o.IsAnothers(r)
 	})
+}
+
+// IsAnothers reports whether a record's server still exists beside this one: it runs, or this one is a copy of it.
+func (o *Observed) IsAnothers(r state.Setup) bool {
+	if r.DataDir == o.Process.DataDir {
+		return false
+	}
+	_, runs := postmaster.In(r.DataDir)
+	sameVersion := slices.ContainsFunc(r.Databases, func(d state.Database) bool {
+		return filepath.Base(filepath.Dir(d.MountPath)) == o.VersionDirName()
+	})
+	return runs || sameVersion && postmaster.HasTablespaceIn(r.DataDir, r.Location)
 }
 
 // PlaceAt returns the place at a location. The name counts only if there is no tablespace yet.

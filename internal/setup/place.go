@@ -43,7 +43,7 @@ func (p Place) Guard() guard.Triggers {
 	if p.Tablespace != nil {
 		declared = p.Tablespace.Declared
 	}
-	return guard.For(p.Name, declared, p.Version)
+	return guard.At(declared, p.Version)
 }
 
 // VersionDir is the directory of this server's databases in the place.

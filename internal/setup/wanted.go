@@ -19,8 +19,6 @@ type Wanted struct {
 	Roles     []Role
 	NoGuard   bool
 	NoService bool
-	// Followed asks for a watch that unmounts while the server is down. Patroni always needs one.
-	Followed bool
 }
 
 // A Disk is the RAM disk of one database.
@@ -122,7 +120,7 @@ func (p Place) RecordOf(w Wanted) state.Setup {
 	}
 	record.Name, record.Location, record.Roles, record.NoGuard = p.Name, p.Location, w.RoleNames(), w.NoGuard
 	record.DataDir, record.ServerUID, record.Port = p.Process.DataDir, p.Process.UID, p.Process.Port
-	record.SystemID, record.NoService = p.SystemID, w.NoService
+	record.SystemID, record.SocketDir, record.NoService = p.SystemID, p.Process.SocketDir, w.NoService
 	record.Logins, record.Databases = p.Logins(), nil
 	for _, d := range w.AllDisks() {
 		record.Databases = append(record.Databases, state.Database{

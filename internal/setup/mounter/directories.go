@@ -9,12 +9,10 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/pgtempest/pgtempest/internal/host/postmaster"
 	"github.com/pgtempest/pgtempest/internal/host/safedir"
 	"github.com/pgtempest/pgtempest/internal/host/selinux"
-	"github.com/pgtempest/pgtempest/internal/text/quote"
 )
 
 // directories are the location, the version's directory in it, and the mount point.
@@ -83,40 +81,20 @@ func (d Disk) Abandoned() bool {
 	return !postmaster.HasTablespaceIn(d.setup.DataDir, d.setup.Location)
 }
 
-// LeftBehind reports whether the mount point is still there, although the data directory is empty or gone.
+// LeftBehind reports whether the version's directory is still there, although the data directory is empty or gone.
 func (d Disk) LeftBehind() bool {
-	_, err := os.Lstat(d.Path)
+	_, err := os.Lstat(filepath.Dir(d.Path))
 	entries, dataErr := os.ReadDir(d.setup.DataDir)
 	return err == nil && len(entries) == 0 && ignoreMissing(dataErr) == nil
 }
 
-// Clear finishes the work of a tool that emptied the location and could not
-// remove the mount point. It removes only temp files and empty directories. The
-// disk must be unmounted and the server down.
+// Clear empties the location for a rebuild, as far as [Sweep] may. The disk must be unmounted and the server down.
 func (d Disk) Clear(ctx context.Context) error {
-	dir, err := safedir.Open(d.Path)
-	if err == nil {
-		var beneath contents
-		if beneath, err = contentsOf(ctx, dir); err == nil {
-			err = removeFiles(dir, beneath.temp)
-		}
-		dir.Close()
-	}
-	for _, path := range []string{d.Path, filepath.Dir(d.Path)} {
-		if err == nil || errors.Is(err, fs.ErrNotExist) {
-			err = safedir.RemoveEmpty(path)
-		}
-	}
-	if err != nil && !errors.Is(err, syscall.ENOTEMPTY) {
-		return err
-	}
-	return d.repairOwners()
+	return errors.Join(Sweep(ctx, filepath.Dir(d.Path)), d.repairOwners())
 }
 
 // ClearCommands are the shell lines that do what [Disk.Clear] does.
-func (d Disk) ClearCommands() []string {
-	return []string{quote.Shell("rmdir", "--ignore-fail-on-non-empty", d.Path, filepath.Dir(d.Path))}
-}
+func (d Disk) ClearCommands() []string { return []string{SweepLine(filepath.Dir(d.Path))} }
 
 func ignoreMissing(err error) error {
 	if errors.Is(err, fs.ErrNotExist) {

@@ -122,9 +122,3 @@ func (d Disk) MountCommands() []string {
 
 // UnmountCommands are the shell lines that do what [Disk.Unmount] does.
 func (d Disk) UnmountCommands() []string { return []string{quote.Shell("umount", d.Path)} }
-
-// WithLimits returns the disk with other limits than those of fstab and the record.
-func (d Disk) WithLimits(limits safedir.Limits) Disk {
-	d.options = append(slices.Clone(d.options), limits.String()) // the last of an option counts
-	return d
-}

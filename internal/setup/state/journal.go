@@ -26,6 +26,7 @@ type Event struct {
 	Command  string    `json:"command"`                  // "setup", "undo", "fix", "watch"
 	DataDir  string    `json:"data_directory,omitempty"` // of the server concerned
 	Port     uint16    `json:"port,omitempty"`           // of that server; zero if it is not known
+	Database string    `json:"database,omitempty"`       // that it is about, if only one
 	Step     string    `json:"step"`
 	Outcome  Outcome   `json:"outcome"`
 	Title    string    `json:"title,omitempty"`

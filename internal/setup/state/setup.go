@@ -23,7 +23,8 @@ type Setup struct {
 	DataDir   string     `json:"data_directory"`
 	SystemID  uint64     `json:"system_identifier,omitempty,string"` // zero in older records
 	ServerUID int        `json:"server_uid"`
-	Port      uint16     `json:"port,omitempty"` // zero in the oldest records
+	Port      uint16     `json:"port,omitempty"`             // zero in the oldest records
+	SocketDir string     `json:"socket_directory,omitempty"` // empty in older records
 	Roles     []string   `json:"roles"`
 	NoGuard   bool       `json:"no_guard"`
 	Databases []Database `json:"databases"`
@@ -39,6 +40,8 @@ type Setup struct {
 	Borrowed  *safedir.Ownership `json:"borrowed,omitempty"`
 	// BorrowedLabel is the SELinux label that it had, if setup changed that.
 	BorrowedLabel string `json:"borrowed_label,omitempty"`
+	// MovedFrom is a former location that setup has yet to remove.
+	MovedFrom string `json:"moved_from,omitempty"`
 	// FormerSetting is what temp_tablespaces held before.
 	FormerSetting string `json:"former_setting,omitempty"`
 	// Logins may have sessions that still send temp tables to the tablespace.

@@ -1,0 +1,43 @@
+package provision
+
+// warnOfCosts says, before anything changes, what will no longer work as it did.
+func (s *setupPlanner) warnOfCosts() {
+	if s.plan.has("tablespace") {
+		s.plan.warn("Base backups change, as with any tablespace. pg_basebackup in plain format also writes to %[1]s on the host where "+
+			"it runs: here it fails at once, and on another host it fails the second time. Give it, and pg_combinebackup, "+
+			"-T %[1]s=NEW_DIRECTORY. pg_basebackup -Ft -D - stops working; -Ft into a directory makes one more tar file.", s.Location)
+		s.plan.warn("A dump from pg_dumpall will hold the tablespace. To restore it on another host, make %s there first, "+
+			"or dump with --no-tablespaces. Dumps from pg_dump do not change.", s.Location)
+	}
+	if s.plan.has("set", "hand-over") {
+		s.plan.warn("The temp tables and the sort and hash spills of every database enter the tablespace. "+
+			"Only the temp tables of %s are in RAM. The rest go to the disk beneath %s.", listed(s.wanted.DatabaseNames()), s.Location)
+	}
+	switch {
+	case !s.plan.has("mount") || s.Standby:
+	case s.wanted.NoService:
+		s.plan.warn(`When a RAM disk is full, every session of its database gets "No space left on device" for temp tables, ` +
+			"until some are dropped. Without the service, nothing prevents that.")
+	default:
+		s.plan.warn("When a RAM disk is nearly full, the service grows it, unless you gave its size. When it can grow no further, the service " +
+			"cancels the statement that is filling it, or sends new temp tables to disk. While the service does not run, " +
+			`a full RAM disk gives every session of its database "No space left on device" for temp tables.`)
+	}
+}
+
+func (s *setupPlanner) addClosingNotes() {
+	if s.Standby {
+		s.plan.note("This host is ready. The tablespace, the grant and the guard come from the primary. " +
+			"After a promotion, pgtempest doctor here tells whether any temp table misses the RAM disk.")
+	} else if s.plan.has("mount", "grant", "set", "hand-over") {
+		s.plan.note("Temp tables that exist already stay on disk, even after TRUNCATE: pooled connections move when they reconnect.")
+		s.plan.note("A RAM disk cures neither catalog bloat nor LockManager waits.")
+	}
+	if s.plan.has("mount") && s.wanted.NoService && (s.Standby || len(s.replicas) > 0) {
+		s.plan.note("A mounted RAM disk makes a rewind, a rebuild or a restore fail. Before one, stop the server and run pgtempest unmount.")
+	}
+	if s.plan.has("tablespace") {
+		s.plan.note("Take a new base backup: a restore from an older one needs %s to exist.", s.Location)
+		s.plan.note("After pg_upgrade, or after restoring a database, run setup again. Run undo before pg_upgrade --swap.")
+	}
+}
