@@ -2,6 +2,7 @@ package provision
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -11,6 +12,8 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/pgtempest/pgtempest/internal/host/memory"
+	"github.com/pgtempest/pgtempest/internal/host/postmaster"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/setup"
 	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/internal/text/quote"
@@ -56,21 +59,22 @@ func (t Target) PlanService(ctx context.Context, options ServiceOptions) (*Plan,
 	})
 }
 
-// PlanServiceRemoval plans to take the service away. It needs no server: only its data directory, or else its port.
-func (t Target) PlanServiceRemoval(ctx context.Context, dataDir string, port uint16) (*Plan, error) {
+// PlanServiceRemoval plans to take the service away. It makes no connection. The server is the one in dataDir,
+// or if that is empty the one that named leads to, running or not.
+func (t Target) PlanServiceRemoval(ctx context.Context, named connect.Config, dataDir string) (*Plan, error) {
 	return t.plan(ctx, "service", func(ctx context.Context, _ *lazyConn) (*Plan, error) {
 		if err := t.checkMayManageService(); err != nil {
 			return nil, err
 		}
-		names := systemd.NamedAfter(port)
-		if dataDir != "" {
-			names = []systemd.Service{systemd.ServiceOf(port, dataDir)}
-		}
-		if len(names) > 1 {
-			return nil, refuse("name the server with --data-dir", "several services are named after port %d", port)
+		names, err := serviceAt(named, dataDir)
+		if err != nil {
+			return nil, err
 		}
 		p := &Plan{Title: "Remove the service of this server"}
-		if planRemoval(ctx, p, names[0]); p.has("service-stop") {
+		for _, name := range names {
+			planRemoval(ctx, p, name)
+		}
+		if p.has("service-stop") {
 			p.warn("A full RAM disk will fail the temp tables of every session. One that has grown keeps its size until setup or a reboot.")
 			p.warn(notFollowing)
 			p.note("If there is a RAM disk, doctor warns of this until you run pgtempest setup --no-service.")
@@ -78,6 +82,29 @@ func (t Target) PlanServiceRemoval(ctx context.Context, dataDir string, port uin
 		p.note("History stays in %s.", filepath.Join(t.StateDir, "history"))
 		return p, nil
 	})
+}
+
+// serviceAt returns one service at most.
+func serviceAt(named connect.Config, dataDir string) ([]systemd.Service, error) {
+	if dataDir != "" {
+		return []systemd.Service{systemd.ServiceOf(named.Port, dataDir)}, nil
+	}
+	server, err := named.LocalServer(systemd.DataDirs()...)
+	if err == nil {
+		return []systemd.Service{systemd.ServiceOf(server.Port, server.DataDir)}, nil
+	}
+	if !errors.Is(err, connect.ErrNoLocalServer) || !named.NamesServer() {
+		return nil, err
+	}
+	// The server is gone, so the service of one that is still there cannot be meant.
+	orphans := slices.DeleteFunc(systemd.NamedAfter(named.Port), func(s systemd.Service) bool {
+		_, err := postmaster.IdentityOf(s.DataDir())
+		return s.DataDir() != "" && err == nil
+	})
+	if len(orphans) > 1 {
+		return nil, refuse("name the server with --data-dir", "several services are named after port %d", named.Port)
+	}
+	return orphans, nil
 }
 
 // disableCommand has the port too, since that is all that an older service knows its server by.

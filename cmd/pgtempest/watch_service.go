@@ -9,7 +9,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/pgtempest/pgtempest/internal/host/postmaster"
-	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/watch"
 	"github.com/pgtempest/pgtempest/internal/watch/history"
 	"github.com/pgtempest/pgtempest/provision"
@@ -73,17 +72,6 @@ func (f *watchFlags) disableService(ctx context.Context, o *options, args []stri
 	if err != nil {
 		return usageError(err)
 	}
-	port := named.Port
-	if server, running := postmaster.In(dataDir); dataDir != "" && running {
-		port = server.Port
-	} else if dataDir == "" {
-		switch server, err := named.LocalServer(); {
-		case err == nil:
-			dataDir, port = server.DataDir, server.Port
-		case !errors.Is(err, connect.ErrNoLocalServer) || !named.NamesServer():
-			return usageError(err)
-		}
-	}
-	plan, err := f.plan.hostTarget(o).PlanServiceRemoval(ctx, dataDir, port)
+	plan, err := f.plan.hostTarget(o).PlanServiceRemoval(ctx, named, dataDir)
 	return f.plan.carryOut(ctx, plan, err)
 }

@@ -34,14 +34,16 @@ func startDaemon(t *testing.T, cmd *exec.Cmd) *daemon {
 	log, err := os.CreateTemp(t.TempDir(), "log")
 	pgtest.Must(t, err)
 	defer log.Close()
-	if cmd.Stdout, cmd.Stderr = log, log; cmd.SysProcAttr == nil {
+	cmd.Stdout, cmd.Stderr = log, log
+	if cmd.SysProcAttr == nil {
 		cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	}
 	ended, err := sandbox.Start(cmd)
 	pgtest.Must(t, err)
 	d := &daemon{t, cmd, log.Name(), ended}
 	t.Cleanup(func() {
-		if _ = d.end(syscall.SIGKILL); t.Failed() {
+		_ = d.end(syscall.SIGKILL)
+		if t.Failed() {
 			t.Logf("the log of %s:\n%s", filepath.Base(cmd.Path), d.log())
 		}
 	})
@@ -75,7 +77,8 @@ func (d *daemon) metricsAddress() string { return d.logs(`Serving http://(\S+)/m
 func (d *daemon) serves(pattern string) (page string) {
 	d.t.Helper()
 	pgtest.Eventually(d.t, func() (err error) {
-		if page, err = httpGet("http://" + d.metricsAddress() + "/metrics"); err == nil && !regexp.MustCompile("(?m)"+pattern).MatchString(page) {
+		page, err = httpGet("http://" + d.metricsAddress() + "/metrics")
+		if err == nil && !regexp.MustCompile("(?m)"+pattern).MatchString(page) {
 			err = fmt.Errorf("no %s in\n%s", pattern, page)
 		}
 		return err
@@ -178,7 +181,7 @@ func TestWatchProtectsWithNoServerAndReconnects(t *testing.T) {
 	t.Parallel()
 	c, path := watchedCluster(t)
 	c.Stop(sandbox.Fast)
-	watch := startDaemon(t, c.Pgtempest("watch", "--grow-to", "64M", "--listen", "127.0.0.1:0", "--refresh", "250ms"))
+	watch := startDaemon(t, c.Pgtempest("watch", "--grow-to", "64M", "--follow-server=false", "--listen", "0", "--refresh", "250ms"))
 	watch.logs("Waiting for the server: no PostgreSQL server at")
 	pgtest.Must(t, os.WriteFile(path+"/t9_1", make([]byte, 12<<20), 0o600))
 	pgtest.Until(t, "it has grown", func() bool { return tmpfsMiB(t, path) >= 32 })
@@ -221,10 +224,11 @@ func TestUndoSucceedsBeneathWatch(t *testing.T) {
 	watch.logs("No RAM disk is set up")
 }
 
-func TestWatchNeitherGrowsNorListensUnlessAsked(t *testing.T) {
+func TestAReadOnlyWatchOnlyRecords(t *testing.T) {
 	t.Parallel()
 	c, path := watchedCluster(t)
-	watch := startDaemon(t, c.Pgtempest("watch", "--refresh", "250ms"))
+	watch := startDaemon(t, c.Pgtempest("watch", "--read-only", "--refresh", "250ms"))
+	watch.logs("protects no RAM disk, because of --read-only")
 	pgtest.Must(t, holdMiB(c.App(), 14))
 	watch.logs("Finding ram-disk-filling")
 	if size := tmpfsMiB(t, path); size != 16 {
@@ -237,13 +241,19 @@ func TestWatchNeitherGrowsNorListensUnlessAsked(t *testing.T) {
 	for _, descriptor := range descriptors {
 		target, _ := os.Readlink(descriptor)
 		if inode, ok := strings.CutPrefix(target, "socket:["); ok {
-			if sockets++; strings.Contains(string(tcp)+string(tcp6), " "+strings.TrimSuffix(inode, "]")+" 1 ") {
+			sockets++
+			if strings.Contains(string(tcp)+string(tcp6), " "+strings.TrimSuffix(inode, "]")+" 1 ") {
 				t.Errorf("%s is a TCP socket", target)
 			}
 		}
 	}
 	if sockets == 0 {
 		t.Error("not even its connections to the server were seen")
+	}
+	c.Stop(sandbox.Fast)
+	watch.logs("No contact with the server")
+	if size := tmpfsMiB(t, path); size != 16 || strings.Contains(watch.log(), "Following") {
+		t.Errorf("the RAM disk was unmounted, or has %d MiB", size)
 	}
 }
 
@@ -263,11 +273,12 @@ func TestWatchRefusesBadFlags(t *testing.T) {
 		{"--grow-to 1G --read-only", exitRefused, "--read-only forbids --grow-to"},
 		{"--enable --read-only", exitRefused, "--read-only forbids watch --enable"},
 		{"--listen localhost", exitUsage, "like 127.0.0.1:9792"},
-		{"--listen " + taken.Addr().String(), exitFailed, "address already in use"},
+		{"--read-only --listen " + taken.Addr().String(), exitFailed, "address already in use"},
 		{"--keep 7", exitUsage, "12h or 7d"},
 		{"--keep 0d", exitUsage, "too short"},
 		{"--yes", exitUsage, "goes with --enable"},
 		{"--enable --disable", exitUsage, "takes no --enable"},
+		{"--data-dir=", exitUsage, "it is empty"},
 		{"-p many", exitUsage, "port"},
 	} {
 		result := pgtest.Finish(t, c.Pgtempest(strings.Fields("watch "+bad.flags)...))
@@ -277,7 +288,7 @@ func TestWatchRefusesBadFlags(t *testing.T) {
 	}
 
 	// A port that is taken must not cost the protection.
-	watch := startDaemon(t, c.Pgtempest("watch", "--grow-to", "1G", "--listen", taken.Addr().String()))
+	watch := startDaemon(t, c.Pgtempest("watch", "--listen", taken.Addr().String()))
 	watch.logs("No metrics for now")
 	taken.Close()
 	watch.serves(`^pgtempest_up 0$`)

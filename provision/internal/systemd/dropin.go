@@ -39,8 +39,8 @@ func (s Service) stored(line *regexp.Regexp) string {
 // Flags returns the flags that the service has now.
 func (s Service) Flags() []string { return strings.Fields(s.stored(flagsLine)) }
 
-// dataDir is empty for a service that knows its server only by the port.
-func (s Service) dataDir() string {
+// DataDir is empty for a service that knows its server only by the port.
+func (s Service) DataDir() string {
 	dir, _ := strconv.Unquote(s.stored(dataDirLine))
 	return dir
 }

@@ -39,12 +39,12 @@ func configured(pattern string) (services []Service) {
 // A new one is named after the port, with a number added if another server's has that name.
 func ServiceOf(port uint16, dataDirs ...string) Service {
 	for _, s := range configured("?*") {
-		if dir := s.dataDir(); dir != "" && slices.Contains(dataDirs, dir) {
+		if dir := s.DataDir(); dir != "" && slices.Contains(dataDirs, dir) {
 			return s
 		}
 	}
 	s := instance(fmt.Sprint(port))
-	for n := 2; s.dataDir() != ""; n++ {
+	for n := 2; s.DataDir() != ""; n++ {
 		s = instance(fmt.Sprint(port, "-", n))
 	}
 	return s
@@ -52,11 +52,17 @@ func ServiceOf(port uint16, dataDirs ...string) Service {
 
 // NamedAfter returns the services that may be meant by a port alone.
 func NamedAfter(port uint16) []Service {
-	first, others := instance(fmt.Sprint(port)), configured(fmt.Sprint(port, "-*"))
-	if len(others) > 0 && !first.Configured() {
-		return others
+	return append(configured(fmt.Sprint(port, "-*")), instance(fmt.Sprint(port)))
+}
+
+// DataDirs lists the data directories of the servers that have a service.
+func DataDirs() (dirs []string) {
+	for _, s := range configured("?*") {
+		if dir := s.DataDir(); dir != "" {
+			dirs = append(dirs, dir)
+		}
 	}
-	return append(others, first)
+	return dirs
 }
 
 func (s Service) dropInPath() string {
