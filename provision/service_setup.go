@@ -3,6 +3,7 @@ package provision
 import (
 	"context"
 	"errors"
+	"os"
 
 	"github.com/pgtempest/pgtempest/internal/setup"
 	"github.com/pgtempest/pgtempest/internal/setup/state"
@@ -14,8 +15,11 @@ import (
 func (s *setupPlanner) planService(ctx context.Context, gaps setup.Gaps) error {
 	mayBeRewound := s.Patroni || s.Standby || len(s.replicas) > 0
 	repairsOnly := len(s.gaps.Of(setup.NotMounted)) == 0 && len(s.gaps) > len(gaps)
-	if s.target.checkMayManageService() != nil {
+	if !systemd.Running() {
 		return s.askForWatch(mayBeRewound && !repairsOnly)
+	}
+	if os.Geteuid() != 0 {
+		return nil // setup refuses that by itself
 	}
 	name := serviceOf(s.Observed)
 	v := service{Target: s.target, name: name, server: s.Process, mustFollow: mayBeRewound, bySetup: true}
@@ -36,7 +40,7 @@ func (s *setupPlanner) planService(ctx context.Context, gaps setup.Gaps) error {
 	return nil
 }
 
-// askForWatch is for a host where setup cannot install the service.
+// askForWatch is for a host without systemd.
 func (s *setupPlanner) askForWatch(required bool) error {
 	command := quote.Shell("pgtempest", "watch", "--data-dir", s.Process.DataDir, "--state-dir", s.target.StateDir, "--fstab", s.target.Fstab)
 	if required {
