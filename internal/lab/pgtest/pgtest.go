@@ -29,13 +29,17 @@ func Main(m *testing.M) int {
 	}
 	// The developer's own settings must not lead a test to the developer's own server.
 	for _, variable := range os.Environ() {
-		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "PG") && !strings.HasPrefix(name, "PGTEMPEST_") {
+		name, _, _ := strings.Cut(variable, "=")
+		if strings.HasPrefix(name, "PG") && !strings.HasPrefix(name, "PGTEMPEST_") {
 			os.Unsetenv(name)
 		}
 	}
 	flag.Parse()
-	var err error
-	if shared, err = sandbox.NewFolder(sandbox.DefaultParent); err != nil {
+	err := sandbox.HideSystemd()
+	if err == nil {
+		shared, err = sandbox.NewFolder(sandbox.DefaultParent)
+	}
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "the tests cannot run:", err)
 		return 1
 	}

@@ -23,8 +23,8 @@ func FindBinDir() (string, error) {
 		return dir, nil
 	}
 	if initdb, err := exec.LookPath("initdb"); err == nil {
-		if initdb, err = filepath.EvalSymlinks(initdb); err == nil {
-			return filepath.Dir(initdb), nil
+		if resolved, err := filepath.EvalSymlinks(initdb); err == nil {
+			return filepath.Dir(resolved), nil
 		}
 	}
 	debian, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb") // the patterns are constant

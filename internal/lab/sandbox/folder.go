@@ -36,7 +36,8 @@ func NewFolder(parent string) (*Folder, error) {
 		folder, err := lockFolder(path)
 		if err == nil {
 			// The server's account must be able to reach its own directories.
-			if err = folder.lock.Chmod(0o755); err == nil && folder.exists() {
+			err = folder.lock.Chmod(0o755)
+			if err == nil && exists(path) {
 				return folder, nil
 			}
 			err = errors.Join(err, folder.lock.Close())
@@ -48,8 +49,8 @@ func NewFolder(parent string) (*Folder, error) {
 	}
 }
 
-func (f *Folder) exists() bool {
-	_, err := os.Lstat(f.Path)
+func exists(path string) bool {
+	_, err := os.Lstat(path)
 	return err == nil
 }
 
@@ -59,7 +60,8 @@ func lockFolder(path string) (*Folder, error) {
 		return nil, err
 	}
 	var stat syscall.Stat_t
-	if err = syscall.Fstat(int(lock.Fd()), &stat); err == nil && int(stat.Uid) != os.Geteuid() {
+	err = syscall.Fstat(int(lock.Fd()), &stat)
+	if err == nil && int(stat.Uid) != os.Geteuid() {
 		err = os.ErrPermission
 	}
 	if err == nil {

@@ -86,3 +86,14 @@ func Rerun() (exitCode int, err error) {
 		}
 	}
 }
+
+// HideSystemd keeps a setup in an isolated process from installing its service on the machine.
+func HideSystemd() error {
+	if !Isolated() || !exists("/run/systemd/system") {
+		return nil
+	}
+	if err := unix.Mount("tmpfs", "/run/systemd", "tmpfs", 0, "mode=755"); err != nil {
+		return fmt.Errorf("hide systemd from the throwaway cluster: %w", err)
+	}
+	return nil
+}

@@ -5,6 +5,9 @@ import "context"
 // Throwaway runs an empty cluster in a folder of its own, from the binaries that
 // [FindBinDir] finds. Remove stops it and deletes the folder.
 func Throwaway(ctx context.Context, settings ...string) (cluster *Cluster, remove func(), err error) {
+	if err := HideSystemd(); err != nil {
+		return nil, nil, err
+	}
 	binDir, err := FindBinDir()
 	if err != nil {
 		return nil, nil, err
@@ -19,10 +22,12 @@ func Throwaway(ctx context.Context, settings ...string) (cluster *Cluster, remov
 		}
 		_ = folder.Remove() // what stays is swept at the next start
 	}
-	if cluster, err = folder.NewCluster("pg", binDir); err == nil {
-		if err = cluster.Init(ctx); err == nil {
-			err = cluster.Start(ctx, settings...)
-		}
+	cluster, err = folder.NewCluster("pg", binDir)
+	if err == nil {
+		err = cluster.Init(ctx)
+	}
+	if err == nil {
+		err = cluster.Start(ctx, settings...)
 	}
 	if err != nil {
 		remove()
