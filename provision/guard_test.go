@@ -22,13 +22,15 @@ const hostile = `
 	CREATE FUNCTION trap.sprung() RETURNS bool LANGUAGE plpgsql AS $$ BEGIN RAISE 'the trap was sprung'; END $$;
 	DO $$ DECLARE o record; BEGIN
 		FOR o IN SELECT oprname, oprleft::regtype AS l, oprright::regtype AS r FROM pg_operator
-			WHERE oprname IN ('=', '<>', '<=', '~*', '!~*') AND oprleft::regtype::text IN ('text', 'name', 'oid', '"char"', 'integer')
+			WHERE oprname IN ('=', '<>', '<=', '<', '-', '~*', '!~~')
+			AND oprleft::regtype::text IN ('text', 'name', 'oid', '"char"', 'integer', 'interval', 'timestamp with time zone')
 		LOOP
 			EXECUTE format('CREATE OR REPLACE FUNCTION trap.op(%s, %s) RETURNS bool LANGUAGE sql AS ''SELECT trap.sprung()''', o.l, o.r);
 			EXECUTE format('CREATE OPERATOR trap.%s (leftarg = %s, rightarg = %s, function = trap.op)', o.oprname, o.l, o.r);
 		END LOOP;
 	END $$;
 	CREATE FUNCTION trap.current_query() RETURNS text LANGUAGE sql AS 'SELECT trap.sprung()::text';
+	CREATE FUNCTION trap.lower(text) RETURNS text LANGUAGE sql AS 'SELECT trap.sprung()::text';
 	CREATE FUNCTION trap.age(xid) RETURNS int LANGUAGE sql AS 'SELECT trap.sprung()::int';
 	CREATE FUNCTION trap.pg_tablespace_location(oid) RETURNS text LANGUAGE sql AS 'SELECT trap.sprung()::text';
 	CREATE FUNCTION trap.pg_event_trigger_ddl_commands() RETURNS TABLE (schema_name text) LANGUAGE sql AS 'SELECT trap.sprung()::text';

@@ -19,9 +19,20 @@ const guardName = "pgtempest_guard"
 
 // Every temp table pays for this function, and a SET clause would add a third to its cost.
 // So it has no search_path of its own, and must name the schema of every function, operator and type.
+//
+// The query would add half, so it is left out where the client's own statement cannot have led to another tablespace.
+// The clock keeps a long script from being searched again for each of its statements.
 const entryBody = `
 -- pgtempest guard, format 3
+DECLARE
+  callers pg_catalog.text;
 BEGIN
+  GET DIAGNOSTICS callers = PG_CONTEXT;
+  IF callers OPERATOR(pg_catalog.!~~) E'%\n%' AND pg_catalog.current_setting('default_tablespace') OPERATOR(pg_catalog.=) ''
+    AND pg_catalog.clock_timestamp() OPERATOR(pg_catalog.-) pg_catalog.statement_timestamp() OPERATOR(pg_catalog.<) '20 ms'
+    AND pg_catalog.lower(pg_catalog.current_query() COLLATE pg_catalog."C")
+      OPERATOR(pg_catalog.!~~) ALL ('{%tablespace%,%like%,%partition%,%extension%}')
+  THEN RETURN; END IF;
   PERFORM FROM pg_catalog.pg_event_trigger_ddl_commands() WHERE schema_name OPERATOR(pg_catalog.<>) 'pg_temp';
   IF FOUND THEN PERFORM pg_catalog.pgtempest_guard_move(TG_TAG); END IF;
 END

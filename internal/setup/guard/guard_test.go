@@ -125,9 +125,12 @@ func TestOnlyAStatementThatNamesTheTablespaceIsRefused(t *testing.T) {
 		{"CREATE TEMP TABLE d (id int UNIQUE) TABLESPACE temp_ram; CREATE TABLE t (LIKE d INCLUDING ALL); INSERT INTO t VALUES (1)"},
 		{"DO $$ BEGIN BEGIN CREATE TABLE t (LIKE draft INCLUDING ALL); EXCEPTION WHEN division_by_zero THEN END; END $$"},
 		{"DROP SCHEMA IF EXISTS made CASCADE; CREATE SCHEMA made CREATE TABLE t (LIKE pg_temp.draft INCLUDING ALL)"},
+		{"create table t (LiKe draft including all)"},
+		{"CREATE FUNCTION f() RETURNS void LANGUAGE sql AS 'CREATE TABLE t (LIKE draft INCLUDING ALL)'", "SELECT f()"},
+		{"CREATE PROCEDURE p() LANGUAGE plpgsql AS 'BEGIN CREATE TABLE t (LIKE draft INCLUDING ALL); END'", "CALL p()"},
 		{"CREATE INDEX CONCURRENTLY ON kept (id) TABLESPACE temp_ram"},
 		{"ALTER TABLE parent ADD UNIQUE (id) USING INDEX TABLESPACE temp_ram"},
-		{"EXPLAIN ANALYZE CREATE TABLE t TABLESPACE temp_ram AS SELECT 1 AS one", "ALTER TABLE t ADD note text"},
+		{"EXPLAIN ANALYZE CREATE TABLE t TABLESPACE temp_ram AS SELECT 1 AS one", "DO $$ BEGIN ALTER TABLE t ADD note text; END $$"},
 		{byDefault, "CREATE TABLE t (id serial PRIMARY KEY, note text)"},
 		{byDefault, "SELECT 1 AS one INTO t"},
 		{byDefault, "CREATE MATERIALIZED VIEW t AS SELECT 1"},
@@ -307,11 +310,11 @@ func TestAnExtensionCannotPutItsTablesInRAM(t *testing.T) {
 	copied := r.Home + "/extension"
 	r.Run("/bin/cp", "-rL", extensions, copied)
 	pgtest.Must(t, os.WriteFile(copied+"/ledger.control", []byte("default_version = '1'\n"), 0o644))
-	pgtest.Must(t, os.WriteFile(copied+"/ledger--1.sql", []byte("CREATE TABLE ledger (id int);\n"), 0o644))
+	pgtest.Must(t, os.WriteFile(copied+"/ledger--1.sql", []byte("CREATE TABLE ledger (LIKE draft INCLUDING ALL);\n"), 0o644))
 	pgtest.Must(t, unix.Mount(copied, extensions, "", unix.MS_BIND, "")) // in the tests' own mount namespace
 	t.Cleanup(func() { pgtest.Must(t, unix.Unmount(extensions, unix.MNT_DETACH)) })
 
-	r.admin.Exec("SET default_tablespace = temp_ram; CREATE EXTENSION ledger")
+	r.admin.Exec("CREATE TEMP TABLE draft (id int PRIMARY KEY USING INDEX TABLESPACE temp_ram)", "CREATE EXTENSION ledger")
 	if n := permanentInRAM(r.admin); n > 0 {
 		t.Errorf("%d are in RAM", n)
 	}

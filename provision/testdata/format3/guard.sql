@@ -1,7 +1,15 @@
 BEGIN;
 CREATE OR REPLACE FUNCTION pg_catalog.pgtempest_guard() RETURNS event_trigger LANGUAGE plpgsql SECURITY DEFINER AS $guard$
 -- pgtempest guard, format 3
+DECLARE
+  callers pg_catalog.text;
 BEGIN
+  GET DIAGNOSTICS callers = PG_CONTEXT;
+  IF callers OPERATOR(pg_catalog.!~~) E'%\n%' AND pg_catalog.current_setting('default_tablespace') OPERATOR(pg_catalog.=) ''
+    AND pg_catalog.clock_timestamp() OPERATOR(pg_catalog.-) pg_catalog.statement_timestamp() OPERATOR(pg_catalog.<) '20 ms'
+    AND pg_catalog.lower(pg_catalog.current_query() COLLATE pg_catalog."C")
+      OPERATOR(pg_catalog.!~~) ALL ('{%tablespace%,%like%,%partition%,%extension%}')
+  THEN RETURN; END IF;
   PERFORM FROM pg_catalog.pg_event_trigger_ddl_commands() WHERE schema_name OPERATOR(pg_catalog.<>) 'pg_temp';
   IF FOUND THEN PERFORM pg_catalog.pgtempest_guard_move(TG_TAG); END IF;
 END
