@@ -110,13 +110,15 @@ func dropIfOrphaned(ctx context.Context, conn *connect.Conn, schema orphans.Sche
 	if same, err := stillNamed(ctx, conn, tables); err != nil || !same {
 		return false, err
 	}
-	if _, err := tx.Exec(ctx, "LOCK TABLE "+orphanNames(tables, "ONLY ")+" IN ACCESS EXCLUSIVE MODE NOWAIT"); err != nil {
+	lock := "LOCK TABLE " + orphanNames(tables, "ONLY ") + " IN ACCESS EXCLUSIVE MODE NOWAIT"
+	if _, err := tx.Exec(ctx, lock); err != nil {
 		return false, err
 	}
 	if same, err := stillNamed(ctx, conn, tables); err != nil || !same {
 		return false, err
 	}
-	if still, err := orphans.Among(ctx, conn, []orphans.Schema{schema}); err != nil || len(still) == 0 {
+	still, err := orphans.Among(ctx, conn, []orphans.Schema{schema})
+	if err != nil || len(still) == 0 {
 		return false, err
 	}
 	if _, err := tx.Exec(ctx, "DROP TABLE "+orphanNames(tables, "")); err != nil {

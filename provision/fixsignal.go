@@ -112,7 +112,8 @@ func (f sessionFacts) name(pid int32) string {
 const sessionFactsSQL = `
 	select coalesce(usename::text, backend_type, ''), coalesce(datname::text, 'no database'), coalesce(state, 'running'),
 	       coalesce(backend_start = $2, false), backend_start is not null,
-	       me.rolsuper or coalesce(not owner.rolsuper and (pg_has_role(owner.oid, 'usage') or pg_has_role('pg_signal_backend', 'usage')), false),
+	       me.rolsuper or
+	       coalesce(not owner.rolsuper and (pg_has_role(owner.oid, 'usage') or pg_has_role('pg_signal_backend', 'usage')), false),
 	       me.rolname::text, coalesce(application_name, '')
 	from pg_stat_activity left join pg_roles owner on owner.oid = usesysid, pg_roles me
 	where pid = $1 and me.rolname = current_user`
@@ -141,7 +142,8 @@ func (t Target) describe(ctx context.Context, db *lazyConn, s Session) (found se
 const cancelBackend, terminateBackend = "pg_cancel_backend", "pg_terminate_backend"
 
 func (s Session) signalSQL(function string) string {
-	statement := fmt.Sprintf("SELECT %s(pid) FROM pg_stat_activity WHERE pid = %d AND backend_start = %s", function, s.PID, timestamp(s.Started))
+	statement := fmt.Sprintf("SELECT %s(pid) FROM pg_stat_activity WHERE pid = %d AND backend_start = %s",
+		function, s.PID, timestamp(s.Started))
 	if s.OnlyIf.sql != "" {
 		statement += " AND " + s.OnlyIf.sql
 	}

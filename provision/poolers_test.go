@@ -131,7 +131,8 @@ func TestPgBouncerIsFoundBehindIncludesAndListsOfHosts(t *testing.T) {
 	files := map[string]string{
 		"pgbouncer.ini": fmt.Sprintf("[databases]\n%%include pools\n[pgbouncer]\nauth_type = trust\nunix_socket_dir = %s\n", c.Home),
 		"pools":         fmt.Sprintf("erp = host=192.0.2.1,127.0.0.1 port=%d\n%%include %s/more\n", c.Port, c.Home),
-		"more":          fmt.Sprintf("hr = host=%s port=%d\nfar = host=192.0.2.1 port=%[2]d\nnear = host=/run/none port=%[2]d\n", hostname, c.Port),
+		"more": fmt.Sprintf("hr = host=%s port=%d\nfar = host=192.0.2.1 port=%[2]d\nnear = host=/run/none port=%[2]d\n",
+			hostname, c.Port),
 	}
 	for name, content := range files {
 		pgtest.Must(t, os.WriteFile(c.Home+"/"+name, []byte(content), 0o644))

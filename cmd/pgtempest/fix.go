@@ -63,9 +63,11 @@ grant or grow a RAM disk. Changes to the application or to cluster-wide settings
 		}
 		return plan.carryOutWith(ctx, batch.Review, batch.Apply, nil)
 	}
-	cmd.Flags().BoolVar(&choice.Rewrite, "rewrite", false, "for catalog-bloat: give the space back with VACUUM FULL, which blocks the database meanwhile")
+	cmd.Flags().BoolVar(&choice.Rewrite, "rewrite", false,
+		"for catalog-bloat: give the space back with VACUUM FULL, which blocks the database meanwhile")
 	cmd.Flags().Int32Var(&choice.PID, "pid", 0, "end the session with this `pid`, in place of the usual remedy")
-	cmd.Flags().BoolVar(&choice.Recycle, "recycle", false, "for role-on-disk: end the idle sessions whose temp tables are all empty, a few at a time")
+	cmd.Flags().BoolVar(&choice.Recycle, "recycle", false,
+		"for role-on-disk: end the idle sessions whose temp tables are all empty, a few at a time")
 	plan.register(cmd)
 	return cmd
 }

@@ -86,8 +86,7 @@ func (f *planFlags) refuseToGuess(o *options) error {
 	if err != nil {
 		return err
 	}
-	host, port := config.Named()
-	if host != "" {
+	if config.NamesHost() {
 		return nil
 	}
 	setups, _ := state.Dir(o.stateDir).Setups() // the plan reports a record that cannot be read
@@ -99,7 +98,7 @@ func (f *planFlags) refuseToGuess(o *options) error {
 	for _, setup := range setups {
 		// Undo also removes what a cluster has left that is gone, or is being rebuilt.
 		listed := slices.ContainsFunc(servers, func(s postmaster.Server) bool { return s.DataDir == setup.DataDir || s.Port == setup.Port })
-		if f.command == "undo" && port == 0 && setup.Port != 0 && !listed {
+		if f.command == "undo" && !config.NamesServer() && setup.Port != 0 && !listed {
 			servers = append(servers, postmaster.Server{Identity: postmaster.Identity{DataDir: setup.DataDir}, Port: setup.Port})
 		}
 	}

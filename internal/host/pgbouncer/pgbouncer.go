@@ -61,7 +61,8 @@ func configurationOf(process postmaster.Process) string {
 	commandLine, _ := os.ReadFile(process.Proc("cmdline")) // it may have ended
 	args := strings.Split(strings.TrimRight(string(commandLine), "\x00"), "\x00")
 	name := args[len(args)-1]
-	if i := slices.IndexFunc(args, func(arg string) bool { return strings.HasSuffix(arg, ".ini") }); i >= 0 {
+	i := slices.IndexFunc(args, func(arg string) bool { return strings.HasSuffix(arg, ".ini") })
+	if i >= 0 {
 		name = args[i]
 	}
 	const mostFiles = 100

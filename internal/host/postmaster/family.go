@@ -87,7 +87,8 @@ func PIDOfBackend(backend int, started time.Time) (int, error) {
 // Named lists the processes of a program. Only their pids are filled in.
 func Named(program string) (found []Process) {
 	for _, pid := range allPIDs() {
-		if name, _ := os.ReadFile(Process{PID: pid}.Proc("comm")); string(name) == program+"\n" { // it may have ended
+		name, _ := os.ReadFile(Process{PID: pid}.Proc("comm")) // it may have ended
+		if string(name) == program+"\n" {
 			found = append(found, Process{PID: pid})
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"net/url"
 	"slices"
 	"strings"
 
@@ -32,12 +31,19 @@ type Config struct {
 }
 
 // Parse reads a URI or a keyword/value string as psql does.
-func Parse(connString string) (Config, error) {
-	o, err := optionsOf(connString)
+func Parse(connString string) (Config, error) { return parse(connString, nil) }
+
+// parse takes from flags what the string leaves out.
+func parse(connString string, flags options) (Config, error) {
+	given := options{}
+	maps.Copy(given, flags)
+	maps.Copy(given, optionsIn(connString))
+	o, err := given.complete()
 	if err != nil {
 		return Config{}, unusable(err)
 	}
-	if _, err := pgx.ParseConfig(connString); err != nil && strings.Contains(err.Error(), "failed to parse as") {
+	_, err = pgx.ParseConfig(connString)
+	if err != nil && strings.Contains(err.Error(), "failed to parse as") {
 		return Config{}, unreadable(err)
 	}
 	return o.config()
@@ -81,38 +87,13 @@ func (c Config) ConnString() string { return c.options.connString() }
 // String holds no password.
 func (c Config) String() string { return fmt.Sprint(c.Address) }
 
-// With returns connString, a URI or keyword/value string, with one parameter overridden.
+// With returns a keyword/value string with one parameter overridden.
 func With(connString, key, value string) string {
-	if !isURI(connString) {
-		return connString + " " + key + "='" + strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(value) + "'"
-	}
-	pair := key + "=" + strings.ReplaceAll(url.QueryEscape(value), "+", "%20")
-	if _, afterUser := splitURI(connString); strings.Contains(afterUser, "?") {
-		return strings.TrimSuffix(connString, "&") + "&" + pair
-	}
-	return connString + "?" + pair
+	return connString + " " + key + "='" + strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(value) + "'"
 }
 
 // AddressOf resolves connString against the environment and the service file.
 func AddressOf(connString string) (Address, error) {
 	config, err := Parse(connString)
 	return config.Address, err
-}
-
-// DatabaseIn returns the database that a connection string names, or "".
-func DatabaseIn(connString string) string {
-	given, _ := optionsOf(connString) // a bad service names none
-	return given["dbname"]
-}
-
-func isURI(text string) bool {
-	return strings.HasPrefix(text, "postgres://") || strings.HasPrefix(text, "postgresql://")
-}
-
-func splitURI(uri string) (userInfo, rest string) {
-	_, rest, _ = strings.Cut(uri, "://")
-	if i := strings.IndexAny(rest, "@/"); i >= 0 && rest[i] == '@' {
-		return rest[:i], rest[i+1:]
-	}
-	return "", rest
 }

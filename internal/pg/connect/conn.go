@@ -134,14 +134,15 @@ func open(ctx context.Context, config *pgx.ConnConfig, startup map[string]string
 // A server logs that as an error, so it is asked only where something is seen to stand between.
 func (c *Conn) isPgpool(ctx context.Context) bool {
 	socket := c.PgConn().Conn()
+	path := socket.RemoteAddr().String()
+	direct := strings.HasPrefix(path, "@")
 	if local, ok := socket.LocalAddr().(*net.TCPAddr); ok {
-		if seen, _ := Value[int](ctx, c, `select coalesce(inet_client_port(), 0)`); seen == local.Port { // zero if it fails
-			return false
-		}
-	} else if path := socket.RemoteAddr().String(); strings.HasPrefix(path, "@") || postmaster.OwnsSocket(path) {
-		return false
+		seen, _ := Value[int](ctx, c, `select coalesce(inet_client_port(), 0)`) // zero if it fails
+		direct = seen == local.Port
+	} else if !direct {
+		direct = postmaster.OwnsSocket(path)
 	}
-	return c.PgConn().Exec(ctx, "SHOW pool_version").Close() == nil
+	return !direct && c.PgConn().Exec(ctx, "SHOW pool_version").Close() == nil
 }
 
 var errHungUp = errors.New("the server ended the new connection")

@@ -6,7 +6,8 @@ import (
 )
 
 func TestSplitListFoldsAsTheServerDoes(t *testing.T) {
-	if got, want := SplitList(`Fast, "Odd, ""one""",ВРЕМЯ,""`), []string{"fast", `Odd, "one"`, "ВРЕМЯ", ""}; !slices.Equal(got, want) {
+	got, want := SplitList(`Fast, "Odd, ""one""",ВРЕМЯ,""`), []string{"fast", `Odd, "one"`, "ВРЕМЯ", ""}
+	if !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
@@ -14,8 +15,12 @@ func TestSplitListFoldsAsTheServerDoes(t *testing.T) {
 func TestAnyValueSurvivesEitherKindOfString(t *testing.T) {
 	const odd = `a b'c\d&e=f?g%h+ж`
 	for _, base := range []string{"", "host=h dbname=old", "postgresql://h", "postgresql://u:p?w@h/old?sslmode=disable"} {
-		if address, err := AddressOf(With(base, "dbname", odd)); err != nil || address.Database != odd {
-			t.Errorf("%q: %+v, %v", base, address, err)
+		config, err := Parse(base)
+		if err == nil {
+			config, err = Parse(config.In(odd).ConnString())
+		}
+		if err != nil || config.Database != odd {
+			t.Errorf("%q: %v, %v", base, config, err)
 		}
 	}
 }
@@ -29,7 +34,9 @@ func TestAStringWinsOverFlagsAsInPsql(t *testing.T) {
 		"postgresql://uri:2/?user=me": {"uri", 2, "me", "me"},
 	} {
 		t.Setenv("PGDATABASE", "")
-		if got, err := AddressOf(Flags{Database: database, Host: "flag", Port: "1", User: "flag"}.connString()); err != nil || got != want {
+		t.Setenv("PGPORT", "9")
+		got, err := Flags{Database: database, Host: "flag", Port: "1", User: "flag"}.Parse()
+		if err != nil || got.Address != want {
 			t.Errorf("%q: %+v, %v; want %+v", database, got, err, want)
 		}
 	}

@@ -31,7 +31,8 @@ func (c *driverConfig) setDialer(o options) error {
 	}}
 	dialer.Control = func(network, _ string, socket syscall.RawConn) (err error) {
 		if timeout := numbers["tcp_user_timeout"]; timeout > 0 && network != "unix" {
-			_ = socket.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, timeout) }) // it is open
+			set := func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, timeout) }
+			_ = socket.Control(set) // it is open
 		}
 		return err
 	}

@@ -50,7 +50,8 @@ func (o options) driverConfig() (*driverConfig, error) {
 	c.LookupFunc = func(ctx context.Context, host string) ([]string, error) {
 		return lookUp(ctx, cmp.Or(addresses[host], host))
 	}
-	if err := cmp.Or(c.refuseUnsupported(o), c.limitTLS(o), c.setDialer(o), c.findPassword(o)); err != nil {
+	err = cmp.Or(c.refuseUnsupported(o), c.limitTLS(o), c.setDialer(o), c.findPassword(o))
+	if err != nil {
 		return nil, unusable(err)
 	}
 	return c, nil
@@ -93,32 +94,41 @@ func (c *driverConfig) servers() []*pgconn.FallbackConfig {
 func (c *driverConfig) refuseUnsupported(o options) error {
 	for _, keyword := range slices.Sorted(maps.Keys(o)) {
 		if _, known := keywords[keyword]; !known {
-			return fmt.Errorf("%.40q is not a connection option: check its spelling, or give a setting of the server as options='-c name=value'", keyword)
+			return fmt.Errorf("%.40q is not a connection option: check its spelling, "+
+				"or give a setting of the server as options='-c name=value'", keyword)
 		}
 	}
-	usesTLS := slices.ContainsFunc(c.servers(), func(s *pgconn.FallbackConfig) bool { return s.TLSConfig != nil })
-	verifies := slices.ContainsFunc(c.servers(), func(s *pgconn.FallbackConfig) bool { return s.TLSConfig != nil && s.TLSConfig.RootCAs != nil })
-	several := slices.ContainsFunc(c.servers(), func(s *pgconn.FallbackConfig) bool { return s.Host != c.Host || s.Port != c.Port })
+	var usesTLS, verifies, several bool
+	for _, s := range c.servers() {
+		usesTLS = usesTLS || s.TLSConfig != nil
+		verifies = verifies || s.TLSConfig != nil && s.TLSConfig.RootCAs != nil
+		several = several || s.Host != c.Host || s.Port != c.Port
+	}
 	if _, err := os.Stat(inHome(".postgresql/root.crl")); err == nil && o["sslcrldir"] == "" {
 		o["sslcrl"] = cmp.Or(o["sslcrl"], "the default")
 	}
-	const noRevocation = "pgtempest cannot check whether a certificate was revoked. Connect through the server's socket, or do without that check"
+	const noRevocation = "pgtempest cannot check whether a certificate was revoked. " +
+		"Connect through the server's socket, or do without that check"
 	for _, rule := range []struct {
 		keyword string
 		matters bool
 		fine    []string
 		why     string
 	}{
-		{"gssencmode", true, []string{"disable", "prefer"}, "pgtempest has no GSSAPI encryption. Use sslmode=verify-full, or the server's socket"},
+		{"gssencmode", true, []string{"disable", "prefer"},
+			"pgtempest has no GSSAPI encryption. Use sslmode=verify-full, or the server's socket"},
 		{"sslcrl", verifies, nil, noRevocation + ", also in ~/.postgresql/root.crl"},
 		{"sslcrldir", verifies, nil, noRevocation},
-		{"load_balance_hosts", several || o["load_balance_hosts"] != "random", []string{"disable"}, "all connections must reach the same server. Name one host"},
+		{"load_balance_hosts", several || o["load_balance_hosts"] != "random", []string{"disable"},
+			"all connections must reach the same server. Name one host"},
 		{"replication", true, []string{"0", "off", "false", "no"}, "pgtempest needs an ordinary connection. Leave it out"},
 		{"scram_client_key", true, nil, "give a password instead"},
 		{"scram_server_key", true, nil, "give a password instead"},
-		{"sslmode", usesTLS && !verifies && strings.HasPrefix(o["sslmode"], "verify"), nil, "there is no root certificate to verify with. Give sslrootcert a file, or the word system"},
+		{"sslmode", usesTLS && !verifies && strings.HasPrefix(o["sslmode"], "verify"), nil,
+			"there is no root certificate to verify with. Give sslrootcert a file, or the word system"},
 	} {
-		if value := o[rule.keyword]; rule.matters && value != "" && !slices.Contains(rule.fine, strings.ToLower(value)) {
+		value := strings.ToLower(o[rule.keyword])
+		if rule.matters && value != "" && !slices.Contains(rule.fine, value) {
 			return fmt.Errorf("%s cannot be honoured: %s", named(rule.keyword), rule.why)
 		}
 	}
@@ -126,11 +136,14 @@ func (c *driverConfig) refuseUnsupported(o options) error {
 }
 
 func (c *driverConfig) limitTLS(o options) error {
-	versions := map[string]uint16{"": 0, "tlsv1": tls.VersionTLS10, "tlsv1.1": tls.VersionTLS11, "tlsv1.2": tls.VersionTLS12, "tlsv1.3": tls.VersionTLS13}
+	versions := map[string]uint16{
+		"": 0, "tlsv1": tls.VersionTLS10, "tlsv1.1": tls.VersionTLS11, "tlsv1.2": tls.VersionTLS12, "tlsv1.3": tls.VersionTLS13,
+	}
 	least, leastOK := versions[strings.ToLower(o["ssl_min_protocol_version"])]
 	most, mostOK := versions[strings.ToLower(o["ssl_max_protocol_version"])]
 	if !leastOK || !mostOK || most != 0 && most < cmp.Or(least, tls.VersionTLS12) {
-		return errors.New("ssl_min_protocol_version and ssl_max_protocol_version must be a range from TLSv1 to TLSv1.3: the least is TLSv1.2 unless you give it")
+		return errors.New("ssl_min_protocol_version and ssl_max_protocol_version must be a range from TLSv1 to TLSv1.3: " +
+			"the least is TLSv1.2 unless you give it")
 	}
 	for _, server := range c.servers() {
 		if server.TLSConfig != nil {

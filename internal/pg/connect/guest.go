@@ -201,7 +201,8 @@ func (g *Guest) Visit(ctx context.Context, database string, purpose Purpose, f F
 		defer g.mu.Unlock()
 		delete(g.visits, v)
 	}()
-	if err := g.Use(ctx, func(ctx context.Context, conn *Conn) error { return g.admit(ctx, conn, v) }); err != nil {
+	admit := func(ctx context.Context, conn *Conn) error { return g.admit(ctx, conn, v) }
+	if err := g.Use(ctx, admit); err != nil {
 		return err
 	}
 	purpose.IdleTimeout = cmp.Or(purpose.IdleTimeout, visitIdle)
@@ -225,7 +226,8 @@ func (g *Guest) Visit(ctx context.Context, database string, purpose Purpose, f F
 }
 
 func (g *Guest) admit(ctx context.Context, conn *Conn, v *visit) error {
-	if age := time.Since(g.obstaclesRead); age > lockRecheck || age > locksTrusted && g.obstacles[v.database] == nil {
+	age := time.Since(g.obstaclesRead)
+	if age > lockRecheck || age > locksTrusted && g.obstacles[v.database] == nil {
 		if err := g.readObstacles(ctx, conn); err != nil {
 			return err
 		}

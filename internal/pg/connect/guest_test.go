@@ -134,7 +134,8 @@ func TestClosingALazyConnectionEndsItsStatement(t *testing.T) {
 	lazy := connect.NewLazy(func(ctx context.Context) (*connect.Conn, error) {
 		return connect.Dial(ctx, c.AdminString(), connect.Purpose{Name: "lazy", Writes: true})
 	})
-	if err := lazy.Use(t.Context(), run("select pg_terminate_backend(pg_backend_pid())")); !errors.Is(err, connect.ErrLost) {
+	err := lazy.Use(t.Context(), run("select pg_terminate_backend(pg_backend_pid())"))
+	if !errors.Is(err, connect.ErrLost) {
 		t.Fatal(err)
 	}
 	ended := make(chan error, 1)
@@ -160,7 +161,8 @@ func TestAGuestKeepsItsConnectionWhileNobodyCanLogIn(t *testing.T) {
 	defer guest.Close()
 	pgtest.Must(t, guest.Use(t.Context(), run("select")))
 	c.Admin().Exec("begin", "lock pg_authid")
-	if err := guest.Use(t.Context(), run("select from pg_authid")); !connect.HasCode(err, connect.LockNotAvailable) {
+	err = guest.Use(t.Context(), run("select from pg_authid"))
+	if !connect.HasCode(err, connect.LockNotAvailable) {
 		t.Fatal(err)
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), pgtest.Patience)
@@ -181,7 +183,8 @@ func TestIdentityIsTheSameFromTheHostAndThroughAConnection(t *testing.T) {
 	conn.Close()
 	c.Stop(syscall.SIGINT)
 	stopped, err := config.LocalServer(c.DataDir())
-	if want := (postmaster.Identity{DataDir: c.DataDir(), SystemID: uint64(systemID)}); running != want || stopped.Identity != want {
+	want := (postmaster.Identity{DataDir: c.DataDir(), SystemID: uint64(systemID)})
+	if running != want || stopped.Identity != want {
 		t.Errorf("running %v, stopped %v (%v); want %v", running, stopped, err, want)
 	}
 }

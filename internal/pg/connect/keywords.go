@@ -40,7 +40,7 @@ var keywords = map[string]string{
 	"gsslib": "PGGSSLIB", "gssdelegation": "PGGSSDELEGATION", "sslcompression": "PGSSLCOMPRESSION", "sslkeylogfile": "",
 	"oauth_issuer": "", "oauth_client_id": "", "oauth_client_secret": "", "oauth_scope": "", "authtype": "", "tty": "",
 
-	// These are pgx's own. A program that embeds pgtempest may give it the string that it uses itself.
+	// These are pgx's own, and are ignored too.
 	"default_query_exec_mode": "", "statement_cache_capacity": "", "description_cache_capacity": "", "krbspn": "",
 }
 
@@ -70,13 +70,21 @@ func optionsIn(connString string) options {
 	return given
 }
 
+func isURI(text string) bool {
+	return strings.HasPrefix(text, "postgres://") || strings.HasPrefix(text, "postgresql://")
+}
+
 func optionsInURI(uri string) options {
 	given := options{}
 	set := func(keyword, value string) {
 		keyword, _ = url.PathUnescape(keyword) // pgx reports a bad escape
 		given[keyword], _ = url.PathUnescape(value)
 	}
-	userInfo, rest := splitURI(uri)
+	_, rest, _ := strings.Cut(uri, "://")
+	userInfo := ""
+	if i := strings.IndexAny(rest, "@/"); i >= 0 && rest[i] == '@' {
+		userInfo, rest = rest[:i], rest[i+1:]
+	}
 	rest, query, _ := strings.Cut(rest, "?")
 	authority, database, _ := strings.Cut(rest, "/")
 	user, password, _ := strings.Cut(userInfo, ":")
@@ -106,9 +114,9 @@ func optionsInURI(uri string) options {
 	return given
 }
 
-// optionsOf adds what the service file says, and then the environment, to what a connection string leaves out.
-func optionsOf(connString string) (options, error) {
-	all, given := options{}, optionsIn(connString)
+// complete adds what the service file says, and then the environment, to what the operator gave.
+func (o options) complete() (options, error) {
+	all := options{}
 	for keyword, variable := range keywords {
 		if value := os.Getenv(variable); value != "" {
 			all[keyword] = value
@@ -117,14 +125,14 @@ func optionsOf(connString string) (options, error) {
 	if strings.HasPrefix(os.Getenv("PGREQUIRESSL"), "1") && all["sslmode"] == "" {
 		all["sslmode"] = "require"
 	}
-	maps.Copy(all, given)
+	maps.Copy(all, o)
 	if name := all["service"]; name != "" {
 		file, service, err := findService(name, all["servicefile"])
 		if err != nil {
 			return nil, err
 		}
 		maps.Copy(all, service)
-		maps.Copy(all, given)
+		maps.Copy(all, o)
 		all["servicefile"] = file
 	}
 	if strings.HasPrefix(all["requiressl"], "1") && !strings.HasPrefix(all["sslmode"], "verify") {
@@ -151,7 +159,8 @@ func findService(name, usersFile string) (file string, service options, err erro
 			continue
 		}
 		if err != nil { // the library's error may quote a line with a password
-			return "", nil, fmt.Errorf("the service file %s cannot be read: check that it is there, and has only [names] and key=value lines", file)
+			return "", nil, fmt.Errorf("the service file %s cannot be read: check that it is there, "+
+				"and has only [names] and key=value lines", file)
 		}
 		if found, err := services.GetService(name); err == nil {
 			return file, found.Settings, nil

@@ -19,7 +19,8 @@ func TestWhatCannotBeHonouredIsRefusedByName(t *testing.T) {
 		"host=a,b hostaddr=10.0.0.1":                   "1 addresses for 2 hosts",
 		"oauth_issuer=x gsslib=gssapi gssdelegation=0": "<nil>",
 	} {
-		if _, err := Parse(connString); !strings.Contains(fmt.Sprint(err), want) || strings.Contains(fmt.Sprint(err), "c2Vj") {
+		_, err := Parse(connString)
+		if !strings.Contains(fmt.Sprint(err), want) || strings.Contains(fmt.Sprint(err), "c2Vj") {
 			t.Errorf("%s: got %v, want %s", connString, err, want)
 		}
 	}

@@ -15,7 +15,8 @@ var (
 // A Func runs queries. It must not keep the connection.
 type Func func(context.Context, *Conn) error
 
-// A Lazy is one connection for one user at a time. It is dialled when it is first needed, and again after it was lost or closed by its user.
+// A Lazy is one connection for one user at a time. It is dialled when it
+// is first needed, and again after it was lost or closed by its user.
 type Lazy struct {
 	dial   func(context.Context) (*Conn, error)
 	closed context.Context

@@ -23,8 +23,11 @@ func (e *SeveralServersError) Error() string {
 	lines := []string{"this host has several servers. Add the flags of the one that you mean:"}
 	for _, server := range e.Servers {
 		flags, state := fmt.Sprint("-p ", server.Port), "stopped"
-		sharesPort := slices.ContainsFunc(e.Servers, func(s postmaster.Server) bool { return s.Port == server.Port && s.DataDir != server.DataDir })
-		if dirs := server.SocketDirs; len(dirs) > 0 && (sharesPort || !slices.Contains(postmaster.SocketDirs, dirs[0])) {
+		sharesPort := slices.ContainsFunc(e.Servers, func(s postmaster.Server) bool {
+			return s.Port == server.Port && s.Identity != server.Identity
+		})
+		dirs := server.SocketDirs
+		if len(dirs) > 0 && (sharesPort || !slices.Contains(postmaster.SocketDirs, dirs[0])) {
 			flags = "-h " + quote.Shell(dirs[len(dirs)-1]) + " " + flags
 		}
 		if server.Running() {
@@ -37,7 +40,7 @@ func (e *SeveralServersError) Error() string {
 
 // Named returns the host and the port as far as the operator gave them, in any way.
 func (c Config) Named() (host string, port uint16) {
-	if c.options["host"]+c.options["hostaddr"] != "" {
+	if c.NamesHost() {
 		host = c.Host
 	}
 	if c.options["port"] != "" {
@@ -46,11 +49,11 @@ func (c Config) Named() (host string, port uint16) {
 	return host, port
 }
 
+// NamesHost reports whether the operator gave a host.
+func (c Config) NamesHost() bool { return c.options["host"]+c.options["hostaddr"] != "" }
+
 // NamesServer reports whether the operator gave a host or a port.
-func (c Config) NamesServer() bool {
-	host, port := c.Named()
-	return host != "" || port != 0
-}
+func (c Config) NamesServer() bool { return c.NamesHost() || c.options["port"] != "" }
 
 // LocalServers lists the servers of this host that the operator may mean, running or stopped, with no connection.
 // dataDirs are further places to look for stopped ones, such as those of stored setups.
@@ -71,7 +74,8 @@ func (c Config) LocalServers(dataDirs ...string) []postmaster.Server {
 	})
 }
 
-// LocalServer is [Config.LocalServers] for a caller that must not guess. It fails with [ErrNoLocalServer] or a *[SeveralServersError].
+// LocalServer is [Config.LocalServers] for a caller that must not guess.
+// It fails with [ErrNoLocalServer] or a *[SeveralServersError].
 func (c Config) LocalServer(dataDirs ...string) (postmaster.Server, error) {
 	switch found := c.LocalServers(dataDirs...); len(found) {
 	case 0:

@@ -63,15 +63,6 @@ func CatalogLocks(ctx context.Context, conn *Conn) (map[string]*CatalogLockError
 	return locks, err
 }
 
-// CheckCatalog returns a *[CatalogLockError] if database cannot be dialled now.
-func CheckCatalog(ctx context.Context, other *Conn, database string) error {
-	found, err := obstacles(ctx, other)
-	if lock, ok := errors.AsType[*CatalogLockError](found[database]); ok {
-		return lock
-	}
-	return err
-}
-
 // MaintenanceDatabase is where a client connects that needs no database in particular.
 const MaintenanceDatabase = "postgres"
 
@@ -94,7 +85,8 @@ func (c Config) dialMaintenance(ctx context.Context, mayBeLocked bool, dial func
 	if mayBeLocked {
 		conn, err := dial(c.In(other))
 		if err == nil {
-			if found, _ := obstacles(ctx, conn); found[MaintenanceDatabase] != nil { // the next dial meets the same trouble
+			found, _ := obstacles(ctx, conn) // if it fails, the next dial meets the same trouble
+			if found[MaintenanceDatabase] != nil {
 				return conn, nil
 			}
 			conn.Close()
@@ -128,8 +120,11 @@ func (c Config) DialUnlocked(ctx context.Context, purpose Purpose) (*Conn, error
 	if err != nil {
 		return nil, err
 	}
-	err = CheckCatalog(ctx, other, c.Database)
+	found, err := obstacles(ctx, other)
 	other.Close()
+	if lock, ok := errors.AsType[*CatalogLockError](found[c.Database]); ok {
+		return nil, lock
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/jackc/pgpassfile"
 
@@ -20,7 +21,8 @@ func (c *driverConfig) findPassword(o options) error {
 		return nil
 	}
 	path := cmp.Or(o["passfile"], inHome(".pgpass"))
-	if info, err := os.Stat(path); err == nil && (!info.Mode().IsRegular() || info.Mode().Perm()&0o077 != 0) {
+	info, err := os.Stat(path)
+	if err == nil && (!info.Mode().IsRegular() || info.Mode().Perm()&0o077 != 0) {
 		c.ignoredPassfile = path
 		return nil
 	}
@@ -30,10 +32,11 @@ func (c *driverConfig) findPassword(o options) error {
 	}
 	for i, server := range c.servers() {
 		find := func(host string) string { return file.FindPassword(host, fmt.Sprint(server.Port), c.Database, c.User) }
-		password := find(server.Host)
+		password := find(strings.TrimPrefix(server.Host, abstractMark))
 		if filepath.IsAbs(server.Host) {
 			// A line for localhost stands for the usual socket directories, and here for any that has no line of its own.
-			if password = cmp.Or(password, find("localhost")); slices.Contains(postmaster.SocketDirs, server.Host) {
+			password = cmp.Or(password, find("localhost"))
+			if slices.Contains(postmaster.SocketDirs, server.Host) {
 				password = cmp.Or(find("localhost"), password)
 			}
 		}

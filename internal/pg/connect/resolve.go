@@ -3,6 +3,7 @@ package connect
 import (
 	"cmp"
 	"context"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -24,7 +25,14 @@ type Flags struct {
 }
 
 // Parse reads the flags and the environment, and asks no server.
-func (f Flags) Parse() (Config, error) { return Parse(f.connString()) }
+func (f Flags) Parse() (Config, error) {
+	connString, given := f.Database, options{"host": f.Host, "port": f.Port, "user": f.User}
+	if !isURI(connString) && !strings.Contains(connString, "=") {
+		connString, given["dbname"] = "", f.Database
+	}
+	maps.DeleteFunc(given, func(_, value string) bool { return value == "" })
+	return parse(connString, given)
+}
 
 // A Choice is a database to watch.
 type Choice struct {
@@ -43,7 +51,7 @@ type Choices struct {
 	GuessedDatabase bool
 }
 
-// Resolve turns flags into connection strings, and fills what the operator left
+// Resolve turns flags into configurations, and fills what the operator left
 // out from what runs on this host. A server that does not answer within
 // patience is returned with its Trouble.
 func Resolve(ctx context.Context, flags Flags, patience time.Duration) (Choices, error) {
@@ -77,25 +85,10 @@ func Resolve(ctx context.Context, flags Flags, patience time.Duration) (Choices,
 	return choices, nil
 }
 
-func (f Flags) connString() string {
-	connString := f.Database
-	if connString != "" && !isURI(connString) && !strings.Contains(connString, "=") {
-		connString = With("", "dbname", connString)
-	}
-	// As in psql, a connection string wins over the flags.
-	inString := optionsIn(connString)
-	for _, flag := range [][2]string{{"host", f.Host}, {"port", f.Port}, {"user", f.User}} {
-		if _, taken := inString[flag[0]]; flag[1] != "" && !taken {
-			connString = With(connString, flag[0], flag[1])
-		}
-	}
-	return connString
-}
-
 // localServers lists the sockets in the usual places, if no host was named. Anybody can put
 // one in /tmp, so only those of the postgres account and of this user count there.
 func localServers(base Config) (servers []Config) {
-	if host, _ := base.Named(); host != "" {
+	if base.NamesHost() {
 		return nil
 	}
 	for _, dir := range postmaster.SocketDirs {

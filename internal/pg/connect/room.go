@@ -76,7 +76,8 @@ func (r room) forVisit(more int, database, role string) error {
 
 // sharedCatalogLocked needs no shared catalog itself.
 func sharedCatalogLocked(ctx context.Context, conn *Conn) bool {
-	const lockedSQL = `select exists (select from pg_lock_status() where locktype = 'relation' and database = 0 and mode = 'AccessExclusiveLock')`
+	const lockedSQL = `
+		select exists (select from pg_lock_status() where locktype = 'relation' and database = 0 and mode = 'AccessExclusiveLock')`
 	locked, _ := Value[bool](ctx, conn, lockedSQL) // it fails if the lock is in this database
 	return locked
 }

@@ -43,7 +43,8 @@ func (p Purpose) statement() string {
 	}
 	timeouts := p.timeouts(math.MaxInt)
 	for _, name := range slices.Sorted(maps.Keys(timeouts)) {
-		calls = append(calls, fmt.Sprintf("case when pg_catalog.current_setting('%s', true) is not null then %s end", name, set(name, timeouts[name])))
+		const ifItExists = "case when pg_catalog.current_setting('%s', true) is not null then %s end"
+		calls = append(calls, fmt.Sprintf(ifItExists, name, set(name, timeouts[name])))
 	}
 	calls = append(calls,
 		set("search_path", "pg_catalog, pg_temp"),
@@ -66,7 +67,8 @@ func (p Purpose) statement() string {
 		set("max_parallel_workers_per_gather", "0"),
 		"case when pg_catalog.current_setting('is_superuser')::pg_catalog.bool then "+set("temp_file_limit", "-1")+" end",
 	)
-	return "select " + pooled + ", pg_catalog.current_setting('server_version_num')::pg_catalog.int4, array[" + strings.Join(calls, ", ") + "]"
+	const version = "pg_catalog.current_setting('server_version_num')::pg_catalog.int4"
+	return fmt.Sprintf("select %s, %s, array[%s]", pooled, version, strings.Join(calls, ", "))
 }
 
 // queueSettings must come first in its batch. It returns the query of [Purpose.statement].

@@ -22,7 +22,8 @@ func harshSettings(c *pgtest.Cluster, timeout string) map[string]string {
 	}
 	admin := c.Connect("postgres", pgtest.Superuser)
 	defer admin.Close()
-	for _, name := range pgtest.Value[[]string](admin, "select array_agg(name) from pg_settings where name ~ '_timeout$' and context = 'user' and name !~ '^(tcp|wal)_'") {
+	const timeouts = "select array_agg(name) from pg_settings where name ~ '_timeout$' and context = 'user' and name !~ '^(tcp|wal)_'"
+	for _, name := range pgtest.Value[[]string](admin, timeouts) {
 		settings[name] = timeout
 	}
 	return settings
@@ -34,7 +35,8 @@ func wantUndisturbed(t *testing.T, conn *connect.Conn) {
 	got, err := connect.Value[string](t.Context(), conn, `
 		select concat_ws(' ', current_setting('transaction_isolation'), '\x00'::bytea, 1.25::float8, ('{NULL}'::text[])[1], quote_ident('a'),
 			(select count(*) from repeat('x', 1000) filler, unnest(array_fill(filler, array[40000]))), -- it spills
-			(select string_agg(name, ' ') from pg_settings where name ~ '_timeout$' and name !~ '^(tcp|wal)_' and context = 'user' and setting <> '0'))
+			(select string_agg(name, ' ') from pg_settings
+			 where name ~ '_timeout$' and name !~ '^(tcp|wal)_' and context = 'user' and setting <> '0'))
 		from pg_sleep(0.01)`)
 	if want := `read committed \x00 1.25 a 40000`; err != nil || got != want {
 		t.Errorf("got %q, %v; want %q", got, err, want)
@@ -114,7 +116,8 @@ func TestNoSettingCutsAQueryShortBehindAPooler(t *testing.T) {
 	defer conn.Close()
 	wantUndisturbed(t, conn)
 	var left string
-	pgtest.Must(t, conn.QueryRow(t.Context(), "select current_setting('transaction_isolation') || ' ' || current_setting('statement_timeout')").Scan(&left))
+	const settings = "select current_setting('transaction_isolation') || ' ' || current_setting('statement_timeout')"
+	pgtest.Must(t, conn.QueryRow(t.Context(), settings).Scan(&left))
 	if !conn.Pooled || left != "serializable 1min" {
 		t.Errorf("pooled: %t; the pooler's session is left with %q", conn.Pooled, left)
 	}
