@@ -26,12 +26,10 @@ func TestTheFindingOutlastsARunawayAndWatchUntilTheDiskIsResized(t *testing.T) {
 		if !strings.Contains(doctor.Stdout, fmt.Sprintf("pid %d (%s erp [local]", app.PID, pgtest.App)) {
 			return fmt.Errorf("%+v", doctor)
 		}
-		t.Log(doctor.Stdout)
 		return nil
 	}
 	pgtest.Eventually(t, doctorNamesIt)
 	_ = watch.end(syscall.SIGKILL)
-	t.Log(watch.log())
 	watch = startDaemon(t, c.Pgtempest("watch"))
 	watch.logs("Protecting")
 	pgtest.Eventually(t, doctorNamesIt)
@@ -40,7 +38,25 @@ func TestTheFindingOutlastsARunawayAndWatchUntilTheDiskIsResized(t *testing.T) {
 	if fix.Code != 0 || !strings.Contains(fix.Stdout, "is gone") {
 		t.Errorf("%+v", fix)
 	}
-	t.Log(fix.Stdout, watch.log())
+}
+
+func TestWatchsDetourIsNoDriftAndFixEndsIt(t *testing.T) {
+	t.Parallel()
+	c, _ := watchedCluster(t)
+	pgtest.Must(t, holdMiB(c.App(), 14))
+	watch := startDaemon(t, c.Pgtempest("watch"))
+	watch.logs("New temp tables of erp go to disk for now")
+	doctor := pgtest.Finish(t, c.Pgtempest("doctor"))
+	if !strings.Contains(doctor.Stdout, "sends new temp tables to disk until there is room") || strings.Contains(doctor.Stdout, "setup-drift") {
+		t.Errorf("%+v", doctor)
+	}
+	fix := pgtest.Finish(t, c.Pgtempest("fix", "ram-disk-filling", "--yes"))
+	app := c.App()
+	app.Exec("CREATE TEMP TABLE probe (id int)")
+	path := pgtest.Value[string](app, "select pg_relation_filepath('probe')")
+	if fix.Code != 0 || !strings.HasPrefix(path, "pg_tblspc") {
+		t.Errorf("a new temp table is in %s after %+v", path, fix)
+	}
 }
 
 func TestAViewThatIsLargerThanTheRAMDiskCanBeRefreshed(t *testing.T) {

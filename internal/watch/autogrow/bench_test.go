@@ -94,7 +94,7 @@ func BenchmarkIdle(b *testing.B) {
 func BenchmarkRunaway(b *testing.B) {
 	for _, size := range []int64{128 * mib, 32 * mib} {
 		for _, name := range slices.Sorted(maps.Keys(runaways)) {
-			for _, rate := range []float64{125e6, 250e6, 10e9} {
+			for _, rate := range []float64{100e6, 250e6, 10e9} {
 				b.Run(fmt.Sprintf("%dMiB/%s/%.0fMBps", size/mib, name, rate/1e6), func(b *testing.B) { runAway(b, size, runaways[name], rate) })
 			}
 		}

@@ -21,14 +21,15 @@ type blocker struct {
 	disk    *disk
 	process *os.Process
 	slot    int32
-	held    safedir.Limits
 
-	files chan []file // of tables to lock
-	ended atomic.Bool
+	orders chan holding   // whose written files are to be locked
+	held   safedir.Limits // as of the last order
+	ended  atomic.Bool
 }
 
 const (
 	blockFor   = 10 * time.Second // after the last try to write
+	standBy    = 2 * time.Second  // for the first order
 	blockerLag = 50 * time.Millisecond
 )
 
@@ -47,9 +48,9 @@ const waitersSQL = `
 	where (select wait_event_type = 'Lock' from pg_stat_get_activity($1))
 	  and not granted and relation = any($2::oid[]) and database = (select oid from pg_database where datname = current_database())`
 
-func (b *blocker) add(files []file) {
+func (b *blocker) order(h holding) {
 	select {
-	case b.files <- files:
+	case b.orders <- h:
 	default:
 	}
 }
@@ -57,10 +58,13 @@ func (b *blocker) add(files []file) {
 func (b *blocker) run(ctx context.Context) {
 	defer b.ended.Store(true)
 	err := b.visit(ctx, b.disk.latest.Load(), b.block)
-	if err != nil && ctx.Err() == nil {
+	if err == nil || ctx.Err() != nil {
+		return
+	}
+	sleep(ctx, time.Second) // before the next blocker tries
+	if len(b.orders) > 0 || b.held.Size > 0 {
 		line := fmt.Sprintf("Cannot lock the tables that pid %d goes on filling, so it is only cancelled: %v", b.process.Pid, err)
 		b.LogChange("block "+b.disk.path, line)
-		sleep(ctx, time.Second) // before the next blocker tries
 	}
 }
 
@@ -72,21 +76,26 @@ func (b *blocker) block(ctx context.Context, conn *connect.Conn) error {
 	}
 	var locked []uint32
 	tick := time.Tick(blockerLag)
-	for triedAt := time.Now(); time.Since(triedAt) < blockFor && b.disk.latest.Load().isLimited(); {
+	for end := time.Now().Add(standBy); time.Now().Before(end) && b.disk.latest.Load().isLimited(); {
 		select {
 		case <-ctx.Done():
 			return nil
-		case files := <-b.files:
-			if locked, err = b.lock(ctx, conn, files, locked); err != nil || len(locked) == 0 {
+		case order := <-b.orders:
+			b.held, end = order.held, time.Now().Add(blockFor)
+			locked, err = b.lock(ctx, conn, order.written, locked)
+			if err != nil || len(locked) == 0 {
 				return err
 			}
 		case <-tick:
+			if len(locked) == 0 {
+				continue
+			}
 			isWrite, err := connect.Values[bool](ctx, conn, waitersSQL, b.process.Pid, locked)
 			if err != nil || slices.Contains(isWrite, false) {
 				return err
 			}
 			if len(isWrite) > 0 && b.cancel(b.disk, b.process, b.held) {
-				triedAt = time.Now()
+				end = time.Now().Add(blockFor)
 			}
 		}
 	}

@@ -29,6 +29,7 @@ const (
 	// The pause between measurements is half the time in which writers this fast would fill the disk.
 	fastestBytes, fastestInodes = 1e9, 200e3 // a second
 	shortestPause, longestPause = 10 * time.Millisecond, 100 * time.Millisecond
+	hurriedPause                = 2 * time.Millisecond // while a disk is about to be full
 )
 
 // A gauge follows either the bytes or the inodes of a disk.
@@ -163,5 +164,8 @@ func (p *policy) trimmed(setSize, spare, slack int64) safedir.Limits {
 }
 
 func (p *policy) pause() time.Duration {
+	if float64(p.bytes.free()) < p.bytes.rate*(timeToStop/2).Seconds() {
+		return hurriedPause
+	}
 	return max(shortestPause, min(p.bytes.safePause(fastestBytes), p.inodes.safePause(fastestInodes), longestPause))
 }

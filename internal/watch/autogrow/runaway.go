@@ -66,16 +66,16 @@ func (c *canceller) look(ctx context.Context, now *reading) {
 	}
 	now = c.disk.latest.Load()
 	for slot, s := range c.sessions {
-		if !s.bytes.isRunaway(now.bytes) && !s.inodes.isRunaway(now.inodes) {
-			continue
+		if s.bytes.isAboutToFill(now.bytes) { // later there would be no time to connect
+			c.prepare(ctx, slot, s)
 		}
-		if s.process == nil {
-			s.process = findBackend(now.server, slot)
+		if !s.bytes.isRunaway(now.bytes) && !s.inodes.isRunaway(now.inodes) || !c.prepare(ctx, slot, s) {
+			continue
 		}
 		// The statement that took the room may be over, and the next one is not to blame.
 		makesFiles := s.inodes.isRising && time.Since(c.listedBefore) < atOnce
-		if s.process != nil && (makesFiles || s.isGrowing()) {
-			c.stop(ctx, slot, s)
+		if makesFiles || s.isGrowing() {
+			c.stop(s)
 		}
 	}
 }
@@ -117,20 +117,28 @@ func (c *canceller) list(ctx context.Context, now *reading) {
 	c.sessions, c.listedUse = sessions, safedir.Limits{Size: now.bytes.used, Inodes: now.inodes.used}
 }
 
+// prepare finds a session's process, and has a blocker stand by. It returns false if the process cannot be told.
+func (c *canceller) prepare(ctx context.Context, slot int32, s *session) bool {
+	if s.process == nil {
+		s.process = findBackend(c.disk.latest.Load().server, slot)
+	}
+	if s.process != nil && (s.blocker == nil || s.blocker.ended.Load()) {
+		b := &blocker{Grower: c.Grower, disk: c.disk, process: s.process, slot: slot, orders: make(chan holding, 1)}
+		c.blockers.Go(func() { b.run(ctx) })
+		s.blocker = b
+	}
+	return s.process != nil
+}
+
 // stop cancels a session's statement. A cancelled INSERT keeps the room that it took,
-// so a session that goes on would still fill the disk, bit by bit. That one gets a blocker.
-func (c *canceller) stop(ctx context.Context, slot int32, s *session) {
+// so a session that goes on would still fill the disk, bit by bit. That one is blocked.
+func (c *canceller) stop(s *session) {
 	if !c.cancel(c.disk, s.process, s.held) {
-		s.process = nil
+		s.process, s.blocker = nil, nil
 		return
 	}
 	if s.bytes.cancelledAt > 0 && len(s.written) > 0 {
-		if s.blocker == nil || s.blocker.ended.Load() {
-			b := &blocker{Grower: c.Grower, disk: c.disk, process: s.process, slot: slot, held: s.held, files: make(chan []file, 1)}
-			c.blockers.Go(func() { b.run(ctx) })
-			s.blocker = b
-		}
-		s.blocker.add(s.written)
+		s.blocker.order(s.holding)
 	}
 	s.bytes.cancelled()
 	s.inodes.cancelled()
@@ -158,7 +166,7 @@ func (g *Grower) cancel(d *disk, process *os.Process, held safedir.Limits) bool 
 	if isNews {
 		wake(g.wakeFinder)
 		line := fmt.Sprintf("Cancelled the statement of pid %d (%s): it was filling the RAM disk of %s, which can grow no further. "+
-			"It held %s in %s, and %s was left for the others", process.Pid, title, now.database,
+			"It held %s in %s, which left %s for the others", process.Pid, title, now.database,
 			units.Bytes(held.Size), units.Plural(held.Inodes, "file"), now.left())
 		g.Journal(now.event("cancel", state.Done, line, fmt.Sprint("kill -INT ", process.Pid)), "")
 	}
@@ -167,8 +175,8 @@ func (g *Grower) cancel(d *disk, process *os.Process, held safedir.Limits) bool 
 
 // left names the room that is left, by the limit that is nearer.
 func (r *reading) left() string {
-	if r.inodes.fill() > r.bytes.fill() {
-		return "room for " + units.Plural(r.inodes.free(), "file")
+	if r.inodes.fill() > max(r.bytes.fill(), growFill) {
+		return units.Plural(r.inodes.free(), "inode")
 	}
 	return units.Bytes(r.bytes.free())
 }

@@ -133,7 +133,6 @@ func TestARunawayFailsAlone(t *testing.T) {
 			r.logs(fmt.Sprintf("Cancelled the statement of pid %d (postgres erp [local]", session.PID))
 			session.Exec("SELECT count(*) FROM big", "DROP TABLE big")
 			pgtest.Until(t, "other processes see who it was", func() bool { return r.protections()[0].Runaway.PID == session.PID })
-			t.Log(r.log())
 		})
 	}
 }
@@ -229,7 +228,6 @@ func TestManySmallHoldersSendNewTablesToDiskUntilThereIsRoom(t *testing.T) {
 			if !isInRAM(probe) || strings.Contains(r.log(), "Cancelled") {
 				t.Error(r.log())
 			}
-			t.Log(r.log())
 		})
 	}
 }
@@ -246,5 +244,4 @@ func TestASessionThatUsesUpTheInodesFailsNobodyElse(t *testing.T) {
 	}
 	wantNoFailure(t, r, others)
 	r.logs("go to disk for now")
-	t.Log(r.log())
 }

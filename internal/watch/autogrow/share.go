@@ -29,10 +29,17 @@ func (s *share) cancelled() {
 	s.cancelledAt = s.held
 }
 
+// isAboutToFill is true of a fast writer a moment before it becomes a runaway.
+func (s *share) isAboutToFill(disk gauge) bool {
+	return s.isRising && s.held-s.least > smallShare(disk) && disk.forecast() > disk.limit
+}
+
+func smallShare(disk gauge) int64 { return min(disk.limit/32, 256*units.MiB) }
+
 // isRunaway is true of a session that goes on taking room, and has taken more than is left for all the others.
 // What it held before does not count. Nor does a small amount, however little is left, unless it follows a cancel.
 func (s *share) isRunaway(disk gauge) bool {
-	taken, small := s.held-s.least, min(disk.limit/32, 256*units.MiB)
+	taken, small := s.held-s.least, smallShare(disk)
 	if s.cancelledAt > 0 {
 		return s.isRising && disk.fill() >= earliestCancelFill && taken > small/4
 	}
