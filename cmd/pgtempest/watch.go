@@ -62,8 +62,8 @@ with at most 5% of a core. That blocks no statement. With --listen it serves /me
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&f.dataDir, "data-dir", "", "watch the server in this `directory`, whatever its port")
-	flags.StringVar(&f.growTo, "grow-to", "", "let the RAM disks grow to this `size`, like 8G or 25% (default: only a default size grows)")
+	flags.StringVarP(&f.dataDir, "data-dir", "D", "", "watch the server in this `directory`, whatever its port")
+	flags.StringVar(&f.growTo, "grow-to", "", "let each RAM disk grow to this `size`, like 8G or 25% (default: only a default size grows)")
 	flags.BoolVar(&f.follow, "follow-server", true, "unmount the RAM disks when the server stops, and mount them when it starts")
 	flags.BoolVar(&f.vacuum, "vacuum-catalogs", false, "vacuum the catalogs that churn is filling, before they grow")
 	flags.BoolVar(&f.shapes, "keep-shapes", false, "keep the statements of findings in history, without their literals")

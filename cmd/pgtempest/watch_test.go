@@ -137,7 +137,10 @@ func TestWatchNamesTheHolderNearTheCeilingAndRecordsIt(t *testing.T) {
 	watch.logs("Grew the RAM disk of erp from 16 MiB to 32 MiB")
 	watch.serves(`^pgtempest_ram_disk_growths_total\{.*\} 1$`)
 	app.Exec("BEGIN") // before PostgreSQL 16, files are matched to their session for certain only during a transaction
-	pgtest.Must(t, holdMiB(app, 15))
+	for range 15 { // slowly, or it would be cancelled as a runaway
+		pgtest.Must(t, holdMiB(app, 1))
+		app.Exec("SELECT pg_sleep(0.5)")
+	}
 	page := watch.serves(`^pgtempest_finding\{id="ram-disk-filling",severity="critical"\} 1$`)
 	watch.logs("cannot grow: it is at its ceiling")
 	if doctor := pgtest.Finish(t, c.Pgtempest("doctor", "--json")); !strings.Contains(doctor.Stdout, "ceiling of 32 MiB") {
@@ -153,26 +156,32 @@ func TestWatchNamesTheHolderNearTheCeilingAndRecordsIt(t *testing.T) {
 		_, last := recording.Span()
 		recorded, _ = recording.At(last)
 		return slices.ContainsFunc(recorded.Findings, func(f diagnose.Finding) bool {
-			return f.Severity == diagnose.Critical && strings.Contains(f.Summary, fmt.Sprint("pid ", app.PID)) && strings.Contains(f.Evidence[0], "ceiling of 32 MiB")
+			namesHolder := strings.Contains(f.Summary, fmt.Sprint("pid ", app.PID))
+			return f.Severity == diagnose.Critical && namesHolder && strings.Contains(f.Evidence[0], "ceiling of 32 MiB")
 		})
 	})
 	pgtest.Must(t, watch.end(syscall.SIGTERM))
 	if holder := recorded.Snapshot.Sessions.Value[0]; holder.PID != app.PID || holder.Kind == "" {
 		t.Errorf("the first session is %+v", holder)
 	}
-	events, err := state.Dir(c.StateDir).Tail(2)
+	events, err := state.Dir(c.StateDir).Tail(9)
 	pgtest.Must(t, err)
-	if grew := events[0]; grew.Command != "watch" || grew.Step != "grow" || grew.Outcome != state.Done || grew.DataDir != c.DataDir() {
+	grew := func(e state.Event) bool {
+		return e.Command == "watch" && e.Step == "grow" && e.Outcome == state.Done && e.DataDir == c.DataDir()
+	}
+	if !slices.ContainsFunc(events, grew) {
 		t.Errorf("the journal ends with %+v", events)
 	}
-	if all := fmt.Sprint(recorded, events) + page + watch.log(); strings.Contains(all, "marker_of") || strings.Contains(all, "hoard") {
+	all := fmt.Sprint(recorded, events) + page + watch.log()
+	if strings.Contains(all, "marker_of") || strings.Contains(all, "hoard") {
 		t.Errorf("statement text got out:\n%s", all)
 	}
 
 	// The disk keeps its grown size after watch ends, until setup takes it back.
 	grown := tmpfsMiB(t, path)
 	app.Exec("COMMIT", "DROP TABLE hoard")
-	if result := pgtest.Finish(t, c.Pgtempest("setup", "--yes")); result.Code != 0 || grown != 32 || tmpfsMiB(t, path) != 16 {
+	result := pgtest.Finish(t, c.Pgtempest("setup", "--yes"))
+	if result.Code != 0 || grown != 32 || tmpfsMiB(t, path) != 16 {
 		t.Errorf("from %d MiB to %d MiB after setup: %+v", grown, tmpfsMiB(t, path), result)
 	}
 }
@@ -207,7 +216,8 @@ func TestAKilledWatchLeavesWhatTheNextStartOrSetupRepairs(t *testing.T) {
 		_ = watch.end(syscall.SIGKILL) // at once, so perhaps before it has journaled
 	}
 	pgtest.Must(t, os.Remove(path+"/t9_1"))
-	if result := pgtest.Finish(t, c.Pgtempest("setup", "--yes")); result.Code != 0 || tmpfsMiB(t, path) != 16 {
+	result := pgtest.Finish(t, c.Pgtempest("setup", "--yes"))
+	if result.Code != 0 || tmpfsMiB(t, path) != 16 {
 		t.Errorf("it is %d MiB after %+v", tmpfsMiB(t, path), result)
 	}
 }

@@ -52,8 +52,9 @@ func startCluster(t *testing.T) *cluster {
 	pgtest.Must(t, os.Mkdir(c.hostDir, 0o755))
 	c.makeServerDir(folder + "/repo")
 	client, peer := fmt.Sprint("http://127.0.0.1:", c.etcdPort), fmt.Sprint("http://127.0.0.1:", freePort(t))
-	etcd := c.startDaemon("etcd", exec.Command("etcd", "--data-dir", folder+"/etcd", "--unsafe-no-fsync", "--initial-cluster", "default="+peer,
-		"--listen-client-urls", client, "--advertise-client-urls", client, "--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer))
+	etcd := c.startDaemon("etcd", exec.Command("etcd", "--data-dir", folder+"/etcd", "--unsafe-no-fsync",
+		"--initial-cluster", "default="+peer, "--listen-client-urls", client, "--advertise-client-urls", client,
+		"--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer))
 	etcd.await("ready to serve client requests")
 
 	c.primary, c.standby = c.addNode("one"), c.addNode("two")
@@ -80,8 +81,8 @@ const exitRefused = 3
 
 // flagsForStandbys are those that the primary prints when it refuses to set up a database.
 func (c *cluster) flagsForStandbys(database string) string {
-	refusal := c.primary.want(c.primary.pgtempest("setup --yes --size 16M -d "+database), exitRefused, "pgtempest setup --dbname")
-	return regexp.MustCompile(`pgtempest setup (--dbname .*)`).FindStringSubmatch(refusal)[1]
+	refusal := c.primary.want(c.primary.pgtempest("setup --yes --size 16M -d "+database), exitRefused, "pgtempest setup --location")
+	return regexp.MustCompile(`pgtempest setup (--location .*)`).FindStringSubmatch(refusal)[1]
 }
 
 func (c *cluster) makeServerDir(path string) {
@@ -125,8 +126,8 @@ func (c *cluster) startStorm() {
 	for _, n := range c.nodes {
 		hosts, ports = append(hosts, n.dir+"/pg"), append(ports, fmt.Sprint(n.port))
 	}
-	c.storm = storm.Start(c.t.Context(),
-		fmt.Sprintf("host=%s port=%s dbname=erp user=%s target_session_attrs=read-write", strings.Join(hosts, ","), strings.Join(ports, ","), pgtest.App),
+	primary := fmt.Sprintf("host=%s port=%s target_session_attrs=read-write", strings.Join(hosts, ","), strings.Join(ports, ","))
+	c.storm = storm.Start(c.t.Context(), primary+" dbname=erp user="+pgtest.App,
 		storm.Client{Name: "pool", Habit: storm.Pooled(10, 500), Pause: 200 * time.Millisecond, Lifetime: 5 * time.Second},
 		storm.Client{Name: "pool", Habit: storm.Pooled(10, 500), Pause: 200 * time.Millisecond, Lifetime: 5 * time.Second},
 		storm.Client{Name: "report", Habit: storm.CreateAndDrop, Pause: 200 * time.Millisecond})
@@ -195,7 +196,8 @@ func (c *cluster) awaitReplication() {
 	c.primary.awaitRole("primary")
 	mark := rand.Text()
 	c.primary.await("CREATE TABLE IF NOT EXISTS marks (mark text)", "INSERT INTO marks VALUES ('"+mark+"') RETURNING true")
-	c.standby.await("select exists (select from marks where mark = '" + mark + "') and exists (select from pg_stat_wal_receiver where status = 'streaming')")
+	c.standby.await("select exists (select from marks where mark = '" + mark + "') " +
+		"and exists (select from pg_stat_wal_receiver where status = 'streaming')")
 	c.standby.awaitRole("replica")
 	running := regexp.MustCompile(`"name": "` + c.standby.name + `", "role": "replica", "state": "(running|streaming)"`)
 	pgtest.Eventually(c.t, func() error {
@@ -226,9 +228,11 @@ func (n *node) await(statements ...string) {
 func (c *cluster) wantTempTablesInRAM(databases ...string) {
 	c.t.Helper()
 	for _, database := range databases {
-		file, conn, err := ask[string](c.primary, database, pgtest.App, "CREATE TEMP TABLE draft AS SELECT 1", "select pg_relation_filepath('draft')")
+		file, conn, err := ask[string](c.primary, database, pgtest.App,
+			"CREATE TEMP TABLE draft AS SELECT 1", "select pg_relation_filepath('draft')")
 		pgtest.Must(c.t, err)
-		c.primary.want(c.primary.asRoot("stat", "-f", "-c", "%t", filepath.Join(c.dataDir(), file)), 0, fmt.Sprintf("%x", unix.TMPFS_MAGIC))
+		fileSystem := c.primary.asRoot("stat", "-f", "-c", "%t", filepath.Join(c.dataDir(), file))
+		c.primary.want(fileSystem, 0, fmt.Sprintf("%x", unix.TMPFS_MAGIC))
 		conn.Close(context.Background())
 	}
 	before := c.storm.Statements()

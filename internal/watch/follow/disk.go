@@ -164,18 +164,18 @@ func (s *server) stillInFstab(d *disk) bool {
 
 func (s *server) succeeded(d *disk, event state.Event, line string) {
 	d.failure, event.Outcome = "", state.Done
-	s.journal(event, line)
+	s.journal(d, event, line)
 }
 
 // failed reports a failure once for each start or stop of the server.
 func (s *server) failed(d *disk, event state.Event, line string) {
 	if line != d.failure {
 		d.failure, event.Outcome, event.Detail = line, state.Failed, line
-		s.journal(event, line)
+		s.journal(d, event, line)
 	}
 }
 
-func (s *server) journal(event state.Event, line string) {
-	event.DataDir, event.Port = s.setup.DataDir, cmp.Or(s.now.Port(), s.setup.Port)
+func (s *server) journal(d *disk, event state.Event, line string) {
+	event.DataDir, event.Database, event.Port = s.setup.DataDir, d.Database, cmp.Or(s.now.Port(), s.setup.Port)
 	s.Journal(event, line)
 }

@@ -42,7 +42,7 @@ func (r *run) announce(statements []string) {
 }
 
 func (r *run) journal(outcome state.Outcome, title string, commands ...string) {
-	r.Journal(state.Event{Port: r.port, Step: "vacuum", Outcome: outcome, Title: title, Commands: commands}, "")
+	r.Journal(state.Event{Port: r.port, Database: r.database, Step: "vacuum", Outcome: outcome, Title: title, Commands: commands}, "")
 }
 
 // report tells what is new about a pass, and returns how long the database should rest.
