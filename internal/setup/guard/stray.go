@@ -21,19 +21,18 @@ var errLesserTrigger = errors.New("an event trigger that is always enabled would
 // A Stray is a permanent or unlogged table, index or materialized view in the tablespace for temp tables.
 type Stray struct {
 	Name      string // quoted, with its schema
-	Node      uint32 // the relfilenode, which names its files
 	Building  bool   // it is an index that CREATE INDEX or REINDEX is still working on
 	Statement string // moves it to the database's own tablespace
 }
 
-// Strays lists those of the connection's database. Given nodes, it looks only for those, and reads no other row of pg_class.
+// Strays lists those of the connection's database. Given relfilenodes, it reads no other rows of pg_class.
 func Strays(ctx context.Context, conn *connect.Conn, tablespace uint32, nodes ...uint32) ([]Stray, error) {
 	filter, args := "", []any{tablespace}
 	if len(nodes) > 0 {
 		filter, args = "and relfilenode = any($2)", append(args, nodes)
 	}
 	return connect.Rows[Stray](ctx, conn, `
-		select c.oid::regclass::text, relfilenode,
+		select c.oid::regclass::text,
 		       exists (select from pg_index join pg_stat_progress_create_index on relid = indrelid and datname = current_database()
 		               where indexrelid = c.oid and not indisvalid),
 		       format('ALTER %s %s SET TABLESPACE %I;',

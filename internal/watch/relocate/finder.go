@@ -112,7 +112,8 @@ func (f *finder) update(ctx context.Context) (suspect []*directory) {
 	for _, d := range f.dirs {
 		d.unread = d.unread || lost
 		if d.unread && !time.Now().Before(d.nextRead) {
-			if err := d.read(ctx); err != nil && ctx.Err() == nil {
+			err := d.read(ctx)
+			if err != nil && ctx.Err() == nil {
 				f.env.LogChange("relocate "+d.path, fmt.Sprint("Cannot look for permanent tables in the tablespace: ", err))
 			}
 		}

@@ -65,13 +65,13 @@ func TestWhatWasThereAndWhatComesLaterSurvivesTheLossOfTheRAMDisk(t *testing.T) 
 	r.waitForLine("Moved public.early in database erp")
 	app.Exec("CREATE TEMP TABLE draft (id int PRIMARY KEY)", `CREATE TABLE "Late; one" (LIKE draft INCLUDING ALL)`,
 		`INSERT INTO "Late; one" VALUES (2)`, "CREATE MATERIALIZED VIEW summary TABLESPACE temp_ram AS SELECT 3 AS id")
-	other.Exec("CREATE UNLOGGED TABLE elsewhere (id int) TABLESPACE temp_ram")
-	for _, name := range []string{`public."Late; one_pkey"`, "public.summary", "public.elsewhere in database postgres"} {
+	other.Exec("CREATE TABLE parent (id int) PARTITION BY LIST (id) TABLESPACE temp_ram", "CREATE TABLE leaf PARTITION OF parent DEFAULT")
+	for _, name := range []string{`public."Late; one_pkey"`, "public.summary", "public.parent", "public.leaf in database postgres"} {
 		r.waitForLine("Moved " + name)
 	}
 	pgtest.Eventually(t, func() error {
 		events, err := r.env.StateDir.Tail(10)
-		if err != nil || len(events) != 4 || events[0].Commands[0] != "ALTER TABLE public.early SET TABLESPACE pg_default;" {
+		if err != nil || len(events) != 5 || events[0].Commands[0] != "ALTER TABLE public.early SET TABLESPACE pg_default;" {
 			return fmt.Errorf("the journal has %v; error: %w", events, err)
 		}
 		return nil

@@ -40,11 +40,13 @@ func (j *Job) visit(ctx context.Context, d *directory) error {
 	guest := connect.NewGuest(config, purpose)
 	defer guest.Close()
 	v := visit{Job: j, dir: d}
-	if err := guest.Use(ctx, v.prepare); err != nil || v.database == "" {
+	err = guest.Use(ctx, v.prepare)
+	if err != nil || v.database == "" {
 		return err
 	}
 	purpose.Writes = true
-	if err := guest.Visit(ctx, v.database, purpose, v.moveAll); err != nil || !v.uncommitted {
+	err = guest.Visit(ctx, v.database, purpose, v.moveAll)
+	if err != nil || !v.uncommitted {
 		return err
 	}
 	return errUncommitted
@@ -108,7 +110,8 @@ func tablespaceAt(dataDir, location string) uint32 {
 }
 
 func (v *visit) moveAll(ctx context.Context, conn *connect.Conn) error {
-	strays, err := guard.Strays(ctx, conn, v.tablespace, v.dir.suspects()...)
+	const noFile = 0 // a partitioned table or index, which would hand the tablespace to each new partition
+	strays, err := guard.Strays(ctx, conn, v.tablespace, append(v.dir.suspects(), noFile)...)
 	for _, stray := range strays {
 		failure := v.move(ctx, conn, stray)
 		if connect.HasCode(failure, connect.LockNotAvailable) {
