@@ -62,7 +62,8 @@ func TestGuardKeepsPermanentObjectsOutWhateverTheSearchPath(t *testing.T) {
 	}
 	check := func(session *pgtest.Session, statements ...string) {
 		for _, statement := range statements {
-			if err := session.Try(statement); !strings.Contains(fmt.Sprint(err), "would be lost at the next reboot") {
+			err := session.Try(statement)
+			if !strings.Contains(fmt.Sprint(err), "would be lost at the next reboot") {
 				t.Errorf("%s: %v", statement, err)
 			}
 		}
@@ -70,7 +71,8 @@ func TestGuardKeepsPermanentObjectsOutWhateverTheSearchPath(t *testing.T) {
 	check(app, refused...)
 	app.Exec("CREATE INDEX CONCURRENTLY ON kept (id)", "CREATE TEMP TABLE fine (id int PRIMARY KEY) TABLESPACE temp_ram",
 		"CREATE INDEX ON fine (id) TABLESPACE temp_ram", "ALTER TABLE fine ADD note varchar", "SET default_tablespace = temp_ram")
-	app.Exec("CREATE TABLE t (id int)", "SELECT 1 AS one INTO u", "CREATE INDEX CONCURRENTLY ON kept (id)", "REFRESH MATERIALIZED VIEW summary",
+	app.Exec("CREATE TABLE t (id int)", "SELECT 1 AS one INTO u", "CREATE INDEX CONCURRENTLY ON kept (id)",
+		"REFRESH MATERIALIZED VIEW summary",
 		"CREATE TABLE leaf PARTITION OF parted DEFAULT", "RESET default_tablespace", "CREATE TABLE copied (LIKE fine INCLUDING ALL)")
 	app.Close()
 
@@ -93,7 +95,8 @@ func TestGuardIsNotCalledForTruncateOrDrop(t *testing.T) {
 	app.Exec("BEGIN", "CREATE TEMP TABLE t (id int PRIMARY KEY, note text)")
 	afterCreate := pgtest.Value[int](app, calls)
 	app.Exec("TRUNCATE t", "ANALYZE t", "DROP TABLE t")
-	if afterAll := pgtest.Value[int](app, calls); afterCreate != 1 || afterAll != 1 {
+	afterAll := pgtest.Value[int](app, calls)
+	if afterCreate != 1 || afterAll != 1 {
 		t.Errorf("%d calls after CREATE and %d in all, want 1 and 1", afterCreate, afterAll)
 	}
 }
@@ -163,7 +166,8 @@ func TestDatabaseNameCannotEndTheCommentOfAStatementToPaste(t *testing.T) {
 	r.setup(provision.Spec{})
 	r.sql(`CREATE DATABASE "` + name + `"`)
 	r.Connect(name, pgtest.Superuser).Exec("CREATE TABLE ledger (id int) TABLESPACE temp_ram")
-	if moves := r.refusesUndo("ledger").Commands; len(moves) != 1 || strings.Contains(moves[0], "\n") {
+	moves := r.refusesUndo("ledger").Commands
+	if len(moves) != 1 || strings.Contains(moves[0], "\n") {
 		t.Errorf("the statements are %q", moves)
 	}
 }

@@ -28,14 +28,16 @@ var regressionFiles = strings.Fields(`
 // The regression suite loads these tables from files that an ordinary role may not read.
 const fillSQL = `DO $$ DECLARE name text; BEGIN
 	FOREACH name IN ARRAY '{onek,onek2,tenk1,tenk2}'::text[] LOOP
-		EXECUTE format('INSERT INTO %I SELECT i, i * 7 %% 1000, i %% 2, i %% 4, i %% 10, i %% 20, i %% 100, i, i, i, i, i * 2 + 1, i * 2, i, i, i %% 4
+		EXECUTE format('INSERT INTO %I SELECT i, i * 7 %% 1000, i %% 2, i %% 4, i %% 10, i %% 20, i %% 100,
+			i, i, i, i, i * 2 + 1, i * 2, i, i, i %% 4
 			FROM generate_series(0, 999) i', name);
 	END LOOP; END $$`
 
 var (
 	// An error, the end of a result, or a command's tag with its count.
-	outcomePattern = regexp.MustCompile(`(?m)^(psql:.*(ERROR|FATAL):.*|\(\d+ rows?\)|(INSERT 0|UPDATE|DELETE|MERGE|SELECT|COPY|MOVE|FETCH) \d+)$`)
-	oidPattern     = regexp.MustCompile(`pg_(toast_)?temp_\d+|pg_toast_\d+|RI_ConstraintTrigger_\w+|OID \d+`)
+	outcomePattern = regexp.MustCompile(`(?m)^(psql:.*(ERROR|FATAL):.*|\(\d+ rows?\)|` +
+		`(INSERT 0|UPDATE|DELETE|MERGE|SELECT|COPY|MOVE|FETCH) \d+)$`)
+	oidPattern = regexp.MustCompile(`pg_(toast_)?temp_\d+|pg_toast_\d+|RI_ConstraintTrigger_\w+|OID \d+`)
 )
 
 // outcomes runs a file as the application.

@@ -90,7 +90,7 @@ func (s *setupPlanner) planEndOfDetours(_ context.Context, gaps setup.Gaps) erro
 }
 
 func planDetourRemoval(p *Plan, db *lazyConn, place setup.Place, d setup.Database) {
-	step := Step{ID: "end-detour", Title: "Stop keeping temp tables of database " + d.Name + " out of the tablespace"}
+	step := Step{ID: "end-detour", Title: "Stop sending new temp tables of database " + d.Name + " to the default tablespace"}
 	planTriggerRemoval(p, db, step, guard.Detour(place.Name), d)
 }
 

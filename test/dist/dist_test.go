@@ -53,7 +53,9 @@ func TestEveryArchitectureHasAStaticBinaryAndBothPackages(t *testing.T) {
 			output(t, exec.Command("dpkg-deb", "--contents", built(t, "*_"+arch.deb+".deb"))),
 			output(t, exec.Command("rpm", "--dbpath", t.TempDir(), "-qlp", built(t, "*."+arch.rpm+".rpm"))),
 		} {
-			for _, file := range []string{"/usr/bin/pgtempest", "pgtempest-watch@.service", "pgtempest.1.gz", "completions/pgtempest", "_pgtempest", "copyright", "docs/setup.md"} {
+			for _, file := range []string{
+				"/usr/bin/pgtempest", "pgtempest-watch@.service", "pgtempest.1.gz", "completions/pgtempest", "_pgtempest", "copyright", "docs/setup.md",
+			} {
 				if !strings.Contains(listing, file) {
 					t.Errorf("%s is not in\n%s", file, listing)
 				}
@@ -72,7 +74,8 @@ func exercise(t *testing.T, program string) *pgtest.Cluster {
 	demo.Dir = "/"
 	term := pgtest.NewTerminal(t, demo, 80, 24)
 	term.Await("Catalog of erp", "pg_class", "Temp tables churn on disk")
-	if term.Press("q"); term.Wait() != 0 {
+	term.Press("q")
+	if term.Wait() != 0 {
 		t.Errorf("the demo ended badly:\n%s", term.Screen())
 	}
 
@@ -99,10 +102,12 @@ func TestAPackageInstallsAndItsRemovalLeavesTheRAMDisk(t *testing.T) {
 	rpm := []string{"rpm", "--dbpath", t.TempDir(), "--nodeps"} // this machine's /bin/sh is in no rpm database
 	rpmArch := map[string]string{"amd64": "x86_64", "arm64": "aarch64"}[runtime.GOARCH]
 	t.Run("deb", func(t *testing.T) {
-		installAndRemove(t, []string{"dpkg", "--path-include=*", "--install", built(t, "*_"+runtime.GOARCH+".deb")}, []string{"dpkg", "--purge", "pgtempest"})
+		deb := built(t, "*_"+runtime.GOARCH+".deb")
+		installAndRemove(t, []string{"dpkg", "--path-include=*", "--install", deb}, []string{"dpkg", "--purge", "pgtempest"})
 	})
 	t.Run("rpm", func(t *testing.T) {
-		installAndRemove(t, slices.Concat(rpm, []string{"--install", built(t, "*."+rpmArch+".rpm")}), slices.Concat(rpm, []string{"--erase", "pgtempest"}))
+		install := slices.Concat(rpm, []string{"--install", built(t, "*."+rpmArch+".rpm")})
+		installAndRemove(t, install, slices.Concat(rpm, []string{"--erase", "pgtempest"}))
 	})
 }
 
@@ -151,7 +156,8 @@ func TestTheOtherArchitecturesBinarySetsUpAndCounts(t *testing.T) {
 	emulated("setup", "--yes", "--role", pgtest.App)
 	app := c.App()
 	app.Exec("CREATE TEMP TABLE held AS SELECT 1")
-	if status := emulated("status", "--json"); !strings.Contains(status, `"files_in_ram": 1,`) || !strings.Contains(status, `"temp_bytes": 8192`) {
+	status := emulated("status", "--json")
+	if !strings.Contains(status, `"files_in_ram": 1,`) || !strings.Contains(status, `"temp_bytes": 8192`) {
 		t.Errorf("one file of 8192 bytes is not in\n%s", status)
 	}
 	app.Close()

@@ -13,6 +13,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 	"github.com/pgtempest/pgtempest/internal/lab/sandbox"
 	"github.com/pgtempest/pgtempest/internal/lab/storm"
+	"github.com/pgtempest/pgtempest/internal/setup/guard"
 )
 
 const (
@@ -42,8 +43,9 @@ var causes = []trial{
 	{name: "ON COMMIT DROP", plant: churn(15*ms, each("BEGIN", "CREATE TEMP TABLE t "+keyed+" ON COMMIT DROP", insert, "COMMIT")),
 		want: churnOnDisk, blames: []string{"is CREATE and DROP, from import"}},
 	{name: "ON COMMIT DELETE ROWS at five commits a second",
-		plant: churn(200*ms, after(repeat(200, "CREATE TEMP TABLE t%s "+keyed+" ON COMMIT DELETE ROWS"), "INSERT INTO t1 VALUES (1, '"+secret+"')")),
-		want:  churnOnDisk, blames: []string{"is ON COMMIT DELETE ROWS, from import"}},
+		plant: churn(200*ms, after(repeat(200, "CREATE TEMP TABLE t%s "+keyed+" ON COMMIT DELETE ROWS"),
+			"INSERT INTO t1 VALUES (1, '"+secret+"')")),
+		want: churnOnDisk, blames: []string{"is ON COMMIT DELETE ROWS, from import"}},
 	{name: "one DO block that never ends", plant: func(c *cluster) {
 		c.session("SET application_name = 'import'").Background(
 			"DO $$ BEGIN LOOP CREATE TEMP TABLE t " + keyed + "; DROP TABLE t; COMMIT; PERFORM pg_sleep(0.015); END LOOP; END $$")
@@ -51,14 +53,18 @@ var causes = []trial{
 	{name: "two databases, each with its own habit", plant: func(c *cluster) {
 		c.load(small, "import", 15*ms, storm.CreateAndDrop)
 		c.load(other, "billing", 15*ms, after("CREATE TEMP TABLE t "+keyed, "TRUNCATE t"))
-	}, want: slices.Concat(churnOnDisk, in(other, "temp-on-disk", "churn-pattern")), blames: []string{"CREATE and DROP, from import", "TRUNCATE, from billing"}},
+	}, want: slices.Concat(churnOnDisk, in(other, "temp-on-disk", "churn-pattern")),
+		blames: []string{"CREATE and DROP, from import", "TRUNCATE, from billing"}},
 	{name: "churn in RAM", plant: func(c *cluster) { c.setup(); c.load(small, "import", 15*ms, storm.CreateAndDrop) },
 		want: in(small, "churn-pattern"), blames: []string{"from import"}},
 	{name: "temp_buffers too large for the churn", configuration: []string{"temp_buffers = 512MB"},
-		plant: churn(15*ms, after("CREATE TEMP TABLE t "+keyed, insert, "TRUNCATE t")), want: slices.Concat(churnOnDisk, in(small, "temp-buffers"))},
-	{name: "catalog bloat", configuration: noAutovacuum, plant: (*cluster).bloat, want: in(small, "catalog-bloat"), blames: []string{"pg_attribute"}},
+		plant: churn(15*ms, after("CREATE TEMP TABLE t "+keyed, insert, "TRUNCATE t")),
+		want:  slices.Concat(churnOnDisk, in(small, "temp-buffers"))},
+	{name: "catalog bloat", configuration: noAutovacuum, plant: (*cluster).bloat,
+		want: in(small, "catalog-bloat"), blames: []string{"pg_attribute"}},
 	{name: "bloat from temp functions", configuration: noAutovacuum, plant: func(c *cluster) {
-		c.session("CREATE TEMP SEQUENCE s", repeat(5000, "CREATE OR REPLACE FUNCTION pg_temp.f() RETURNS int LANGUAGE sql AS 'SELECT %s"+strings.Repeat(" ", 1500)+"'")).Close()
+		replace := "CREATE OR REPLACE FUNCTION pg_temp.f() RETURNS int LANGUAGE sql AS 'SELECT %s" + strings.Repeat(" ", 1500) + "'"
+		c.session("CREATE TEMP SEQUENCE s", repeat(5000, replace)).Close()
 	}, want: in(small, "catalog-bloat"), blames: []string{"pg_proc"}},
 	{name: "an idle transaction holds vacuum back", configuration: noAutovacuum, plant: func(c *cluster) {
 		c.blame(c.session("BEGIN ISOLATION LEVEL REPEATABLE READ", "SELECT 1"))
@@ -95,7 +101,7 @@ var causes = []trial{
 		c.session("CREATE TABLE ledger TABLESPACE temp_ram AS SELECT 1")
 	}, want: in(small, "permanent-in-ram"), blames: []string{"ledger"}},
 	{name: "the mount is gone", plant: func(c *cluster) { pgtest.Must(c.t, unix.Unmount(c.setup(), 0)) }, want: []string{"setup-drift"}},
-	{name: "the guard is gone", plant: func(c *cluster) { c.setup(); c.sql(small, "DROP SCHEMA pgtempest_guard CASCADE") }, want: []string{"setup-drift"}},
+	{name: "the guard is gone", plant: func(c *cluster) { c.setup(); c.sql(small, guard.RemoveByHand) }, want: []string{"setup-drift"}},
 	{name: "a role without the grant", plant: func(c *cluster) {
 		c.sql(small, "CREATE ROLE favourite")
 		c.setup("--role", "favourite")

@@ -99,9 +99,11 @@ func rowsOf(mib float64) string {
 	return fmt.Sprintf("SELECT repeat('x', 1000) note FROM generate_series(1, %d)", int(7*128*mib))
 }
 
-// setup gives the small database a RAM disk of 32 MiB, and returns its path.
+// setup gives the small database a RAM disk of 32 MiB, and returns its path. No service repairs what is planted.
 func (c *cluster) setup(flags ...string) string {
-	if result := pgtest.Finish(c.t, c.Pgtempest(append([]string{"setup", "--yes", "-d", small, "--size", "32M"}, flags...)...)); result.Code != 0 {
+	args := append([]string{"setup", "--yes", "--no-service", "-d", small, "--size", "32M"}, flags...)
+	result := pgtest.Finish(c.t, c.Pgtempest(args...))
+	if result.Code != 0 {
 		c.t.Fatalf("%+v", result)
 	}
 	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(c.Folder.Path))
@@ -115,7 +117,8 @@ func (c *cluster) bloat() {
 	for i := range columns {
 		columns[i] = fmt.Sprint("c", i, " int")
 	}
-	c.sql(small, repeat(100, "CREATE TEMP TABLE wide%s ("+strings.Join(columns, ",")+")"), repeat(100, "DROP TABLE wide%s"), "CREATE TABLE last_page (id int)")
+	c.sql(small, repeat(100, "CREATE TEMP TABLE wide%s ("+strings.Join(columns, ",")+")"),
+		repeat(100, "DROP TABLE wide%s"), "CREATE TABLE last_page (id int)")
 	admin := c.Connect(small, pgtest.Superuser)
 	defer admin.Close()
 	pgtest.Until(c.t, "the dead rows are counted", func() bool {

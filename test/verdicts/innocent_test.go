@@ -49,18 +49,21 @@ var innocent = []trial{
 		c.await("select clock_timestamp() - query_start > '5s' from pg_stat_activity where pid = $1", batch.PID)
 	}},
 	{name: "TRUNCATE of a permanent table", plant: busy(15*ms, permanent, insert, "TRUNCATE t")},
-	{name: "TRUNCATE of a permanent table beside an idle temp table", plant: busy(15*ms, permanent+"; CREATE TEMP TABLE idle (id int)", insert, "TRUNCATE t")},
+	{name: "TRUNCATE of a permanent table beside an idle temp table",
+		plant: busy(15*ms, permanent+"; CREATE TEMP TABLE idle (id int)", insert, "TRUNCATE t")},
 	{name: "TRUNCATE of an unlogged table", plant: busy(15*ms, "CREATE UNLOGGED TABLE t "+keyed, insert, "TRUNCATE t")},
 	{name: "a restore", plant: churn(15*ms, func(round int) []string { return []string{fmt.Sprintf("CREATE TABLE t%d %s", round, keyed)} })},
 	{name: "ANALYZE of a permanent table", plant: busy(5*ms, permanent+"; "+insert, "ANALYZE t")},
 	{name: "VACUUM FULL of a permanent table", plant: busy(20*ms, permanent+"; "+insert, "VACUUM FULL t")},
 	{name: "GRANT and REVOKE", plant: busy(5*ms, permanent, "GRANT SELECT ON t TO PUBLIC", "REVOKE SELECT ON t FROM PUBLIC")},
 	{name: "DISCARD ALL with no temp table", plant: busy(2*ms, "SELECT 1", "SELECT 1", "DISCARD ALL")},
-	{name: "sorts that spill", plant: busy(50*ms, "SET work_mem = '64kB'", "SELECT count(*) FROM (SELECT g FROM generate_series(1, 50000) g ORDER BY -g OFFSET 0) s")},
+	{name: "sorts that spill", plant: busy(50*ms, "SET work_mem = '64kB'",
+		"SELECT count(*) FROM (SELECT g FROM generate_series(1, 50000) g ORDER BY -g OFFSET 0) s")},
 	{name: "a dump's locks", plant: func(c *cluster) {
 		c.session(repeat(500, "CREATE TABLE t%s (id int)"), "BEGIN ISOLATION LEVEL REPEATABLE READ", repeat(500, "LOCK t%s IN ACCESS SHARE MODE"))
 	}},
-	{name: "an idle transaction and no bloat", plant: func(c *cluster) { c.session("BEGIN ISOLATION LEVEL REPEATABLE READ", "SELECT txid_current()") }},
+	{name: "an idle transaction and no bloat",
+		plant: func(c *cluster) { c.session("BEGIN ISOLATION LEVEL REPEATABLE READ", "SELECT txid_current()") }},
 	{name: "a lock on a permanent table", plant: func(c *cluster) { c.session(permanent, "BEGIN", "LOCK t") }},
 	{name: "large catalogs of live rows", plant: func(c *cluster) {
 		c.session(repeat(5000, "CREATE FUNCTION f%s() RETURNS int LANGUAGE sql AS 'SELECT 1"+strings.Repeat(" ", 1500)+"'"),
@@ -79,6 +82,10 @@ var innocent = []trial{
 		c.setup()
 		c.session("CREATE TEMP TABLE kept AS " + rowsOf(4))
 		c.load(small, "import", 500*ms, storm.CreateAndDrop)
+	}},
+	{name: "a table made LIKE a temp table in RAM", plant: func(c *cluster) {
+		c.setup()
+		c.session("CREATE TEMP TABLE t "+keyed, "CREATE TABLE kept (LIKE t INCLUDING ALL)")
 	}},
 	{name: "a temp sequence beside a RAM disk", plant: func(c *cluster) { c.setup(); c.session("CREATE TEMP TABLE t (id serial)") }},
 	{name: "a RAM disk that has grown", plant: func(c *cluster) {

@@ -53,7 +53,8 @@ func TestVerdicts(t *testing.T) {
 			for _, trial := range group.trials {
 				t.Run(trial.name, func(t *testing.T) {
 					t.Parallel()
-					if trial.run(t); !t.Failed() {
+					trial.run(t)
+					if !t.Failed() {
 						right.Add(1)
 					}
 				})
@@ -85,7 +86,8 @@ func (trial trial) run(t *testing.T) {
 	if len(verdict.Unknown) > 0 {
 		got = append(got, notChecked)
 	}
-	if want := slices.Sorted(slices.Values(trial.want)); !slices.Equal(slices.Sorted(slices.Values(got)), want) {
+	want := slices.Sorted(slices.Values(trial.want))
+	if !slices.Equal(slices.Sorted(slices.Values(got)), want) {
 		t.Errorf("got %q, want %q:\n%s", got, want, result.Stdout)
 	}
 	for _, part := range slices.Concat(trial.blames, c.blames) {

@@ -34,8 +34,10 @@ func readWithFindmnt(t failer, scratch, content string) (lines []string) {
 	if err := os.WriteFile(file, []byte(content), 0o600); err != nil {
 		t.Fatalf("%v", err)
 	}
-	output, err := exec.Command("findmnt", "--tab-file", file, "--fstab", "--raw", "--noheadings", "--types", "tmpfs", "--output", "TARGET,OPTIONS").Output()
-	if _, noMatch := errors.AsType[*exec.ExitError](err); err != nil && !noMatch {
+	options := strings.Fields("--fstab --raw --noheadings --types tmpfs --output TARGET,OPTIONS --tab-file")
+	output, err := exec.Command("findmnt", append(options, file)...).Output()
+	_, noMatch := errors.AsType[*exec.ExitError](err)
+	if err != nil && !noMatch {
 		t.Fatalf("%v", err)
 	}
 	for line := range strings.Lines(string(output)) {
@@ -67,13 +69,15 @@ func checkEdits(t failer, content, mountPoint string) (withOne string) {
 	if !strings.HasPrefix(withOne, content) || Set(withOne, at(first.MountPoint), first) != withOne {
 		t.Fatalf("%q became %q, or changed again", content, withOne)
 	}
-	if got, want := described(Parse(withOne)), described(append(Parse(content), first)); !slices.Equal(got, want) {
+	got, want := described(Parse(withOne)), described(append(Parse(content), first))
+	if !slices.Equal(got, want) {
 		t.Fatalf("%q reads as %q, want %q", withOne, got, want)
 	}
 	first.Options = []string{"size=2G"}
 	both := Set(Set(withOne, at(second.MountPoint), second), at(first.MountPoint), first)
 	for _, order := range [][2]Entry{{first, second}, {second, first}} {
-		if restored := Remove(Remove(both, at(order[0].MountPoint)), at(order[1].MountPoint)); restored != content {
+		restored := Remove(Remove(both, at(order[0].MountPoint)), at(order[1].MountPoint))
+		if restored != content {
 			t.Fatalf("%q came back as %q", content, restored)
 		}
 	}
@@ -96,12 +100,14 @@ func saved(content string) []string {
 	crlf := strings.ReplaceAll(content, "\n", "\r\n")
 	return []string{
 		content, crlf, strings.TrimSuffix(content, "\n"), strings.TrimSuffix(crlf, "\n"), strings.TrimSuffix(crlf, "\r\n"),
-		strings.ReplaceAll(content, "\n", "\r"), "\ufeff" + content, "# \xe4\xe8\xf1\xea\n" + content, content + "\n\n \t", content + "# end \\", utf16,
+		strings.ReplaceAll(content, "\n", "\r"), "\ufeff" + content, "# \xe4\xe8\xf1\xea\n" + content,
+		content + "\n\n \t", content + "# end \\", utf16,
 	}
 }
 
 func TestEditsKeepEveryOtherByte(t *testing.T) {
-	contents := []string{"", "\n", marker, "# comment\nUUID=1\t/   ext4 defaults 0 1\nbroken\n  tmpfs /tmp tmpfs size=1G\n#tmpfs " + ours + " tmpfs rw 0 0\n"}
+	untidy := "# comment\nUUID=1\t/   ext4 defaults 0 1\nbroken\n  tmpfs /tmp tmpfs size=1G\n#tmpfs " + ours + " tmpfs rw 0 0\n"
+	contents := []string{"", "\n", marker, untidy}
 	samples, _ := filepath.Glob("../../../../shared/samples/fstab/*")
 	for _, sample := range samples {
 		file, err := Read(sample)
@@ -141,7 +147,8 @@ func TestLinesMeanWhatFindmntSays(t *testing.T) {
 		if rapid.Bool().Draw(t, "unterminated") {
 			content = strings.TrimSuffix(content, "\n")
 		}
-		if got, want := described(Parse(content)), readWithFindmnt(t, scratch, content); !slices.Equal(got, want) {
+		got, want := described(Parse(content)), readWithFindmnt(t, scratch, content)
+		if !slices.Equal(got, want) {
 			t.Fatalf("%q reads as %q, but findmnt says %q", content, got, want)
 		}
 		checkWithFindmnt(t, scratch, content, "/ours"+rapid.StringOf(rapid.RuneFrom([]rune(" \t\\\"'#,04é日\u00a0"))).Draw(t, "name"))
@@ -150,7 +157,8 @@ func TestLinesMeanWhatFindmntSays(t *testing.T) {
 
 func TestLinesThatOnlySystemdMountsAreRead(t *testing.T) {
 	for _, tail := range []string{"# note", "x", "0 0x", "0 #"} {
-		if got := described(Parse("tmpfs /a tmpfs size=1G " + tail + "\n")); !slices.Equal(got, []string{"/a size=1G"}) {
+		got := described(Parse("tmpfs /a tmpfs size=1G " + tail + "\n"))
+		if !slices.Equal(got, []string{"/a size=1G"}) {
 			t.Errorf("with %q after the options: %q", tail, got)
 		}
 	}

@@ -29,7 +29,8 @@ func written(t *testing.T, content string) File {
 func wantAlone(t *testing.T, path, content string) {
 	t.Helper()
 	got, _ := os.ReadFile(path)
-	if entries, _ := os.ReadDir(filepath.Dir(path)); string(got) != content || len(entries) != 1 {
+	entries, _ := os.ReadDir(filepath.Dir(path))
+	if string(got) != content || len(entries) != 1 {
 		t.Errorf("the file holds %q, want %q; its directory holds %v", got, content, entries)
 	}
 }
@@ -37,7 +38,8 @@ func wantAlone(t *testing.T, path, content string) {
 func TestReplaceKeepsSymlinkOwnerModeAndAttributes(t *testing.T) {
 	pgtest.NeedRoot(t)
 	path, link := written(t, "old\n").Path, filepath.Join(t.TempDir(), "link")
-	pgtest.Must(t, errors.Join(os.Symlink(path, link), os.Chown(path, 12, 34), unix.Setxattr(path, "trusted.note", []byte("kept"), 0), os.Chmod(path, 0o440),
+	pgtest.Must(t, errors.Join(os.Symlink(path, link), os.Chown(path, 12, 34),
+		unix.Setxattr(path, "trusted.note", []byte("kept"), 0), os.Chmod(path, 0o440),
 		os.WriteFile(filepath.Dir(path)+"/.fstab.pgtempest-99999999-1", nil, 0o600)))
 	file, err := Read(link)
 	pgtest.Must(t, err)
@@ -48,7 +50,8 @@ func TestReplaceKeepsSymlinkOwnerModeAndAttributes(t *testing.T) {
 	note := make([]byte, 4)
 	_, err = unix.Getxattr(link, "trusted.note", note)
 	pgtest.Must(t, errors.Join(err, syscall.Stat(link, &stat)))
-	if target, _ := os.Readlink(link); target != path || stat.Uid != 12 || stat.Gid != 34 || stat.Mode&0o777 != 0o440 || string(note) != "kept" {
+	target, _ := os.Readlink(link)
+	if target != path || stat.Uid != 12 || stat.Gid != 34 || stat.Mode&0o777 != 0o440 || string(note) != "kept" {
 		t.Errorf("link to %q, owner %d:%d, mode %o, attribute %q", target, stat.Uid, stat.Gid, stat.Mode, note)
 	}
 }
@@ -68,7 +71,8 @@ func TestEditMadeMeanwhileIsKept(t *testing.T) {
 
 func TestFullOrReadOnlyDiskAndMountPoint(t *testing.T) {
 	dir := pgtest.Folder(t).Path + "/etc"
-	pgtest.Must(t, errors.Join(os.Mkdir(dir, 0o755), unix.Mount("tmpfs", dir, "tmpfs", 0, "size=4k"), os.WriteFile(dir+"/fstab", []byte("old\n"), 0o644)))
+	pgtest.Must(t, errors.Join(os.Mkdir(dir, 0o755), unix.Mount("tmpfs", dir, "tmpfs", 0, "size=4k")))
+	pgtest.Must(t, os.WriteFile(dir+"/fstab", []byte("old\n"), 0o644))
 	file, err := Read(dir + "/fstab")
 	pgtest.Must(t, err)
 	if err := file.Replace("new\n"); !errors.Is(err, unix.ENOSPC) {
@@ -77,7 +81,8 @@ func TestFullOrReadOnlyDiskAndMountPoint(t *testing.T) {
 	wantAlone(t, file.Path, "old\n")
 
 	wantObstacle := func(want string) {
-		if cause, next := file.Obstacle(); !strings.Contains(cause, want) || next == "" {
+		cause, next := file.Obstacle()
+		if !strings.Contains(cause, want) || next == "" {
 			t.Errorf("got %q, %q; want %q", cause, next, want)
 		}
 	}
@@ -93,7 +98,8 @@ func TestReadRefusesWhatIsNoFstab(t *testing.T) {
 	_, err := Read(huge)
 	pgtest.Must(t, errors.Join(err, os.Truncate(huge, 16<<20+1)))
 	for path, want := range map[string]string{huge: "16 MiB", fifo: "not a regular file", filepath.Dir(fifo): "not a regular file"} {
-		if _, err := Read(path); err == nil || !strings.Contains(err.Error(), want) {
+		_, err := Read(path)
+		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", path, err, want)
 		}
 	}

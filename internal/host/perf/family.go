@@ -29,7 +29,8 @@ func newFamily(parent int, children []int) *family {
 
 func (f *family) forked(event fork) {
 	isThread := event.child == event.parent
-	if old := f.pids[event.child]; !isThread && event.at > old.since {
+	old := f.pids[event.child]
+	if !isThread && event.at > old.since {
 		f.pids[event.child] = membership{event.at, old.now, event.parent == f.parent}
 	}
 }

@@ -12,7 +12,8 @@ func TestAPidThatIsUsedAgainChangesSides(t *testing.T) {
 	if !f.has(pid, 99) || f.has(pid, 101) || f.has(stranger, 101) || !f.has(parent, 101) {
 		t.Errorf("%+v", f.pids)
 	}
-	if f.forked(fork{pid, parent, 200}); f.has(pid, 199) || !f.has(pid, 201) {
+	f.forked(fork{pid, parent, 200})
+	if f.has(pid, 199) || !f.has(pid, 201) {
 		t.Errorf("%+v", f.pids)
 	}
 }

@@ -50,7 +50,8 @@ func openRing(cpu, rate int) (*ring, error) {
 	// A quarter of a second or more, if that much may be locked. The size must be a power of two.
 	page := os.Getpagesize()
 	for size := 1 << bits.Len(uint(rate*stackBytes/4)); size >= 4*stackBytes; size /= 2 {
-		if mapping, err := unix.Mmap(fd, 0, page+size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED); err == nil {
+		mapping, err := unix.Mmap(fd, 0, page+size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+		if err == nil {
 			return &ring{fd: fd, mapping: mapping, control: (*unix.PerfEventMmapPage)(unsafe.Pointer(&mapping[0])), data: mapping[page:]}, nil
 		}
 	}
@@ -107,7 +108,8 @@ func (r record) sample(s *Sample) {
 			*frames = append(*frames, address)
 		}
 	}
-	if r = r[8*(chain+length):]; !copiesStacks || r.word(0) != unix.PERF_SAMPLE_REGS_ABI_64 {
+	r = r[8*(chain+length):]
+	if !copiesStacks || r.word(0) != unix.PERF_SAMPLE_REGS_ABI_64 {
 		return
 	}
 	s.BP, s.SP, s.IP = r.word(1), r.word(2), r.word(3)

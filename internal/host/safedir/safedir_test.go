@@ -25,7 +25,8 @@ func TestOnlyRootsSymlinksAreFollowed(t *testing.T) {
 		os.Symlink("../open/link", top+"/roots/onward"), os.Symlink("loop", top+"/loop")))
 	for path, want := range map[string]error{
 		"/roots/link": nil, "/sticky/link": nil, "/loop": unix.ELOOP,
-		"/theirs/roots/link": safedir.ErrSymlink, "/open/link": safedir.ErrSymlink, "/sticky/planted": safedir.ErrSymlink, "/roots/onward": safedir.ErrSymlink,
+		"/theirs/roots/link": safedir.ErrSymlink, "/open/link": safedir.ErrSymlink,
+		"/sticky/planted": safedir.ErrSymlink, "/roots/onward": safedir.ErrSymlink,
 	} {
 		resolved, existing, err := safedir.Resolve(top + path + "/new")
 		if !errors.Is(err, want) || err == nil && (resolved != top+"/target/new" || existing != top+"/target") {
@@ -57,7 +58,8 @@ func TestMountRemountUnmount(t *testing.T) {
 		t.Errorf("remounting a plain directory: %v", err)
 	}
 	pgtest.Must(t, errors.Join(dir.Mount(small.String()), os.WriteFile(path+"/file", make([]byte, 512<<10), 0o600)))
-	if got := tmpfsOn(t, path); got != (safedir.Tmpfs{Limits: small, Used: safedir.Limits{Size: 512 << 10, Inodes: 2}, HasFlags: true}) {
+	got := tmpfsOn(t, path)
+	if got != (safedir.Tmpfs{Limits: small, Used: safedir.Limits{Size: 512 << 10, Inodes: 2}, HasFlags: true}) {
 		t.Errorf("got %+v", got)
 	}
 	for _, limits := range []safedir.Limits{{Size: 4096, Inodes: 100}, {Inodes: 100}} {
@@ -70,7 +72,8 @@ func TestMountRemountUnmount(t *testing.T) {
 	pgtest.Must(t, errors.Join(os.Mkdir(view, 0o755), unix.Mount(path, view, "", unix.MS_BIND, ""),
 		unix.Mount("", view, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY, "")))
 	pgtest.Must(t, errors.Join(safedir.Remount(view, large), os.WriteFile(path+"/file", make([]byte, 2<<20), 0o600)))
-	if got := tmpfsOn(t, path); got.Limits != large || !got.HasFlags {
+	got = tmpfsOn(t, path)
+	if got.Limits != large || !got.HasFlags {
 		t.Errorf("after the remount: %+v", got)
 	}
 

@@ -58,7 +58,8 @@ type Tmpfs struct {
 func (d *Dir) Tmpfs() (Tmpfs, error) {
 	var stat unix.Statfs_t
 	var self, parent unix.Stat_t
-	if err := errors.Join(unix.Fstatfs(d.fd, &stat), unix.Fstat(d.fd, &self), unix.Fstatat(d.fd, "..", &parent, 0)); err != nil {
+	err := errors.Join(unix.Fstatfs(d.fd, &stat), unix.Fstat(d.fd, &self), unix.Fstatat(d.fd, "..", &parent, 0))
+	if err != nil {
 		return Tmpfs{}, d.failed("stat", "", err)
 	}
 	if stat.Type != unix.TMPFS_MAGIC || self.Dev == parent.Dev {
@@ -117,7 +118,8 @@ func Remount(path string, limits Limits) error {
 		return unix.Mount("", dir.Handle(), "", unix.MS_REMOUNT|mountFlags, options)
 	}
 	// Many kernels want noswap repeated. Growth is urgent, so the mount table is read only after a refusal.
-	if err = remount(limits.String()); errors.Is(err, unix.EINVAL) && NoSwap(dir.Path) {
+	err = remount(limits.String())
+	if errors.Is(err, unix.EINVAL) && NoSwap(dir.Path) {
 		err = remount(limits.String() + ",noswap")
 	}
 	return dir.failed("remount", "", err)

@@ -30,7 +30,8 @@ func IsMountModule(name string) bool { return strings.HasPrefix(name, mountModul
 
 // PathModule makes a relabel give a label to a directory and all that it holds.
 func PathModule(path string, label Label) Module {
-	return Module{PathModuleName(path), fmt.Sprintf(`(filecon "%s(/.*)?" any (system_u object_r %s ((s0) (s0))))`, Pattern(path), label.Type())}
+	rule := fmt.Sprintf(`(filecon "%s(/.*)?" any (system_u object_r %s ((s0) (s0))))`, Pattern(path), label.Type())
+	return Module{PathModuleName(path), rule}
 }
 
 // PathModuleName is the name that [PathModule] gives.
@@ -116,7 +117,8 @@ var defaults struct {
 func Default(ctx context.Context, path string) (Label, error) {
 	defaults.Lock()
 	defer defaults.Unlock()
-	if status, err := os.ReadFile(kernel + "/status"); err != nil || string(status) != defaults.policy {
+	status, err := os.ReadFile(kernel + "/status")
+	if err != nil || string(status) != defaults.policy {
 		defaults.policy, defaults.labels = string(status), map[string]Label{}
 	}
 	if label, ok := defaults.labels[path]; ok {
@@ -140,7 +142,8 @@ func run(ctx context.Context, command ...string) (string, error) {
 	cmd.Stderr = &complaint
 	output, err := cmd.Output()
 	if err != nil {
-		return "", fmt.Errorf("%s, which comes with the package policycoreutils, failed (%w): %s", command[0], err, strings.TrimSpace(complaint.String()))
+		return "", fmt.Errorf("%s, which comes with the package policycoreutils, failed (%w): %s",
+			command[0], err, strings.TrimSpace(complaint.String()))
 	}
 	return string(output), nil
 }

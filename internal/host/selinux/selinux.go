@@ -131,7 +131,8 @@ func relabelIn(root *os.Root, name string, owner int, label Label) error {
 	if err := unix.Fstat(int(file.Fd()), &stat); err != nil {
 		return err
 	}
-	if kind := stat.Mode & unix.S_IFMT; kind != unix.S_IFDIR && (kind != unix.S_IFREG || int(stat.Uid) != owner) {
+	kind := stat.Mode & unix.S_IFMT
+	if kind != unix.S_IFDIR && (kind != unix.S_IFREG || int(stat.Uid) != owner) {
 		return nil
 	}
 	err = unix.Setxattr(fmt.Sprint("/proc/self/fd/", file.Fd()), attribute, []byte(label+"\x00"), 0)

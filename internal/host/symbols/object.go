@@ -35,7 +35,8 @@ func (f limitedFile) read(offset, size uint64) []byte {
 
 func readAll[T any](f limitedFile, offset uint64, count uint16) []T {
 	values := make([]T, count)
-	if _, err := binary.Decode(f.read(offset, uint64(binary.Size(values))), binary.LittleEndian, values); err != nil {
+	_, err := binary.Decode(f.read(offset, uint64(binary.Size(values))), binary.LittleEndian, values)
+	if err != nil {
 		return nil
 	}
 	return values
@@ -68,7 +69,8 @@ func readObject(f limitedFile) *object {
 func readFunctions(f limitedFile, sections []elf.Section64) Table {
 	var table elf.Section64
 	for _, section := range sections {
-		if kind := elf.SectionType(section.Type); kind == elf.SHT_SYMTAB || kind == elf.SHT_DYNSYM && table.Size == 0 {
+		kind := elf.SectionType(section.Type)
+		if kind == elf.SHT_SYMTAB || kind == elf.SHT_DYNSYM && table.Size == 0 {
 			table = section
 		}
 	}

@@ -52,7 +52,10 @@ func Open(pid int) (*Program, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Program{parent: pid, shared: shared, own: map[int][]mapping{}, objects: map[fileID]*object{}, sites: map[uint64]site{}, budget: bytesOfAllFiles}
+	p := &Program{
+		parent: pid, shared: shared, budget: bytesOfAllFiles,
+		own: map[int][]mapping{}, objects: map[fileID]*object{}, sites: map[uint64]site{},
+	}
 	// The program itself comes first. Without it nothing could be told apart.
 	if len(shared) == 0 || len(p.object(pid, shared[0]).functions.symbols) == 0 {
 		return nil, fmt.Errorf("the program of process %d cannot be read, or names no function", pid)
@@ -74,7 +77,8 @@ func readMappings(pid int) ([]mapping, error) {
 			continue
 		}
 		m := mapping{id: fileID{strings.Clone(fields[3]), strings.Clone(fields[4])}, path: strings.Clone(strings.TrimSpace(fields[5]))}
-		if _, err := fmt.Sscanf(fields[0]+" "+fields[2], "%x-%x %x", &m.start, &m.end, &m.offset); err == nil {
+		_, err := fmt.Sscanf(fields[0]+" "+fields[2], "%x-%x %x", &m.start, &m.end, &m.offset)
+		if err == nil {
 			mappings = append(mappings, m)
 		}
 	}
@@ -101,7 +105,8 @@ func openMapped(pid int, m mapping) (*os.File, error) {
 	handle, err := unix.Open(fmt.Sprintf("%s/map_files/%x-%x", proc, m.start, m.end), unix.O_PATH|unix.O_CLOEXEC, 0)
 	byName := err != nil // map_files needs CAP_SYS_ADMIN
 	if byName {
-		if handle, err = unix.Open(proc+"/root"+m.path, unix.O_PATH|unix.O_CLOEXEC|unix.O_NOFOLLOW, 0); err != nil {
+		handle, err = unix.Open(proc+"/root"+m.path, unix.O_PATH|unix.O_CLOEXEC|unix.O_NOFOLLOW, 0)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -155,7 +160,8 @@ func (p *Program) Stack(frames []Frame, sample *perf.Sample) []Frame {
 	if sample.IP != 0 {
 		var last uint64
 		frames, last = p.unwind(frames, sample.PID, sample.IP, sample.SP, sample.BP, sample.Stack)
-		if at := slices.IndexFunc(chain, func(address uint64) bool { return address == last || address == last+1 }); at >= 0 {
+		at := slices.IndexFunc(chain, func(address uint64) bool { return address == last || address == last+1 })
+		if at >= 0 {
 			chain = chain[at+1:]
 		} else {
 			chain = nil
@@ -175,7 +181,8 @@ func (p *Program) Stack(frames []Frame, sample *perf.Sample) []Frame {
 func (p *Program) unwind(frames []Frame, pid int, ip, sp, bp uint64, stack []byte) ([]Frame, uint64) {
 	bottom := sp
 	load := func(address uint64) (uint64, bool) {
-		if at := address - bottom; at < uint64(len(stack)) && at+8 <= uint64(len(stack)) {
+		at := address - bottom
+		if at < uint64(len(stack)) && at+8 <= uint64(len(stack)) {
 			return binary.LittleEndian.Uint64(stack[at:]), true
 		}
 		return 0, false
@@ -196,7 +203,8 @@ func (p *Program) unwind(frames []Frame, pid int, ip, sp, bp uint64, stack []byt
 			break
 		}
 		// In an epilogue the saved BP is beneath the copy, and is back in its register.
-		if saved, ok := load(callerSP + uint64(s.rule.savedBP)); ok && s.rule.savedBP != 0 {
+		saved, ok := load(callerSP + uint64(s.rule.savedBP))
+		if ok && s.rule.savedBP != 0 {
 			bp = saved
 		}
 		ip, sp = returnTo-1, callerSP

@@ -35,7 +35,8 @@ func TestAStrippedFunctionDoesNotTakeItsNeighboursName(t *testing.T) {
 	for _, s := range exported {
 		if elf.ST_TYPE(s.Info) == elf.STT_FUNC && s.Size > 0 {
 			name := o.functions.Name(s.Value + s.Size - 1)
-			if checked++; name == "" || o.functions.Name(s.Value+s.Size) == name {
+			checked++
+			if name == "" || o.functions.Name(s.Value+s.Size) == name {
 				t.Fatalf("%s is named %q, and what follows it %q", s.Name, name, o.functions.Name(s.Value+s.Size))
 			}
 		}
@@ -65,7 +66,8 @@ func TestADamagedFileIsReadWithinTheBudget(t *testing.T) {
 		o := readObject(limitedFile{bytes.NewReader(damaged), &budget})
 		for range 300 {
 			address := random.Uint64N(uint64(len(content)))
-			if o.frames.ruleAt(address); len(o.functions.Name(address)) > 100 || budget > limit {
+			o.frames.ruleAt(address)
+			if len(o.functions.Name(address)) > 100 || budget > limit {
 				t.Fatalf("round %d: a name of %d bytes, and %d left to read", round, len(o.functions.Name(address)), budget)
 			}
 		}
@@ -78,7 +80,8 @@ func TestOnlyTheMappedFileIsOpenedByName(t *testing.T) {
 	must(t, os.Symlink(program, dir+"/link"))
 	must(t, os.WriteFile(dir+"/other", nil, 0o600))
 	for _, name := range []string{"pipe", "link", "other"} {
-		if file, err := openMapped(os.Getpid(), mapping{path: dir + "/" + name, id: fileID{inode: "1"}}); err == nil {
+		file, err := openMapped(os.Getpid(), mapping{path: dir + "/" + name, id: fileID{inode: "1"}})
+		if err == nil {
 			file.Close()
 			t.Errorf("%s was opened", name)
 		}
@@ -93,10 +96,12 @@ func TestOnlyTheMappedFileIsOpenedByName(t *testing.T) {
 func TestKallsyms(t *testing.T) {
 	table, err := parseKallsyms("ffffffffc0000000 t xfs_create.isra.0\t[xfs]\nffffffff81000000 T do_exit\nffffffff81000100 D data\n")
 	must(t, err)
-	if got := table.Name(0xffffffffc0000010) + " " + table.Name(0xffffffff81000110) + " " + table.Name(1); got != "xfs_create do_exit " {
+	got := table.Name(0xffffffffc0000010) + " " + table.Name(0xffffffff81000110) + " " + table.Name(1)
+	if got != "xfs_create do_exit " {
 		t.Errorf("got %q", got)
 	}
-	if _, err := parseKallsyms("0000000000000000 T do_exit\n"); err == nil || !strings.Contains(err.Error(), "kptr_restrict") {
+	_, err = parseKallsyms("0000000000000000 T do_exit\n")
+	if err == nil || !strings.Contains(err.Error(), "kptr_restrict") {
 		t.Errorf("hidden addresses gave %v", err)
 	}
 }

@@ -64,7 +64,8 @@ func parseKallsyms(listing string) (Table, error) {
 		digits, rest, _ := strings.Cut(line, " ")
 		kind, name, _ := strings.Cut(rest, " ")
 		name, _, _ = strings.Cut(name, "\t") // a module's name follows
-		if address, _ := strconv.ParseUint(digits, 16, 64); address != 0 && len(kind) == 1 && strings.ContainsAny(kind, "tTwW") {
+		address, _ := strconv.ParseUint(digits, 16, 64)
+		if address != 0 && len(kind) == 1 && strings.ContainsAny(kind, "tTwW") {
 			symbols = append(symbols, symbol{address, math.MaxUint64, name})
 		}
 	}

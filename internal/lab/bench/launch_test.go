@@ -27,7 +27,8 @@ func TestThrowawayClusterTakesTheServersSettings(t *testing.T) {
 	copied.Up(s.settings()...)
 	const settings = "select string_agg(name || '=' || setting, ' ' order by name) from pg_settings " +
 		"where name in ('temp_buffers', 'wal_writer_delay', 'commit_delay', 'fsync', 'data_checksums', 'server_version')"
-	if got, want := pgtest.Value[string](copied.Connect("postgres", pgtest.Superuser), settings), pgtest.Value[string](c.Admin(), settings); got != want {
+	got, want := pgtest.Value[string](copied.Connect("postgres", pgtest.Superuser), settings), pgtest.Value[string](c.Admin(), settings)
+	if got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }
@@ -56,10 +57,11 @@ func TestChooseParentDir(t *testing.T) {
 		pgtest.Must(t, err)
 		return server{DataDir: dataDir, Device: device}
 	}
-	if dir, err := chooseParentDir(serverOn("a", "3G", "a/15/main")); err != nil || dir != root+"/a/15" {
+	dir, err := chooseParentDir(serverOn("a", "3G", "a/15/main"))
+	if err != nil || dir != root+"/a/15" {
 		t.Errorf("got %q, %v", dir, err)
 	}
-	_, err := chooseParentDir(serverOn("b", "1G", "b/main"))
+	_, err = chooseParentDir(serverOn("b", "1G", "b/main"))
 	wantRefusal(t, err, "only 1 GiB is free")
 	_, err = chooseParentDir(serverOn("c", "3G", "c"))
 	wantRefusal(t, err, "on the same file system as")
@@ -67,7 +69,8 @@ func TestChooseParentDir(t *testing.T) {
 
 func wantRefusal(t *testing.T, err error, says string) {
 	t.Helper()
-	if refusal, ok := errors.AsType[*RefusedError](err); !ok || !strings.Contains(refusal.Reason, says) {
+	refusal, ok := errors.AsType[*RefusedError](err)
+	if !ok || !strings.Contains(refusal.Reason, says) {
 		t.Errorf("got %v, want a refusal with %q", err, says)
 	}
 }
@@ -84,7 +87,8 @@ func TestTurnCountsWhatTheServerDid(t *testing.T) {
 	got, err := r.turn(t.Context(), s, false, 5*pause)
 	pgtest.Must(t, err)
 	least := 10 * pgtest.Value[float64](admin, "select count(*)::float8 from passes") / time.Since(began).Seconds()
-	if most := 2 * 10 / pause.Seconds(); got.perSecond < least || got.perSecond > most || got.p99Seconds < pause.Seconds() {
+	most := 2 * 10 / pause.Seconds()
+	if got.perSecond < least || got.perSecond > most || got.p99Seconds < pause.Seconds() {
 		t.Errorf("got %+v, want a rate from %.0f to %.0f", got, least, most)
 	}
 	if !math.IsNaN(got.writtenBytes) {
@@ -95,7 +99,8 @@ func TestTurnCountsWhatTheServerDid(t *testing.T) {
 	c.Run("/bin/mkdir", location)
 	admin.Exec("CREATE TABLESPACE ram LOCATION '" + location + "'")
 	s.setup = []string{"RESET temp_tablespaces"}
-	if _, err = r.turn(t.Context(), s, true, pause); err == nil || !strings.Contains(err.Error(), "wrong tablespace") {
+	_, err = r.turn(t.Context(), s, true, pause)
+	if err == nil || !strings.Contains(err.Error(), "wrong tablespace") {
 		t.Errorf("a turn on disk passed for one in RAM: %v", err)
 	}
 }

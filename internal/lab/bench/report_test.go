@@ -86,7 +86,8 @@ func TestLines(t *testing.T) {
 	for width := 1; width <= 130; width++ {
 		for _, ascii := range []bool{false, true} {
 			for _, line := range report.Lines(width, ascii) {
-				if cells := utf8.RuneCountInString(line); cells > width || ascii && cells != len(line) {
+				cells := utf8.RuneCountInString(line)
+				if cells > width || ascii && cells != len(line) {
 					t.Fatalf("width %d, ascii %v: %q", width, ascii, line)
 				}
 			}

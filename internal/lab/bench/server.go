@@ -49,7 +49,11 @@ const neededMemory, neededDisk = 2 * units.GiB, 2 * units.GiB
 func inspectServer(ctx context.Context, connString string) (server, error) {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	conn, err := connect.DialUnlocked(ctx, connString, connect.Purpose{Name: "bench", LockTimeout: 5 * time.Second})
+	config, err := connect.Parse(connString)
+	if err != nil {
+		return server{}, err
+	}
+	conn, err := config.DialUnlocked(ctx, connect.Purpose{Name: "bench", LockTimeout: 5 * time.Second})
 	if err != nil {
 		return server{}, err
 	}
@@ -65,7 +69,8 @@ func inspectServer(ctx context.Context, connString string) (server, error) {
 		return server{}, err
 	}
 	s := server{VersionNum: conn.VersionNum, Checksums: row.Checksums, TempBuffers: row.TempBuffers}
-	s.Settings, err = connect.Rows[Setting](ctx, conn, `select name, setting from pg_settings where name = any($1) order by name`, copiedSettings)
+	const settingsSQL = `select name, setting from pg_settings where name = any($1) order by name`
+	s.Settings, err = connect.Rows[Setting](ctx, conn, settingsSQL, copiedSettings)
 	if err != nil {
 		return server{}, err
 	}
@@ -102,7 +107,8 @@ func (s *server) locate(process postmaster.Process) error {
 	s.WALElsewhere = err == nil && walDevice != s.Device
 
 	table, err := process.Mounts()
-	if s.FileSystem = table.Holding(s.DataDir).FSType; s.FileSystem == "tmpfs" || s.FileSystem == "ramfs" {
+	s.FileSystem = table.Holding(s.DataDir).FSType
+	if s.FileSystem == "tmpfs" || s.FileSystem == "ramfs" {
 		return refuse("the data directory is in RAM already (%s), so there is no disk to compare with", s.FileSystem)
 	}
 	return err
@@ -129,7 +135,8 @@ const maxTempBuffers = units.GiB
 func (s server) settings() []string {
 	settings := []string{
 		"shared_buffers=128MB", "huge_pages=off", // the huge pages are the real server's
-		fmt.Sprint("max_connections=", 40+idlePool), "max_locks_per_transaction=96", "min_wal_size=256MB", "max_wal_size=512MB", "max_wal_senders=0",
+		fmt.Sprint("max_connections=", 40+idlePool), "max_locks_per_transaction=96",
+		"min_wal_size=256MB", "max_wal_size=512MB", "max_wal_senders=0",
 		"autovacuum=off", "jit=off", "temp_buffers=" + kilobytes(min(s.TempBuffers, maxTempBuffers)),
 	}
 	for _, setting := range s.Settings {

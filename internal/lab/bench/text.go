@@ -71,12 +71,14 @@ func (r Report) notes(plusMinus string) []string {
 		"Writes (the whole device's) and kernel CPU are for one operation.",
 		units.Version(r.VersionNum), plain.Line(r.FileSystem), units.Plural(int64(r.CPUs), "CPU"), r.Rounds, plusMinus)}
 	for _, result := range r.Workloads {
-		if note := latencyNotes[result.LatencyOf]; note.mark != "" && !slices.Contains(notes, note.mark+" "+note.text) {
+		note := latencyNotes[result.LatencyOf]
+		if note.mark != "" && !slices.Contains(notes, note.mark+" "+note.text) {
 			notes = append(notes, note.mark+" "+note.text)
 		}
 	}
 	if r.WALElsewhere {
-		notes = append(notes, "Your server keeps its WAL on another file system; the benchmark kept it with the data, so commits may cost more or less than here.")
+		notes = append(notes, "Your server keeps its WAL on another file system; "+
+			"the benchmark kept it with the data, so commits may cost more or less than here.")
 	}
 	if slices.Contains(r.Settings, Setting{"fsync", "off"}) {
 		notes = append(notes, "fsync is off on your server, and so it was here.")
@@ -127,7 +129,8 @@ func (p *page) columns(name, bar, rate, latency, writes, kernel string) {
 func (p *page) lever(lever Lever, best float64) {
 	const beside = 2 + 27 + 14 + 14
 	width := max(0, p.width-beside)
-	p.line(fmt.Sprintf("  %-27s%-*s%14s%14s", plain.Line(lever.Title), width, Bar(lever.Ratio/best, width, p.ascii), p.figure(&lever.PerSecond, rate), lever.Gain))
+	bar := Bar(lever.Ratio/best, width, p.ascii)
+	p.line(fmt.Sprintf("  %-27s%-*s%14s%14s", plain.Line(lever.Title), width, bar, p.figure(&lever.PerSecond, rate), lever.Gain))
 }
 
 // String writes the gain. It gives no figure if the difference is only noise.

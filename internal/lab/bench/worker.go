@@ -111,11 +111,13 @@ func mountAndDropRoot(s server) error {
 	if os.Geteuid() != 0 {
 		options, _, _ = strings.Cut(options, ",uid=") // the server's group may not be mapped in a user namespace
 	}
-	if err := unix.Mount("tmpfs", ramDisk, "tmpfs", unix.MS_NODEV|unix.MS_NOSUID|unix.MS_NOEXEC|unix.MS_NOATIME, options); err != nil {
+	err := unix.Mount("tmpfs", ramDisk, "tmpfs", unix.MS_NODEV|unix.MS_NOSUID|unix.MS_NOEXEC|unix.MS_NOATIME, options)
+	if err != nil {
 		return refuse("the benchmark cannot mount its own RAM disk (%v): run it as root on the host", err)
 	}
 	if os.Geteuid() == 0 {
-		if err := errors.Join(syscall.Setgroups(nil), syscall.Setgid(s.GID), syscall.Setuid(s.UID)); err != nil {
+		err := errors.Join(syscall.Setgroups(nil), syscall.Setgid(s.GID), syscall.Setuid(s.UID))
+		if err != nil {
 			return fmt.Errorf("become the server's account: %w", err)
 		}
 	}
@@ -136,7 +138,8 @@ func chooseParentDir(s server) (string, error) {
 	}
 	for _, dir := range candidates {
 		device, err := deviceOf(dir)
-		if err != nil || device != s.Device || unix.Access(dir, unix.W_OK|unix.X_OK) != nil || len(dir) > longestPath || strings.Contains(dir, ",") {
+		fitsSocket := len(dir) <= longestPath && !strings.Contains(dir, ",")
+		if err != nil || device != s.Device || !fitsSocket || unix.Access(dir, unix.W_OK|unix.X_OK) != nil {
 			continue
 		}
 		sandbox.Sweep(dir)
@@ -150,8 +153,9 @@ func chooseParentDir(s server) (string, error) {
 		}
 		return dir, nil
 	}
-	return "", refuse("the benchmark needs a directory on the same file system as %s, and outside it, that the server's account can write to: "+
-		"neither %s nor any directory above the data directory is one", s.DataDir, sandbox.DefaultParent)
+	return "", refuse("the benchmark needs a directory on the same file system as %s, and outside it, "+
+		"that the server's account can write to: neither %s nor any directory above the data directory is one",
+		s.DataDir, sandbox.DefaultParent)
 }
 
 // removeLeftover removes a dead worker's folder, which stays locked until its server has noticed the death.

@@ -61,7 +61,8 @@ var workloads = []workload{
 		clients: 1, pass: transaction(1, createAndDrop(1000)...), operations: 1000, long: true, latency: OfBystander,
 	}},
 	{"on-commit-delete", "ON COMMIT DELETE ROWS, one-row inserts", script{
-		clients: 4, setup: []string{create + " ON COMMIT DELETE ROWS"}, pass: []string{"INSERT INTO t VALUES (1, 'name', 'note')"}, latency: OfOperation,
+		clients: 4, setup: []string{create + " ON COMMIT DELETE ROWS"},
+		pass: []string{"INSERT INTO t VALUES (1, 'name', 'note')"}, latency: OfOperation,
 	}},
 	{"bulk", "Insert and scan 31 MiB, temp_buffers 8MB", script{
 		clients: 1, setup: []string{smallBuffers}, pass: []string{createLarge, insertLarge, scan, drop}, long: true, latency: OfOperation,
@@ -74,7 +75,8 @@ var workloads = []workload{
 		clients: 1, setup: []string{smallBuffers, createLarge}, pass: []string{insertLarge, truncate}, long: true, latency: OfTruncate,
 	}},
 	{"truncate-large-buffers", "Fill and TRUNCATE 31 MiB, temp_buffers 256MB", script{
-		clients: 1, setup: []string{"SET temp_buffers = '256MB'", createLarge}, pass: []string{insertLarge, truncate}, long: true, latency: OfTruncate,
+		clients: 1, setup: []string{"SET temp_buffers = '256MB'", createLarge},
+		pass: []string{insertLarge, truncate}, long: true, latency: OfTruncate,
 	}},
 }
 

@@ -17,7 +17,8 @@ func TestEveryWorkloadAndLeverIsMeasured(t *testing.T) {
 	before := pgtest.Value[int64](admin, nextXID)
 
 	var done []float64
-	report, err := Options{Levers: true, Rounds: 3, TurnTime: shortestTurn}.Launch(t.Context(), c.AdminString(), func(p Progress) { done = append(done, p.Done) })
+	options := Options{Levers: true, Rounds: 3, TurnTime: shortestTurn}
+	report, err := options.Launch(t.Context(), c.AdminString(), func(p Progress) { done = append(done, p.Done) })
 	pgtest.Must(t, err)
 
 	if after := pgtest.Value[int64](admin, nextXID); after != before {

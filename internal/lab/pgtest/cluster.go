@@ -87,7 +87,8 @@ func Empty(t testing.TB, binDir string) *Cluster {
 	Must(t, os.WriteFile(c.Fstab, []byte(Fstab), 0o644))
 	t.Cleanup(func() {
 		c.Stop(sandbox.Immediate)
-		if log := c.Log(); t.Failed() && log != "" {
+		log := c.Log()
+		if t.Failed() && log != "" {
 			t.Logf("the end of the server's log:\n%s", log[max(0, len(log)-1500):])
 		}
 	})

@@ -28,7 +28,8 @@ func (c *Cluster) SmallDisk(name string, mib, inodes int) string {
 		{"mkfs.ext4", "-q", "-b", "4096", "-O", "^has_journal", "-N", fmt.Sprint(inodes), path + ".img", fmt.Sprint(mib, "m")},
 		{"mount", "-n", "-o", "loop", path + ".img", path},
 	} {
-		if output, err := exec.CommandContext(c.t.Context(), command[0], command[1:]...).CombinedOutput(); err != nil {
+		output, err := exec.CommandContext(c.t.Context(), command[0], command[1:]...).CombinedOutput()
+		if err != nil {
 			c.t.Fatalf("%s: %v\n%s", command[0], err, output)
 		}
 	}

@@ -58,7 +58,8 @@ func NewTerminal(t testing.TB, cmd *exec.Cmd, width, height int) *Terminal {
 	Must(t, master.Close())
 	Must(t, unix.SetNonblock(fd, true))
 
-	term := &Terminal{Cmd: cmd, t: t, pty: os.NewFile(uintptr(fd), "pty"), screen: vt.NewSafeEmulator(width, height), exited: make(chan struct{})}
+	screen := vt.NewSafeEmulator(width, height)
+	term := &Terminal{Cmd: cmd, t: t, pty: os.NewFile(uintptr(fd), "pty"), screen: screen, exited: make(chan struct{})}
 	go func() { _, _ = io.Copy(io.Discard, term.screen) }()
 	go func() {
 		_, _ = io.Copy(term, term.pty) // it ends when the last process lets go of the terminal

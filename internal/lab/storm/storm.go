@@ -42,7 +42,8 @@ func Start(ctx context.Context, connString string, clients ...Client) *Storm {
 		s.clients.Go(func() {
 			defer crash.Guard()
 			for ctx.Err() == nil {
-				if err := s.session(ctx, connString, client); err != nil && ctx.Err() == nil {
+				err := s.session(ctx, connString, client)
+				if err != nil && ctx.Err() == nil {
 					s.fail(fmt.Errorf("%s: %w", client.Name, err))
 					sleep(ctx, 200*time.Millisecond)
 				}

@@ -23,7 +23,8 @@ func TestStacksThatLookAlikeAreToldApart(t *testing.T) {
 		{"shmem_fallocate __x64_sys_fallocate", "dsm_impl_op standard_ExecutorRun", Other, "query"},
 		{"ext4_read_folio filemap_fault handle_mm_fault", "InitPostgres PostgresMain", Other, "connect"},
 		{"link_path_walk __x64_sys_openat", "mdcreate heap_create_with_catalog DefineRelation", Other, "CREATE"},
-		{"", "systable_getnext AcceptInvalidationMessages ExecuteTruncate standard_ProcessUtility standard_ExecutorRun", Invalidation, "TRUNCATE"},
+		{"", "systable_getnext AcceptInvalidationMessages ExecuteTruncate standard_ProcessUtility standard_ExecutorRun",
+			Invalidation, "TRUNCATE"},
 		{"", "LWLockAcquire SIGetDataEntries CommitTransactionCommand ProcessCatchupInterrupt PostgresMain", Invalidation, "idle session"},
 		{"", "LockAcquireExtended systable_beginscan analyze_rel ExecVacuum", Locks, "ANALYZE"},
 		{"", "LWLockAcquire systable_getnext analyze_rel AutoVacWorkerMain PostmasterMain", Catalog, "autovacuum"},
@@ -37,7 +38,8 @@ func TestStacksThatLookAlikeAreToldApart(t *testing.T) {
 		}
 		counted := newTally()
 		counted.add(strings.Fields(c.kernel), user)
-		if got := counted.ranked(counted.statements, 1)[0]; got.Shares.Largest() != c.cause || got.Name != c.kind {
+		got := counted.ranked(counted.statements, 1)[0]
+		if got.Shares.Largest() != c.cause || got.Name != c.kind {
 			t.Errorf("%s %s counts as %s in %s, want %s in %s", c.kernel, c.user, got.Shares.Largest(), got.Name, c.cause, c.kind)
 		}
 	}

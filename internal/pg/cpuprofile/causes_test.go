@@ -41,10 +41,13 @@ func TestAPlantedCauseComesFirst(t *testing.T) {
 		{cpuprofile.FileSystem, onDisk, fileWork, "query", cpuprofile.Tmpfs},
 		{cpuprofile.Tmpfs, inRAM, fileWork, "query", cpuprofile.FileSystem},
 		{cpuprofile.Catalog, inRAM, catalogWork, "CREATE", cpuprofile.Tmpfs},
-		{cpuprofile.Invalidation, idleSessions, habit(loop(100, "GRANT SELECT ON t TO PUBLIC; COMMIT"), "CREATE TEMP TABLE t (id int)"), "idle session", cpuprofile.Tmpfs},
+		{cpuprofile.Invalidation, idleSessions, habit(loop(100, "GRANT SELECT ON t TO PUBLIC; COMMIT"), "CREATE TEMP TABLE t (id int)"),
+			"idle session", cpuprofile.Tmpfs},
 		{cpuprofile.Locks, inRAM, lockWork(), "other command", cpuprofile.TempBuffers},
-		{cpuprofile.TempBuffers, inRAM, habit(loop(20, "TRUNCATE t"), "SET temp_buffers = '4GB'", "CREATE TEMP TABLE t AS SELECT 1"), "TRUNCATE", cpuprofile.Locks},
-		{cpuprofile.WAL, walOnDisk, habit("SELECT count(pg_logical_emit_message(true, 'p', repeat('x', 8000))) FROM generate_series(1, 200)"), "query", cpuprofile.FileSystem},
+		{cpuprofile.TempBuffers, inRAM, habit(loop(20, "TRUNCATE t"), "SET temp_buffers = '4GB'", "CREATE TEMP TABLE t AS SELECT 1"),
+			"TRUNCATE", cpuprofile.Locks},
+		{cpuprofile.WAL, walOnDisk, habit("SELECT count(pg_logical_emit_message(true, 'p', repeat('x', 8000))) FROM generate_series(1, 200)"),
+			"query", cpuprofile.FileSystem},
 	} {
 		t.Run(planted.cause.Key(), func(t *testing.T) {
 			t.Parallel()

@@ -38,7 +38,8 @@ func moveTo(t testing.TB, c *pgtest.Cluster, fileSystem string) {
 	pgtest.Must(t, os.Mkdir(disk, 0o755))
 	run(t, "truncate", "-s", "4G", disk+".img")
 	run(t, "mkfs."+fileSystem, "-q", disk+".img")
-	if output, err := exec.Command("mount", "-n", "-o", "loop", disk+".img", disk).CombinedOutput(); err != nil {
+	output, err := exec.Command("mount", "-n", "-o", "loop", disk+".img", disk).CombinedOutput()
+	if err != nil {
 		t.Fatalf("this kernel cannot mount %s: %s", fileSystem, output)
 	}
 	c.Stop(sandbox.Fast)
@@ -96,7 +97,8 @@ func compareWithPerf(t *testing.T, c *pgtest.Cluster) {
 	for _, stack := range stacks {
 		var kernel, user []string
 		for line := range strings.Lines(stack) {
-			if frame := strings.Fields(line); len(frame) > 1 && len(frame[0]) == 16 && strings.HasPrefix(frame[0], "ffff") {
+			frame := strings.Fields(line)
+			if len(frame) > 1 && len(frame[0]) == 16 && strings.HasPrefix(frame[0], "ffff") {
 				kernel = append(kernel, frame[1])
 			} else if len(frame) > 1 {
 				user = append(user, frame[1])
@@ -107,16 +109,19 @@ func compareWithPerf(t *testing.T, c *pgtest.Cluster) {
 			inDriver += 1 / float64(len(stacks))
 		}
 	}
-	t.Logf("%d samples (%d lost, %.1f%% of unknown kind), and perf has %d", p.Samples, p.Lost, 100*shareOf(p.Statements, "unknown"), len(stacks))
+	unknown := shareOf(p.Statements, "unknown")
+	t.Logf("%d samples (%d lost, %.1f%% of unknown kind), and perf has %d", p.Samples, p.Lost, 100*unknown, len(stacks))
 	compare := func(name string, ours, theirs float64) {
-		if t.Logf("%-20s %5.1f%%, perf %5.1f%%", name, 100*ours, 100*theirs); math.Abs(ours-theirs) > 0.03 {
+		t.Logf("%-20s %5.1f%%, perf %5.1f%%", name, 100*ours, 100*theirs)
+		if math.Abs(ours-theirs) > 0.03 {
 			t.Errorf("%s differs by more than three points", name)
 		}
 	}
 	for cause, share := range p.Shares {
 		compare(cpuprofile.Cause(cause).String(), share, theirs[cause])
 	}
-	if compare("the driver, by grep", p.Shares[cpuprofile.FileSystem], inDriver); inDriver < 0.05 {
+	compare("the driver, by grep", p.Shares[cpuprofile.FileSystem], inDriver)
+	if inDriver < 0.05 {
 		t.Error("the load does too little file work for a comparison")
 	}
 }
@@ -157,7 +162,8 @@ func BenchmarkAThousandBackends(b *testing.B) {
 	const backends = 1000
 	c := pgtest.Start(b, "max_connections = 1500", "shared_buffers = 128MB")
 	work := habit("INSERT INTO t VALUES (1)", "CREATE TEMP TABLE t (id int)")
-	running := storm.Start(b.Context(), c.AppString(), slices.Repeat([]storm.Client{{Habit: work, Pause: time.Second, Lifetime: 15 * time.Second}}, backends)...)
+	client := []storm.Client{{Habit: work, Pause: time.Second, Lifetime: 15 * time.Second}}
+	running := storm.Start(b.Context(), c.AppString(), slices.Repeat(client, backends)...)
 	defer running.Stop()
 	pgtest.Until(b, "they come and go", func() bool { return running.Statements() > 15*backends })
 	before, err := postmaster.FamilyOf(c.PID())
@@ -170,7 +176,8 @@ func BenchmarkAThousandBackends(b *testing.B) {
 		b.Fatal(p.WhyUnknown)
 	}
 	b.ReportMetric(float64(len(after.Children)), "backends")
-	b.ReportMetric(float64(len(slices.DeleteFunc(after.Children, func(pid int) bool { return slices.Contains(before.Children, pid) }))), "new-backends")
+	started := slices.DeleteFunc(after.Children, func(pid int) bool { return slices.Contains(before.Children, pid) })
+	b.ReportMetric(float64(len(started)), "new-backends")
 	b.ReportMetric(p.UserCores+p.KernelCores, "cores")
 	b.ReportMetric(float64(p.Samples)/(p.UserCores+p.KernelCores)/p.Length.Seconds(), "samples/cpu-s")
 	b.ReportMetric(float64(p.Lost), "lost")

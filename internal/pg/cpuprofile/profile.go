@@ -131,6 +131,7 @@ func sample(ctx context.Context, names *namer, pid int, children []int) (Profile
 		return p, fmt.Errorf("the server did too little to judge (%s, and %d are needed): sample it while it is busy, or for longer",
 			units.Plural(p.Samples, "sample"), fewestSamples)
 	}
-	p.Shares, p.Functions, p.Statements = t.all.shares(p.Samples), t.ranked(t.functions, mostFunctions), t.ranked(t.statements, len(t.statements))
+	p.Shares = t.all.shares(p.Samples)
+	p.Functions, p.Statements = t.ranked(t.functions, mostFunctions), t.ranked(t.statements, len(t.statements))
 	return p, nil
 }

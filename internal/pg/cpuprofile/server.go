@@ -9,25 +9,29 @@ import (
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
 )
 
-var errElsewhere = errors.New("the server is none of the processes that can be seen here: a profile must run on the database host, with sudo")
+var errElsewhere = errors.New("the server is none of the processes that can be seen here: " +
+	"a profile must run on the database host, with sudo")
 
 // findServer returns the postmaster's pid. A server that is too busy to answer is found by its address.
 func findServer(ctx context.Context, connString string) (int, error) {
-	pid, err := askServer(ctx, connString)
+	config, err := connect.Parse(connString)
+	if err != nil {
+		return 0, err
+	}
+	pid, err := askServer(ctx, config)
 	if err == nil || errors.Is(err, errElsewhere) || ctx.Err() != nil {
 		return pid, err
 	}
-	address, _ := connect.AddressOf(connString) // no server listens at a bad one
-	if process, notFound := postmaster.Listening(address.Host, address.Port); notFound == nil {
+	if process, notFound := postmaster.Listening(config.Host, config.Port); notFound == nil {
 		return process.PID, nil
 	}
 	return 0, err
 }
 
-func askServer(ctx context.Context, connString string) (int, error) {
+func askServer(ctx context.Context, config connect.Config) (int, error) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	conn, err := connect.DialMaintenanceDB(ctx, connString, connect.Purpose{Name: "profile", LockTimeout: time.Second})
+	conn, err := config.DialMaintenance(ctx, connect.Purpose{Name: "profile", LockTimeout: time.Second})
 	if err != nil {
 		return 0, err
 	}

@@ -53,7 +53,8 @@ func TestAServerInItsOwnNamespacesIsProfiled(t *testing.T) {
 	pgtest.Must(t, exec.Command("cp", binDir+"/postgres", private).Run())
 	pgtest.Must(t, syscall.Mkfifo(pipe, 0o666))
 	c.Wrapper = []string{
-		"/usr/bin/unshare", "--pid", "--mount", "--fork", "--kill-child", "sh", "-c", `mount -n --bind "$0" "$1" && shift && exec "$@"`, private, binDir + "/postgres",
+		"/usr/bin/unshare", "--pid", "--mount", "--fork", "--kill-child",
+		"sh", "-c", `mount -n --bind "$0" "$1" && shift && exec "$@"`, private, binDir + "/postgres",
 		"setpriv", fmt.Sprint("--reuid=", c.UID), fmt.Sprint("--regid=", c.GID), "--clear-groups", "--pdeathsig=QUIT",
 	}
 	c.Up()
@@ -61,7 +62,8 @@ func TestAServerInItsOwnNamespacesIsProfiled(t *testing.T) {
 	pgtest.Must(t, exec.Command("nsenter", "-m", "-t", fmt.Sprint(c.PID()), "mount", "-n", "--bind", pipe, binDir+"/postgres").Run())
 
 	load(t, c, storm.Client{Habit: catalogWork})
-	if p := take(t, c); p.Shares.Ranked()[0] != cpuprofile.Catalog || shareOf(p.Statements, "CREATE") < 0.1 {
+	p := take(t, c)
+	if p.Shares.Ranked()[0] != cpuprofile.Catalog || shareOf(p.Statements, "CREATE") < 0.1 {
 		t.Error("the catalog's work does not show")
 	}
 }
@@ -71,7 +73,8 @@ func TestAStoppedServerIsAnError(t *testing.T) {
 	c := pgtest.Start(t)
 	pid := c.PID()
 	c.Stop(sandbox.Fast)
-	if _, err := cpuprofile.Of(t.Context(), pid, time.Second); err == nil || !strings.Contains(err.Error(), "stopped") {
+	_, err := cpuprofile.Of(t.Context(), pid, time.Second)
+	if err == nil || !strings.Contains(err.Error(), "stopped") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -22,7 +22,8 @@ var kinds = []struct {
 	{kind{"background", 1}, "PostmasterMain"},
 	{kind{"protocol", 2}, "PostgresMain"},
 	{kind{"other command", 3}, "standard_ProcessUtility"},
-	{kind{"parse and plan", 4}, "raw_parser parse_analyze parse_analyze_fixedparams parse_analyze_varparams parse_analyze_withcb pg_rewrite_query " +
+	{kind{"parse and plan", 4}, "raw_parser parse_analyze parse_analyze_fixedparams parse_analyze_varparams " +
+		"parse_analyze_withcb pg_rewrite_query " +
 		"standard_planner GetCachedPlan"},
 	{kind{"query", 4}, "standard_ExecutorStart standard_ExecutorRun standard_ExecutorFinish standard_ExecutorEnd"},
 	{kind{"CREATE", 5}, "transformCreateStmt DefineRelation DefineIndex NewRelationCreateToastTable ExecCreateTableAs"},

@@ -51,7 +51,8 @@ func TestAnOwnerRestoresItsDumpAndCopiesItsDatabase(t *testing.T) {
 	r.Run("pg_restore", "-U", pgtest.App, "-O", "-1", "-d", "restored", "dump")
 	r.Run("pg_restore", "-U", pgtest.App, "-O", "-1", "--clean", "-d", "copied", "dump")
 	for database, want := range map[string]guard.State{"restored": guard.Absent, "copied": guard.Current} {
-		if id := pgtest.Value[int](r.Connect(database, pgtest.App), "table ledger"); id != 7 || r.state(database) != want {
+		id := pgtest.Value[int](r.Connect(database, pgtest.App), "table ledger")
+		if id != 7 || r.state(database) != want {
 			t.Errorf("%s has row %d, and a guard in state %d", database, id, r.state(database))
 		}
 	}
@@ -66,7 +67,8 @@ func TestAnUpgradeLeavesTheGuardBehind(t *testing.T) {
 	upgraded.Run("pg_upgrade", "--no-sync", "--link", "-b", r.BinDir, "-d", r.DataDir(), "-D", upgraded.DataDir())
 	upgraded.Up()
 	r.Cluster = upgraded
-	if id := pgtest.Value[int](r.App(), "table ledger"); id != 7 || r.state(pgtest.Database) != guard.Absent {
+	id := pgtest.Value[int](r.App(), "table ledger")
+	if id != 7 || r.state(pgtest.Database) != guard.Absent {
 		t.Errorf("the row is %d, and the guard's state %d", id, r.state(pgtest.Database))
 	}
 }
@@ -78,7 +80,8 @@ func TestTheGuardGoesByHandOrWithItsLanguage(t *testing.T) {
 		r.install(pgtest.Database)
 		r.admin.Exec(removal, "CREATE TEMP TABLE draft (id int)", "DROP TABLE draft")
 		const left = "select (select count(*) from pg_event_trigger) + count(*) from pg_proc where proname ~ 'pgtempest'"
-		if n := pgtest.Value[int](r.admin, left); n > 0 || r.state(pgtest.Database) != guard.Absent {
+		n := pgtest.Value[int](r.admin, left)
+		if n > 0 || r.state(pgtest.Database) != guard.Absent {
 			t.Errorf("%d objects are left after %s", n, removal)
 		}
 	}

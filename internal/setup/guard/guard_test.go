@@ -212,7 +212,8 @@ func TestAConcurrentIndexInUseIsMovedOnceItIsFreeOrElseNamed(t *testing.T) {
 			t.Errorf("%d are in RAM, want %d", n, wantInRAM)
 		}
 	}
-	if log := r.Log(); strings.Count(log, "WARNING") != 1 || !strings.Contains(log, "It could not be moved") {
+	log := r.Log()
+	if strings.Count(log, "WARNING") != 1 || !strings.Contains(log, "It could not be moved") {
 		t.Errorf("the log is:\n%s", log)
 	}
 }
@@ -257,7 +258,8 @@ func TestRefreshKeepsItsCopyOfTheViewOutOfRAM(t *testing.T) {
 	app.Exec("CREATE MATERIALIZED VIEW v AS SELECT current_setting('temp_tablespaces') AS during", "CREATE UNIQUE INDEX ON v (during)")
 	for _, want := range []string{"/TEMP_RAM", "temp_ram2/temp_ram2"} {
 		app.Exec("REFRESH MATERIALIZED VIEW CONCURRENTLY v")
-		if got := pgtest.Value[string](app, "select during || '/' || current_setting('temp_tablespaces') from v"); got != want {
+		got := pgtest.Value[string](app, "select during || '/' || current_setting('temp_tablespaces') from v")
+		if got != want {
 			t.Errorf("during and after the refresh the setting is %q, want %q", got, want)
 		}
 		app.Exec("SET temp_tablespaces = temp_ram2")
@@ -348,7 +350,8 @@ func TestANameAndLocationWorkInEveryEncoding(t *testing.T) {
 			session.Exec("RESET default_tablespace", "SET client_encoding = SQL_ASCII")
 			wantRefused(t, session, "CREATE INDEX ON kept (id) TABLESPACE "+quote.Identifier(name))
 		}
-		if n := pgtest.Value[int](session, "select count(*) from pg_class where reltablespace >= 16384"); n > 0 {
+		n := pgtest.Value[int](session, "select count(*) from pg_class where reltablespace >= 16384")
+		if n > 0 {
 			t.Errorf("%d got in, in %s", n, encoding)
 		}
 		r.Run("pg_dump", "--encoding=UTF8", encoding)
