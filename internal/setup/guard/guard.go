@@ -59,9 +59,6 @@ END
 const isOursTemplate = `CASE WHEN oid::text IN (SELECT pg_ls_dir('pg_tblspc'))
       THEN replace(pg_tablespace_location(oid), $$\$$, $$\\$$)::bytea = %s END`
 
-// For is At.
-func For(_, location string, versionNum int) Triggers { return At(location, versionNum) }
-
 // At returns the guard of a tablespace. It knows the tablespace by its location, as the server reports it, which a rename keeps.
 func At(location string, versionNum int) Triggers {
 	tags := []string{
