@@ -111,7 +111,7 @@ func (r *rig) drifts() []drift {
 		{"detour left", func() { r.sql(guard.Detour("temp_ram").Install(guard.Absent)...) }, "warning", "pgtempest_detour", "probe end-detour prove", nil},
 		{"comment replaced", run("COMMENT ON TABLESPACE temp_ram IS 'ask Ops'"), "info", "comment on tablespace", "label prove", nil},
 		{"state directory lost", func() { must(os.RemoveAll(r.StateDir)) }, "info", "has no record", "prove", nil},
-		{"killed", func() { r.writeFstab(pgtest.Fstab); r.killAfter(-1, false) }, "warning", `as far as step "fstab"`, "fstab prove", nil},
+		{"killed", func() { r.writeFstab(pgtest.Fstab); r.killAfter(-1, false) }, "warning", `step "Mount the RAM disk at every boot"`, "fstab prove", nil},
 		{"stale RAM disk", mountStale, "warning", stale + " is stale", "unmount prove", nil},
 		{"stale RAM disk with data", func() { mountStale(); must(os.WriteFile(stale+"/16400", []byte("rows"), 0o600)) }, "warning", "left alone", "",
 			func() { must(unix.Unmount(stale, 0)) }},

@@ -1,18 +1,15 @@
 package provision
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
-	"os/user"
 	"path/filepath"
 	"slices"
 
 	"github.com/pgtempest/pgtempest/internal/host/safedir"
 	"github.com/pgtempest/pgtempest/internal/setup"
-	"github.com/pgtempest/pgtempest/internal/text/quote"
+	"github.com/pgtempest/pgtempest/internal/setup/mounter"
 )
 
 // ownershipOf returns nil for a directory that does not exist.
@@ -44,15 +41,6 @@ func namesIn(path string) ([]string, error) {
 	return names, err
 }
 
-// checkHoldsOnlyTablespaces keeps root from giving the server a directory that has somebody else's files.
-func checkHoldsOnlyTablespaces(location string, names []string) error {
-	foreign := slices.DeleteFunc(names, func(name string) bool { return name == "lost+found" || setup.IsVersionDir(name) })
-	if len(foreign) > 0 {
-		return refuse("choose a new or empty directory as --location", "%s holds other files: %s", location, listed(foreign))
-	}
-	return nil
-}
-
 // planLocation makes the location the server's, and records what undo may do with it.
 func (s *setupPlanner) planLocation(_ context.Context, gaps setup.Gaps) error {
 	found, err := ownershipOf(s.Location)
@@ -67,8 +55,11 @@ func (s *setupPlanner) planLocation(_ context.Context, gaps setup.Gaps) error {
 		return nil
 	}
 	names, err := namesIn(s.Location)
-	if err = cmp.Or(err, checkHoldsOnlyTablespaces(s.Location, names)); err == nil && wrong {
-		planInstall(s.plan, s.Place, Step{ID: "location", Title: "Give the server a directory for the tablespace"}, s.Location)
+	if foreign := mounter.ForeignNames(names); len(foreign) > 0 {
+		return refuse("choose a new or empty directory as --location", "%s holds other files: %s", s.Location, listed(foreign))
+	}
+	if err == nil && wrong {
+		planInstall(s.plan, s.Place, "location", "Give the server a directory for the tablespace", s.Location)
 	}
 	return err
 }
@@ -96,43 +87,16 @@ func (s *setupPlanner) planDirectories(_ context.Context, gaps setup.Gaps) error
 			return err
 		}
 	}
-	planInstall(s.plan, s.Place, Step{ID: "directories", Title: "Give the server its directories in the tablespace"}, gaps.Paths()...)
+	planInstall(s.plan, s.Place, "directories", "Give the server its directories in the tablespace", gaps.Paths()...)
 	return nil
 }
 
-func planInstall(p *Plan, place setup.Place, step Step, paths ...string) {
-	step.Commands = mapped(paths, func(path string) string { return installLine(place.Owner, path) })
-	p.add(step, func(context.Context, waiter) (string, error) {
-		return "", errors.Join(mapped(paths, func(path string) error { return install(place, path) })...)
-	})
+func treeOf(place setup.Place) mounter.Tree {
+	return mounter.Tree{Location: place.Location, Owner: place.Owner}
 }
 
-func installLine(o safedir.Ownership, path string) string {
-	owner, group := fmt.Sprint(o.UID), fmt.Sprint(o.GID)
-	if account, err := user.LookupId(owner); err == nil {
-		owner = account.Username
-	}
-	if named, err := user.LookupGroupId(group); err == nil {
-		group = named.Name
-	}
-	return quote.Shell("install", "-d", "-o", owner, "-g", group, "-m", fmt.Sprintf("%o", o.Mode), path)
-}
-
-func install(place setup.Place, path string) error {
-	dir, err := safedir.MakeAll(path)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	if found, err := dir.Ownership(); err != nil || place.ServerOwns(&found) {
-		return err
-	}
-	if path == place.Location { // it may have been swapped for another since it was looked at
-		names, err := dir.Names()
-		if err = cmp.Or(err, checkHoldsOnlyTablespaces(path, names)); err != nil {
-			return err
-		}
-	}
-	// After a power cut, recovery must find the owner as well as the directory.
-	return errors.Join(dir.Own(place.Owner), dir.Sync())
+func planInstall(p *Plan, place setup.Place, id, title string, paths ...string) {
+	tree := treeOf(place)
+	lines := mapped(paths, func(path string) string { return tree.InstallLine(path) })
+	p.add(Step{ID: id, Title: title, Commands: lines}, func(context.Context, waiter) (string, error) { return "", tree.Install(paths...) })
 }

@@ -160,10 +160,7 @@ func planDiskUnmount(p *Plan, setup state.Setup, disk mounter.Disk) {
 				if err == nil {
 					err = disk.Unmount(ctx)
 				}
-				if errors.Is(err, mounter.ErrBusy) {
-					return "a process to leave " + disk.Path + " (fuser -vm names it)", nil
-				}
-				return "", err
+				return awaitedIfBusy(disk.Path, err)
 			})
 		})
 }

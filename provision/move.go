@@ -86,14 +86,19 @@ func (s *setupPlanner) rememberMove() {
 	if !moving {
 		return
 	}
-	save := s.plan.remember
-	s.plan.remember = func(run *state.Run) error {
-		if run == nil && (!s.Standby || former.Tablespace == nil) { // a standby has it until its primary drops it
+	remember, finish := s.plan.remember, s.plan.finish
+	if begun := s.move.formerRecord; begun != nil {
+		s.plan.remember = func(run state.Run) error {
+			if err := remember(run); err != nil {
+				return err
+			}
+			return s.StateDir.Forget(*begun)
+		}
+	}
+	s.plan.finish = func() error {
+		if !s.Standby || former.Tablespace == nil { // a standby has it until its primary drops it
 			s.record.MovedFrom = ""
 		}
-		if err := save(run); err != nil || s.move.formerRecord == nil {
-			return err
-		}
-		return s.StateDir.Forget(*s.move.formerRecord)
+		return finish()
 	}
 }

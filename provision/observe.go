@@ -104,7 +104,8 @@ func checkDirect(conn *connect.Conn) error {
 func awaitKilledRun(ctx context.Context, conn *connect.Conn) error {
 	const unfinishedSQL = `
 		select exists (select from pg_stat_activity a join pg_roles r on r.oid = usesysid
-		               where rolsuper and application_name = any($1) and state = 'active' and query ~ '^(CREATE|DROP|ALTER|GRANT|REVOKE|COMMENT) ')`
+		               where rolsuper and application_name = any($1) and state = 'active'
+		                 and query ~ '^(CREATE|DROP|ALTER|GRANT|REVOKE|COMMENT) ')`
 	names := []string{connect.ApplicationName + " setup", connect.ApplicationName + " undo"}
 	for deadline := time.Now().Add(lockTimeout + time.Second); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
 		if unfinished, err := connect.Value[bool](ctx, conn, unfinishedSQL, names); err != nil || !unfinished {
@@ -153,7 +154,7 @@ func (o *observer) observeRecord(context.Context) (_ string, err error) {
 	case record == nil:
 		return "none yet", nil
 	case record.Unfinished != nil:
-		return fmt.Sprintf("%s stopped at step %q, and can be finished", record.Unfinished.Command, record.Unfinished.Step), nil
+		return record.Unfinished.String() + ", and can be finished", nil
 	default:
 		return fmt.Sprintf("tablespace %s in %s", record.Name, record.Location), nil
 	}
@@ -196,10 +197,15 @@ func (t Target) checkJournal() error {
 // newRecordedPlan begins a plan that keeps record stored while it runs.
 func newRecordedPlan(place setup.Place, title string, record *state.Setup) *Plan {
 	title = fmt.Sprintf("%s, for the server on port %d", title, place.Process.Port)
-	return &Plan{Title: title, exclusive: place.Process.DataDir, remember: func(run *state.Run) error {
+	save := func(run *state.Run) error {
 		record.Unfinished = run
 		return place.StateDir.Save(*record)
-	}}
+	}
+	return &Plan{
+		Title: title, exclusive: place.Process.DataDir,
+		remember: func(run state.Run) error { return save(&run) },
+		finish:   func() error { return save(nil) },
+	}
 }
 
 // stoppedAt reports whether the last run stopped at one of these steps.

@@ -61,8 +61,8 @@ func awaitTablesWithoutFiles(ctx context.Context, db *lazyConn, wait waiter, pla
 		case d.Connectable:
 			err = wait.until(ctx, func() (string, error) { return tableOwnersIn(ctx, db, wait, place, d) })
 		default:
-			err = awaitSessions(ctx, db, wait, "the sessions of database "+d.Name+" to end, since it takes no connection to look for their temp tables",
-				`datid = $1 and backend_type = 'client backend'`, d.OID)
+			what := "the sessions of database " + d.Name + " to end, since it takes no connection to look for their temp tables"
+			err = awaitSessions(ctx, db, wait, what, `datid = $1 and backend_type = 'client backend'`, d.OID)
 		}
 	}
 	return err
@@ -103,7 +103,8 @@ func (o *occupants) describeSessions(ctx context.Context, db *lazyConn, wait wai
 		       format(' is a replication worker, so run ALTER SUBSCRIPTION %I DISABLE there, and ENABLE once it has ended', subname) end
 		from pg_stat_activity left join pg_stat_subscription using (pid)
 		where pid = any($1) and (pid = any($2) or not `+isPgtempest+`) order by pid`, pids, certain)
-	return strings.TrimSuffix("sessions to drop their temp tables or reconnect, which pooled ones never do by themselves: "+listed(sessions), ": ") + offer, err
+	const what = "sessions to drop their temp tables or reconnect, which pooled ones never do by themselves: "
+	return strings.TrimSuffix(what+listed(sessions), ": ") + offer, err
 }
 
 func occupantsOf(ctx context.Context, db *lazyConn, dirs []string) (occupants, error) {
@@ -180,13 +181,9 @@ func (o *occupants) addSpills(dir *safedir.Dir, sessions slots.List) error {
 	return err
 }
 
-// removeLeftovers removes the files that crashed sessions left, which would fail DROP TABLESPACE.
-func removeLeftovers(ctx context.Context, db *lazyConn, wait waiter, place setup.Place) error {
-	dirs, err := tablespaceDirs(place)
-	if err == nil {
-		err = awaitEmpty(ctx, db, wait, dirs...)
-	}
-	if err != nil {
+// removeLeftovers waits until directories hold only the files that crashed sessions left, and removes those.
+func removeLeftovers(ctx context.Context, db *lazyConn, wait waiter, dirs ...string) error {
+	if err := awaitEmpty(ctx, db, wait, dirs...); err != nil {
 		return err
 	}
 	found, err := occupantsOf(ctx, db, dirs)

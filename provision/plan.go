@@ -33,15 +33,17 @@ type Plan struct {
 
 	target  Target
 	command string // as the journal names it
+	only    string // the database of an undo that leaves the others
 	remake  maker
 	actions []action // one for each step
+	parts   []*Plan  // in place of actions
 	// premises are the facts, beyond its steps, that the review rested on.
 	premises []string
 	// exclusive, if set, is the data directory of a server that only one plan may change at a time.
 	exclusive string
-	// remember, if set, stores how far the plan has come: the step about to
-	// begin, or nil after the last.
-	remember func(*state.Run) error
+	// remember, if set, stores the step that is about to begin. finish, if set, runs after the last.
+	remember func(state.Run) error
+	finish   func() error
 }
 
 // A maker observes and plans. It runs once for the review and again under the
@@ -80,7 +82,8 @@ func (t Target) plan(ctx context.Context, command string, observe maker) (*Plan,
 		if err := checkCanRecycle(ctx, db); err != nil {
 			return nil, err
 		}
-		plan.Warnings = append([]string{"While it waits, this plan ends the idle sessions that are in its way. " + recycleRule, recycleRisk}, plan.Warnings...)
+		const ends = "While it waits, this plan ends the idle sessions that are in its way. "
+		plan.Warnings = slices.Insert(plan.Warnings, 0, ends+recycleRule, recycleRisk)
 	}
 	if plan.remake == nil {
 		plan.remake = observe
@@ -120,6 +123,9 @@ func (p *Plan) Apply(ctx context.Context, progress func(Progress)) error {
 	if progress == nil {
 		progress = func(Progress) {}
 	}
+	if len(p.parts) > 0 {
+		return p.applyParts(ctx, progress)
+	}
 	release, err := p.lock()
 	if errors.Is(err, state.ErrLocked) {
 		return refuse("wait for it to end, then run this again", "%v", err)
@@ -145,7 +151,10 @@ func (p *Plan) Apply(ctx context.Context, progress func(Progress)) error {
 			return fmt.Errorf("step %d of %d (%s) stopped: %w", i+1, len(p.Steps), step.Title, asFailure(err))
 		}
 	}
-	if err := fresh.store(nil); err != nil || p.Verify == nil {
+	if fresh.finish != nil {
+		err = fresh.finish()
+	}
+	if err != nil || p.Verify == nil {
 		return err
 	}
 	db.close()
@@ -201,13 +210,6 @@ func (p *Plan) lock() (release func(), err error) {
 	return func() { releaseHost(); releaseServer() }, nil
 }
 
-func (p *Plan) store(run *state.Run) error {
-	if p.remember == nil {
-		return nil
-	}
-	return p.remember(run)
-}
-
 // port is that of the server that the plan changes, or zero for a plan that works without one.
 func (p *Plan) port() uint16 {
 	if !slices.Contains([]string{"setup", "undo", "fix"}, p.command) {
@@ -226,8 +228,8 @@ func (p *Plan) run(ctx context.Context, db *lazyConn, i int, progress func(Progr
 	begun := event
 	begun.Outcome, begun.Commands, begun.Detail = state.Begun, step.Commands, step.Diff
 	err := journal.Append(begun)
-	if err == nil {
-		err = p.store(&state.Run{Command: p.command, Step: step.ID})
+	if err == nil && p.remember != nil {
+		err = p.remember(state.Run{Command: p.command, Step: step.ID, Title: step.Title, Only: p.only})
 	}
 	if err != nil {
 		return fmt.Errorf("it cannot be journaled, so it was not begun: %w", err)
@@ -239,7 +241,8 @@ func (p *Plan) run(ctx context.Context, db *lazyConn, i int, progress func(Progr
 		wait.recycler = &recycler{db: db}
 	}
 	event.Outcome = state.Done
-	if event.Detail, err = p.actions[i](ctx, wait); err != nil {
+	event.Detail, err = p.actions[i](ctx, wait)
+	if err != nil {
 		err = wait.recycler.partly(err)
 		event.Outcome, event.Detail = state.Failed, err.Error()
 	}

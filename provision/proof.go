@@ -37,8 +37,9 @@ func (s *setupPlanner) planProbes(_ context.Context, gaps setup.Gaps) error {
 		disks = gaps.Disks()
 	}
 	create := []string{"BEGIN;", fmt.Sprintf(trialTable, " TABLESPACE "+quote.Identifier(s.Name))}
+	shown := slices.Concat(create, []string{trialFileSQL, rollbackSQL})
 	for _, d := range disks {
-		s.plan.add(Step{ID: "probe", Title: "Try the RAM disk of database " + d.Name, Commands: slices.Concat(create, []string{trialFileSQL, rollbackSQL})},
+		s.plan.add(Step{ID: "probe", Title: "Try the RAM disk of database " + d.Name, Commands: shown},
 			func(ctx context.Context, _ waiter) (string, error) {
 				if _, err := tryTempTable(ctx, s.db, d, create); err != nil {
 					return "", fmt.Errorf("the server cannot use %s; look at its unit's sandbox settings, and at SELinux or AppArmor denials: %w", d.Path, err)
@@ -61,11 +62,13 @@ func (s *setupPlanner) planProof() {
 	if len(roles) == 0 {
 		roles = []setup.Role{s.superuser}
 	}
+	names := listed(setup.Wanted{Roles: roles}.RoleNames())
 	for _, d := range s.wanted.Disks {
 		p := proof{db: s.db, disk: d, roles: roles, guardSchema: s.Guard().Schema}
-		step := Step{ID: "prove", Title: fmt.Sprintf("Prove it on a new connection to %s, as %s", d.Name, listed(setup.Wanted{Roles: roles}.RoleNames()))}
+		step := Step{ID: "prove", Title: fmt.Sprintf("Prove it on a new connection to %s, as %s", d.Name, names)}
 		for _, role := range roles {
-			step.Commands = slices.Concat(step.Commands, beginAs(role, routing.List(quote.Identifier(s.Name))), []string{fmt.Sprintf(trialTable, ""), trialFileSQL, permanentTrial, rollbackSQL})
+			step.Commands = append(step.Commands, beginAs(role, routing.List(quote.Identifier(s.Name)))...)
+			step.Commands = append(step.Commands, fmt.Sprintf(trialTable, ""), trialFileSQL, permanentTrial, rollbackSQL)
 		}
 		s.plan.add(step, p.run)
 	}

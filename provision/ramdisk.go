@@ -4,38 +4,28 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"strings"
-	"syscall"
 
 	"github.com/pgtempest/pgtempest/internal/host/safedir"
 	"github.com/pgtempest/pgtempest/internal/setup"
+	"github.com/pgtempest/pgtempest/internal/setup/mounter"
 	"github.com/pgtempest/pgtempest/internal/text/quote"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 )
 
 func (s *setupPlanner) planMounts(_ context.Context, gaps setup.Gaps) error {
+	disks := mounter.Disks(s.record, mapped(gaps.Disks(), s.FstabEntry))
 	for _, d := range gaps.Disks() {
-		if _, err := tmpfsOn(d.Path); err != nil {
+		if _, err := isMounted(d.Path); err != nil {
 			return err
 		}
-		options := d.Limits.String() + "," + s.OwnerOptions()
-		if s.SELinux.Confined() {
-			options += "," + strings.Join(s.SELinuxOptions(d), ",")
-		}
-		s.plan.add(Step{
-			ID: "mount", Title: fmt.Sprintf("Mount a RAM disk of %s for database %s", units.Bytes(d.Limits.Size), d.Name),
-			Commands: []string{quote.Shell("mount", "-t", "tmpfs", "-o", safedir.Flags+","+options, "tmpfs", d.Path)},
-		}, func(ctx context.Context, wait waiter) (string, error) {
-			if err := awaitEmpty(ctx, s.db, wait, d.Path); err != nil {
-				return "", err
+		disk := find(disks, func(disk mounter.Disk) bool { return disk.Path == d.Path })
+		title := fmt.Sprintf("Mount a RAM disk of %s for database %s", units.Bytes(d.Limits.Size), d.Name)
+		s.plan.add(Step{ID: "mount", Title: title, Commands: []string{disk.MountLine()}}, func(ctx context.Context, wait waiter) (string, error) {
+			err := removeLeftovers(ctx, s.db, wait, d.Path)
+			if err == nil {
+				err = disk.MountOnEmpty(ctx, s.StateDir, mounter.FindByPIDFile(s.record))
 			}
-			dir, err := safedir.Open(d.Path)
 			if err != nil {
-				return "", err
-			}
-			defer dir.Close()
-			if err := dir.Mount(options); err != nil {
 				return "", err
 			}
 			return "", confirmMount(ctx, s.db, d.Path)
@@ -65,21 +55,12 @@ func (s *setupPlanner) planStaleUnmount(_ context.Context, gaps setup.Gaps) erro
 	return planUnmount(s.plan, s.db, "Unmount the RAM disks that no database uses any more", gaps.Paths())
 }
 
-// tmpfsOn returns nil if there is none.
-func tmpfsOn(path string) (*safedir.Tmpfs, error) {
-	dir, err := safedir.Open(path)
-	var found safedir.Tmpfs
-	if err == nil {
-		defer dir.Close()
-		found, err = dir.Tmpfs()
+func isMounted(path string) (bool, error) {
+	mounted, err := mounter.IsMounted(path)
+	if err != nil {
+		return false, refuse("put a plain directory in its place", "%s cannot be used (%v)", path, err)
 	}
-	switch {
-	case errors.Is(err, fs.ErrNotExist), errors.Is(err, safedir.ErrNoTmpfs):
-		return nil, nil
-	case err != nil:
-		return nil, refuse("put a plain directory in its place", "%s cannot be used (%v)", path, err)
-	}
-	return &found, nil
+	return mounted, nil
 }
 
 // confirmMount looks in the server's own mount table.
@@ -103,11 +84,11 @@ func confirmMount(ctx context.Context, db *lazyConn, path string) error {
 func planUnmount(p *Plan, db *lazyConn, title string, paths []string) error {
 	var mounted []string
 	for _, path := range paths {
-		found, err := tmpfsOn(path)
+		found, err := isMounted(path)
 		if err != nil {
 			return err
 		}
-		if found != nil {
+		if found {
 			mounted = append(mounted, path)
 		}
 	}
@@ -129,21 +110,28 @@ func planUnmount(p *Plan, db *lazyConn, title string, paths []string) error {
 func unmountWhenEmpty(ctx context.Context, db *lazyConn, wait waiter, path string) error {
 	return wait.until(ctx, func() (string, error) {
 		for {
-			if found, err := tmpfsOn(path); err != nil || found == nil {
+			mounted, err := isMounted(path)
+			if !mounted {
 				return "", err
 			}
 			// A successful unmount would prove nothing: the server closes files that it still needs.
 			if db != nil {
-				if err := awaitEmpty(ctx, db, wait, path); err != nil {
-					return "", err
-				}
+				err = awaitEmpty(ctx, db, wait, path)
 			}
-			switch err := safedir.Unmount(path); {
-			case errors.Is(err, syscall.EBUSY):
-				return "a process to leave " + path + " (fuser -vm names it)", nil
-			case err != nil:
-				return "", err
+			if err == nil {
+				err = mounter.Detach(path)
+			}
+			if err != nil {
+				return awaitedIfBusy(path, err)
 			}
 		}
 	})
+}
+
+// awaitedIfBusy turns the error of an unmount into something to wait for.
+func awaitedIfBusy(path string, err error) (string, error) {
+	if errors.Is(err, mounter.ErrBusy) {
+		return "a process to leave " + path + " (fuser -vm names it)", nil
+	}
+	return "", err
 }

@@ -55,7 +55,7 @@ func (s *setupPlanner) checkReplicas(ctx context.Context) (err error) {
 	refusal.Commands = []string{"# on each standby, to have the RAM disks after a promotion:", s.standbyCommand()}
 	if s.NeedsCreating() {
 		refusal.Commands = append(refusal.Commands,
-			"# or at least, and before any restore from the archive:", installLine(s.Owner, s.Location))
+			"# or at least, and before any restore from the archive:", treeOf(s.Place).InstallLine(s.Location))
 	}
 	return refusal
 }
@@ -118,5 +118,5 @@ func checkReplayOverMount(place setup.Place) error {
 	return refuse("update it to 13.5 or later; or make only the location now, "+
 		"and once the tablespace has arrived run CHECKPOINT and setup here",
 		"a standby of PostgreSQL 13.%d stops if a RAM disk is mounted when the tablespace arrives", place.Version%10000).
-		with(installLine(place.Owner, place.Location))
+		with(treeOf(place).InstallLine(place.Location))
 }

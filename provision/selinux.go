@@ -15,14 +15,16 @@ import (
 // planSELinuxRules adds all of them in one step, since each change rebuilds the whole policy.
 func (s *setupPlanner) planSELinuxRules(_ context.Context, gaps setup.Gaps) error {
 	modules := mapped(gaps, func(gap setup.Gap) selinux.Module { return gap.Module })
-	step := Step{ID: "selinux-policy", Title: "Add to the SELinux policy what a boot and a relabel need (this can take a minute)", Commands: selinux.InstallLines(modules)}
+	const title = "Add to the SELinux policy what a boot and a relabel need (this can take a minute)"
+	step := Step{ID: "selinux-policy", Title: title, Commands: selinux.InstallLines(modules)}
 	s.plan.add(step, func(ctx context.Context, _ waiter) (string, error) {
 		if err := selinux.Install(ctx, modules); err != nil || !s.SELinux.Confined() {
 			return "", err
 		}
 		label, err := selinux.Default(ctx, s.Location)
 		if s.SELinux.Denies(label) {
-			err = fmt.Errorf("another rule still gives %s the type %s: find it with semanage fcontext -l -C and change it, or choose another --location",
+			err = fmt.Errorf("another rule still gives %s the type %s: "+
+				"find it with semanage fcontext -l -C and change it, or choose another --location",
 				s.Location, label.Type())
 		}
 		return "", err
@@ -72,7 +74,8 @@ func (u *undoPlanner) planSELinux(ctx context.Context) {
 		}
 	}
 	if len(unneeded) > 0 {
-		u.plan.add(Step{ID: "selinux-policy", Title: "Take setup's rules out of the SELinux policy (this can take a minute)", Commands: []string{selinux.RemoveLine(unneeded)}},
+		const title = "Take setup's rules out of the SELinux policy (this can take a minute)"
+		u.plan.add(Step{ID: "selinux-policy", Title: title, Commands: []string{selinux.RemoveLine(unneeded)}},
 			func(ctx context.Context, _ waiter) (string, error) { return "", selinux.Remove(ctx, unneeded) })
 	}
 }

@@ -89,7 +89,7 @@ func repairOf(plan func(*setupPlanner, context.Context, setup.Gaps) error, kinds
 // every one. Their order keeps the application safe: guard, mount, grant, set.
 var repairs = []repair{
 	repairOf((*setupPlanner).explainManualWork, setup.NeedsAPerson),
-	repairOf((*setupPlanner).planService, setup.NotFollowed),
+	repairOf((*setupPlanner).planService, setup.Unprotected),
 	repairOf((*setupPlanner).planSELinuxRules, setup.NoSELinuxRule),
 	repairOf((*setupPlanner).planLocation, setup.WrongLocation, setup.NoTablespace, setup.WrongRecord),
 	repairOf((*setupPlanner).planSELinuxLabel, setup.WrongSELinuxLabel),
@@ -123,7 +123,7 @@ func (s *setupPlanner) repair(ctx context.Context) error {
 			}
 		}
 	}
-	if len(s.plan.Steps) == 0 && len(s.gaps) == len(s.gaps.Of(setup.NeedsAPerson, setup.NotFollowed)) {
+	if len(s.plan.Steps) == 0 && len(s.gaps) == len(s.gaps.Of(setup.NeedsAPerson, setup.Unprotected)) {
 		return nil
 	}
 	s.planProof() // as any step does, it also stores the record

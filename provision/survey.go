@@ -146,7 +146,8 @@ func (s *surveyor) checkConfiguration(ctx context.Context) error {
 	case err != nil || len(trial.Warnings) == 0:
 		return s.check("Configuration", "nobody else owns the setting or has left a change pending", err, Failed)
 	case trial.has("hand-over"):
-		s.found.Checks = append(s.found.Checks, Check{"Configuration", "somebody else owns temp_tablespaces: the plan says what to set, and waits for it", Warned})
+		const detail = "somebody else owns temp_tablespaces: the plan says what to set, and waits for it"
+		s.found.Checks = append(s.found.Checks, Check{"Configuration", detail, Warned})
 	default:
 		s.found.Checks = append(s.found.Checks, Check{"Configuration", strings.Join(trial.Warnings, " "), Warned})
 	}

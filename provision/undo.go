@@ -19,6 +19,10 @@ const undoTitle = "Move temp tables back to disk"
 // made or took over. It never ends a session: the plan waits for them, and
 // fails, naming them, if they keep their tables.
 func (t Target) PlanUndo(ctx context.Context) (*Plan, error) {
+	return t.planUndo(ctx, undoTitle, func(ctx context.Context, u *undoPlanner) error { return u.planAll(ctx) })
+}
+
+func (t Target) planUndo(ctx context.Context, title string, addSteps func(context.Context, *undoPlanner) error) (*Plan, error) {
 	return t.plan(ctx, "undo", func(ctx context.Context, db *lazyConn) (*Plan, error) {
 		o, err := t.observe(ctx, db)
 		if err != nil {
@@ -27,11 +31,11 @@ func (t Target) PlanUndo(ctx context.Context) (*Plan, error) {
 		if o.Record() == nil {
 			return nothingToUndo(ctx, o)
 		}
-		u, err := newUndoPlanner(ctx, o, undoTitle)
+		u, err := newUndoPlanner(ctx, o, title)
 		if err != nil {
 			return nil, err
 		}
-		return u.plan, u.planAll(ctx)
+		return u.plan, addSteps(ctx, u)
 	})
 }
 
@@ -104,13 +108,7 @@ func (u *undoPlanner) planAll(ctx context.Context) error {
 	}
 	u.planSELinux(ctx)
 	u.addClosingNotes()
-	save := u.plan.remember
-	u.plan.remember = func(run *state.Run) error {
-		if run == nil {
-			return u.StateDir.Forget(u.record)
-		}
-		return save(run)
-	}
+	u.plan.finish = func() error { return u.StateDir.Forget(u.record) }
 	return nil
 }
 
@@ -219,12 +217,16 @@ func (u *undoPlanner) planDrop() error {
 		}
 	}
 	if len(misowned) > 0 {
-		planInstall(u.plan, u.Place, Step{ID: "directories", Title: "Give the server back its directories, so that it can remove them"}, misowned...)
+		planInstall(u.plan, u.Place, "directories", "Give the server back its directories, so that it can remove them", misowned...)
 	}
 	drop := "DROP TABLESPACE " + quote.Identifier(u.Name) + ";"
 	u.plan.add(Step{ID: "drop", Title: "Drop the tablespace, with any temp files that crashed sessions left in it", Commands: []string{drop}},
 		func(ctx context.Context, wait waiter) (string, error) {
-			if err := removeLeftovers(ctx, u.db, wait, u.Place); err != nil {
+			dirs, err := tablespaceDirs(u.Place)
+			if err == nil {
+				err = removeLeftovers(ctx, u.db, wait, dirs...)
+			}
+			if err != nil {
 				return "", err
 			}
 			return "", u.db.exec(ctx, anyDatabase, drop)

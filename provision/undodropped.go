@@ -79,12 +79,7 @@ func (t Target) planLeftovers(ctx context.Context, record state.Setup) (*Plan, e
 	}
 	u.planSweep()
 	u.planSELinux(ctx)
-	p.remember = func(run *state.Run) error {
-		if run != nil {
-			return nil
-		}
-		return o.StateDir.Forget(record)
-	}
+	p.finish = func() error { return o.StateDir.Forget(record) }
 	return p, nil
 }
 

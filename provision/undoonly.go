@@ -12,36 +12,25 @@ import (
 // PlanUndoOnly plans moving the temp tables of one database back to disk. The
 // other databases keep their RAM disks throughout. For the last one it is [Target.PlanUndo].
 func (t Target) PlanUndoOnly(ctx context.Context, database string) (*Plan, error) {
-	return t.plan(ctx, "undo", func(ctx context.Context, db *lazyConn) (*Plan, error) {
-		o, err := t.observe(ctx, db)
+	return t.planUndo(ctx, "Move the temp tables of one database back to disk", func(ctx context.Context, u *undoPlanner) error {
+		rest, err := (&setup.Checker{Visit: u.db.visit}).Wanted(ctx, u.Place)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		if o.Record() == nil {
-			return nothingToUndo(ctx, o)
-		}
-		u, err := newUndoPlanner(ctx, o, "Move the temp tables of one database back to disk")
-		if err != nil {
-			return nil, err
-		}
-		rest, err := o.checker.Wanted(ctx, u.Place)
-		if err != nil {
-			return nil, err
-		}
-		rest.Disks, rest.LeftAlone = slices.DeleteFunc(rest.AllDisks(), func(d setup.Disk) bool { return d.Name == database }), nil
+		rest.Disks, rest.LeftAlone = filtered(rest.AllDisks(), func(d setup.Disk) bool { return d.Name != database }), nil
 		u.followRenames()
 		gone := u.leaving(database)
 		switch {
 		case len(gone.paths) == 0 && gone.database == nil:
-			return nil, refuse("name one of these: "+listed(rest.DatabaseNames()), "database %.80q is not set up, and does not exist", database)
+			return refuse("name one of these: "+listed(rest.DatabaseNames()), "database %.80q is not set up, and does not exist", database)
 		case len(gone.paths) == 0:
 			u.plan.warn("Database %s has no RAM disk.", database)
-			return u.plan, nil
+			return nil
 		case len(rest.Disks) == 0:
 			u.plan.warn("No other database has a RAM disk, so this removes the whole setup.")
-			return u.plan, u.planAll(ctx)
+			return u.planAll(ctx)
 		}
-		return u.plan, u.planOnly(ctx, gone, rest)
+		return u.planOnly(ctx, gone, rest)
 	})
 }
 
@@ -97,14 +86,11 @@ func (u *undoPlanner) planOnly(ctx context.Context, gone leaver, rest setup.Want
 	} else if err := u.planOnlyOnPrimary(ctx, databases, rest); err != nil {
 		return err
 	}
-	save := u.plan.remember
-	u.plan.remember = func(run *state.Run) error {
-		if run != nil {
-			run.Only = gone.name
-		} else {
-			u.record.Databases = slices.DeleteFunc(u.record.Databases, func(d state.Database) bool { return slices.Contains(gone.paths, d.MountPath) })
-		}
-		return save(run)
+	u.plan.only = gone.name
+	u.plan.finish = func() error {
+		u.record.Databases = filtered(u.record.Databases, func(d state.Database) bool { return !slices.Contains(gone.paths, d.MountPath) })
+		u.record.Unfinished = nil
+		return u.StateDir.Save(u.record)
 	}
 	return nil
 }

@@ -15,7 +15,8 @@ func (s *setupPlanner) leaveWaitingDatabases() (left bool) {
 		if len(named) == 0 || slices.Contains(named, d.Name) || !slices.Contains(detoured, d) {
 			continue
 		}
-		s.plan.warn("Database %s still waits for its RAM disk, and this run leaves it so. Run setup for it again, or give it up with undo --only.", d.Name)
+		s.plan.warn("Database %s still waits for its RAM disk, and this run leaves it so. "+
+			"Run setup for it again, or give it up with undo --only.", d.Name)
 		s.wanted.Disks = slices.DeleteFunc(slices.Clone(s.wanted.Disks), func(other setup.Disk) bool { return other.OID == d.OID })
 		s.wanted.LeftAlone, left = append(s.wanted.LeftAlone, d), true
 	}

@@ -67,8 +67,7 @@ func (c *comparison) compareRun() {
 	case c.Stored == nil:
 	case c.Stored.Unfinished != nil:
 		run := c.Stored.Unfinished
-		c.add(Gap{Kind: Unfinished}, run.Command+" has not finished",
-			"%s got as far as step %q; unless it is still running, run it again", run.Command, run.Step)
+		c.add(Gap{Kind: Unfinished}, run.Command+" has not finished", "%s; unless it is still running, run it again", run)
 	case len(c.wanted.Disks) == 0:
 		c.add(Gap{Kind: NeedsAPerson, Next: "Restore it, name another with pgtempest setup -d, or run pgtempest undo."},
 			"no database uses the setup", "each database that was set up in %s is gone or takes no connections", c.Location)
@@ -232,7 +231,7 @@ func (c *comparison) compareService() {
 	if c.wanted.NoService || len(c.wanted.Disks) == 0 || !c.seesStateDir() || protection.Protected(c.StateDir, c.Process.DataDir) {
 		return
 	}
-	gap := Gap{Kind: NotFollowed}
+	gap := Gap{Kind: Unprotected}
 	if _, err := os.Stat("/run/systemd/system"); err != nil {
 		gap.Next = "Have this host's service manager run pgtempest watch as root. To do without it, run pgtempest setup --no-service."
 	}

@@ -13,7 +13,7 @@ type Kind int
 
 // The kinds, in the order of their repairs.
 const (
-	NotFollowed Kind = iota
+	Unprotected Kind = iota
 	NoSELinuxRule
 	WrongLocation
 	WrongSELinuxLabel

@@ -6,74 +6,97 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/user"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/pgtempest/pgtempest/internal/host/postmaster"
 	"github.com/pgtempest/pgtempest/internal/host/safedir"
 	"github.com/pgtempest/pgtempest/internal/host/selinux"
+	"github.com/pgtempest/pgtempest/internal/setup"
+	"github.com/pgtempest/pgtempest/internal/text/quote"
 )
 
-// directories are the location, the version's directory in it, and the mount point.
-func (d Disk) directories() []string { return []string{d.setup.Location, filepath.Dir(d.Path), d.Path} }
+// A Tree is a tablespace's location, and what its directories must be like for the server to use them.
+type Tree struct {
+	Location string
+	Owner    safedir.Ownership
+	label    selinux.Label // for a location that is made anew
+}
 
-// makeDirectories puts back what a rewind or a restore has removed.
-func (d Disk) makeDirectories() error {
-	for _, path := range d.directories() {
-		if err := d.makeDirectory(path); err != nil {
+// Install makes directories of the tree, and gives the server those that a boot or an operator has made as root.
+func (t Tree) Install(paths ...string) error {
+	for _, path := range paths {
+		dir, err := safedir.MakeAll(path)
+		if errors.Is(err, fs.ErrExist) { // recovery makes them too
+			dir, err = safedir.MakeAll(path)
+		}
+		if err != nil {
+			return err
+		}
+		err = t.giveToServer(dir)
+		dir.Close()
+		if err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (d Disk) makeDirectory(path string) error {
-	dir, err := safedir.MakeAll(path)
-	if errors.Is(err, fs.ErrExist) { // recovery makes them too
-		dir, err = safedir.MakeAll(path)
+// InstallLine is the shell line that does what [Tree.Install] does.
+func (t Tree) InstallLine(paths ...string) string {
+	owner, group := fmt.Sprint(t.Owner.UID), fmt.Sprint(t.Owner.GID)
+	if account, err := user.LookupId(owner); err == nil {
+		owner = account.Username
 	}
-	if err != nil {
-		return err
+	if named, err := user.LookupGroupId(group); err == nil {
+		group = named.Name
 	}
-	defer dir.Close()
-	return d.giveToServer(dir)
+	return quote.Shell(append([]string{"install", "-d", "-o", owner, "-g", group, "-m", fmt.Sprintf("%o", t.Owner.Mode)}, paths...)...)
 }
 
-// repairOwners is for the directory that an unmount uncovers, and those above it. A
-// boot or an operator may have made them as root, and pg_rewind and the server must write there.
+// ForeignNames returns the names that do not belong in a location. Root must not give the server somebody else's files.
+func ForeignNames(names []string) []string {
+	return slices.DeleteFunc(names, func(name string) bool { return name == "lost+found" || setup.IsVersionDir(name) })
+}
+
+func (t Tree) giveToServer(dir *safedir.Dir) error {
+	found, err := dir.Ownership()
+	if err != nil || (setup.Host{Owner: t.Owner}).ServerOwns(&found) {
+		return err
+	}
+	if dir.Path == t.Location && found.UID != t.Owner.UID { // it may have been swapped for another directory
+		names, err := dir.Names()
+		if err != nil || len(ForeignNames(names)) > 0 {
+			return errors.Join(err, fmt.Errorf("%s is not the server's, and holds other files", dir.Path))
+		}
+		if t.label != "" { // a new one has its parent's, which may shut the server out
+			if err := selinux.Relabel(dir.Path, t.label); err != nil {
+				return err
+			}
+		}
+	}
+	// After a power cut, recovery must find the owner as well as the directory.
+	return errors.Join(dir.Own(t.Owner), dir.Sync())
+}
+
+// directories are the location, the version's directory in it, and the mount point.
+func (d Disk) directories() []string { return []string{d.tree.Location, filepath.Dir(d.Path), d.Path} }
+
+// repairOwners is for the directory that an unmount uncovers, and those above it: pg_rewind and the server must write there.
 func (d Disk) repairOwners() error {
 	for _, path := range d.directories() {
 		dir, err := safedir.Open(path)
 		if err != nil {
 			return ignoreMissing(err)
 		}
-		err = d.giveToServer(dir)
-		if dir.Close(); err != nil {
+		err = d.tree.giveToServer(dir)
+		dir.Close()
+		if err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-// giveToServer is for a new directory, and for one that a boot has made as root.
-func (d Disk) giveToServer(dir *safedir.Dir) error {
-	found, err := dir.Ownership()
-	if err != nil || found.UID == d.owner.UID && found.Mode&0o005 == 0 {
-		return err
-	}
-	if dir.Path == d.setup.Location && found.UID != d.owner.UID { // it may have been swapped for another directory
-		names, err := dir.Names()
-		if err != nil || slices.ContainsFunc(names, func(name string) bool { return name != "lost+found" && !strings.HasPrefix(name, "PG_") }) {
-			return errors.Join(err, fmt.Errorf("%s is not the server's, and holds other files", dir.Path))
-		}
-		if label := selinux.OfMount(d.options); label != "" { // a new one has its parent's, which may shut the server out
-			if err := selinux.Relabel(dir.Path, label); err != nil {
-				return err
-			}
-		}
-	}
-	return dir.Own(d.owner)
 }
 
 // Abandoned reports whether the data directory is gone, emptied or without the tablespace.

@@ -1,6 +1,5 @@
-// Package mounter mounts and unmounts the recorded RAM disks of a server, with
-// no connection to it. The commands mount and unmount use it, and so does
-// watch --follow-server.
+// Package mounter mounts and unmounts the recorded RAM disks of a server, and
+// makes their directories, with no connection to it. Every command that does so uses it.
 //
 // Tools that rewind, rebuild or restore a server cannot remove a mount point, so
 // the disks must be away while it is down, and back before it makes a temp table.
@@ -18,6 +17,7 @@ import (
 
 	"github.com/pgtempest/pgtempest/internal/host/fstab"
 	"github.com/pgtempest/pgtempest/internal/host/safedir"
+	"github.com/pgtempest/pgtempest/internal/host/selinux"
 	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/internal/text/quote"
 )
@@ -29,7 +29,7 @@ var (
 	ErrRunning      = errors.New("the server is running")
 	ErrBusy         = errors.New("a process has a file open there")
 	ErrOtherVersion = errors.New("it was set up for another version of PostgreSQL")
-	ErrTooEarly     = errors.New("the tablespace has not arrived, and a standby of PostgreSQL 13.0 to 13.4 stops if it arrives beneath a mount")
+	ErrTooEarly     = errors.New("the tablespace has not arrived, and a standby of 13.0 to 13.4 stops if it arrives beneath a mount")
 )
 
 // A Disk is the recorded RAM disk of one database.
@@ -39,7 +39,7 @@ type Disk struct {
 
 	setup   state.Setup
 	options []string // for the kernel, without safedir.Flags
-	owner   safedir.Ownership
+	tree    Tree
 }
 
 // Disks returns the disks of a setup. Each has the options of its line in fstab, or else those of the record.
@@ -52,8 +52,10 @@ func Disks(setup state.Setup, entries []fstab.Entry) []Disk {
 				line = entry
 			}
 		}
-		d := Disk{Database: database.Name, Path: database.MountPath, InFstab: line.Type != "", setup: setup, owner: ownerOf(setup, line)}
-		d.options = append(tmpfsOptions(line, database), fmt.Sprintf("uid=%d,gid=%d,mode=%04o", d.owner.UID, d.owner.GID, d.owner.Mode))
+		d := Disk{Database: database.Name, Path: database.MountPath, InFstab: line.Type != "", setup: setup}
+		owner := ownerOf(setup, line)
+		d.options = append(tmpfsOptions(line, database), fmt.Sprintf("uid=%d,gid=%d,mode=%04o", owner.UID, owner.GID, owner.Mode))
+		d.tree = Tree{setup.Location, owner, selinux.OfMount(d.options)}
 		disks = append(disks, d)
 	}
 	return disks
@@ -99,8 +101,11 @@ func ownerOf(setup state.Setup, line fstab.Entry) safedir.Ownership {
 }
 
 // Mounted reports whether a tmpfs is on the disk's path.
-func (d Disk) Mounted() (bool, error) {
-	dir, err := safedir.Open(d.Path)
+func (d Disk) Mounted() (bool, error) { return IsMounted(d.Path) }
+
+// IsMounted reports whether a tmpfs is on a path.
+func IsMounted(path string) (bool, error) {
+	dir, err := safedir.Open(path)
 	if err == nil {
 		defer dir.Close()
 		_, err = dir.Tmpfs()
@@ -113,11 +118,12 @@ func (d Disk) Mounted() (bool, error) {
 
 // MountCommands are the shell lines that do what [Disk.Mount] does.
 func (d Disk) MountCommands() []string {
-	install := []string{"install", "-d", "-o", fmt.Sprint(d.owner.UID), "-g", fmt.Sprint(d.owner.GID), "-m", fmt.Sprintf("%o", d.owner.Mode)}
-	return []string{
-		quote.Shell(append(install, d.directories()...)...),
-		quote.Shell("mount", "-t", "tmpfs", "-o", safedir.Flags+","+strings.Join(d.options, ","), "tmpfs", d.Path),
-	}
+	return []string{d.tree.InstallLine(d.directories()...), d.MountLine()}
+}
+
+// MountLine is the shell line that does what [Disk.MountOnEmpty] does.
+func (d Disk) MountLine() string {
+	return quote.Shell("mount", "-t", "tmpfs", "-o", safedir.Flags+","+strings.Join(d.options, ","), "tmpfs", d.Path)
 }
 
 // UnmountCommands are the shell lines that do what [Disk.Unmount] does.

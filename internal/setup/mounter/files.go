@@ -47,10 +47,20 @@ func contentsAt(ctx context.Context, path string) (contents, error) {
 	return contentsOf(ctx, dir)
 }
 
-// removeFiles allows for a starting server, which removes temp files too.
-func removeFiles(dir *safedir.Dir, names []string) error {
-	for _, name := range names {
-		if err := os.Remove(filepath.Join(dir.Handle(), name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+// removeTempFiles removes those of a directory, unless check objects to what it holds.
+func removeTempFiles(ctx context.Context, path string, check func(contents) error) error {
+	dir, err := safedir.Open(path)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	found, err := contentsOf(ctx, dir)
+	if err := errors.Join(err, check(found)); err != nil {
+		return err
+	}
+	for _, name := range found.temp {
+		// A starting server removes them too.
+		if err := ignoreMissing(os.Remove(filepath.Join(dir.Handle(), name))); err != nil {
 			return err
 		}
 	}
@@ -84,16 +94,12 @@ func SweepLine(versionDir string) string {
 }
 
 func sweepDatabase(ctx context.Context, path string) error {
-	dir, err := safedir.Open(path)
-	if err != nil {
-		return ignoreMissing(err)
+	mounted, err := IsMounted(path)
+	if mounted || err != nil {
+		return err
 	}
-	defer dir.Close()
-	if _, err := dir.Tmpfs(); err == nil {
-		return nil
-	}
-	found, err := contentsOf(ctx, dir)
-	return errors.Join(err, removeFiles(dir, found.temp), removeIfEmpty(path))
+	err = removeTempFiles(ctx, path, func(contents) error { return nil })
+	return errors.Join(ignoreMissing(err), removeIfEmpty(path))
 }
 
 func removeIfEmpty(path string) error {

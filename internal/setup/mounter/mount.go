@@ -53,15 +53,30 @@ func (d Disk) Quiet() bool {
 // Mount makes the directories that are missing, removes stale temp files, such
 // as pg_rewind copies, and mounts the disk. A disk that is mounted stays as it is.
 func (d Disk) Mount(ctx context.Context, stateDir state.Dir, server Server) error {
+	return d.mountAfter(ctx, stateDir, server, func() error {
+		// The location comes first, whatever else stands in the way: recovery stops without it.
+		if err := d.CheckMount(ctx, server); err != nil {
+			return errors.Join(err, d.tree.Install(d.tree.Location))
+		}
+		if err := d.tree.Install(d.directories()...); err != nil {
+			return err
+		}
+		return removeTempFiles(ctx, d.Path, func(beneath contents) error { return d.obstacle(server, beneath) })
+	})
+}
+
+// MountOnEmpty is [Disk.Mount] for a caller that has made the directory, and has asked the server that nothing there is in use.
+func (d Disk) MountOnEmpty(ctx context.Context, stateDir state.Dir, server Server) error {
+	return d.mountAfter(ctx, stateDir, server, func() error { return nil })
+}
+
+func (d Disk) mountAfter(ctx context.Context, stateDir state.Dir, server Server, prepare func() error) error {
 	defer excludeOtherMounters(stateDir)()
-	if mounted, err := d.Mounted(); mounted || err != nil {
+	mounted, err := d.Mounted()
+	if mounted || err != nil {
 		return err
 	}
-	// The location comes first, whatever else stands in the way: recovery stops without it.
-	if err := d.CheckMount(ctx, server); err != nil {
-		return errors.Join(err, d.makeDirectory(d.setup.Location))
-	}
-	if err := d.makeDirectories(); err != nil {
+	if err := prepare(); err != nil {
 		return err
 	}
 	dir, err := safedir.Open(d.Path)
@@ -69,13 +84,6 @@ func (d Disk) Mount(ctx context.Context, stateDir state.Dir, server Server) erro
 		return err
 	}
 	defer dir.Close()
-	beneath, err := contentsOf(ctx, dir)
-	if err = errors.Join(err, d.obstacle(server, beneath)); err != nil {
-		return err
-	}
-	if err := removeFiles(dir, beneath.temp); err != nil {
-		return err
-	}
 	if err := dir.Mount(d.options...); err != nil {
 		return err
 	}
@@ -100,7 +108,8 @@ func (d Disk) keepOrTakeBack(ctx context.Context, covered *safedir.Dir, server S
 	if above, err := contentsAt(ctx, d.Path); err == nil && above.empty() && safedir.Unmount(d.Path) == nil {
 		return cause
 	}
-	return fmt.Errorf("it is mounted, but a session made a file beneath it at that very moment, and may get errors until it reconnects: %w", cause)
+	return fmt.Errorf("it is mounted, but a session made a file beneath it at that very moment, "+
+		"and may get errors until it reconnects: %w", cause)
 }
 
 // excludeOtherMounters keeps two processes from stacking a tmpfs each. A full or

@@ -39,7 +39,7 @@ func (d Disk) Unmount(ctx context.Context) error {
 		if FindByPIDFile(d.setup).PID != 0 { // it has started since
 			return ErrRunning
 		}
-		if err := detach(d.Path); err != nil {
+		if err := Detach(d.Path); err != nil {
 			// Another pgtempest may have been quicker.
 			if mounted, checkErr := d.Mounted(); mounted || checkErr != nil {
 				return err
@@ -51,9 +51,9 @@ func (d Disk) Unmount(ctx context.Context) error {
 	}
 }
 
-// detach returns as soon as the mount has left the path. The system call goes on to
-// free the memory, which takes longer for a full disk than a server needs to start.
-func detach(path string) error {
+// Detach unmounts the topmost mount on a path, or fails with [ErrBusy]. It returns as soon as the mount has left.
+// The system call goes on to free the memory, which takes longer for a full disk than a server needs to start.
+func Detach(path string) error {
 	mount, err := os.Lstat(path)
 	if err != nil {
 		return err
@@ -88,7 +88,7 @@ func (d Disk) recreate(names []string) error {
 	for _, name := range names {
 		file, err := dir.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 		if err == nil {
-			err = errors.Join(file.Chown(d.owner.UID, d.owner.GID), file.Chmod(fs.FileMode(d.owner.Mode&0o640)), file.Close())
+			err = errors.Join(file.Chown(d.tree.Owner.UID, d.tree.Owner.GID), file.Chmod(fs.FileMode(d.tree.Owner.Mode&0o640)), file.Close())
 		}
 		if err != nil && !errors.Is(err, fs.ErrExist) {
 			return err

@@ -42,7 +42,7 @@ func (s Setup) withNames(convert func(string) string) Setup {
 	}
 	if s.Unfinished != nil {
 		s.Unfinished = new(*s.Unfinished)
-		names = append(names, &s.Unfinished.Only)
+		names = append(names, &s.Unfinished.Only, &s.Unfinished.Title)
 	}
 	for _, name := range names {
 		*name = convert(*name)

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -71,10 +72,15 @@ type Login struct {
 
 // A Run is how far a command has come.
 type Run struct {
-	Command string `json:"command"` // "setup" or "undo"
-	Step    string `json:"step"`    // the id of the last one that it began
+	Command string `json:"command"`         // "setup" or "undo"
+	Step    string `json:"step"`            // the id of the last one that it began
+	Title   string `json:"title,omitempty"` // of that step; empty in older records
 	// Only is the database of an undo that leaves the others.
 	Only string `json:"only,omitempty"`
+}
+
+func (r Run) String() string {
+	return fmt.Sprintf("%s stopped at the step %q", r.Command, cmp.Or(r.Title, r.Step))
 }
 
 // ErrDamaged is a record that cannot be understood.
