@@ -5,7 +5,8 @@ func (s *setupPlanner) warnOfCosts() {
 	if s.plan.has("tablespace") {
 		s.plan.warn("Base backups change, as with any tablespace. pg_basebackup in plain format also writes to %[1]s on the host where "+
 			"it runs: here it fails at once, and on another host it fails the second time. Give it, and pg_combinebackup, "+
-			"-T %[1]s=NEW_DIRECTORY. pg_basebackup -Ft -D - stops working; -Ft into a directory makes one more tar file.", s.Location)
+			"-T %[1]s=NEW_DIRECTORY. pg_basebackup -Ft -D - stops working; "+
+			"-Ft into a directory makes one more tar file, which a restore must unpack too.", s.Location)
 		s.plan.warn("A dump from pg_dumpall will hold the tablespace. To restore it on another host, make %s there first, "+
 			"or dump with --no-tablespaces. Dumps from pg_dump do not change.", s.Location)
 	}
