@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
@@ -25,7 +26,7 @@ type detour struct {
 }
 
 const (
-	never = time.Duration(1 << 62)
+	never = time.Duration(math.MaxInt64)
 	// Setup ends a detour that it finds, so one that is still needed is looked at again.
 	checkDetourEvery = 10 * time.Second
 )

@@ -91,7 +91,8 @@ func (d *disk) announce(detourDelay time.Duration) {
 		d.shortAt = d.observedAt
 	}
 	nearlyFull := now.isLimited() && (d.bytes.isNearlyFull() || d.inodes.isNearlyFull())
-	now.needsDetour = nearlyFull || before.needsDetour && d.observedAt.Sub(d.shortAt) < detourDelay
+	hasGrown := d.bytes.limit > before.bytes.limit || d.inodes.limit > before.inodes.limit
+	now.needsDetour = nearlyFull || before.needsDetour && !hasGrown && d.observedAt.Sub(d.shortAt) < detourDelay
 	d.latest.Store(now)
 	if now.isLimited() {
 		wake(d.wakeCanceller)

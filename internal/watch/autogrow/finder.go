@@ -130,7 +130,7 @@ func (h *heldDisk) publish(r record) {
 	before := h.lock.Read()
 	rescues := h.changeRescues(func(now *protection.Rescues) {
 		if before.Path != "" && before.Set != r.set {
-			*now = protection.Rescues{Detoured: now.Detoured}
+			*now = protection.Rescues{}
 		} else if *now == (protection.Rescues{}) {
 			*now = before.Rescues
 		}
