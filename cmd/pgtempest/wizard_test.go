@@ -74,7 +74,7 @@ func TestTheWizardMovesTablesToRAMAndBack(t *testing.T) {
 	term.Await("Type yes")
 	term.Press("y", pgtest.Enter)
 	term.Await("✓ Done")
-	fstab, _ := os.ReadFile(c.Fstab)
+	fstab, _ = os.ReadFile(c.Fstab)
 	if string(fstab) != pgtest.Fstab || len(ramDisksIn(t, c.Home)) != 0 {
 		t.Errorf("undo left a mount, or this fstab:\n%s", fstab)
 	}
@@ -124,7 +124,7 @@ func TestTheWizardAddsSeveralDatabasesAndTakesOneOut(t *testing.T) {
 	term.Await("Type yes")
 	term.Press("yes", pgtest.Enter)
 	term.Await("✓ Done")
-	erp, crm, store := sizeOf("erp"), sizeOf("crm"), sizeOf("Склад")
+	erp, crm, store = sizeOf("erp"), sizeOf("crm"), sizeOf("Склад")
 	if erp != 8<<20 || crm != 0 || store == 0 {
 		t.Errorf("the sizes are %d, %d and %d", erp, crm, store)
 	}
