@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -19,8 +20,9 @@ import (
 // records its calls. The boot test runs the unit under a real systemd.
 type serviceHost struct {
 	*pgtest.Cluster
-	t   *testing.T
-	dir string
+	t     *testing.T
+	dir   string
+	enter []string // a command that runs another in its mount namespace
 }
 
 const fakeSystemctl = `#!/bin/sh
@@ -37,23 +39,33 @@ func newServiceHost(t *testing.T, c *pgtest.Cluster) *serviceHost {
 	pgtest.NeedRoot(t)
 	_, err := exec.LookPath("systemd-analyze")
 	pgtest.Need(t, err == nil, "systemd")
-	h := &serviceHost{c, t, t.TempDir()}
+	h := &serviceHost{Cluster: c, t: t, dir: t.TempDir()}
 	for _, dir := range []string{"etc", "run/systemd/system"} {
 		pgtest.Must(t, os.MkdirAll(filepath.Join(h.dir, dir), 0o755))
 	}
 	pgtest.Must(t, os.WriteFile(h.dir+"/systemctl", []byte(fakeSystemctl), 0o755))
+	namespace := startDaemon(t, exec.Command("unshare", "--mount", "sh", "-ec", `
+		mount --bind "$0/etc" /etc/systemd/system; mount --bind "$0/run" /run
+		mount -t tmpfs -o mode=755 tmpfs /usr/local; install -D "$1" /usr/local/bin/pgtempest
+		echo ready; exec sleep infinity`, h.dir, pgtest.Program(t)))
+	namespace.logs("ready")
+	h.enter = []string{"/usr/bin/nsenter", "--mount", "--target", fmt.Sprint(namespace.cmd.Process.Pid)}
 	return h
+}
+
+// adoptServer restarts the server on the host, so that it sees what setup mounts there.
+func (h *serviceHost) adoptServer() {
+	h.Stop(syscall.SIGINT)
+	account := []string{"setpriv", fmt.Sprint("--reuid=", h.UID), fmt.Sprint("--regid=", h.GID), "--clear-groups", "--pdeathsig=QUIT"}
+	h.Wrapper = slices.Concat(h.enter, account)
+	h.Up()
 }
 
 // run runs a shell line in which pgtempest is installed in /usr/local/bin.
 func (h *serviceHost) run(line string) pgtest.Result {
 	cmd := h.Pgtempest()
-	script := fmt.Sprintf(`set -e
-		mount --bind %[1]s/etc /etc/systemd/system; mount --bind %[1]s/run /run
-		mount -t tmpfs -o mode=755 tmpfs /usr/local; install -D %[2]s /usr/local/bin/pgtempest
-		PATH=%[1]s:/usr/local/bin:$PATH
-		%[3]s`, h.dir, cmd.Path, line)
-	shell := exec.Command("unshare", append([]string{"--mount", "sh", "-c", script, "sh"}, cmd.Args[1:]...)...)
+	script := fmt.Sprintf("set -e; PATH=%s:/usr/local/bin:$PATH; %s", h.dir, line)
+	shell := exec.Command(h.enter[0], slices.Concat(h.enter[1:], []string{"sh", "-c", script, "sh"}, cmd.Args[1:])...)
 	shell.Env = append(cmd.Environ(), "PGPASSWORD=a_secret")
 	return pgtest.Finish(h.t, shell)
 }
@@ -143,6 +155,7 @@ func TestSetupAddsTheServiceAndUndoRemovesOnlyThatOne(t *testing.T) {
 	t.Parallel()
 	c := pgtest.Start(t)
 	h, unit := newServiceHost(t, c), fmt.Sprintf("pgtempest-watch@%d.service", c.Port)
+	h.adoptServer()
 	h.wantOf("setup --size 16M --no-service --yes", 0, "Done")
 	h.wantNoFiles()
 	h.wantOf("setup --no-service=false --yes", 0, "systemctl enable "+unit)
@@ -156,14 +169,15 @@ func TestSetupAddsTheServiceAndUndoRemovesOnlyThatOne(t *testing.T) {
 	pgtest.Must(t, os.Mkdir(filepath.Dir(h.dir+"/"+dropIn), 0o755))
 	pgtest.Must(t, os.WriteFile(h.dir+"/"+dropIn, older, 0o644))
 	h.wantOf("setup --size 16M --yes", 0, "Done")
-	if now := h.read(dropIn); !strings.Contains(now, "--grow-to=64M") || !strings.Contains(now, "PGDATABASE=erp") ||
+	now := h.read(dropIn)
+	if !strings.Contains(now, "--grow-to=64M") || !strings.Contains(now, "PGDATABASE=erp") ||
 		!strings.Contains(now, "--data-dir="+c.DataDir()) || strings.Contains(now, "ReadWritePaths") {
 		t.Errorf("the drop-in is\n%s", now)
 	}
 	h.wantOf("undo --yes", 0, unit+" goes on recording")
 
 	// Another server with the same port gets a service of its own.
-	twin := &serviceHost{pgtest.Start(t), t, h.dir}
+	twin := &serviceHost{pgtest.Start(t), t, h.dir, h.enter}
 	twinUnit := strings.Replace(unit, ".service", "-2.service", 1)
 	twin.want("--enable --follow-server=false --yes", 0, "systemctl enable "+twinUnit)
 	twin.want("--disable --yes", 0, "systemctl disable --now "+twinUnit)
@@ -175,22 +189,21 @@ func TestSetupAddsTheServiceAndUndoRemovesOnlyThatOne(t *testing.T) {
 func TestWithoutSystemdSetupSaysWhatToRun(t *testing.T) {
 	t.Parallel()
 	c := pgtest.Start(t)
-	h := newServiceHost(t, c)
-	pgtest.Must(t, os.Remove(h.dir+"/run/systemd/system"))
+	h := &ramHost{Cluster: c, t: t} // the tests hide the machine's systemd
 	command := "pgtempest watch --data-dir " + c.DataDir()
-	h.wantOf("setup --size 16M --dry-run --json", 0, command)
+	h.want("setup --size 16M --dry-run --json", 0, command)
 	c.Admin().Exec("SELECT pg_create_physical_replication_slot('standby')")
-	h.wantOf("setup --size 16M --standbys-ready --dry-run", exitRefused, command)
-	h.wantOf("setup --size 16M --standbys-ready --dry-run --no-service", 0, "CREATE TABLESPACE")
+	h.want("setup --size 16M --standbys-ready --dry-run", exitRefused, command)
+	h.want("setup --size 16M --standbys-ready --dry-run --no-service", 0, "CREATE TABLESPACE")
 
 	watch := startDaemon(t, c.Pgtempest(strings.Fields(command)[1:]...))
-	watch.logs("Watching")
-	h.wantOf("setup --size 16M --standbys-ready --yes", 0, "Done")
+	watch.logs("No RAM disk is set up")
+	h.want("setup --size 16M --standbys-ready --yes", 0, "Done")
 	if doctor := pgtest.Finish(t, c.Pgtempest("doctor", "--json")); strings.Contains(doctor.Stdout, "setup-drift") {
 		t.Errorf("doctor, while watch runs: %+v", doctor)
 	}
 	pgtest.Must(t, watch.end(syscall.SIGTERM))
-	h.wantOf("doctor --json", 0, "protects this server")
+	h.want("doctor --json", 0, "protects this server")
 }
 
 // The unit gives watch only some capabilities, and that of an older release a read-only view of every mount.

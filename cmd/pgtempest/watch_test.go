@@ -137,10 +137,10 @@ func TestWatchNamesTheHolderNearTheCeilingAndRecordsIt(t *testing.T) {
 	watch.logs("Grew the RAM disk of erp from 16 MiB to 32 MiB")
 	watch.serves(`^pgtempest_ram_disk_growths_total\{.*\} 1$`)
 	app.Exec("BEGIN") // before PostgreSQL 16, files are matched to their session for certain only during a transaction
-	for range 15 { // slowly, or it would be cancelled as a runaway
-		pgtest.Must(t, holdMiB(app, 1))
-		app.Exec("SELECT pg_sleep(0.5)")
-	}
+	// Watch is stopped meanwhile, or it would cancel this as a runaway.
+	pgtest.Must(t, watch.cmd.Process.Signal(syscall.SIGSTOP))
+	pgtest.Must(t, holdMiB(app, 15))
+	pgtest.Must(t, watch.cmd.Process.Signal(syscall.SIGCONT))
 	page := watch.serves(`^pgtempest_finding\{id="ram-disk-filling",severity="critical"\} 1$`)
 	watch.logs("cannot grow: it is at its ceiling")
 	if doctor := pgtest.Finish(t, c.Pgtempest("doctor", "--json")); !strings.Contains(doctor.Stdout, "ceiling of 32 MiB") {

@@ -66,6 +66,9 @@ func (s *scope) awaited() []string {
 
 // learn finds the server at the named address, which may have no setup yet.
 func (s *scope) learn() {
+	if s.dataDir != "" || !s.named.NamesServer() {
+		return
+	}
 	server, err := s.named.LocalServer()
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -106,9 +109,8 @@ func (s *scope) find(ctx context.Context) (server target, err error) {
 		}
 		server.identity = server.process.Identity()
 		flags.Host, flags.Port = s.hostOf(server.process), fmt.Sprint(server.process.Port)
-	} else if s.named.NamesServer() {
-		s.learn()
 	}
+	s.learn()
 	choices, err := connect.Resolve(ctx, flags, 5*time.Second)
 	if err != nil {
 		return server, err

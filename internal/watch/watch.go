@@ -93,6 +93,7 @@ func Run(ctx context.Context, config Config) error {
 // makeJobs lists them in the order in which they are given a reading.
 func (s *service) makeJobs(ctx context.Context) error {
 	if s.Follow {
+		s.scope.learn() // so that a setup which comes next finds it protected
 		switch follower, err := follow.New(ctx, s.env, s.Monitor.Fstab, s.scope.awaited); {
 		case err == nil:
 			s.jobs = append(s.jobs, follower)
