@@ -3,7 +3,7 @@ export PGTEMPEST_TOOLS ?= $(if $(filter 0,$(shell id -u)),/opt/pgtempest-test,$(
 
 NEWEST := 18
 MAJORS := 13 14 15 16 17 $(NEWEST)
-TEST_PACKAGES := gcc libc6-dev pgbouncer e2fsprogs prometheus openssh-server openssh-client sudo tmux screen
+TEST_PACKAGES := gcc libc6-dev pgbouncer e2fsprogs prometheus openssh-server openssh-client sudo tmux screen pgpool2
 
 # The latest tag, and the number of commits since.
 export VERSION ?= $(shell git describe --tags --long --match 'v*' 2>/dev/null | sed -E 's/^v(.*)-([0-9]+)-g.*/\1+\2/; s/\+0$$//' | grep . || echo 0.0.0+$$(git rev-list --count HEAD))
@@ -12,7 +12,7 @@ export LDFLAGS := -s -w -X 'main.release=$(VERSION), commit $(shell git describe
 GO_TEST := go test -count=1 -p 4 -parallel 4 -timeout 14m
 SLOW_TEST := go test -count=1 -parallel 4 -timeout 30m -tags slow
 
-.PHONY: bench bench-gain bench-soak build demo dist lint test test-boot test-deps test-dist test-ha test-profile test-regress test-slow test-verdicts test-versions
+.PHONY: bench bench-gain bench-soak build demo dist lint test test-boot test-chores test-deps test-dist test-ha test-profile test-regress test-slow test-verdicts test-versions
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags "$$LDFLAGS" -o bin/pgtempest ./cmd/pgtempest
@@ -53,6 +53,10 @@ test-profile: test-deps
 
 test-verdicts: test-deps
 	$(GO_TEST) -v -tags verdicts ./test/verdicts
+
+test-chores: test-deps
+	@bindir=$$(scripts/postgres-bindir) && scripts/apt-install postgresql-$$($$bindir/postgres -V | grep -oE '[0-9]+' | head -1)-repack && \
+		PGTEMPEST_BINDIR=$$bindir go test -count=1 -timeout 20m -v -tags chores ./test/chores
 
 # RUN selects tests, as in: make test-boot RUN=SELinux
 test-boot: build

@@ -1,117 +1,68 @@
 package pgstat
 
 import (
-	"context"
-	"errors"
-	"fmt"
-	"strconv"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
-	"github.com/pgtempest/pgtempest/internal/host/postmaster"
-	"github.com/pgtempest/pgtempest/internal/pg/clue"
-	"github.com/pgtempest/pgtempest/internal/pg/connect"
-	"github.com/pgtempest/pgtempest/pgstat/internal/pace"
-	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
+	"github.com/pgtempest/pgtempest/internal/text/units"
 )
 
-// serverFacts are the slow-changing things that other readers need.
-type serverFacts struct {
-	Server
-	databases   map[uint32]database
-	tablespaces map[uint32]tablespace // all but pg_default and pg_global
-
-	process      postmaster.Process
-	whyNoProcess error
+// Server describes the PostgreSQL server.
+type Server struct {
+	VersionNum int
+	InRecovery bool
+	Started    time.Time
 }
 
-type database struct {
-	OID        uint32
-	Name       string
-	Encoding   string
-	Tablespace uint32
-
-	AllowsConnections, MayConnect bool
-	// Builtin is set for a template that is of no interest unless somebody works in it.
-	Builtin bool
-	Old     bool // some table of it is overdue for freezing
-}
-
-// A database that DROP DATABASE has left half removed has a limit of -2.
-const databasesSQL = `
-	select oid, datname, pg_encoding_to_char(encoding), dattablespace,
-	       datallowconn, coalesce(has_database_privilege(oid, 'connect'), false),
-	       datistemplate and (datname = 'template1' or not datallowconn) or datconnlimit = -2, ` + databaseIsOldSQL + `
-	from pg_database`
-
-type tablespace struct {
-	OID      uint32
-	Name     string
-	Location string
-}
-
-type serverReader struct {
-	conns *monitorConns
-	last  serverFacts
-}
-
-func (r *serverReader) read(ctx context.Context, meter *pace.Meter) (serverFacts, error) {
-	var facts serverFacts
-	err := r.conns.inCluster(ctx, meter, func(ctx context.Context, conn *connect.Conn) error {
-		row, err := connect.Row[struct {
-			InRecovery bool
-			Started    time.Time
-			Backend    int
-		}](ctx, conn, `select pg_is_in_recovery(), pg_postmaster_start_time(), pg_backend_pid()`)
-		if err != nil {
-			return err
-		}
-		facts.Server = Server{conn.VersionNum, row.InRecovery, row.Started}
-		if last := r.last; last.process.PID != 0 && last.Started.Equal(row.Started) {
-			facts.process = last.process
-		} else {
-			facts.process, facts.whyNoProcess = postmaster.OfBackend(row.Backend, row.Started)
-		}
-
-		databases, err := connect.Rows[database](ctx, conn, databasesSQL)
-		if err != nil {
-			return err
-		}
-		tablespaces, err := connect.Rows[tablespace](ctx, conn,
-			`select oid, spcname, pg_tablespace_location(oid) from pg_tablespace where oid >= 16384`)
-		facts.databases = index(databases, func(d database) uint32 { return d.OID })
-		facts.tablespaces = index(tablespaces, func(t tablespace) uint32 { return t.OID })
-		return err
-	})
-	if err == nil {
-		r.last = facts
+// String gives the version and the role: "PostgreSQL 17.10 primary".
+func (s Server) String() string {
+	role := "primary"
+	if s.InRecovery {
+		role = "standby"
 	}
-	return facts, err
+	return "PostgreSQL " + units.Version(s.VersionNum) + " " + role
 }
 
-func isLocal(server schedule.Result[serverFacts]) bool {
-	return !server.At.IsZero() && !server.Value.elsewhere()
+// TellsWaitStart reports whether the server tells when a wait for a lock began. Version 13 does not.
+func (s Server) TellsWaitStart() bool { return s.VersionNum >= 140000 }
+
+// Settings are those of the whole server that affect temp tables.
+type Settings struct {
+	LocksPerTransaction int64
+	Autovacuum          bool
+	// NapSeconds and CostLimit are autovacuum_naptime, and the cost limit that autovacuum works with.
+	NapSeconds, CostLimit int64
 }
 
-func (f serverFacts) elsewhere() bool { return errors.Is(f.whyNoProcess, postmaster.ErrElsewhere) }
-
-// databaseName gives the oid in place of the name if the database is too new to be listed, or is gone.
-func (f serverFacts) databaseName(oid uint32) string {
-	if d, ok := f.databases[oid]; ok {
-		return d.Name
-	}
-	return "oid " + strconv.FormatUint(uint64(oid), 10)
+// TempSettings are those that differ between databases.
+type TempSettings struct {
+	// TempBuffers is in bytes: the largest that the server, the database or a role sets.
+	TempBuffers int64
+	// FastTruncate is set if the database has 1C's fasttruncate(), which empties a table in place.
+	FastTruncate bool
 }
 
-func missingGrant(conn *connect.Conn, grant string) error {
-	return fmt.Errorf(clue.NeedsGrant+" %s TO %s", grant, pgx.Identifier{conn.User}.Sanitize())
+// Workload is the cluster's rates, per second, that churn is compared with.
+type Workload struct {
+	Writes   float64 // transactions that take an id
+	WALBytes float64
+	// LogicalSlot is the one that is furthest behind.
+	LogicalSlot
 }
 
-func index[K comparable, V any](values []V, key func(V) K) map[K]V {
-	indexed := make(map[K]V, len(values))
-	for _, value := range values {
-		indexed[key(value)] = value
-	}
-	return indexed
+// A LogicalSlot must decode all the WAL, that of churn too.
+type LogicalSlot struct {
+	SlotName string // empty if there is none
+	LagBytes int64
+}
+
+// Host describes the machine that the server runs on.
+type Host struct {
+	// MemoryBytes and AvailableBytes follow the tightest limit on the server.
+	MemoryBytes, AvailableBytes int64
+	// MemoryLimit and AvailableLimit name it: "cgroup", "commit" (strict overcommit), or "" for the machine's memory.
+	MemoryLimit, AvailableLimit string
+	SwapBytes, SwapUsedBytes    int64
+	// Busy and IOWait are CPU seconds per second and core: from 0 to 1.
+	Busy, IOWait Rate
+	DiskWrites   Rate // bytes
 }

@@ -9,10 +9,10 @@ import (
 	tea "github.com/charmbracelet/bubbletea"
 
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
-	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/internal/watch/history"
 	"github.com/pgtempest/pgtempest/pgstat"
+	"github.com/pgtempest/pgtempest/pgstat/monitor"
 	"github.com/pgtempest/pgtempest/provision"
 	"github.com/pgtempest/pgtempest/views"
 )
@@ -27,8 +27,7 @@ type feed struct {
 	// close cancels the feed, and waits for its connections to end and its history to be written.
 	close func()
 
-	only    string // the one database of a cluster that it was opened for, if any
-	monitor *pgstat.Monitor
+	monitor *monitor.Monitor
 	target  provision.Target
 	notice  string
 	began   time.Time
@@ -53,31 +52,17 @@ type pastMsg struct {
 	snapshots []pgstat.Snapshot
 }
 
-func openFeed(ctx context.Context, config Config, connString, only string) (*feed, error) {
-	allDatabases := config.AllDatabases && only == ""
-	if only != "" {
-		connString = connect.With(connString, "dbname", only)
-	}
-	server, err := connect.Parse(connString)
-	if err != nil {
-		return nil, err
-	}
-	database := server.Database
-	if allDatabases {
-		database = "" // one recording for the cluster
-	}
+func openFeed(ctx context.Context, config Config, choice Choice) *feed {
 	ctx, cancel := context.WithCancel(ctx)
-	monitor, err := pgstat.Watch(ctx, pgstat.Config{
-		ConnString: connString, AllDatabases: allDatabases, Interval: config.Interval, Fstab: config.Fstab, StateDir: config.StateDir,
-	})
-	if err != nil {
-		cancel()
-		return nil, err
-	}
 	f := &feed{
-		ctx: ctx, cancel: cancel, only: only, monitor: monitor, notice: config.Notice, began: time.Now(),
-		target:  provision.Target{ConnString: connString, Fstab: config.Fstab, StateDir: config.StateDir, AllDatabases: config.AllDatabases},
-		history: history.PlaceOf(ctx, config.StateDir, server, database),
+		ctx: ctx, cancel: cancel, notice: config.Notice, began: time.Now(),
+		monitor: monitor.Watch(ctx, monitor.Config{
+			Server: choice.Server, Only: choice.Only, Interval: config.Interval, Fstab: config.Fstab, StateDir: config.StateDir,
+		}),
+		target: provision.Target{
+			ConnString: choice.Server.ConnString(), Fstab: config.Fstab, StateDir: config.StateDir, AllDatabases: choice.Only == "",
+		},
+		history: history.PlaceOf(ctx, config.StateDir, choice.Server, choice.Only),
 		past:    make(chan []pgstat.Snapshot),
 		events:  watchEvents{dir: state.Dir(config.StateDir)},
 	}
@@ -87,9 +72,9 @@ func openFeed(ctx context.Context, config Config, connString, only string) (*fee
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		f.recorder.Close()
-		monitor.Close()
+		f.monitor.Close()
 	})
-	return f, nil
+	return f
 }
 
 func (f *feed) start() tea.Cmd {

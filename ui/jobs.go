@@ -54,8 +54,8 @@ func (l *live) survey(database string, done func(provision.Survey, error)) {
 
 func (l *live) plan(planner func(context.Context, provision.Target) (*provision.Plan, error), done func(*provision.Plan, error)) {
 	f, target := l.feed, l.feed.target
-	if l.config.AllDatabases && l.latest.Database != "" { // the one that the console started on may be gone
-		target.ConnString = connect.With(target.ConnString, "dbname", l.latest.Database)
+	if l.latest.Only == "" && l.latest.Focus != "" { // the one that the console started on may be gone
+		target.ConnString = connect.With(target.ConnString, "dbname", l.latest.Focus)
 	}
 	l.queue(query(f, done, func() (*provision.Plan, error) { return planner(f.ctx, target) }))
 }

@@ -21,7 +21,6 @@ type live struct {
 	ctx    context.Context
 	config Config
 
-	choice int    // of config.Databases
 	opened string // by the operator, or empty
 	feed   *feed
 	latest pgstat.Snapshot // of the feed
@@ -41,8 +40,8 @@ func newLive(ctx context.Context, config Config) *live {
 		ReadPast: l.readPast, Report: l.report,
 		Proof: func() proof.Comparison { return new(l.feed.recorder.Ledger()).Compare(&l.latest) },
 	}
-	for _, database := range config.Databases {
-		options.Actions.Choices = append(options.Actions.Choices, database.Label)
+	for _, choice := range config.Choices {
+		options.Actions.Choices = append(options.Actions.Choices, choice.Label)
 	}
 	if !config.ReadOnly {
 		options.Actions.Plan, options.Actions.Apply, options.Actions.Bench = l.plan, l.apply, l.benchmark
@@ -62,7 +61,6 @@ func (l *live) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 			l.latest = msg.frame.Snapshot
 			l.console.Show(msg.frame)
 			l.queue(l.feed.nextFrame)
-			l.followOpened()
 		}
 	case pastMsg:
 		if msg.feed == l.feed {
@@ -102,12 +100,9 @@ func (l *live) setInterval(interval time.Duration) {
 	l.feed.monitor.SetInterval(interval)
 }
 
-// watch replaces the feed with one on a choice, or on one database of its server.
-func (l *live) watch(choice int, only string) error {
-	f, err := openFeed(l.ctx, l.config, l.config.Databases[choice].ConnString, only)
-	if err != nil {
-		return err
-	}
+// watch replaces the feed with one on a choice.
+func (l *live) watch(choice int) {
+	f := openFeed(l.ctx, l.config, l.config.Choices[choice])
 	if old := l.feed; old != nil {
 		old.cancel()
 		l.queue(f.start(), func() tea.Msg {
@@ -115,33 +110,18 @@ func (l *live) watch(choice int, only string) error {
 			return nil
 		})
 	}
-	l.choice, l.feed, l.latest, l.beforeExit = choice, f, pgstat.Snapshot{}, append(l.beforeExit, f.close)
-	return nil
+	l.feed, l.latest, l.beforeExit = f, pgstat.Snapshot{}, append(l.beforeExit, f.close)
 }
 
-// switchTo stays on the current choice if the other's connection string is not valid.
 func (l *live) switchTo(choice int) {
-	if l.watch(choice, "") == nil {
-		l.opened = ""
-		l.console.Reset()
-	}
+	l.watch(choice)
+	l.opened = ""
+	l.console.Reset()
 }
 
 func (l *live) open(database string) {
 	l.opened = database
-	l.followOpened()
-}
-
-// followOpened gives the open database a feed of its own, as with -d. The cluster's feed stays for
-// as long as it reads that database closely anyway, since a new one would lose what it has found.
-func (l *live) followOpened() {
-	only := l.opened
-	if l.feed.only == "" && l.latest.Database == l.opened {
-		only = ""
-	}
-	if only != l.feed.only {
-		_ = l.watch(l.choice, only) // the connection string has been parsed before
-	}
+	l.feed.monitor.Pin(database)
 }
 
 // end stops watching, and waits for a change that is under way.

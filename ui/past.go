@@ -1,6 +1,7 @@
 package ui
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"runtime/debug"
@@ -67,10 +68,7 @@ func (l *live) readPast(from, to time.Time, each func(pgstat.Snapshot), done fun
 }
 
 func (l *live) report(file string, from, _ time.Time, done func(string, error)) {
-	f, now, only := l.feed, l.latest, l.opened
-	if !l.config.AllDatabases {
-		only = now.Database
-	}
+	f, now, only := l.feed, l.latest, cmp.Or(l.latest.Only, l.opened)
 	if now.TakenAt.IsZero() {
 		done("", errors.New("the server has not been read yet: try again in a moment"))
 		return

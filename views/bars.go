@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
+	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
 	"github.com/pgtempest/pgtempest/views/internal/input"
 	"github.com/pgtempest/pgtempest/views/internal/scene"
@@ -22,7 +23,7 @@ func (c *Console) header(width int) draw.Line {
 	if s.ShowsAll() {
 		left = append(left, draw.Strong.Text("cluster"), draw.Plain.Text(" "+s.Snapshot.Address+"  "))
 	} else {
-		left = append(left, draw.Strong.Text(s.Snapshot.Database), draw.Plain.Text("@"+s.Snapshot.Address+"  "))
+		left = append(left, draw.Strong.Text(s.Snapshot.Focus), draw.Plain.Text("@"+s.Snapshot.Address+"  "))
 	}
 	if server := s.Snapshot.Server; !server.At.IsZero() {
 		about := server.Value.String()
@@ -96,8 +97,8 @@ func (c *Console) banner(width int) draw.Block {
 	}
 	calm := draw.Line{draw.Good.Text(" ✓"), draw.Faint.Text(" No findings.")}
 	switch lock := catalogLock(s); {
-	case s.Snapshot.Server.Problem != "":
-		return alarm("Reconnecting: " + s.Snapshot.Server.Problem)
+	case s.Snapshot.Server.Missing != nil:
+		return alarm("Reconnecting: " + s.Snapshot.Server.Missing.Text)
 	case lock != "":
 		return alarm(lock)
 	case len(s.Findings) > 0 && s.Findings[0].Severity == diagnose.Critical:
@@ -121,13 +122,9 @@ func (c *Console) banner(width int) draw.Block {
 
 // catalogLock describes a lock that keeps everybody out of a database that is shown, if there is one.
 func catalogLock(s *scene.Scene) string {
-	if s.Snapshot.CatalogLock != "" {
-		return s.InDatabase(s.Snapshot.Database, diagnose.ExplainLock(s.Snapshot))
-	}
-	for i := range s.Snapshot.Databases.Value {
-		d := &s.Snapshot.Databases.Value[i]
-		if d.CatalogLock != "" && s.CoversCluster {
-			return s.InDatabase(d.Name, diagnose.ExplainLock(s.Snapshot.For(*d)))
+	for _, d := range append([]*pgstat.Database{s.Snapshot.Focused()}, diagnose.Stalled(&s.Snapshot)...) {
+		if d.CatalogLock != nil {
+			return s.InDatabase(d.Name, diagnose.ExplainLock(&s.Snapshot, d))
 		}
 	}
 	return ""

@@ -22,7 +22,7 @@ type blockerList struct {
 
 func newBlockerList(s *scene.Scene) blockerList {
 	return blockerList{s, list.New(func() (rows []blockRow) {
-		for _, root := range diagnose.BlockTrees(s.Snapshot) {
+		for _, root := range diagnose.BlockTrees(&s.Snapshot) {
 			root.Walk(func(b *diagnose.Block, depth int) { rows = append(rows, blockRow{b, depth}) })
 		}
 		return rows

@@ -32,10 +32,10 @@ var (
 var catalogSizes = func() (sizes [9]scene.Series) {
 	for i := range sizes {
 		sizes[i] = scene.SeriesFrom(figures.Catalogs, func(s *pgstat.Snapshot) float64 {
-			if i >= len(s.Catalogs.Value) {
+			if i >= len(s.Focused().Catalogs.Value) {
 				return math.NaN()
 			}
-			return float64(s.Catalogs.Value[i].Bytes)
+			return float64(s.Focused().Catalogs.Value[i].Bytes)
 		}).OfDatabase()
 	}
 	return sizes
@@ -52,8 +52,8 @@ var (
 func (p catalogPane) Render(width, height int) draw.Block {
 	top := min(height, 13+max(height-20, 0)/2)
 	return slices.Concat(
-		scene.Panel(p.Scene, "Catalogs of "+p.Snapshot.Database, p.Snapshot.Catalogs, width, top, p.sizes),
-		scene.Panel(p.Scene, "Churn in "+p.Snapshot.Database+", in relations a second", p.Snapshot.Churn, width, height-top, p.churn),
+		scene.Panel(p.Scene, "Catalogs of "+p.Snapshot.Focus, p.Snapshot.Focused().Catalogs, width, top, p.sizes),
+		scene.Panel(p.Scene, "Churn in "+p.Snapshot.Focus+", in relations a second", p.Snapshot.Focused().Churn, width, height-top, p.churn),
 	)
 }
 
@@ -105,7 +105,7 @@ func (p catalogPane) churn(churn pgstat.Churn, width, height int) draw.Block {
 // vacuumHolder shows the summary of the vacuum-held-back finding, if there is one, in at most two lines.
 func vacuumHolder(s *scene.Scene, width int) draw.Block {
 	i := slices.IndexFunc(s.Findings, func(f diagnose.Finding) bool {
-		return f.ID == diagnose.VacuumHeldBack && (f.Database == "" || f.Database == s.Snapshot.Database)
+		return f.ID == diagnose.VacuumHeldBack && (f.Database == "" || f.Database == s.Snapshot.Focus)
 	})
 	if i < 0 {
 		return nil
@@ -117,7 +117,7 @@ func vacuumHolder(s *scene.Scene, width int) draw.Block {
 // lastVacuumEvent is the latest news from watch about vacuuming the database that is shown.
 func (p catalogPane) lastVacuumEvent() string {
 	for _, event := range slices.Backward(p.Events) {
-		if strings.Contains(strings.ToLower(event), "vacuum") && strings.Contains(event, "database "+p.Snapshot.Database) {
+		if strings.Contains(strings.ToLower(event), "vacuum") && strings.Contains(event, "database "+p.Snapshot.Focus) {
 			return event
 		}
 	}

@@ -80,7 +80,7 @@ func (c *Console) tabs() (tabs []int) {
 
 // Show adds a frame to the charts, and puts it on the screen unless the console is paused.
 func (c *Console) Show(frame Frame) {
-	c.scene.CoversCluster = c.scene.CoversCluster || frame.Snapshot.AllDatabases
+	c.scene.CoversCluster = c.scene.CoversCluster || frame.Snapshot.Only == ""
 	c.Chart(frame.Snapshot)
 	if c.scene.IsChanging() {
 		// A setup that this console is still applying looks unfinished, but needs no repair.

@@ -34,7 +34,7 @@ func TestTheFirstScreenHasEveryFigureAt80x24(t *testing.T) {
 
 func TestUnknownIsNeverZero(t *testing.T) {
 	c := NewConsole(Options{})
-	c.Show(Frame{Snapshot: pgstat.Snapshot{TakenAt: noon, Waits: pgstat.Section[pgstat.Waits]{Problem: "needs GRANT"}}})
+	c.Show(Frame{Snapshot: pgstat.Snapshot{TakenAt: noon, Waits: pgstat.Reading[pgstat.Waits]{Problem: "needs GRANT"}}})
 	for _, tab := range []string{"1", "2", "3", "4", "5", "6"} {
 		expect(t, press(c, tab), "no: 0 ", "no: 0%", "no:None")
 	}
@@ -44,7 +44,7 @@ func TestUnknownIsNeverZero(t *testing.T) {
 func TestOldFiguresShowTheirAge(t *testing.T) {
 	c, frame := NewConsole(Options{}), stormy(noon, "erp")
 	frame.Snapshot.TempBytes.At = noon.Add(-5 * time.Minute)
-	frame.Snapshot.Catalogs.At, frame.Snapshot.Catalogs.Problem = noon.Add(-12*time.Second), "pid 5 holds a lock"
+	frame.Snapshot.Catalogs.At, frame.Snapshot.Catalogs.Missing = noon.Add(-12*time.Second), "pid 5 holds a lock"
 	c.Show(frame)
 	expect(t, press(c), "sizes 5m ago", "stale 12s", "583 MiB", "pid 5 holds a lock")
 }

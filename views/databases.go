@@ -122,7 +122,7 @@ func (p *databasesPane) table(databases []pgstat.Database, width, height int) dr
 
 // watches reports whether a database is being read and checked. While one is open, the others are not.
 func (p *databasesPane) watches(r databaseRow) bool {
-	return p.Snapshot.AllDatabases || r.Name == p.Snapshot.Database
+	return p.Snapshot.Watches(r.Name)
 }
 
 // cell does not promise a figure that is not on its way.
@@ -133,7 +133,7 @@ func (p *databasesPane) cell(r databaseRow, unread bool, figure draw.Span) draw.
 	return figure
 }
 
-func shareInRAM(files pgstat.Section[pgstat.Split]) draw.Span {
+func shareInRAM(files pgstat.Reading[pgstat.Split]) draw.Span {
 	if !files.At.IsZero() && files.Value.Total() == 0 {
 		return draw.Faint.Text("-")
 	}
@@ -156,7 +156,7 @@ func (p *databasesPane) ramDiskOf(database string) draw.Span {
 func (p *databasesPane) verdict(r databaseRow, width int) draw.Span {
 	const roomForSummary = 30
 	switch {
-	case r.CatalogLock != "":
+	case r.CatalogLock != nil:
 		return draw.Bad.Text("! locked")
 	case len(r.findings) == 0 && (!p.watches(r) || p.UncheckedIn(r.Name) != nil):
 		return draw.Faint.Text("unchecked")
@@ -176,8 +176,6 @@ func (p *databasesPane) footnote(hidden, rows int) string {
 	switch {
 	case rows == 0:
 		return "no database matches"
-	case p.Opened != "" && !p.Snapshot.AllDatabases:
-		return "Only " + p.Opened + " is checked while it is open. Esc goes back to all."
 	case hidden > 0:
 		return "and " + units.Count(int64(hidden)) + " more"
 	case p.Do.Replay != nil:
@@ -189,8 +187,8 @@ func (p *databasesPane) footnote(hidden, rows int) string {
 // about says in full what the row has no room for.
 func (p *databasesPane) about(r databaseRow, width int) draw.Block {
 	block := draw.Block{{draw.Gap(1), draw.Strong.Text(r.Name)}}
-	if r.CatalogLock != "" {
-		block = append(block, draw.Line{draw.Bad.Text(" ! " + r.CatalogLock)})
+	if r.CatalogLock != nil {
+		block = append(block, draw.Line{draw.Bad.Text(" ! " + r.CatalogLock.Error())})
 	}
 	for _, f := range r.findings {
 		block = append(block, draw.Line{draw.Gap(1), severityMark(f.Severity), draw.Plain.Text(" " + f.Summary)})

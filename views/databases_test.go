@@ -29,7 +29,7 @@ func cluster(now time.Time, text string) Frame {
 			Churn: at(now, pgstat.Churn{Created: 7}), CatalogBytes: at(now, 2*units.GiB),
 			Catalogs: at(now, []pgstat.Catalog{{Name: "pg_class", Bytes: 211 * units.MiB}}),
 		},
-		{Name: "Склад", Churn: pgstat.Section[pgstat.Churn]{Problem: text}},
+		{Name: "Склад", Churn: pgstat.Reading[pgstat.Churn]{Problem: text}},
 	})
 	s.Sessions.Value[0].Database, s.Sessions.Value[2].Database = text, "crm"
 	frame.Findings[0].Database, frame.Findings[1].Database = text, text
@@ -106,7 +106,7 @@ func TestAnIDStandsOnceForEachDatabase(t *testing.T) {
 
 func TestWhatWasNotCheckedIsSaid(t *testing.T) {
 	c, frame := NewConsole(Options{}), stormy(noon, "erp")
-	frame.Findings, frame.Snapshot.RAMDisks = nil, pgstat.Section[[]pgstat.RAMDisk]{Problem: "run it on the host"}
+	frame.Findings, frame.Snapshot.RAMDisks = nil, pgstat.Reading[[]pgstat.RAMDisk]{Problem: "run it on the host"}
 	c.Show(frame)
 	expect(t, press(c), "not everything was checked", "no:✓")
 	expect(t, press(c, "5"), "Not checked:", "ram-disk-filling", "Run it on the host")

@@ -74,9 +74,9 @@ func (o overview) filesBox(width, height int) draw.Block {
 	}
 	note := scene.Age(o.Scene, bytes)
 	switch {
-	case files.Problem != "" && !files.At.IsZero():
-		content[2] = draw.Line{draw.Warn.Text(files.Problem)}
-	case files.Problem != "":
+	case files.Missing != nil && !files.At.IsZero():
+		content[2] = draw.Line{draw.Warn.Text(files.Missing.Text)}
+	case files.Missing != nil:
 		reason := scene.WhyUnknown(files, innerWidth)
 		content = slices.Concat(reason[:min(len(reason), max(innerHeight-1, 1))], content[3:])
 	case note != nil && scene.Age(o.Scene, files) == nil:
@@ -88,7 +88,7 @@ func (o overview) filesBox(width, height int) draw.Block {
 
 // shareOfDatabase says how much of the cluster's temp files belongs to the database that the other boxes show.
 func (o overview) shareOfDatabase(width int) draw.Line {
-	d, _ := scene.DatabaseNamed(&o.Snapshot, o.Snapshot.Database)
+	d := o.Snapshot.Focused()
 	// The figures line up with those above, unless the name needs the room.
 	amounts := draw.Line{draw.Gap(1), scene.Files(d.TempFiles), scene.Bytes(d.TempBytes).Right(11)}
 	name := draw.Line{draw.Faint.Text(naming("in ", d.Name, width-amounts.Width()))}
@@ -105,7 +105,7 @@ func mainRAMDisk(s pgstat.Snapshot) (pgstat.RAMDisk, bool) {
 	}
 	rank := func(d pgstat.RAMDisk) float64 {
 		fill := diagnose.Fill(d)
-		if d.Database == s.Database {
+		if d.Database == s.Focus {
 			return max(fill, diagnose.FillWarning)
 		}
 		return fill
@@ -157,9 +157,9 @@ func (o overview) ramDisk(disks []pgstat.RAMDisk, width, height int) draw.Block 
 		outlook = draw.Line{draw.Plain.Text("full in "), draw.Warn.Text("about " + units.Duration(disk.FullIn))}
 	}
 	const textWidth = 25
-	switch hasOwn := slices.ContainsFunc(disks, func(d pgstat.RAMDisk) bool { return d.Database == o.Snapshot.Database }); {
+	switch hasOwn := slices.ContainsFunc(disks, func(d pgstat.RAMDisk) bool { return d.Database == o.Snapshot.Focus }); {
 	case !hasOwn && disk.Database != "":
-		outlook = draw.Spread(outlook, draw.Line{draw.Amber.Text(naming(" none for ", o.Snapshot.Database, width-outlook.Width()))}, width)
+		outlook = draw.Spread(outlook, draw.Line{draw.Amber.Text(naming(" none for ", o.Snapshot.Focus, width-outlook.Width()))}, width)
 	case len(disks) > 1:
 		outlook = draw.Spread(outlook, draw.Line{draw.Faint.Textf(" 1 of %d disks", len(disks))}, width)
 	default:
@@ -183,13 +183,13 @@ func (o overview) catalogBox(width, height int) draw.Block {
 	s := o.Snapshot
 	innerWidth, innerHeight := draw.InnerWidth(width), draw.InnerHeight(height)
 	churn := draw.Line{
-		draw.Plain.Text("churn/s"), scene.Figure(s.Churn, scene.Whole(s.Churn.Value.Created)).Right(6), draw.Faint.Text(" new"),
-		scene.Figure(s.Churn, scene.Whole(s.Churn.Value.Truncated)).Right(6), draw.Faint.Text(" trunc "),
+		draw.Plain.Text("churn/s"), scene.Figure(s.Focused().Churn, scene.Whole(s.Focused().Churn.Value.Created)).Right(6), draw.Faint.Text(" new"),
+		scene.Figure(s.Focused().Churn, scene.Whole(s.Focused().Churn.Value.Truncated)).Right(6), draw.Faint.Text(" trunc "),
 	}
 	churn = append(churn, o.Spark(draw.Violet, innerWidth-churn.Width(), created, truncated)...)
-	content := append(draw.Block{churn}, scene.SectionBlock(s.Catalogs, innerWidth, innerHeight-1, o.catalogs)...)
-	note := scene.Age(o.Scene, s.Catalogs)
-	return draw.Box(naming("Catalog of ", s.Database, innerWidth-note.Width()-2*len(note)), note, content, width, height)
+	content := append(draw.Block{churn}, scene.SectionBlock(s.Focused().Catalogs, innerWidth, innerHeight-1, o.catalogs)...)
+	note := scene.Age(o.Scene, s.Focused().Catalogs)
+	return draw.Box(naming("Catalog of ", s.Focus, innerWidth-note.Width()-2*len(note)), note, content, width, height)
 }
 
 func (o overview) catalogs(catalogs []pgstat.Catalog, width, height int) draw.Block {

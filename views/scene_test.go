@@ -26,8 +26,8 @@ func TestMain(m *testing.M) {
 
 var noon = time.Date(2026, 3, 2, 12, 4, 31, 0, time.UTC)
 
-func at[T any](now time.Time, value T) pgstat.Section[T] {
-	return pgstat.Section[T]{Value: value, At: now}
+func at[T any](now time.Time, value T) pgstat.Reading[T] {
+	return pgstat.Reading[T]{Value: value, At: now}
 }
 
 // stormy is a frame of a server in trouble. The given text fills every name and statement that a server supplies.

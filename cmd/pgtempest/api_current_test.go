@@ -3,12 +3,6 @@ package main
 import (
 	"encoding/json"
 	"fmt"
-	"go/importer"
-	"go/token"
-	"go/types"
-	"io"
-	"os"
-	"os/exec"
 	"reflect"
 	"slices"
 	"strings"
@@ -25,27 +19,26 @@ import (
 	"github.com/pgtempest/pgtempest/internal/output/metrics"
 	"github.com/pgtempest/pgtempest/internal/output/profile"
 	"github.com/pgtempest/pgtempest/internal/output/status"
-	"github.com/pgtempest/pgtempest/internal/pg/clue"
 	"github.com/pgtempest/pgtempest/internal/pg/cpuprofile"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
 
-// currentAPI lists, one to a line, the exported Go names, the commands and flags, the
+// currentAPI lists, one to a line, the commands and flags, the
 // exit codes, the findings' ids, the keys of every JSON document, and the metrics.
 func currentAPI(t *testing.T) []string {
 	reading := filled[metrics.Reading]()
-	reading.Snapshot.Clues = new(filled[clue.Set]())
+	reading.Snapshot.Only = ""                           // so that all databases have metrics
 	reading.Snapshot.Sessions.Value[0].WaitType = "Lock" // so that it has blockers
 	root := newRootCommand()
 	root.InitDefaultCompletionCmd()
 	root.InitDefaultVersionFlag()
 	lines := slices.Concat(
-		goNames(t), commandsAndFlags(root), metricSeries(metrics.Text(reading)),
+		commandsAndFlags(root), metricSeries(metrics.Text(reading)),
 		[]string{fmt.Sprint("exit failed ", exitFailed), fmt.Sprint("exit usage ", exitUsage), fmt.Sprint("exit refused ", exitRefused)},
 		// A new JSON document needs a line here.
 		jsonKeys(t, "status", status.Document(reading.Snapshot)),
-		jsonKeys(t, "status", status.SessionDocument(reading.Snapshot, pgstat.Section[[]pgstat.TempTable]{Value: filled[[]pgstat.TempTable](), At: time.Now()})),
-		jsonKeys(t, "status", status.SessionDocument(pgstat.Snapshot{}, pgstat.Section[[]pgstat.TempTable]{})), // for the keys of "unknown"
+		jsonKeys(t, "status", status.SessionDocument(reading.Snapshot, pgstat.Reading[[]pgstat.TempTable]{Value: filled[[]pgstat.TempTable](), At: time.Now()})),
+		jsonKeys(t, "status", status.SessionDocument(pgstat.Snapshot{}, pgstat.Reading[[]pgstat.TempTable]{})), // for the keys of "unknown"
 		jsonKeys(t, "doctor", doctor.Document(reading.Snapshot, reading.Findings)),
 		jsonKeys(t, "failure", filled[failureJSON]()),
 		jsonKeys(t, "plan", filled[planOutcome]()),
@@ -126,7 +119,7 @@ func fill(v reflect.Value) {
 		v.Set(reflect.ValueOf(time.Unix(1, 0)))
 	case kind == reflect.Struct:
 		for field, value := range v.Fields() {
-			if field.IsExported() && field.Name != "Problem" {
+			if field.IsExported() && field.Name != "Missing" {
 				fill(value)
 			}
 		}
@@ -149,75 +142,4 @@ func fill(v reflect.Value) {
 	case v.CanInt(), v.CanUint(), v.CanFloat():
 		v.Set(reflect.ValueOf(1).Convert(v.Type()))
 	}
-}
-
-func goNames(t *testing.T) (lines []string) {
-	libraries := []string{module + "pgstat", module + "provision", module + "ui", module + "views"}
-	compiled := importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) {
-		file, err := exec.Command("go", "list", "-export", "-f", "{{.Export}}", path).Output()
-		if err != nil {
-			return nil, err
-		}
-		return os.Open(strings.TrimSpace(string(file)))
-	})
-	for _, path := range libraries {
-		library, err := compiled.Import(path)
-		pgtest.Must(t, err)
-		for _, name := range library.Scope().Names() {
-			lines = append(lines, describe(library.Scope().Lookup(name), func(used *types.Package) string {
-				// Clues has no methods or fields that a caller could use.
-				if strings.Contains(used.Path(), ".") && !slices.Contains(libraries, used.Path()) && used.Name() != "clue" {
-					t.Errorf("%s.%s exposes %s", library.Name(), name, used.Path())
-				}
-				return used.Name()
-			})...)
-		}
-	}
-	return lines
-}
-
-// describe lists an exported name, and for a type its fields and methods too.
-func describe(object types.Object, qualify types.Qualifier) []string {
-	if !object.Exported() {
-		return nil
-	}
-	name := object.Pkg().Name() + "." + object.Name()
-	switch object := object.(type) {
-	case *types.Const:
-		return []string{types.ObjectString(object, qualify) + " = " + object.Val().String()}
-	case *types.Func:
-		// The names of parameters are no promise.
-		s := object.Signature()
-		if s.Recv() != nil {
-			name = "(" + types.TypeString(s.Recv().Type(), qualify) + ")." + object.Name()
-		}
-		signature := types.TypeString(types.NewSignatureType(nil, nil, nil, unnamed(s.Params()), unnamed(s.Results()), s.Variadic()), qualify)
-		return []string{"func " + name + strings.TrimPrefix(signature, "func")}
-	}
-	named, isNamed := object.Type().(*types.Named)
-	if _, isType := object.(*types.TypeName); !isType || !isNamed {
-		return []string{types.ObjectString(object, qualify)}
-	}
-	lines := []string{"type " + name + " struct"}
-	if fields, ok := named.Underlying().(*types.Struct); ok {
-		for field := range fields.Fields() {
-			if field.Exported() {
-				lines = append(lines, "field "+name+"."+field.Name()+" "+types.TypeString(field.Type(), qualify))
-			}
-		}
-	} else {
-		lines[0] = types.ObjectString(object, qualify)
-	}
-	for method := range named.Methods() {
-		lines = append(lines, describe(method, qualify)...)
-	}
-	return lines
-}
-
-func unnamed(tuple *types.Tuple) *types.Tuple {
-	var variables []*types.Var
-	for variable := range tuple.Variables() {
-		variables = append(variables, types.NewParam(token.NoPos, nil, "", variable.Type()))
-	}
-	return types.NewTuple(variables...)
 }

@@ -12,26 +12,22 @@ import (
 )
 
 const (
-	// releasedFile is what release ca88f1f promised. Nothing ever changes it.
-	releasedFile = "testdata/api.txt"
-	// addedFile is what has been promised since.
-	addedFile = "testdata/api-added.txt"
-
-	addCommand = "go test ./cmd/pgtempest -run TestAPI -new-api"
+	// promisesFile is only ever added to.
+	promisesFile = "testdata/api.txt"
+	addCommand   = "go test ./cmd/pgtempest -run TestAPI -new-api"
 )
 
-var newAPI = flag.Bool("new-api", false, "add new promises to "+addedFile)
+var newAPI = flag.Bool("new-api", false, "add new promises to "+promisesFile)
 
 // TestAPI covers all that other programs may rely on: see currentAPI.
 func TestAPI(t *testing.T) {
-	pgtest.Must(t, comparePromises(t, currentAPI(t), releasedFile, addedFile, *newAPI))
+	pgtest.Must(t, comparePromises(t, currentAPI(t), promisesFile, *newAPI))
 }
 
 // comparePromises fails if a promised line is not current, whatever update says.
 // A current line that is not promised yet fails too, unless update lets it be added.
-func comparePromises(t *testing.T, current []string, releasedFile, addedFile string, update bool) error {
-	added := readLines(t, addedFile)
-	promised := slices.Concat(readLines(t, releasedFile), added)
+func comparePromises(t *testing.T, current []string, file string, update bool) error {
+	promised := readLines(t, file)
 	broken, unlisted := without(promised, current), without(current, promised)
 	switch {
 	case len(broken) > 0:
@@ -41,8 +37,8 @@ func comparePromises(t *testing.T, current []string, releasedFile, addedFile str
 	case !update:
 		return fmt.Errorf("to promise these for good, run: %s\n%s", addCommand, strings.Join(unlisted, "\n"))
 	}
-	added = slices.Sorted(slices.Values(append(added, unlisted...)))
-	return os.WriteFile(addedFile, []byte(strings.Join(added, "\n")+"\n"), 0o644)
+	promised = slices.Sorted(slices.Values(append(promised, unlisted...)))
+	return os.WriteFile(file, []byte(strings.Join(promised, "\n")+"\n"), 0o644)
 }
 
 func readLines(t *testing.T, file string) []string {
@@ -57,23 +53,21 @@ func without(lines, others []string) []string {
 
 func TestAnUpdateAddsPromisesAndNeverRemovesOne(t *testing.T) {
 	for _, c := range []struct {
-		current          string
-		update           bool
-		says, addedAfter string
+		current     string
+		update      bool
+		says, after string
 	}{
-		{"old later", false, "<nil>", "later"},
-		{"old later new", false, addCommand, "later"},
-		{"old later new", true, "<nil>", "later new"},
-		{"later new", true, "bring them back:\nold", "later"},
-		{"old new", true, "bring them back:\nlater", "later"},
-		{"later", false, "bring them back:\nold", "later"},
+		{"a b", false, "<nil>", "a b"},
+		{"a b c", false, addCommand, "a b"},
+		{"a b c", true, "<nil>", "a b c"},
+		{"b c", true, "bring them back:\na", "a b"},
+		{"b", false, "bring them back:\na", "a b"},
 	} {
-		released, added := t.TempDir()+"/released", t.TempDir()+"/added"
-		pgtest.Must(t, os.WriteFile(released, []byte("old\n"), 0o600))
-		pgtest.Must(t, os.WriteFile(added, []byte("later\n"), 0o600))
-		err := comparePromises(t, strings.Fields(c.current), released, added, c.update)
-		if after := strings.Join(slices.Concat(readLines(t, released), readLines(t, added)), " "); !strings.Contains(fmt.Sprint(err), c.says) || after != "old "+c.addedAfter {
-			t.Errorf("%+v: got %v, and the files hold %q", c, err, after)
+		file := t.TempDir() + "/promises"
+		pgtest.Must(t, os.WriteFile(file, []byte("a\nb\n"), 0o600))
+		err := comparePromises(t, strings.Fields(c.current), file, c.update)
+		if after := strings.Join(readLines(t, file), " "); !strings.Contains(fmt.Sprint(err), c.says) || after != c.after {
+			t.Errorf("%+v: got %v, and the file holds %q", c, err, after)
 		}
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
 	"github.com/pgtempest/pgtempest/internal/output/nagios"
 	"github.com/pgtempest/pgtempest/internal/text/units"
+	"github.com/pgtempest/pgtempest/pgstat"
 )
 
 func newCheckCommand(o *options) *cobra.Command {
@@ -93,7 +94,7 @@ func (o *options) check(ctx context.Context, args []string, limits nagios.Limits
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	o.noPassword = !o.connection.AskPassword
-	snapshot, err := o.takeSnapshot(ctx, args, diagnosisTime)
+	snapshot, err := o.takeSnapshot(ctx, args, pgstat.Complete, diagnosisTime)
 	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		err = fmt.Errorf("no answer within %s: check the server, or raise --timeout", timeout)
 	}

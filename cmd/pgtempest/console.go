@@ -23,7 +23,7 @@ func runConsole(ctx context.Context, o *options, args []string) error {
 		return usageError(err)
 	}
 	config := o.consoleConfig()
-	config.AllDatabases, config.Databases = choices.GuessedDatabase, consoleChoices(choices)
+	config.Choices = consoleChoices(choices)
 	limitToOneCoreSoon()
 	return ui.Run(ctx, config)
 }
@@ -33,7 +33,7 @@ func (o *options) consoleConfig() ui.Config {
 }
 
 // consoleChoices lists the databases, or the servers if the console covers all of their databases.
-func consoleChoices(choices connect.Choices) (offered []ui.Database) {
+func consoleChoices(choices connect.Choices) (offered []ui.Choice) {
 	seen := map[uint16]bool{}
 	for _, choice := range choices.All {
 		label := fmt.Sprintf("%-24s port %-6d %s at the start", choice.Database, choice.Port, units.Plural(choice.Sessions, "session"))
@@ -43,7 +43,7 @@ func consoleChoices(choices connect.Choices) (offered []ui.Database) {
 			}
 			seen[choice.Port], label = true, fmt.Sprintf("port %-6d with database %s", choice.Port, choice.Database)
 		}
-		offered = append(offered, ui.Database{Label: label, ConnString: choice.ConnString})
+		offered = append(offered, ui.Choice{Label: label, Server: choice.Config, Only: onlyOf(choices, choice)})
 	}
 	return offered
 }

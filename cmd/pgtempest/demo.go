@@ -12,6 +12,7 @@ import (
 
 	"github.com/pgtempest/pgtempest/internal/lab/demo"
 	"github.com/pgtempest/pgtempest/internal/lab/sandbox"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/text/tty"
 	"github.com/pgtempest/pgtempest/ui"
 )
@@ -59,7 +60,11 @@ func runDemo(ctx context.Context, o *options, cannotMount string) error {
 	defer scene.Stop()
 
 	config := o.consoleConfig()
-	config.Databases, config.AllDatabases = []ui.Database{{ConnString: scene.ConnString}}, true
+	server, err := connect.Parse(scene.ConnString)
+	if err != nil {
+		return err
+	}
+	config.Choices = []ui.Choice{{Server: server}}
 	config.Fstab, config.StateDir, config.Notice = scene.Fstab, scene.StateDir, cannotMount
 	// Without a namespace, a mount would be the machine's own.
 	config.ReadOnly = config.ReadOnly || cannotMount != ""

@@ -45,7 +45,7 @@ func TestReplayShowsWhatTheConsoleSawWithNoServer(t *testing.T) {
 	c.Admin().Exec("CREATE TABLE ledger TABLESPACE fast AS SELECT 1 id", "CREATE TEMP TABLE secret_name AS SELECT 1 id")
 	recorded(func(s history.Sample) bool {
 		creates := func(s pgstat.Session) bool { return s.Kind == "CREATE TEMP" }
-		return len(s.Snapshot.Lasting.Value) > 0 && slices.ContainsFunc(s.Snapshot.Sessions.Value, creates)
+		return len(s.Snapshot.Permanent.Value) > 0 && slices.ContainsFunc(s.Snapshot.Sessions.Value, creates)
 	})
 	term.Press("q")
 	term.Wait()

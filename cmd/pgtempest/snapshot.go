@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,13 +10,14 @@ import (
 
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/pgstat"
+	"github.com/pgtempest/pgtempest/pgstat/monitor"
 )
 
 // monitorConnectTimeout is short because a monitor shows what it can of a server that does not answer.
 const monitorConnectTimeout = time.Second
 
 // takeSnapshot watches the named database, or else all of them, for a while.
-func (o *options) takeSnapshot(ctx context.Context, args []string, watch time.Duration) (pgstat.Snapshot, error) {
+func (o *options) takeSnapshot(ctx context.Context, args []string, effort pgstat.Effort, watch time.Duration) (pgstat.Snapshot, error) {
 	if err := o.accept(args); err != nil {
 		return pgstat.Snapshot{}, err
 	}
@@ -23,38 +25,44 @@ func (o *options) takeSnapshot(ctx context.Context, args []string, watch time.Du
 	if err != nil {
 		return pgstat.Snapshot{}, err
 	}
-	return take(ctx, choices.All[0], o.monitorConfig(choices), watch)
+	return o.take(ctx, choices, effort, watch)
 }
 
 // take watches for a while and returns a snapshot. It fails only if nothing at all can be read.
-func take(ctx context.Context, choice connect.Choice, config pgstat.Config, watch time.Duration) (pgstat.Snapshot, error) {
-	snapshot, err := pgstat.Take(ctx, config, watch)
-	if err == nil && !snapshot.Server.Known() && !snapshot.TempFiles.Known() {
-		if err = choice.Trouble; err == nil {
-			err = errors.New(snapshot.Server.Problem)
-		}
+func (o *options) take(ctx context.Context, choices connect.Choices, effort pgstat.Effort, watch time.Duration) (pgstat.Snapshot, error) {
+	snapshot, err := monitor.Take(ctx, o.monitorConfig(choices), effort, watch)
+	if err == nil && !snapshot.Server.Known() && !snapshot.TempFiles.Known() && !errors.Is(snapshot.Server.Missing, lockTableFull) {
+		err = cmp.Or(choices.All[0].Trouble, snapshot.Server.WhyUnknown().Err())
 	}
 	return snapshot, err
 }
 
-func (o *options) monitorConfig(choices connect.Choices) pgstat.Config {
-	config := pgstat.Config{AllDatabases: choices.GuessedDatabase, Interval: o.refresh, Fstab: o.fstab, StateDir: o.stateDir}
+// lockTableFull is a finding, even if nothing else can be read.
+var lockTableFull = &pgstat.Reason{Kind: pgstat.LockTableFull}
+
+func (o *options) monitorConfig(choices connect.Choices) monitor.Config {
+	config := monitor.Config{Interval: o.refresh, Fstab: o.fstab, StateDir: o.stateDir}
 	if len(choices.All) > 0 {
-		config.ConnString = choices.All[0].ConnString
+		config.Server, config.Only = choices.All[0].Config, onlyOf(choices, choices.All[0])
 	}
 	return config
 }
 
-// diagnosisTime is long enough for steady rates, and for the clues that a monitor reads only after a delay.
+// onlyOf is the database that the operator named, if any.
+func onlyOf(choices connect.Choices, choice connect.Choice) string {
+	if choices.GuessedDatabase {
+		return ""
+	}
+	return choice.Database
+}
+
+// diagnosisTime is long enough for steady rates.
 const diagnosisTime = 4 * time.Second
 
 // examine takes a snapshot with all that the rules need.
 func (o *options) examine(ctx context.Context, choices connect.Choices) (pgstat.Snapshot, error) {
-	choice := choices.All[0]
-	if choice.Trouble == nil && isTerminal(os.Stderr) {
+	if choices.All[0].Trouble == nil && isTerminal(os.Stderr) {
 		fmt.Fprintf(os.Stderr, "Watching the server for %s...\n", diagnosisTime)
 	}
-	config := o.monitorConfig(choices)
-	config.Thorough = true
-	return take(ctx, choice, config, diagnosisTime)
+	return o.take(ctx, choices, pgstat.Thorough, diagnosisTime)
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/pgtempest/pgtempest/internal/output/status"
 	"github.com/pgtempest/pgtempest/pgstat"
+	"github.com/pgtempest/pgtempest/pgstat/monitor"
 )
 
 // statusTime is just long enough for rates.
@@ -24,7 +25,7 @@ func newStatusCommand(o *options) *cobra.Command {
 			if cmd.Flags().Changed("pid") {
 				return o.printSession(cmd, args, pid, asJSON)
 			}
-			snapshot, err := o.takeSnapshot(cmd.Context(), args, statusTime)
+			snapshot, err := o.takeSnapshot(cmd.Context(), args, pgstat.Quick, statusTime)
 			if err != nil {
 				return err
 			}
@@ -51,7 +52,7 @@ func (o *options) printSession(cmd *cobra.Command, args []string, pid int32, asJ
 	if err != nil {
 		return err
 	}
-	snapshot, tables, err := pgstat.TakeSession(cmd.Context(), o.monitorConfig(choices), statusTime, pid)
+	snapshot, tables, err := monitor.TakeSession(cmd.Context(), o.monitorConfig(choices), statusTime, pid)
 	switch {
 	case err != nil:
 		return err

@@ -13,8 +13,8 @@ import (
 type Checker struct {
 	// Visit runs queries in a database, or in any if the name is empty.
 	Visit func(ctx context.Context, database string, queries func(context.Context, *connect.Conn) error) error
-	// Remember, if set, says for how long a database's triggers need not be read again.
-	Remember func(database string) time.Duration
+	// Remember is for how long a database's triggers need not be read again.
+	Remember time.Duration
 
 	seen map[triggersKey]triggers
 }
@@ -34,7 +34,7 @@ func (c *Checker) Forget() { c.seen = nil }
 
 func (c *Checker) triggersIn(ctx context.Context, p Place, d Database) (triggers, error) {
 	key := triggersKey{d.OID, p.Location}
-	if last, ok := c.seen[key]; ok && c.Remember != nil && time.Since(last.at) < c.Remember(d.Name) {
+	if last, ok := c.seen[key]; ok && time.Since(last.at) < c.Remember {
 		return last, nil
 	}
 	found := triggers{at: time.Now()}

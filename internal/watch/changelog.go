@@ -19,12 +19,12 @@ type changeLog struct {
 
 func (c *changeLog) logServer(s pgstat.Snapshot) {
 	switch {
-	case s.Server.Known() && s.AllDatabases:
+	case s.Server.Known() && s.Only == "":
 		c.LogChange("server", fmt.Sprintf("Watching all databases at %s, %s", s.Address, s.Server.Value))
 	case s.Server.Known():
-		c.LogChange("server", fmt.Sprintf("Watching %s@%s, %s", s.Database, s.Address, s.Server.Value))
+		c.LogChange("server", fmt.Sprintf("Watching %s@%s, %s", s.Focus, s.Address, s.Server.Value))
 	case !c.lost: // once only, since the reason changes every second
-		c.LogChange("server", "No contact with the server: "+s.Server.Problem)
+		c.LogChange("server", "No contact with the server: "+s.Server.Missing.Error())
 	}
 	c.lost = !s.Server.Known()
 }
@@ -39,7 +39,7 @@ func (c *changeLog) logRecording(place history.Place, recording bool, whyNot err
 }
 
 func (c *changeLog) logLocks(s pgstat.Snapshot) {
-	if locks := diagnose.CatalogLocks(s); len(locks) > 0 {
+	if locks := diagnose.CatalogLocks(&s); len(locks) > 0 {
 		c.stalled = true
 		c.LogChange("locks", "A database is stalled: "+strings.Join(locks, ", and "))
 	} else if s.Server.Known() && c.stalled {

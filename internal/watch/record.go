@@ -11,6 +11,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/output/metrics"
 	"github.com/pgtempest/pgtempest/internal/watch/history"
 	"github.com/pgtempest/pgtempest/pgstat"
+	"github.com/pgtempest/pgtempest/pgstat/monitor"
 )
 
 var errMoved = errors.New("the server must be found again")
@@ -42,22 +43,18 @@ func (s *service) waitForServer(ctx context.Context) (server target, found bool)
 
 func (s *service) record(ctx context.Context, server target) error {
 	s.connString.Store(new(server.ConnString))
-	s.Monitor.ConnString, s.Monitor.AllDatabases = server.ConnString, server.allDatabases
-	monitor, err := pgstat.Watch(ctx, s.Monitor)
-	if err != nil {
-		return err
+	s.Monitor.Server, s.Monitor.Only = server.Config, server.Database
+	if server.allDatabases {
+		s.Monitor.Only = ""
 	}
+	monitor := monitor.Watch(ctx, s.Monitor)
 	defer monitor.Close()
 	return s.recordEach(ctx, server, monitor.Snapshots())
 }
 
 // recordEach fails if the snapshots end before ctx does, so that a service manager starts the service again.
 func (s *service) recordEach(ctx context.Context, server target, snapshots <-chan pgstat.Snapshot) error {
-	database := server.Database
-	if server.allDatabases {
-		database = ""
-	}
-	place := history.PlaceOf(ctx, string(s.env.StateDir), server.Config, database)
+	place := history.PlaceOf(ctx, string(s.env.StateDir), server.Config, s.Monitor.Only)
 	if loss := history.Loss(place.Dir(), s.Retention); loss != "" && s.ConfirmLoss != nil {
 		if err := s.ConfirmLoss(loss); err != nil {
 			return err
@@ -70,7 +67,7 @@ func (s *service) recordEach(ctx context.Context, server target, snapshots <-cha
 	var steady diagnose.Steady
 	var snapshot pgstat.Snapshot
 	for snapshot = range snapshots {
-		if snapshot.Server.At.IsZero() && snapshot.Server.Problem == "" {
+		if snapshot.Server.At.IsZero() && snapshot.Server.Missing == nil {
 			continue // the first answer is still to come
 		}
 		if server.moved() {
@@ -87,7 +84,7 @@ func (s *service) recordEach(ctx context.Context, server target, snapshots <-cha
 		changes.logFindings(findings)
 	}
 	if ctx.Err() == nil {
-		return errors.New("the server is no longer read: " + cmp.Or(snapshot.Server.Problem, "the cause is not known"))
+		return errors.New("the server is no longer read: " + cmp.Or(snapshot.Server.Missing.Error(), "the cause is not known"))
 	}
 	return nil
 }

@@ -18,15 +18,15 @@ import (
 	"github.com/pgtempest/pgtempest/internal/watch/job"
 	"github.com/pgtempest/pgtempest/internal/watch/relocate"
 	"github.com/pgtempest/pgtempest/internal/watch/vacuum"
-	"github.com/pgtempest/pgtempest/pgstat"
+	"github.com/pgtempest/pgtempest/pgstat/monitor"
 )
 
 // Config says what the service does.
 type Config struct {
 	Connection connect.Flags
 	DataDir    string // names the server, whatever its port; it may be empty
-	// Monitor gets its ConnString once the server is found.
-	Monitor pgstat.Config
+	// Monitor gets its Server and its filter once the server is found.
+	Monitor monitor.Config
 
 	Protect        bool             // keep the RAM disks from filling, and permanent objects off them
 	GrowTo         autogrow.Ceiling // empty for the default

@@ -13,7 +13,7 @@ import (
 func TestSnapshotsThatEndByThemselvesAreAFailure(t *testing.T) {
 	record := func(ctx context.Context) error {
 		snapshots := make(chan pgstat.Snapshot, 1)
-		snapshots <- pgstat.Snapshot{Server: pgstat.Section[pgstat.Server]{Problem: "the timer broke"}}
+		snapshots <- pgstat.Snapshot{Cluster: pgstat.UnknownCluster(&pgstat.Reason{Text: "the timer broke"})}
 		close(snapshots)
 		dir := state.Dir(t.TempDir())
 		s := &service{env: job.Env{Reporter: job.NewReporter(dir, func(string) {}), StateDir: dir}}

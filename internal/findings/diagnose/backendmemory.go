@@ -3,6 +3,7 @@ package diagnose
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/text/units"
@@ -13,23 +14,23 @@ import (
 const BackendMemory = "backend-memory"
 
 func init() {
-	register(rule{id: BackendMemory, priority: slowness, check: backendMemory, whyUnchecked: func(s pgstat.Snapshot) string {
-		return cmp.Or(clues(s).SessionCosts.Problem, s.Waits.Problem)
+	register(rule{id: BackendMemory, priority: slowness, check: backendMemory, whyUnchecked: func(s Subject) *pgstat.Reason {
+		return cmp.Or(s.SessionCosts.Missing, s.Waits.Missing)
 	}})
 }
 
 const largeBackend, shareOfMemory = 128 * units.MiB, 0.2
 
-func backendMemory(s pgstat.Snapshot) (Finding, bool) {
+func backendMemory(s Subject) (Finding, bool) {
 	var total int64
 	var sessions []pgstat.Session
-	for _, kept := range clues(s).SessionCosts.Value.Kept {
-		if session := listedSession(s, kept.PID); session != nil {
-			sessions, total = append(sessions, *session), total+kept.Bytes
+	for _, kept := range s.SessionCosts.OrZero().Kept {
+		if i := slices.IndexFunc(s.Sessions.OrZero(), func(s pgstat.Session) bool { return s.PID == kept.PID }); i >= 0 {
+			sessions, total = append(sessions, s.Sessions.Value[i]), total+kept.Bytes
 			sessions[len(sessions)-1].MemoryBytes = kept.Bytes
 		}
 	}
-	host := known(s.Host)
+	host := s.Host.OrZero()
 	share := units.Share(total, host.MemoryBytes)
 	if len(sessions) == 0 || sessions[0].MemoryBytes < largeBackend && share < shareOfMemory {
 		return Finding{}, false
@@ -57,10 +58,9 @@ func backendMemory(s pgstat.Snapshot) (Finding, bool) {
 	// At the largest session's rate of growth, this lifetime holds it to a quarter.
 	lifetime := min(max(s.TakenAt.Sub(largest.Started)/4, time.Minute), time.Hour).Round(time.Minute)
 	f.advise("Have the pool renew its connections: in PgBouncer, set server_lifetime = %d.", int(lifetime.Seconds()))
-	buffers := clues(About(s, largest.Database)).Settings.Value.TempBuffers
-	if buffers >= largest.MemoryBytes/2 {
+	if buffers := s.Database(largest.Database).TempSettings.OrZero().TempBuffers; buffers >= largest.MemoryBytes/2 {
 		f.note("temp_buffers is %s, which can explain most of that", units.Bytes(buffers))
-		f.propose(lowerBuffers(About(s, largest.Database), buffers))
+		f.propose(lowerBuffers(About(s.Snapshot, largest.Database), buffers))
 	} else if buffers > 0 {
 		f.note("temp_buffers is %s, so the rest is caches, unless the session set its own", units.Bytes(buffers))
 		f.advise("Have the application reuse its table names.")

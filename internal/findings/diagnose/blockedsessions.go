@@ -20,27 +20,26 @@ const BlockedSessions = "blocked-sessions"
 func init() {
 	register(rule{
 		id: BlockedSessions, priority: outage, scope: anyDatabase, check: blockedSessions,
-		whyUnchecked: func(s pgstat.Snapshot) string { return cmp.Or(s.LockWaits.Problem, s.Sessions.Problem) },
+		whyUnchecked: func(s Subject) *pgstat.Reason { return cmp.Or(s.LockWaits.Missing, s.Sessions.Missing) },
 	})
 }
 
 const longWait = 5 * time.Second
 
 // waitsOfDatabase returns the lock waits of the snapshot's database, the longest first, with their sessions.
-func waitsOfDatabase(s pgstat.Snapshot) (waits []pgstat.LockWait, sessions []*pgstat.Session) {
-	for _, wait := range known(s.LockWaits) {
-		session := listedSession(s, wait.PID)
-		if session != nil && session.Database == s.Database {
-			waits, sessions = append(waits, wait), append(sessions, session)
+func waitsOfDatabase(s Subject) (waits []pgstat.LockWait, sessions []*pgstat.Session) {
+	for _, wait := range s.LockWaits.OrZero() {
+		if i := slices.IndexFunc(s.Sessions.OrZero(), func(s pgstat.Session) bool { return s.PID == wait.PID }); i >= 0 && s.covers(s.Sessions.Value[i].Database) {
+			waits, sessions = append(waits, wait), append(sessions, &s.Sessions.Value[i])
 		}
 	}
 	return waits, sessions
 }
 
 // RootBlockers returns the trees that hold up a session of the snapshot's database, the worst first.
-func RootBlockers(s pgstat.Snapshot) []*Block {
+func RootBlockers(s Subject) []*Block {
 	waits, _ := waitsOfDatabase(s)
-	return filter(BlockTrees(s), func(root *Block) (holds bool) {
+	return filter(BlockTrees(s.Snapshot), func(root *Block) (holds bool) {
 		root.Walk(func(b *Block, _ int) {
 			holds = holds || slices.ContainsFunc(waits, func(w pgstat.LockWait) bool {
 				return slices.Contains(w.Blockers, b.PID) && s.TakenAt.Sub(w.Since) >= longWait
@@ -55,7 +54,7 @@ func (b *Block) CanBeEnded() bool {
 	return b.Wait == nil && b.Session != nil && b.Session.User != "" && b.Session.WaitType != "Lock"
 }
 
-func blockedSessions(s pgstat.Snapshot) (Finding, bool) {
+func blockedSessions(s Subject) (Finding, bool) {
 	waits, sessions := waitsOfDatabase(s)
 	if len(waits) == 0 || s.TakenAt.Sub(waits[0].Since) < longWait {
 		return Finding{}, false
@@ -75,7 +74,7 @@ func blockedSessions(s pgstat.Snapshot) (Finding, bool) {
 	}
 	roots := RootBlockers(s)
 	if len(roots) == 0 {
-		f.note("pid %d has waited longest, and its blocker is unknown: %s", waits[0].PID, cmp.Or(waits[0].WhyUnknown, "it is in a deadlock"))
+		f.note("pid %d has waited longest, and its blocker is unknown: %s", waits[0].PID, cmp.Or(waits[0].WhyUnknown.Error(), "it is in a deadlock"))
 		f.propose(command(advice.Doctor).Within("Look again with ", ", or with r in the console."))
 		return f, true
 	}
@@ -94,7 +93,7 @@ func blockedSessions(s pgstat.Snapshot) (Finding, bool) {
 	return f, true
 }
 
-func noteTree(f *Finding, s pgstat.Snapshot, root *Block) {
+func noteTree(f *Finding, s Subject, root *Block) {
 	line := fmt.Sprintf("%s is first in the chain, and holds up %s", root.Name(), units.Plural(int64(root.Holds), "session"))
 	if session := root.Session; session != nil {
 		line += "; its application is " + applicationName(session.Application)
@@ -145,43 +144,4 @@ func adviseOnRoot(f *Finding, root *Block) {
 	default:
 		f.propose(fix(BlockedSessions).Within("Let it finish, or end it with ", whichRuns))
 	}
-}
-
-// ExplainLock is a snapshot's CatalogLock. If the session that it names only waits for another, it names that root first.
-func ExplainLock(s pgstat.Snapshot) string {
-	if root := lockRoot(s); root != nil {
-		return fmt.Sprintf("%s blocks the database: behind it, %s", root.Name(), s.CatalogLock)
-	}
-	return s.CatalogLock
-}
-
-func lockRoot(s pgstat.Snapshot) (found *Block) {
-	for _, root := range slices.Backward(BlockTrees(s)) {
-		root.Walk(func(b *Block, depth int) {
-			if depth > 0 && b.PID == lockHolder(s) {
-				found = root
-			}
-		})
-	}
-	return found
-}
-
-// lockHolder is the pid that a CatalogLock begins with, or zero.
-func lockHolder(s pgstat.Snapshot) (pid int32) {
-	_, _ = fmt.Sscanf(s.CatalogLock, "pid %d", &pid) // a prepared transaction has none
-	return pid
-}
-
-// LockAdvice says how to end the first of [CatalogLocks].
-func LockAdvice(s pgstat.Snapshot) string {
-	for v := range views(s) {
-		if v.watched && v.CatalogLock != "" {
-			if pid := cmp.Or(lockRoot(v.Snapshot), &Block{PID: lockHolder(v.Snapshot)}).PID; pid != 0 {
-				return fmt.Sprintf("Let pid %d finish, or end it from another database (behind Pgpool-II, that can cause a failover): "+
-					"SELECT pg_terminate_backend(%[1]d)", pid)
-			}
-			break
-		}
-	}
-	return "Commit or roll back the transaction in pg_prepared_xacts"
 }

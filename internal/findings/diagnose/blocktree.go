@@ -55,8 +55,8 @@ func (b *Block) walk(depth int, visit func(*Block, int)) {
 
 // BlockTrees returns the roots, the one that holds up the most first. It leaves out waits whose blockers are
 // unknown, unless somebody waits for them in turn, and deadlocks, which the server ends by itself.
-func BlockTrees(s pgstat.Snapshot) []*Block {
-	waits := known(s.LockWaits)
+func BlockTrees(s *pgstat.Snapshot) []*Block {
+	waits := s.LockWaits.OrZero()
 	if len(waits) == 0 {
 		return nil
 	}
@@ -75,7 +75,7 @@ func BlockTrees(s pgstat.Snapshot) []*Block {
 			waiters[pid] = append(waiters[pid], blocks[wait.PID])
 		}
 	}
-	for i, session := range known(s.Sessions) {
+	for i, session := range s.Sessions.OrZero() {
 		if block := blocks[session.PID]; block != nil {
 			block.Session = &s.Sessions.Value[i]
 		}

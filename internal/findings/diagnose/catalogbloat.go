@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/pgtempest/pgtempest/internal/pg/clue"
 	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
@@ -18,7 +17,7 @@ const CatalogBloat = "catalog-bloat"
 func init() {
 	register(rule{
 		id: CatalogBloat, priority: slowness, scope: watchedDatabase, check: catalogBloat,
-		whyUnchecked: func(s pgstat.Snapshot) string { return clues(s).Bloat.WhyUnknown() },
+		whyUnchecked: func(s Subject) *pgstat.Reason { return s.DB.Bloat.WhyUnknown() },
 	})
 }
 
@@ -30,23 +29,23 @@ const (
 
 const reload = "SELECT pg_reload_conf();"
 
-func waste(b clue.Bloat) int64 { return b.Bytes - b.Compact }
+func waste(b pgstat.Bloat) int64 { return b.Bytes - b.Compact }
 
 // bloated lists the bloated tables and indexes, the most wasteful first.
-func bloated(s pgstat.Snapshot) []clue.Bloat {
-	relations := filter(clues(s).Bloat.Value, func(b clue.Bloat) bool {
+func bloated(s Subject) []pgstat.Bloat {
+	relations := filter(s.DB.Bloat.OrZero(), func(b pgstat.Bloat) bool {
 		// Sizes are read more often than bloat. If the catalog has shrunk since, the estimate is out of date.
-		shrunk := slices.ContainsFunc(known(s.Catalogs), func(c pgstat.Catalog) bool {
+		shrunk := slices.ContainsFunc(s.DB.Catalogs.OrZero(), func(c pgstat.Catalog) bool {
 			return c.Name == b.Catalog && (c.Bytes < b.Bytes || b.Name == c.Name && c.HeapBytes < b.Bytes/2)
 		})
 		return b.Bytes >= bloatFactor*b.Compact && waste(b) >= leastWaste && !shrunk
 	})
-	slices.SortStableFunc(relations, func(a, b clue.Bloat) int { return cmp.Compare(waste(b), waste(a)) })
+	slices.SortStableFunc(relations, func(a, b pgstat.Bloat) int { return cmp.Compare(waste(b), waste(a)) })
 	return relations
 }
 
 // BloatedCatalogs names the catalogs that are bloated or have a bloated index, the worst first.
-func BloatedCatalogs(s pgstat.Snapshot) []string {
+func BloatedCatalogs(s Subject) []string {
 	var names []string
 	for _, b := range bloated(s) {
 		if !slices.Contains(names, b.Catalog) {
@@ -57,9 +56,9 @@ func BloatedCatalogs(s pgstat.Snapshot) []string {
 }
 
 // bloatedCatalogStatistics prefers the snapshot's figures, which are fresher, but cover only some catalogs.
-func bloatedCatalogStatistics(s pgstat.Snapshot) []pgstat.Catalog {
+func bloatedCatalogStatistics(s Subject) []pgstat.Catalog {
 	names := BloatedCatalogs(s)
-	catalogs := filter(known(s.Catalogs), func(c pgstat.Catalog) bool { return slices.Contains(names, c.Name) })
+	catalogs := filter(s.DB.Catalogs.OrZero(), func(c pgstat.Catalog) bool { return slices.Contains(names, c.Name) })
 	for _, b := range bloated(s) {
 		if !slices.ContainsFunc(catalogs, func(c pgstat.Catalog) bool { return c.Name == b.Catalog }) {
 			catalogs = append(catalogs, pgstat.Catalog{Name: b.Catalog, DeadRows: b.DeadRows, Vacuumed: b.Vacuumed})
@@ -75,7 +74,7 @@ func deadRows(catalogs []pgstat.Catalog) (total int64) {
 	return total
 }
 
-func catalogBloat(s pgstat.Snapshot) (Finding, bool) {
+func catalogBloat(s Subject) (Finding, bool) {
 	relations := bloated(s)
 	if len(relations) == 0 {
 		return Finding{}, false
@@ -90,7 +89,7 @@ func catalogBloat(s pgstat.Snapshot) (Finding, bool) {
 		Risk:    "Vacuuming blocks nobody. A rewrite blocks new connections and most statements in the database while it runs.",
 		Fixable: true,
 	}
-	if known(s.Server).InRecovery {
+	if s.Server.OrZero().InRecovery {
 		f.Remedy, f.Fixable = nil, false
 		f.propose(command(advice.Doctor).Run("A standby only copies the catalogs of its primary: ", " there."))
 		f.Risk = "While the primary rewrites a catalog, statements wait on this standby too."
@@ -115,9 +114,9 @@ func catalogBloat(s pgstat.Snapshot) (Finding, bool) {
 	return f, true
 }
 
-func noteAutovacuum(f *Finding, s pgstat.Snapshot) {
+func noteAutovacuum(f *Finding, s Subject) {
 	catalogs := bloatedCatalogStatistics(s)
-	if len(catalogs) == 0 || known(s.Server).InRecovery {
+	if len(catalogs) == 0 || s.Server.OrZero().InRecovery {
 		return // a standby has no statistics of its primary's vacuuming
 	}
 	var growth float64
@@ -134,7 +133,7 @@ func noteAutovacuum(f *Finding, s pgstat.Snapshot) {
 	case len(Pinning(s)) > 0:
 		f.note("autovacuum cannot keep up: see vacuum-held-back")
 		f.adviseFirst("First clear vacuum-held-back: until then no vacuum helps.")
-	case clues(s).Settings.Known && !clues(s).Settings.Value.Autovacuum:
+	case s.Settings.Known() && !s.Settings.OrZero().Autovacuum:
 		f.note("autovacuum is off")
 		f.propose(advice.Setting{Before: "Turn autovacuum on: ", For: "SYSTEM", Name: "autovacuum", Value: "on", After: " " + reload})
 	case growth > 0:
@@ -149,13 +148,13 @@ func noteAutovacuum(f *Finding, s pgstat.Snapshot) {
 }
 
 // adviseOnAutovacuum is for an operator who would rather tune the server than run a service.
-func adviseOnAutovacuum(f *Finding, s pgstat.Snapshot) {
-	if !clues(s).Settings.Known {
+func adviseOnAutovacuum(f *Finding, s Subject) {
+	if !s.Settings.Known() {
 		return
 	}
 	// Autovacuum starts a worker for each database in each nap, so many databases need a longer one.
 	const shortestNap, costLimit = 10, 2000
-	now, nap := clues(s).Settings.Value, max(shortestNap, int64(len(s.Databases.Value))/2)
+	now, nap := s.Settings.OrZero(), max(shortestNap, int64(len(s.Databases.Value))/2)
 	f.note("autovacuum_naptime is %ds, and autovacuum's cost limit is %d", now.NapSeconds, now.CostLimit)
 	var sql string
 	if now.NapSeconds > nap {

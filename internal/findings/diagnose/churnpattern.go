@@ -6,7 +6,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/pgtempest/pgtempest/internal/pg/clue"
 	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/internal/text/sqltext"
 	"github.com/pgtempest/pgtempest/internal/text/units"
@@ -24,39 +23,39 @@ func init() {
 }
 
 // whyHabitIsUnknown allows for the churn that only file events show: emptying in place, and that of a block that still runs.
-func whyHabitIsUnknown(s pgstat.Snapshot) string {
-	noEvents := clues(s).Sightings.Problem
-	if s.Churn.Problem != "" || noEvents == "" {
-		return s.Churn.Problem
+func whyHabitIsUnknown(s Subject) *pgstat.Reason {
+	noEvents := s.DB.ChurnStatements.Missing
+	if s.DB.Churn.Missing != nil || noEvents == nil {
+		return s.DB.Churn.Missing
 	}
 	if _, found := dominantHabit(s); found {
-		return ""
+		return nil
 	}
 	return noEvents
 }
 
-func churnPattern(s pgstat.Snapshot) (Finding, bool) {
+func churnPattern(s Subject) (Finding, bool) {
 	h, ok := dominantHabit(s)
 	if !ok {
 		return Finding{}, false
 	}
 	f := Finding{Summary: "Most temp-table churn is " + h.name, Cost: h.cost, Remedy: advice.Remedy{advice.Text(h.adviceFor(s))}, Risk: h.risk}
 	noteChurn(&f, s)
-	if analyzed := clues(s).Workload.Value.Analyzed; analyzed >= 1 {
+	if analyzed := s.DB.Analyzed.OrZero(); analyzed >= 1 {
 		f.note("each second %s columns are analyzed", perSecond(analyzed))
 	}
 	if emptiedAtCommit(s) {
 		noteEmptying(&f, s)
 	}
-	if len(h.acts) > 0 && clues(s).Sightings.Problem == "" {
-		blameFromSightings(&f, s, h)
+	if len(h.acts) > 0 && s.DB.ChurnStatements.Missing == nil {
+		blameFromCatches(&f, s, h)
 	} else {
 		blameFromSamples(&f, s, h)
 	}
-	if clues(s).Shapes.Problem != "" {
-		f.note("statement counts are unknown: %s", clues(s).Shapes.Problem)
+	if s.DB.Shapes.Missing != nil {
+		f.note("statement counts are unknown: %s", s.DB.Shapes.Missing)
 	}
-	for _, shape := range clues(s).Shapes.Value {
+	for _, shape := range s.DB.Shapes.OrZero() {
 		// The extension also counts statements about permanent tables, and of other applications.
 		i := slices.Index(f.Statements, strings.TrimSuffix(shape.Shape, ";"))
 		if i >= 0 {
@@ -71,7 +70,7 @@ func churnPattern(s pgstat.Snapshot) (Finding, bool) {
 	return f, true
 }
 
-func blameFromSightings(f *Finding, s pgstat.Snapshot, h habit) {
+func blameFromCatches(f *Finding, s Subject, h habit) {
 	blamed := culprits(s, h.acts[0])
 	if len(blamed) == 0 {
 		f.note("no application has been caught doing it yet")
@@ -89,15 +88,15 @@ func blameFromSightings(f *Finding, s pgstat.Snapshot, h habit) {
 		}
 	}
 	f.noteEach(lines)
-	if slices.Contains(h.acts, clue.Drop) {
+	if slices.Contains(h.acts, pgstat.Drop) {
 		noteDiscard(f, s)
 	}
 }
 
 // noteDiscard looks at every application: a pooler sends DISCARD ALL under a name of its own.
-func noteDiscard(f *Finding, s pgstat.Snapshot) {
-	caught := filter(sightingsIn(s, clue.Drop), func(seen clue.Sighting) bool { return seen.Statement != "" })
-	drops := tallyBy(caught, func(seen clue.Sighting) string { return sqltext.Kind(seen.Statement) })
+func noteDiscard(f *Finding, s Subject) {
+	caught := filter(caughtIn(s, pgstat.Drop), func(seen pgstat.ChurnStatement) bool { return seen.Statement != "" })
+	drops := tallyBy(caught, func(seen pgstat.ChurnStatement) string { return sqltext.Kind(seen.Statement) })
 	if len(drops) == 0 || drops[0].name != "DISCARD" || drops[0].share <= 0.5 || len(drops[0].seen) < 2 {
 		return
 	}
@@ -109,13 +108,13 @@ func noteDiscard(f *Finding, s pgstat.Snapshot) {
 }
 
 // blameFromSamples does without file events. A kind of statement says little, so its application must be seen to have temp tables.
-func blameFromSamples(f *Finding, s pgstat.Snapshot, h habit) {
+func blameFromSamples(f *Finding, s Subject, h habit) {
 	sources := h.workSources(s)
 	for _, session := range sessionsWhere(s, func(session *pgstat.Session) bool {
 		recent := session.State == "active" || s.TakenAt.Sub(session.StateSince) < 2*time.Second
-		return recent && session.Database == s.Database && slices.Contains(h.kinds, session.Kind) && hasTempTables(session)
+		return recent && session.Database == s.DB.Name && slices.Contains(h.kinds, session.Kind) && hasTempTables(session)
 	}) {
-		sources = append(sources, workSource{s.Database, session.Application, session.Kind, 0})
+		sources = append(sources, workSource{s.DB.Name, session.Application, session.Kind, 0})
 	}
 	if len(sources) > 0 {
 		f.Summary += ", probably from " + applicationName(sources[0].application)

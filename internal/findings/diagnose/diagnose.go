@@ -65,9 +65,9 @@ type rule struct {
 	id       string
 	priority priority
 	scope    scope
-	check    func(pgstat.Snapshot) (Finding, bool)
-	// whyUnchecked returns why the rule's input could not be read, or "" if it could.
-	whyUnchecked func(pgstat.Snapshot) string
+	check    func(Subject) (Finding, bool)
+	// whyUnchecked returns why the rule's input could not be read, or nil if it could.
+	whyUnchecked func(Subject) *pgstat.Reason
 	// sampled marks a rule on rates or samples. They wobble around a threshold, so [Steady] holds its finding.
 	sampled bool
 }
@@ -94,12 +94,12 @@ func Findings(s pgstat.Snapshot) []Finding { return new(Steady).Findings(s) }
 // Steady gives the findings of a series of snapshots without flicker. A finding
 // that comes from a rate or a sample stays for a few seconds after it was last seen.
 type Steady struct {
-	held      map[subject]heldFinding
+	held      map[ruleOn]heldFinding
 	limitsSum int64 // of all RAM disks' limits and ceilings, to notice a change in any
 }
 
-// A subject is a rule and the database that it was applied to, if any.
-type subject struct{ id, database string }
+// A ruleOn is a rule and the database that it was applied to, if any.
+type ruleOn struct{ id, database string }
 
 type heldFinding struct {
 	Finding
@@ -114,26 +114,20 @@ func (t *Steady) Findings(s pgstat.Snapshot) []Finding {
 	for _, disk := range s.RAMDisks.Value {
 		limitsSum += disk.SizeBytes + disk.Inodes
 	}
-	for _, protection := range clues(s).Protections.Value {
+	for _, protection := range s.Protections.OrZero() {
 		limitsSum += protection.Ceiling.Size
 	}
 	if limitsSum != t.limitsSum { // a finding about the old limits no longer holds
 		t.limitsSum = limitsSum
-		maps.DeleteFunc(t.held, func(about subject, _ heldFinding) bool { return about.id == RAMDiskFilling })
+		maps.DeleteFunc(t.held, func(about ruleOn, _ heldFinding) bool { return about.id == RAMDiskFilling })
 	}
 	var findings []Finding
-	held := map[subject]heldFinding{}
-	for v := range views(s) {
-		for _, r := range rules {
-			if !v.suits(r) {
-				continue
-			}
-			finding, found := r.check(v.Snapshot)
-			about := subject{id: r.id}
-			finding.ID = r.id
-			if v.ofDatabase {
-				finding.Database, about.database = v.Database, v.Database
-			}
+	held := map[ruleOn]heldFinding{}
+	for _, r := range rules {
+		for subject := range r.scope.subjects(&s) {
+			finding, found := r.check(subject)
+			about := ruleOn{r.id, subject.name()}
+			finding.ID, finding.Database = r.id, cmp.Or(about.database, finding.Database)
 			finding.nameDatabase()
 			seen := heldFinding{finding, s.TakenAt}
 			last, wasHeld := t.held[about]
@@ -150,10 +144,6 @@ func (t *Steady) Findings(s pgstat.Snapshot) []Finding {
 		}
 	}
 	t.held = held
-	slices.SortStableFunc(findings, func(a, b Finding) int {
-		return cmp.Or(cmp.Compare(b.Severity, a.Severity), cmp.Compare(rank(a.ID), rank(b.ID)))
-	})
+	slices.SortStableFunc(findings, func(a, b Finding) int { return cmp.Compare(b.Severity, a.Severity) })
 	return findings
 }
-
-func rank(id string) int { return slices.IndexFunc(rules, func(r rule) bool { return r.id == id }) }

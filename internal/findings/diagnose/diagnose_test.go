@@ -7,7 +7,8 @@ import (
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/host/safedir"
-	"github.com/pgtempest/pgtempest/internal/pg/clue"
+	"github.com/pgtempest/pgtempest/internal/pg/bloat"
+	"github.com/pgtempest/pgtempest/internal/setup/protection"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
@@ -16,7 +17,7 @@ import (
 
 var noon = time.Date(2026, 3, 2, 12, 0, 0, 0, time.UTC)
 
-func read[T any](value T) pgstat.Section[T] { return pgstat.Section[T]{Value: value, At: noon} }
+func read[T any](value T) pgstat.Reading[T] { return pgstat.Reading[T]{Value: value, At: noon} }
 
 func headline(findings []Finding) string {
 	if len(findings) == 0 {
@@ -31,7 +32,7 @@ func withDisk(sizeMiB, usedMiB int64, fullIn time.Duration) pgstat.Snapshot {
 	}})}
 }
 
-func seen[T any](value T) clue.Reading[T] { return clue.Reading[T]{Value: value, Known: true} }
+func seen[T any](value T) pgstat.Reading[T] { return pgstat.Reading[T]{Value: value, Known: true} }
 
 func TestThresholds(t *testing.T) {
 	held := withDisk(1000, 780, 4*time.Minute)
@@ -45,8 +46,8 @@ func TestThresholds(t *testing.T) {
 		return s
 	}
 	stale := withDisk(100, 100, 0)
-	stale.RAMDisks.Problem = "the server has stopped"
-	crowded := onHost(pgstat.Snapshot{Clues: &clue.Set{Settings: seen(clue.Settings{TempBuffers: 5 * units.GiB})}}, 4096, 0)
+	stale.RAMDisks.Missing = "the server has stopped"
+	crowded := onHost(pgstat.Snapshot{Clues: &clue.Set{Settings: seen(pgstat.Settings{TempBuffers: 5 * units.GiB})}}, 4096, 0)
 	crowded.Sessions = read([]pgstat.Session{{TempFiles: pgstat.Split{InRAM: 1}}, {TempFiles: pgstat.Split{InRAM: 1}}})
 
 	for name, c := range map[string]struct {
@@ -79,15 +80,15 @@ func TestThresholds(t *testing.T) {
 func TestOnlyAHolderThatMattersIsBlamed(t *testing.T) {
 	// A minute's dead rows lie in pg_class, at 1,000 transactions and 1,000 truncations a second.
 	set := &clue.Set{
-		Workload: seen(clue.Workload{Writes: 1000}),
-		Bloat:    seen([]clue.Bloat{{Catalog: "pg_class", Name: "pg_class", Bytes: 100 * units.MiB, Compact: units.MiB}}),
+		Workload: seen(pgstat.Workload{Writes: 1000}),
+		Bloat:    seen([]pgstat.Bloat{{Catalog: "pg_class", Name: "pg_class", Bytes: 100 * units.MiB, Compact: units.MiB}}),
 	}
 	s := pgstat.Snapshot{
 		Clues:    set,
 		Catalogs: read([]pgstat.Catalog{{Name: "pg_class", HeapBytes: 100 * units.MiB, Bytes: 110 * units.MiB, DeadRows: 60_000}}),
 		Churn:    read(pgstat.Churn{Truncated: 1000}),
 	}
-	for holder, want := range map[clue.Holder]bool{
+	for holder, want := range map[bloat.Holder]bool{
 		{Kind: "session", XminAge: 900, Held: 900 * time.Millisecond}:              false,
 		{Kind: "session", Active: true, XminAge: 10_000, Held: 10 * time.Second}:   false,
 		{Kind: "session", Active: true, XminAge: 40_000, Held: 40 * time.Second}:   true,
@@ -98,7 +99,7 @@ func TestOnlyAHolderThatMattersIsBlamed(t *testing.T) {
 		{Kind: "prepared transaction", XminAge: 100, Held: 100 * time.Millisecond}: false,
 		{Kind: "prepared transaction", XminAge: 3, Held: 3 * time.Second}:          true,
 	} {
-		set.Holders = seen([]clue.Holder{holder})
+		set.Holders = seen([]bloat.Holder{holder})
 		if got := len(Pinning(s)) > 0; got != want {
 			t.Errorf("%+v is blamed: %t", holder, got)
 		}
@@ -135,9 +136,7 @@ func TestAFindingEndsWithItsRemedy(t *testing.T) {
 	if len(before) != 1 || len(after) != 0 {
 		t.Errorf("before a resize: %q; after it: %q", headline(before), headline(after))
 	}
-	s := pgstat.Snapshot{Clues: &clue.Set{Bloat: seen([]clue.Bloat{{
-		Catalog: "pg_class", Name: "pg_class", Bytes: 100 * units.MiB, Compact: units.MiB,
-	}})}}
+	s := pgstat.Snapshot{Clues: &clue.Set{Bloat: seen([]pgstat.Bloat{{Catalog: "pg_class", Name: "pg_class", Bytes: 100 * units.MiB, Compact: units.MiB}})}}
 	for size, want := range map[int64]int{100 * units.MiB: 1, units.MiB: 0} {
 		s.Catalogs = read([]pgstat.Catalog{{Name: "pg_class", HeapBytes: size, Bytes: size}})
 		if len(Findings(s)) != want {
@@ -163,9 +162,7 @@ func TestAProtectedDiskIsJudgedByWhatItCanGrowTo(t *testing.T) {
 			RAMDisks: read([]pgstat.RAMDisk{
 				{Path: "/a", UsedBytes: c.used * mib, SizeBytes: c.size * mib}, {Path: "/b", SizeBytes: (100 + c.grantedToOther) * mib},
 			}),
-			Clues: &clue.Set{Protections: seen([]clue.Protection{
-				{Path: "/a", Set: set, Ceiling: ceiling}, {Path: "/b", Set: set, Ceiling: ceiling},
-			})},
+			Clues: &clue.Set{Protections: seen([]protection.Protection{{Path: "/a", Set: set, Ceiling: ceiling}, {Path: "/b", Set: set, Ceiling: ceiling}})},
 		}
 		if c.headline == "" {
 			s.RAMDisks.Value[0].FullIn = time.Minute // of the mounted size, not of the ceiling

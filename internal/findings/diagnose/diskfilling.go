@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/pgtempest/pgtempest/internal/pg/clue"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
@@ -16,14 +15,14 @@ const DiskFilling = "disk-filling"
 func init() {
 	register(rule{
 		id: DiskFilling, priority: outage, check: diskFilling, sampled: true,
-		whyUnchecked: func(s pgstat.Snapshot) string { return clues(s).Disks.WhyUnknown() },
+		whyUnchecked: func(s Subject) *pgstat.Reason { return s.Disks.WhyUnknown() },
 	})
 }
 
 // A shortage is a disk that is running out of bytes or of inodes because of temp files.
 type shortage struct {
-	clue.Disk
-	gauge    clue.Gauge
+	pgstat.Disk
+	gauge    pgstat.Gauge
 	ofInodes bool
 	severity Severity
 }
@@ -31,7 +30,7 @@ type shortage struct {
 func (s shortage) fill() float64 { return units.Share(s.gauge.Used, s.gauge.Size) }
 
 // amount picks the figure that the disk is short of.
-func (s shortage) amount(u clue.Usage) int64 {
+func (s shortage) amount(u pgstat.Usage) int64 {
 	if s.ofInodes {
 		return u.Files
 	}
@@ -46,10 +45,10 @@ func (s shortage) format(amount int64) string {
 }
 
 // shortages lists them, the worst first.
-func shortages(s pgstat.Snapshot) []shortage {
+func shortages(s Subject) []shortage {
 	var found []shortage
-	for _, disk := range clues(s).Disks.Value {
-		for i, g := range [...]clue.Gauge{disk.Bytes, disk.Inodes} {
+	for _, disk := range s.Disks.OrZero() {
+		for i, g := range [...]pgstat.Gauge{disk.Bytes, disk.Inodes} {
 			// A rise of permanent data is not blamed on temp files, however large they are.
 			severity := fillSeverity(units.Share(g.Used, g.Size), g.FullIn, g.Burst || !g.TempGrows())
 			if severity > Info && g.IsTemp() && !disk.IsRAMDisk {
@@ -63,7 +62,7 @@ func shortages(s pgstat.Snapshot) []shortage {
 	return found
 }
 
-func diskFilling(s pgstat.Snapshot) (Finding, bool) {
+func diskFilling(s Subject) (Finding, bool) {
 	all := shortages(s)
 	if len(all) == 0 {
 		return Finding{}, false
@@ -91,9 +90,9 @@ func diskFilling(s pgstat.Snapshot) (Finding, bool) {
 	return f, true
 }
 
-func (s shortage) noteHolders(f *Finding, snapshot pgstat.Snapshot, worst bool) {
-	held := func(h clue.DiskHolder) int64 { return s.amount(h.Tables) + s.amount(h.Spills) }
-	holders := slices.SortedStableFunc(slices.Values(s.Holders), func(a, b clue.DiskHolder) int { return cmp.Compare(held(b), held(a)) })
+func (s shortage) noteHolders(f *Finding, snapshot Subject, worst bool) {
+	held := func(h pgstat.DiskHolder) int64 { return s.amount(h.Tables) + s.amount(h.Spills) }
+	holders := slices.SortedStableFunc(slices.Values(s.Holders), func(a, b pgstat.DiskHolder) int { return cmp.Compare(held(b), held(a)) })
 	lines := make([]string, len(holders))
 	for i, h := range holders[:min(len(holders), maxListed)] {
 		session := sessionByPID(snapshot, h.PID)
@@ -123,7 +122,7 @@ func (s shortage) noteHolders(f *Finding, snapshot pgstat.Snapshot, worst bool) 
 }
 
 func (s shortage) advise(f *Finding) {
-	matters := func(u clue.Usage) bool { return units.Share(s.amount(u), s.gauge.Temp) >= blamedShare }
+	matters := func(u pgstat.Usage) bool { return units.Share(s.amount(u), s.gauge.Temp) >= blamedShare }
 	if matters(s.Leftover) {
 		f.advise("For the files of sessions that have ended, see orphaned-temp-tables.")
 	}

@@ -25,21 +25,21 @@ func (d Disk) isProtected() bool { return d.Protection.Path != "" }
 func (d Disk) mayGrow() bool { return d.Protection.Ceiling.Size > d.Protection.Set.Size }
 
 // Disks returns the RAM disks of a snapshot, with their protection.
-func Disks(s pgstat.Snapshot) []Disk {
+func Disks(s *pgstat.Snapshot) []Disk {
 	var disks []Disk
 	var unusedByAll int64
-	protections := clues(s).Protections.Value
-	for _, mounted := range known(s.RAMDisks) {
+	protections := s.Protections.OrZero()
+	for _, mounted := range s.RAMDisks.OrZero() {
 		d := Disk{Mounted: mounted, Grown: mounted}
 		i := slices.IndexFunc(protections, func(p protection.Protection) bool { return p.Path == mounted.Path })
 		if i >= 0 {
 			p := protections[i]
-			d.Protection, d.ranOut = p, p.Detoured || isRecent(p.DetouredAt, s) || isRecent(p.Runaway.At, s)
+			d.Protection, d.ranOut = p, p.Detoured || isRecent(p.DetouredAt, s.TakenAt) || isRecent(p.Runaway.At, s.TakenAt)
 			unusedByAll += d.unusedGrowth()
 		}
 		disks = append(disks, d)
 	}
-	spare, _ := protection.SpareMemory(known(s.Host).MemoryBytes, known(s.Host).AvailableBytes)
+	spare, _ := protection.SpareMemory(s.Host.OrZero().MemoryBytes, s.Host.OrZero().AvailableBytes)
 	for i := range disks {
 		if d := &disks[i]; d.isProtected() {
 			unusedByOthers := unusedByAll - d.unusedGrowth()
@@ -50,8 +50,8 @@ func Disks(s pgstat.Snapshot) []Disk {
 }
 
 // isRecent reports whether something that watch did is still worth a finding.
-func isRecent(at time.Time, s pgstat.Snapshot) bool {
-	return !at.IsZero() && s.TakenAt.Sub(at) < time.Hour
+func isRecent(at, now time.Time) bool {
+	return !at.IsZero() && now.Sub(at) < time.Hour
 }
 
 func (d Disk) tmpfs() safedir.Tmpfs {

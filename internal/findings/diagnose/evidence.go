@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/pgtempest/pgtempest/internal/pg/clue"
 	"github.com/pgtempest/pgtempest/internal/text/sqltext"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
@@ -13,16 +12,6 @@ import (
 
 // maxListed keeps a list short enough to read.
 const maxListed = 5
-
-// known returns a section's value, or the zero value if it is stale: no rule may fire on what is not known.
-func known[T any](s pgstat.Section[T]) (value T) {
-	if s.Known() {
-		return s.Value
-	}
-	return value
-}
-
-func clues(s pgstat.Snapshot) *clue.Set { return clue.Open(s.Clues) }
 
 func (f *Finding) note(format string, args ...any) {
 	f.Evidence = append(f.Evidence, fmt.Sprintf(format, args...))
@@ -46,9 +35,9 @@ func (f *Finding) addShape(statement string) {
 }
 
 // sessionsWhere returns pointers, not copies, because the rules run every second on hundreds of sessions.
-func sessionsWhere(s pgstat.Snapshot, keep func(*pgstat.Session) bool) []*pgstat.Session {
+func sessionsWhere(s Subject, keep func(*pgstat.Session) bool) []*pgstat.Session {
 	var kept []*pgstat.Session
-	sessions := known(s.Sessions)
+	sessions := s.Sessions.OrZero()
 	for i := range sessions {
 		if keep(&sessions[i]) {
 			kept = append(kept, &sessions[i])
@@ -58,8 +47,8 @@ func sessionsWhere(s pgstat.Snapshot, keep func(*pgstat.Session) bool) []*pgstat
 }
 
 // listedSession is nil if no session is known to have the pid.
-func listedSession(s pgstat.Snapshot, pid int32) *pgstat.Session {
-	sessions := known(s.Sessions)
+func listedSession(s Subject, pid int32) *pgstat.Session {
+	sessions := s.Sessions.OrZero()
 	for i := range sessions {
 		if sessions[i].PID == pid {
 			return &sessions[i]
@@ -90,8 +79,8 @@ func sessionName(s pgstat.Session) string {
 }
 
 // ramDiskOf returns the RAM disk that serves a database.
-func ramDiskOf(s pgstat.Snapshot, database string) (pgstat.RAMDisk, bool) {
-	for _, disk := range known(s.RAMDisks) {
+func ramDiskOf(s Subject, database string) (pgstat.RAMDisk, bool) {
+	for _, disk := range s.RAMDisks.OrZero() {
 		if disk.Database == database || disk.Database == "" {
 			return disk, true
 		}

@@ -4,7 +4,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/pgtempest/pgtempest/internal/pg/clue"
 	"github.com/pgtempest/pgtempest/internal/text/sqltext"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
@@ -13,22 +12,21 @@ import (
 // A habit is a way in which an application causes churn.
 type habit struct {
 	name         string
-	acts         []clue.Act // the first is the one that is blamed
-	kinds        []string   // of its statements
+	acts         []pgstat.Act // the first is the one that is blamed
+	kinds        []string     // of its statements
 	cost, remedy string
 	risk         string
 }
 
 var (
 	createAndDrop = habit{
-		"CREATE and DROP", []clue.Act{clue.Create, clue.Drop}, []string{"CREATE TEMP", "CREATE INDEX", "DROP", "DISCARD"},
-		"Each cycle leaves dozens of dead catalog rows and takes many locks in the server's lock table. " +
-			"A RAM disk saves only the work on their files.",
+		"CREATE and DROP", []pgstat.Act{pgstat.Create, pgstat.Drop}, []string{"CREATE TEMP", "CREATE INDEX", "DROP", "DISCARD"},
+		"Each cycle leaves dozens of dead catalog rows and takes many locks in the server's lock table. A RAM disk saves only the work on their files.",
 		"Create each table once for the connection and reuse it, emptied with DELETE if it is small. For a few rows, use an array or a CTE.",
 		"A table that is reused must be emptied before the connection goes back to its pool.",
 	}
 	truncate = habit{
-		"TRUNCATE", []clue.Act{clue.Replace}, []string{"TRUNCATE"},
+		"TRUNCATE", []pgstat.Act{pgstat.Replace}, []string{"TRUNCATE"},
 		"Each one replaces the files of the table, its indexes and its TOAST table, and leaves a dead pg_class row for each.",
 		"Put several cycles in one transaction, and avoid columns that need TOAST.",
 		"Autovacuum never visits temp tables, so with DELETE alone they grow.",
@@ -40,13 +38,13 @@ var (
 		"Without statistics the planner guesses, and a large table can get a poor plan.",
 	}
 	onCommitDelete = habit{
-		"ON COMMIT DELETE ROWS", []clue.Act{clue.Empty}, []string{"INSERT", "COMMIT"},
+		"ON COMMIT DELETE ROWS", []pgstat.Act{pgstat.Empty}, []string{"INSERT", "COMMIT"},
 		"Every commit that touches a temp table truncates all such tables of the session, and rebuilds their indexes.",
 		"Commit less often, or empty the tables with DELETE when needed.",
 		"Rows then outlive their transaction, unless the application deletes them.",
 	}
 	emptyInPlace = habit{
-		"emptying in place", []clue.Act{clue.Empty}, nil,
+		"emptying in place", []pgstat.Act{pgstat.Empty}, nil,
 		"Each time, the table's files are truncated and its indexes are rebuilt.",
 		"Empty only the tables that have rows, and give them fewer indexes.",
 		"These are changes to the application.",
@@ -54,37 +52,37 @@ var (
 )
 
 // dominantHabit picks the kind of DDL by its rate. ANALYZE wins if the samples show that it takes far more time.
-func dominantHabit(s pgstat.Snapshot) (habit, bool) {
-	churn, ddl := known(s.Churn), truncate
+func dominantHabit(s Subject) (habit, bool) {
+	churn, ddl := s.DB.Churn.OrZero(), truncate
 	switch replaced := churn.Truncated - churn.Emptied; {
 	case churn.Emptied > max(churn.Created, replaced):
 		ddl = emptyingHabit(s)
 	case churn.Created > replaced:
 		ddl = createAndDrop
 	}
-	analyzed := clues(s).Workload.Value.Analyzed
+	analyzed := s.DB.Analyzed.OrZero()
 	switch heavy := heavilyChurns(s); {
 	case heavy && analyzed >= heavyChurn && totalSessions(analyze.workSources(s)) > max(1, 2*totalSessions(ddl.workSources(s))),
-		!heavy && analyzed*clues(s).TempAnalyzed.Value >= heavyChurn:
+		!heavy && analyzed*s.DB.TempAnalyzed.OrZero() >= heavyChurn:
 		return analyze, true
 	case heavy:
 		return ddl, true
-	case clues(s).Settings.Value.FastTruncate:
+	case s.DB.TempSettings.OrZero().FastTruncate:
 		return emptyInPlace, emptiedAtCommit(s)
 	}
 	return onCommitDelete, emptiedAtCommit(s)
 }
 
 // emptyingHabit tells by the statements what empties the files: they look the same whatever does.
-func emptyingHabit(s pgstat.Snapshot) habit {
-	seen := sightingsIn(s, clue.Empty)
-	named := filter(seen, func(seen clue.Sighting) bool { return seen.Explicit })
-	commits := slices.ContainsFunc(seen, func(seen clue.Sighting) bool { return sqltext.Kind(seen.Statement) == "COMMIT" })
+func emptyingHabit(s Subject) habit {
+	seen := caughtIn(s, pgstat.Empty)
+	named := filter(seen, func(seen pgstat.ChurnStatement) bool { return seen.Explicit })
+	commits := slices.ContainsFunc(seen, func(seen pgstat.ChurnStatement) bool { return sqltext.Kind(seen.Statement) == "COMMIT" })
 	h := emptyInPlace
 	switch {
-	case len(named) == 0 && (commits || clues(s).Settings.Known && !clues(s).Settings.Value.FastTruncate):
+	case len(named) == 0 && (commits || s.DB.TempSettings.Known() && !s.DB.TempSettings.OrZero().FastTruncate):
 		return onCommitDelete
-	case slices.ContainsFunc(named, func(seen clue.Sighting) bool {
+	case slices.ContainsFunc(named, func(seen pgstat.ChurnStatement) bool {
 		return strings.Contains(strings.ToLower(seen.Statement), "fasttruncate")
 	}):
 		h.name = "fasttruncate()"
@@ -93,34 +91,34 @@ func emptyingHabit(s pgstat.Snapshot) habit {
 }
 
 // emptiedAtCommit detects emptying in place from the files' times, on a host whose kernel gives no file events.
-func emptiedAtCommit(s pgstat.Snapshot) bool {
+func emptiedAtCommit(s Subject) bool {
 	const frequentCommits = 50
-	return clues(s).Sightings.Problem != "" && known(s.Ownership).EmptiedInPlace > 0 && clues(s).Workload.Value.Writes >= frequentCommits
+	return s.DB.ChurnStatements.Missing != nil && s.DB.Ownership.OrZero().EmptiedInPlace > 0 && s.Workload.OrZero().Writes >= frequentCommits
 }
 
-func noteEmptying(f *Finding, s pgstat.Snapshot) {
+func noteEmptying(f *Finding, s Subject) {
 	f.note("%s emptied in place between two readings, at %s writing transactions a second",
-		units.Plural(s.Ownership.Value.EmptiedInPlace, "file"), perSecond(clues(s).Workload.Value.Writes))
+		units.Plural(s.DB.Ownership.Value.EmptiedInPlace, "file"), perSecond(s.Workload.OrZero().Writes))
 }
 
 // workSources are the samples of the habit's kinds of statement, by this database's users of temp tables.
-func (h habit) workSources(s pgstat.Snapshot) []workSource {
-	sources := workSources(s, func(a pgstat.Activity) bool { return a.Database == s.Database && slices.Contains(h.kinds, a.Kind) })
+func (h habit) workSources(s Subject) []workSource {
+	sources := workSources(s, func(a pgstat.Activity) bool { return a.Database == s.DB.Name && slices.Contains(h.kinds, a.Kind) })
 	return filter(sources, func(d workSource) bool { return usesTempTables(s, d.database, d.application) })
 }
 
 // adviceFor suits the remedy to the server.
-func (h habit) adviceFor(s pgstat.Snapshot) string {
+func (h habit) adviceFor(s Subject) string {
 	// Below this size, reading all of pg_class takes a VACUUM about a millisecond.
 	const smallClass = 4 * units.MiB
-	_, inRAM := ramDiskOf(s, s.Database)
-	switch class := filter(known(s.Catalogs), func(c pgstat.Catalog) bool { return c.Name == "pg_class" }); {
+	_, inRAM := ramDiskOf(s, s.DB.Name)
+	switch class := filter(s.DB.Catalogs.OrZero(), func(c pgstat.Catalog) bool { return c.Name == "pg_class" }); {
 	case h.name == truncate.name && len(class) > 0 && class[0].HeapBytes < smallClass:
 		return "Empty small tables with DELETE, and VACUUM them every 50 cycles or so. " + h.remedy
 	case h.name == truncate.name:
 		return "Empty small tables with DELETE, and TRUNCATE them only once in about 50 cycles. " +
 			"Do not vacuum them instead while pg_class is large: each time would read all of it. " + h.remedy
-	case slices.Contains(h.acts, clue.Empty) && !inRAM:
+	case slices.Contains(h.acts, pgstat.Empty) && !inRAM:
 		return h.remedy + " This habit gains the most from a RAM disk."
 	}
 	return h.remedy

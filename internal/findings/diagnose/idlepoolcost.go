@@ -15,23 +15,23 @@ import (
 const IdlePoolCost = "idle-pool-cost"
 
 func init() {
-	register(rule{id: IdlePoolCost, priority: slowness, check: idlePoolCost, sampled: true, whyUnchecked: func(s pgstat.Snapshot) string {
-		return cmp.Or(clues(s).SessionCosts.Problem, s.Waits.Problem)
+	register(rule{id: IdlePoolCost, priority: slowness, check: idlePoolCost, sampled: true, whyUnchecked: func(s Subject) *pgstat.Reason {
+		return cmp.Or(s.SessionCosts.Missing, s.Waits.Missing)
 	}})
 }
 
-func idlePoolCost(s pgstat.Snapshot) (Finding, bool) {
+func idlePoolCost(s Subject) (Finding, bool) {
 	const leastCores, leastShare, leastSessions = 0.1, 0.1, 20
-	costs := clues(s).SessionCosts.Value
+	costs := s.SessionCosts.OrZero()
 	if costs.IdleCores < leastCores || costs.IdleCores < leastShare*costs.AllCores || costs.IdleSessions < leastSessions {
 		return Finding{}, false
 	}
-	var churn float64
-	for _, d := range known(s.Databases) {
-		churn += known(d.Churn).PerSecond()
+	var churn, analyzed float64
+	for _, d := range s.Databases.OrZero() {
+		churn, analyzed = churn+d.Churn.OrZero().PerSecond(), analyzed+d.Analyzed.OrZero()
 	}
 	// A reload wakes idle sessions too, but only once.
-	if churn < heavyChurn/5 && clues(s).Workload.Value.Analyzed < heavyChurn {
+	if churn < heavyChurn/5 && analyzed < heavyChurn {
 		return Finding{}, false
 	}
 	f := Finding{

@@ -14,7 +14,7 @@ const LockManagerWaits = "lock-manager-waits"
 func init() {
 	register(rule{
 		id: LockManagerWaits, priority: slowness, check: lockManagerWaits, sampled: true,
-		whyUnchecked: func(s pgstat.Snapshot) string { return s.Waits.Problem },
+		whyUnchecked: func(s Subject) *pgstat.Reason { return s.Waits.Missing },
 	})
 }
 
@@ -26,7 +26,7 @@ const (
 
 func onLockManager(w pgstat.Wait) bool { return w.Type == "LWLock" && w.Event == "LockManager" }
 
-func lockManagerWaits(s pgstat.Snapshot) (Finding, bool) {
+func lockManagerWaits(s Subject) (Finding, bool) {
 	sessions, part := waiting(s, onLockManager)
 	if sessions < lockWaitSessions || part < lockWaitShare {
 		return Finding{}, false
@@ -39,7 +39,7 @@ func lockManagerWaits(s pgstat.Snapshot) (Finding, bool) {
 	}
 	sources := workSources(s, func(a pgstat.Activity) bool { return onLockManager(a.Wait) })
 	innocent := len(sources) > 0 && !slices.ContainsFunc(sources, func(d workSource) bool { return mayUseTempTables(s, d) })
-	if innocent || known(s.Server).InRecovery || s.TempFiles.Known() && s.TempFiles.Value.Total() == 0 && churnRate(s) < 1 {
+	if innocent || s.Server.OrZero().InRecovery || s.TempFiles.Known() && s.TempFiles.Value.Total() == 0 && s.Focused().Churn.OrZero().PerSecond() < 1 {
 		f.Severity = Info
 		f.advise("The sessions that wait use no temp tables.")
 		f.advise("Look for statements that touch many partitions or indexes, or use a smaller connection pool.")
@@ -56,12 +56,12 @@ func lockManagerWaits(s pgstat.Snapshot) (Finding, bool) {
 	return f, true
 }
 
-func noteFastPath(f *Finding, s pgstat.Snapshot) {
-	version, slots := known(s.Server).VersionNum, int64(fastPathGroup)
+func noteFastPath(f *Finding, s Subject) {
+	version, slots := s.Server.OrZero().VersionNum, int64(fastPathGroup)
 	switch {
-	case version >= firstWithWiderFastPath && clues(s).Settings.Known:
+	case version >= firstWithWiderFastPath && s.Settings.Known():
 		const most = 1024 * fastPathGroup
-		for slots < min(clues(s).Settings.Value.LocksPerTransaction, most) {
+		for slots < min(s.Settings.OrZero().LocksPerTransaction, most) {
 			slots *= 2
 		}
 		f.advise("Raising max_locks_per_transaction widens the fast path, and needs a restart.")

@@ -1,10 +1,11 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
-	"github.com/pgtempest/pgtempest/internal/pg/clue"
 	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
@@ -16,16 +17,18 @@ const LockTableFilling = "lock-table-filling"
 func init() {
 	register(rule{
 		id: LockTableFilling, priority: outage, check: lockTableFilling,
-		whyUnchecked: func(s pgstat.Snapshot) string { return clues(s).Locks.Problem },
+		whyUnchecked: func(s Subject) *pgstat.Reason { return s.Locks.Missing },
 	})
 }
 
 const locksWarning, locksCritical = 0.5, 0.9
 
-func lockTableFilling(s pgstat.Snapshot) (Finding, bool) {
-	locks := clues(s).Locks.Value
+func lockTableFilling(s Subject) (Finding, bool) {
+	locks := s.Locks.OrZero()
 	used := units.Share(locks.Used, locks.Capacity)
-	if used < locksWarning {
+	refused := cmp.Or(s.Locks.Missing, s.Server.Missing)
+	isFull := refused != nil && refused.Kind == pgstat.LockTableFull
+	if used < locksWarning && !isFull {
 		return Finding{}, false
 	}
 	f := Finding{
@@ -34,17 +37,24 @@ func lockTableFilling(s pgstat.Snapshot) (Finding, bool) {
 		Cost:     `When it is full, every session gets "out of shared memory", and one that exits then leaves its temp tables behind.`,
 		Risk:     "The setting needs a restart, standbys first. A session that is ended loses its open transaction.",
 	}
-	if used >= locksCritical {
+	if used >= locksCritical || isFull {
 		f.Severity = Critical
 	}
-	f.note("%s objects are locked, and the server sets aside room for %s", units.Count(locks.Used), units.Count(locks.Capacity))
+	if isFull {
+		f.Summary = "The lock table is full"
+		f.note("even pgtempest got no lock: %s", refused)
+		f.advise("End the session that holds the most locks. It is usually in a long transaction, and kill -TERM on the host ends it safely.")
+		f.advise("Then raise max_locks_per_transaction.")
+		return f, true
+	}
+	f.note("%s locks are held, and the server has room for about %s", units.Count(locks.Used), units.Count(locks.Capacity))
 	holder := "prepared transactions"
 	if locks.TopPID != 0 {
 		holder = fmt.Sprintf("pid %d", locks.TopPID)
 	}
 	var session pgstat.Session
-	if listed := listedSession(s, locks.TopPID); listed != nil {
-		session = *listed
+	if i := slices.IndexFunc(s.Sessions.OrZero(), func(s pgstat.Session) bool { return s.PID == locks.TopPID }); i >= 0 {
+		session = s.Sessions.Value[i]
 		holder = sessionName(session)
 		f.addStatement(session.Statement)
 	}
@@ -57,9 +67,9 @@ func lockTableFilling(s pgstat.Snapshot) (Finding, bool) {
 }
 
 // adviseOnLocks suits the advice to what the largest holder is. Its session is zero if it has none.
-func adviseOnLocks(f *Finding, s pgstat.Snapshot, locks clue.Locks, session pgstat.Session) {
+func adviseOnLocks(f *Finding, s Subject, locks pgstat.Locks, session pgstat.Session) {
 	raise := func(before string) advice.Action {
-		now := clues(s).Settings.Value.LocksPerTransaction
+		now := s.Settings.OrZero().LocksPerTransaction
 		if now == 0 {
 			return advice.Text(before + " raise max_locks_per_transaction.")
 		}
@@ -72,7 +82,7 @@ func adviseOnLocks(f *Finding, s pgstat.Snapshot, locks clue.Locks, session pgst
 	switch {
 	case locks.TopPID == 0:
 		f.propose(raise("Commit or roll back the transactions in pg_prepared_xacts, as their transaction manager decided. Or"))
-	case session.PID == 0 && known(s.Server).InRecovery:
+	case session.PID == 0 && s.Server.OrZero().InRecovery:
 		f.propose(command(advice.Doctor).Run("A standby takes the exclusive locks of its primary: ", " there."), raise("Or"))
 	case isDump(session):
 		f.propose(raise("A dump locks every table that it reads until it ends. Let it finish, and before the next one"), end)

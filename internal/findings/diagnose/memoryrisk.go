@@ -18,7 +18,7 @@ const MemoryRisk = "memory-risk"
 func init() {
 	register(rule{
 		id: MemoryRisk, priority: outage, check: memoryRisk, sampled: true,
-		whyUnchecked: func(s pgstat.Snapshot) string { return cmp.Or(s.RAMDisks.Problem, s.Host.Problem) },
+		whyUnchecked: func(s Subject) *pgstat.Reason { return cmp.Or(s.RAMDisks.Missing, s.Host.Missing) },
 	})
 }
 
@@ -36,8 +36,8 @@ func shrinkLargest(disks []pgstat.RAMDisk, host pgstat.Host) advice.Command {
 	return advice.Command{Job: advice.Resize, Database: largest.Database, Size: size}
 }
 
-func memoryRisk(s pgstat.Snapshot) (Finding, bool) {
-	host, disks := known(s.Host), known(s.RAMDisks)
+func memoryRisk(s Subject) (Finding, bool) {
+	host, disks := s.Host.OrZero(), s.RAMDisks.OrZero()
 	if host.MemoryBytes == 0 || len(disks) == 0 {
 		return Finding{}, false
 	}

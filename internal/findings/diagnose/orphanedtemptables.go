@@ -14,7 +14,7 @@ const OrphanedTempTables = "orphaned-temp-tables"
 func init() {
 	register(rule{
 		id: OrphanedTempTables, priority: outage, scope: watchedDatabase, check: orphanedTempTables,
-		whyUnchecked: func(s pgstat.Snapshot) string { return clues(s).Orphans.WhyUnknown() },
+		whyUnchecked: func(s Subject) *pgstat.Reason { return s.DB.Orphans.WhyUnknown() },
 	})
 }
 
@@ -24,8 +24,11 @@ const (
 	leftoverWarning = 64 * units.MiB
 )
 
-func orphanedTempTables(s pgstat.Snapshot) (Finding, bool) {
-	orphans, leftover := clues(s).Orphans.Value, known(s.Ownership).Leftover
+func orphanedTempTables(s Subject) (Finding, bool) {
+	orphans, leftover := s.DB.Orphans.OrZero(), s.DB.Ownership.OrZero().Leftover
+	if s.Only != "" { // no other database is looked at, so it stands for them all
+		leftover = s.Ownership.OrZero().Leftover
+	}
 	if orphans.Tables == 0 && leftover.Files == 0 {
 		return Finding{}, false
 	}
@@ -42,7 +45,7 @@ func orphanedTempTables(s pgstat.Snapshot) (Finding, bool) {
 		f.Severity = Critical
 	}
 	if orphans.Tables > 0 {
-		f.Summary = fmt.Sprintf("Sessions that have ended left %s in %s", units.Plural(orphans.Tables, "temp table"), s.Database)
+		f.Summary = fmt.Sprintf("Sessions that have ended left %s in %s", units.Plural(orphans.Tables, "temp table"), s.DB.Name)
 		f.Cost = "No vacuum can freeze them, so they hold the database's oldest transaction id and lead towards wraparound."
 		f.Risk = "Each table is locked and judged again before it is dropped, and one that a live session might own is left alone."
 		f.Fixable = true
@@ -56,8 +59,7 @@ func orphanedTempTables(s pgstat.Snapshot) (Finding, bool) {
 	}
 	if leftover.Files > 0 {
 		f.note("no session owns %s (%s) in the cluster", units.Plural(leftover.Files, "file"), units.Bytes(leftover.Bytes))
-		spills := clues(s).LeftoverSpills
-		if spills.Files > 0 && !s.AllDatabases {
+		if spills := s.Spills.OrZero().Leftover; spills.Files > 0 && s.Only != "" {
 			f.note("of those, spills are %s (%s)", units.Plural(spills.Files, "file"), units.Bytes(spills.Bytes))
 		}
 		f.advise("Files go with their tables, so run doctor with -d for other databases too. " +

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/pgtempest/pgtempest/internal/pg/clue"
 	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/internal/text/quote"
 	"github.com/pgtempest/pgtempest/pgstat"
@@ -17,12 +16,12 @@ const PermanentInRAM = "permanent-in-ram"
 func init() {
 	register(rule{
 		id: PermanentInRAM, priority: dataLoss, scope: anyDatabase, check: permanentInRAM,
-		whyUnchecked: func(s pgstat.Snapshot) string { return s.Lasting.Problem },
+		whyUnchecked: func(s Subject) *pgstat.Reason { return s.Permanent.Missing },
 	})
 }
 
-func permanentInRAM(s pgstat.Snapshot) (Finding, bool) {
-	objects := known(s.Lasting)
+func permanentInRAM(s Subject) (Finding, bool) {
+	objects := filter(s.Permanent.OrZero(), func(o pgstat.PermanentObject) bool { return s.covers(o.Database) })
 	if len(objects) == 0 {
 		return Finding{}, false
 	}
@@ -30,11 +29,11 @@ func permanentInRAM(s pgstat.Snapshot) (Finding, bool) {
 		Remedy: advice.Remedy{moveOut(s, objects[0].Database), advice.Text("Until then, do not reboot and do not unmount.")},
 		Risk:   "The move copies the object, and locks it against reads and writes meanwhile.",
 	}
-	if known(s.Server).InRecovery {
+	if s.Server.OrZero().InRecovery {
 		f.adviseFirst("A standby cannot move them: do this on its primary.")
 	}
-	inRAM := filter(objects, func(o pgstat.LastingObject) bool { return o.InRAM })
-	onDisk := filter(objects, func(o pgstat.LastingObject) bool { return !o.InRAM })
+	inRAM := filter(objects, func(o pgstat.PermanentObject) bool { return o.InRAM })
+	onDisk := filter(objects, func(o pgstat.PermanentObject) bool { return !o.InRAM })
 	if len(inRAM) > 0 {
 		f.Severity = Critical
 		f.Summary = "Permanent data in RAM will be lost at reboot: " + nameObjects(inRAM)
@@ -55,7 +54,7 @@ func permanentInRAM(s pgstat.Snapshot) (Finding, bool) {
 	return f, true
 }
 
-func nameObjects(objects []pgstat.LastingObject) string {
+func nameObjects(objects []pgstat.PermanentObject) string {
 	name := objects[0].Name + " in " + objects[0].Database
 	if len(objects) > 1 {
 		name += fmt.Sprintf(" and %d more", len(objects)-1)
@@ -63,13 +62,14 @@ func nameObjects(objects []pgstat.LastingObject) string {
 	return name
 }
 
-func moveOut(s pgstat.Snapshot, database string) advice.SQL {
+func moveOut(s Subject, database string) advice.SQL {
 	disk, has := ramDiskOf(s, database)
-	disks := known(s.RAMDisks)
-	if !has && len(disks) > 0 {
+	if disks := s.RAMDisks.OrZero(); !has && len(disks) > 0 {
 		disk = disks[0]
 	}
-	if slices.ContainsFunc(s.Lasting.Value, func(o pgstat.LastingObject) bool { return o.Name == clue.WholeDatabase }) {
+	if slices.ContainsFunc(s.Permanent.Value, func(o pgstat.PermanentObject) bool {
+		return o.Database == database && o.Name == pgstat.WholeDatabase
+	}) {
 		return advice.SQL{
 			Before:     "Close its sessions, and run this in another database:",
 			Statements: "ALTER DATABASE " + quote.Identifier(database) + " SET TABLESPACE pg_default;",

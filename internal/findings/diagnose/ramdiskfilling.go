@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/pgtempest/pgtempest/internal/pg/clue"
 	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
@@ -18,7 +17,7 @@ const RAMDiskFilling = "ram-disk-filling"
 func init() {
 	register(rule{
 		id: RAMDiskFilling, priority: outage, check: ramDiskFilling, sampled: true,
-		whyUnchecked: func(s pgstat.Snapshot) string { return s.RAMDisks.Problem },
+		whyUnchecked: func(s Subject) *pgstat.Reason { return s.RAMDisks.Missing },
 	})
 }
 
@@ -73,7 +72,7 @@ func (d Disk) severity() Severity {
 func (d Disk) isFilling() bool { return FillSeverity(d.Grown) != Info }
 
 // Fullest returns the RAM disk that is most in need of room.
-func Fullest(s pgstat.Snapshot) (Disk, bool) {
+func Fullest(s *pgstat.Snapshot) (Disk, bool) {
 	disks := Disks(s)
 	if len(disks) == 0 {
 		return Disk{}, false
@@ -83,8 +82,8 @@ func Fullest(s pgstat.Snapshot) (Disk, bool) {
 	}), true
 }
 
-func ramDiskFilling(s pgstat.Snapshot) (Finding, bool) {
-	fullest, ok := Fullest(s)
+func ramDiskFilling(s Subject) (Finding, bool) {
+	fullest, ok := Fullest(s.Snapshot)
 	if !ok || fullest.severity() == Info {
 		return Finding{}, false
 	}
@@ -137,18 +136,18 @@ func noteProtection(f *Finding, d Disk) {
 }
 
 // noteRescues says what watch did when the disk ran out of room. That is the summary once the disk has room again.
-func noteRescues(f *Finding, s pgstat.Snapshot, d Disk) {
+func noteRescues(f *Finding, s Subject, d Disk) {
 	p, summary := d.Protection, ""
 	ago := func(at time.Time) string { return units.Duration(max(time.Second, s.TakenAt.Sub(at))) + " ago" }
 	switch {
 	case p.Detoured:
 		summary = "RAM disk ran out of room: new temp tables go to disk"
 		f.note("pgtempest watch sends new temp tables to disk until there is room")
-	case isRecent(p.DetouredAt, s):
+	case isRecent(p.DetouredAt, s.TakenAt):
 		summary = "RAM disk ran out of room " + ago(p.DetouredAt)
 		f.note("pgtempest watch sent new temp tables to disk until %s", ago(p.DetouredAt))
 	}
-	if r := p.Runaway; isRecent(r.At, s) {
+	if r := p.Runaway; isRecent(r.At, s.TakenAt) {
 		summary = fmt.Sprintf("RAM disk ran out of room %s: watch cancelled a statement of pid %d", ago(r.At), r.PID)
 		f.note("pid %d (%s) was filling it, and held %s in %s", r.PID, r.Title, units.Bytes(r.Held.Size), units.Plural(r.Held.Inodes, "file"))
 		f.note("pgtempest watch sent it %s, the last %s; the server's log has the statement", units.Plural(r.Cancels, "cancel"), ago(r.At))
@@ -182,10 +181,10 @@ func fillOutlook(fill float64, fullIn time.Duration, ofInodes bool) string {
 const blamedShare = 0.2
 
 // noteSpills names the largest spill on a RAM disk that holds a whole tablespace.
-func noteSpills(f *Finding, s pgstat.Snapshot, path string) {
-	for _, disk := range clues(s).Disks.Value {
+func noteSpills(f *Finding, s Subject, path string) {
+	for _, disk := range s.Disks.OrZero() {
 		if disk.Path == path && len(disk.Holders) > 0 {
-			top := slices.MaxFunc(disk.Holders, func(a, b clue.DiskHolder) int { return cmp.Compare(a.Spills.Bytes, b.Spills.Bytes) })
+			top := slices.MaxFunc(disk.Holders, func(a, b pgstat.DiskHolder) int { return cmp.Compare(a.Spills.Bytes, b.Spills.Bytes) })
 			session := sessionByPID(s, top.PID)
 			f.note("spills take %s, of which %s holds %s",
 				units.Bytes(disk.Spills.Bytes), sessionName(session), units.Bytes(top.Spills.Bytes))
@@ -196,7 +195,7 @@ func noteSpills(f *Finding, s pgstat.Snapshot, path string) {
 }
 
 // sessionByPID gives only the pid if the session is not listed.
-func sessionByPID(s pgstat.Snapshot, pid int32) pgstat.Session {
+func sessionByPID(s Subject, pid int32) pgstat.Session {
 	found := sessionsWhere(s, func(session *pgstat.Session) bool { return session.PID == pid })
 	if len(found) > 0 {
 		return *found[0]
@@ -204,12 +203,12 @@ func sessionByPID(s pgstat.Snapshot, pid int32) pgstat.Session {
 	return pgstat.Session{PID: pid}
 }
 
-func noteSpaceHolders(f *Finding, s pgstat.Snapshot, disk pgstat.RAMDisk) {
+func noteSpaceHolders(f *Finding, s Subject, disk pgstat.RAMDisk) {
 	held, used := func(s pgstat.Session) int64 { return s.TempBytes.InRAM }, disk.UsedBytes
 	if shortOfInodes(disk) {
 		held, used = func(s pgstat.Session) int64 { return s.TempFiles.InRAM }, disk.InodesUsed
 	}
-	holders := filter(known(s.Sessions), func(s pgstat.Session) bool {
+	holders := filter(s.Sessions.OrZero(), func(s pgstat.Session) bool {
 		return held(s) > 0 && (disk.Database == "" || s.Database == disk.Database)
 	})
 	slices.SortStableFunc(holders, func(a, b pgstat.Session) int { return cmp.Compare(held(b), held(a)) })
@@ -224,7 +223,7 @@ func noteSpaceHolders(f *Finding, s pgstat.Snapshot, disk pgstat.RAMDisk) {
 			sessionName(holder), units.Bytes(holder.TempBytes.InRAM), units.Plural(holder.TempFiles.InRAM, "file"))
 	}
 	f.noteEach(lines)
-	unknown := known(s.Ownership).Unknown
+	unknown := s.Ownership.OrZero().Unknown
 	if units.Share(unknown.Bytes, disk.UsedBytes) >= blamedShare {
 		f.note("the owner of %s is not known", units.Bytes(unknown.Bytes))
 	}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/pgtempest/pgtempest/internal/pg/clue"
 	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/internal/text/quote"
 	"github.com/pgtempest/pgtempest/internal/text/units"
@@ -18,8 +17,8 @@ const RoleOnDisk = "role-on-disk"
 func init() {
 	register(rule{
 		id: RoleOnDisk, priority: slowness, scope: anyDatabase, check: roleOnDisk, sampled: true,
-		whyUnchecked: func(s pgstat.Snapshot) string {
-			return cmp.Or(s.Routes.Problem, s.Sessions.Problem, clues(s).SmallTables.Problem)
+		whyUnchecked: func(s Subject) *pgstat.Reason {
+			return cmp.Or(s.Routes.Missing, s.Sessions.Missing, s.SmallTables.Missing)
 		},
 	})
 }
@@ -34,9 +33,12 @@ type Miss struct {
 }
 
 // Misses lists the roles that miss a RAM disk, those seen to use temp tables first.
-func Misses(s pgstat.Snapshot) []Miss {
+func Misses(s Subject) []Miss {
 	var seen, possible []Miss
-	for _, route := range known(s.Routes) {
+	for _, route := range s.Routes.OrZero() {
+		if !s.covers(route.Database) {
+			continue
+		}
 		switch miss := missOf(s, route); {
 		case route.Obstacle == pgstat.NotSet: // setup-drift reports that
 		case route.Obstacle == pgstat.NoObstacle && len(miss.PIDs) == 0:
@@ -49,26 +51,26 @@ func Misses(s pgstat.Snapshot) []Miss {
 	return append(seen, possible...)
 }
 
-func missOf(s pgstat.Snapshot, route pgstat.Route) Miss {
-	miss := Miss{Route: route}
-	for _, session := range known(s.Sessions) {
+func missOf(s Subject, route pgstat.Route) Miss {
+	miss, churns := Miss{Route: route}, churnRate(About(s.Snapshot, route.Database)) >= heavyChurn
+	for _, session := range s.Sessions.OrZero() {
 		if session.User != route.Role || session.Database != route.Database {
 			continue
 		}
 		files, bytes := session.TempFiles.OnDisk, session.TempBytes.OnDisk
-		areTables := !clue.MayBeSequences(files, bytes) || slices.Contains(clues(s).SmallTables.Value, session.PID)
+		areTables := !pgstat.MayBeSequences(files, bytes) || slices.Contains(s.SmallTables.OrZero(), session.PID)
 		if files > 0 && (route.Obstacle != pgstat.NoObstacle || areTables) {
 			miss.PIDs = append(miss.PIDs, session.PID)
 			miss.OnDisk = pgstat.Usage{Files: miss.OnDisk.Files + files, Bytes: miss.OnDisk.Bytes + bytes}
 		}
 		// Short-lived tables come and go between two counts of the files, so statements count too.
 		miss.Seen = miss.Seen || len(miss.PIDs) > 0 || session.Kind == "CREATE TEMP" ||
-			route.Database == s.Database && churnRate(s) >= heavyChurn && slices.Contains([]string{"DROP", "TRUNCATE"}, session.Kind)
+			churns && slices.Contains([]string{"DROP", "TRUNCATE"}, session.Kind)
 	}
 	return miss
 }
 
-func roleOnDisk(s pgstat.Snapshot) (Finding, bool) {
+func roleOnDisk(s Subject) (Finding, bool) {
 	misses := Misses(s)
 	if len(misses) == 0 {
 		return Finding{}, false
@@ -114,7 +116,7 @@ func obstacleText(o pgstat.Obstacle) string {
 	return "old connections"
 }
 
-func adviseOnMiss(f *Finding, s pgstat.Snapshot, miss Miss) {
+func adviseOnMiss(f *Finding, s Subject, miss Miss) {
 	role, database := quote.Identifier(miss.Role), quote.Identifier(miss.Database)
 	switch miss.Obstacle {
 	case pgstat.NotGranted:
@@ -131,7 +133,7 @@ func adviseOnMiss(f *Finding, s pgstat.Snapshot, miss Miss) {
 		})
 	default:
 		f.advise("A temp table never moves, not even on TRUNCATE: have the pool reconnect its sessions.")
-		if line := clues(s).Poolers.Value.Reconnect(miss.Database); line != "" {
+		if line := s.Poolers.OrZero().Reconnect(miss.Database); line != "" {
 			f.propose(advice.SQL{Before: "This command has PgBouncer close each connection when its client lets go of it:", Statements: line})
 		}
 		f.propose(advice.Command{Job: advice.Recycle, Finding: RoleOnDisk}.Run("", " to end the idle ones whose temp tables are all empty."))
@@ -141,7 +143,7 @@ func adviseOnMiss(f *Finding, s pgstat.Snapshot, miss Miss) {
 }
 
 // Stragglers lists the sessions whose temp tables would be in RAM if they reconnected.
-func Stragglers(s pgstat.Snapshot) (pids []int32) {
+func Stragglers(s Subject) (pids []int32) {
 	for _, miss := range Misses(s) {
 		if miss.Obstacle == pgstat.NoObstacle {
 			pids = append(pids, miss.PIDs...)

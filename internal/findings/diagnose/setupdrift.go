@@ -3,7 +3,7 @@ package diagnose
 import (
 	"slices"
 
-	"github.com/pgtempest/pgtempest/internal/pg/clue"
+	"github.com/pgtempest/pgtempest/internal/setup"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
 
@@ -13,12 +13,12 @@ const SetupDrift = "setup-drift"
 func init() {
 	register(rule{
 		id: SetupDrift, priority: outage, check: setupDrift,
-		whyUnchecked: func(s pgstat.Snapshot) string { return clues(s).Drift.Problem },
+		whyUnchecked: func(s Subject) *pgstat.Reason { return s.Drift.Missing },
 	})
 }
 
-func setupDrift(s pgstat.Snapshot) (Finding, bool) {
-	drifts := clues(s).Drift.Value
+func setupDrift(s Subject) (Finding, bool) {
+	drifts := s.Drift.OrZero()
 	if len(drifts) == 0 {
 		return Finding{}, false
 	}
@@ -27,7 +27,7 @@ func setupDrift(s pgstat.Snapshot) (Finding, bool) {
 		Cost:    "Nothing fails because of this.",
 		Risk:    "Setup shows its plan first, and changes only what differs.",
 	}
-	if i := slices.IndexFunc(drifts, func(d clue.Drift) bool { return !d.Minor }); i >= 0 {
+	if i := slices.IndexFunc(drifts, func(d setup.Drift) bool { return !d.Minor }); i >= 0 {
 		f.Severity, f.Summary = Warning, "The setup needs repair: "+drifts[i].Problem
 		f.Cost = "Temp tables can miss the RAM disk with no error, or a boot or a failover can go wrong."
 		f.Risk = "If a RAM disk must be mounted, new temp tables of its database go to disk until sessions have left its directory."

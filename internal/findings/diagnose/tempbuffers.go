@@ -18,7 +18,7 @@ const TempBuffers = "temp-buffers"
 func init() {
 	register(rule{
 		id: TempBuffers, priority: slowness, scope: watchedDatabase, check: tempBuffers, sampled: true,
-		whyUnchecked: func(s pgstat.Snapshot) string { return cmp.Or(clues(s).Settings.Problem, s.Churn.Problem) },
+		whyUnchecked: func(s Subject) *pgstat.Reason { return cmp.Or(s.DB.TempSettings.Missing, s.DB.Churn.Missing) },
 	})
 }
 
@@ -30,14 +30,14 @@ const (
 	outgrown = 2
 )
 
-func tempBuffers(s pgstat.Snapshot) (Finding, bool) {
-	buffers := clues(s).Settings.Value.TempBuffers
+func tempBuffers(s Subject) (Finding, bool) {
+	buffers := s.DB.TempSettings.OrZero().TempBuffers
 	if buffers == 0 {
 		return Finding{}, false
 	}
 	users := tempTableUsers(s)
-	ceiling, memory := buffers*int64(len(users)), known(s.Host).MemoryBytes
-	discards := known(s.Churn).Truncated + known(s.Churn).Dropped
+	ceiling, memory := buffers*int64(len(users)), s.Host.OrZero().MemoryBytes
+	discards := s.DB.Churn.OrZero().Truncated + s.DB.Churn.OrZero().Dropped
 	f := Finding{Risk: "A session keeps its value once it has used a temp table. Tables that do not fit are read back through the kernel."}
 	switch largest := slices.IndexFunc(users, func(s *pgstat.Session) bool { return s.TempBytes.Total() >= outgrown*buffers }); {
 	case buffers >= largeBuffers && discards >= frequentDiscards:
@@ -67,14 +67,14 @@ func tempBuffers(s pgstat.Snapshot) (Finding, bool) {
 	return f, true
 }
 
-func tempTableUsers(s pgstat.Snapshot) []*pgstat.Session {
+func tempTableUsers(s Subject) []*pgstat.Session {
 	return sessionsWhere(s, func(session *pgstat.Session) bool {
-		return session.Database == s.Database && session.TempFiles.Total() > 0
+		return session.Database == s.DB.Name && session.TempFiles.Total() > 0
 	})
 }
 
 // lowerBuffers proposes a value that holds the tables of nine sessions in ten, if they all can have that much.
-func lowerBuffers(s pgstat.Snapshot, buffers int64) advice.Setting {
+func lowerBuffers(s Subject, buffers int64) advice.Setting {
 	const standard, withoutSlowScans = 8 * units.MiB, largeBuffers / 2
 	sizes := []int64{0}
 	for _, session := range tempTableUsers(s) {
@@ -82,12 +82,12 @@ func lowerBuffers(s pgstat.Snapshot, buffers int64) advice.Setting {
 	}
 	slices.Sort(sizes)
 	size := min(roundUpMiB(sizes[len(sizes)*9/10])*units.MiB, buffers/2, withoutSlowScans)
-	if memory := known(s.Host).MemoryBytes; memory > 0 {
+	if memory := s.Host.OrZero().MemoryBytes; memory > 0 {
 		size = min(size, memory/4/int64(len(sizes)))
 	}
 	return advice.Setting{
 		Before: "Lower temp_buffers, and let the few large jobs SET it before their first temp table: ",
-		For:    "DATABASE " + quote.Identifier(s.Database),
+		For:    "DATABASE " + quote.Identifier(s.DB.Name),
 		Name:   "temp_buffers",
 		Value: fmt.Sprintf("'%dMB'",
 			max(size, min(standard, buffers/2), units.MiB)/units.MiB), After: " a role's own setting wins over that.",
@@ -99,11 +99,10 @@ func roundUpMiB(bytes int64) int64 { return 1 << bits.Len64(uint64(max(bytes-1, 
 
 // largerBuffersHelp reports false if there is no memory for them, or if the tables are filling
 // a disk. Their files take the same space whatever the buffers hold, and on a RAM disk they would be in memory twice.
-func largerBuffersHelp(s pgstat.Snapshot, session *pgstat.Session) bool {
-	host := known(s.Host)
-	if host.MemoryBytes > 0 && session.TempBytes.Total() > host.AvailableBytes/2 {
+func largerBuffersHelp(s Subject, session *pgstat.Session) bool {
+	if host := s.Host.OrZero(); host.MemoryBytes > 0 && session.TempBytes.Total() > host.AvailableBytes/2 {
 		return false
 	}
-	disk, has := ramDiskOf(s, s.Database)
+	disk, has := ramDiskOf(s, s.DB.Name)
 	return (!has || FillSeverity(disk) == Info) && len(shortages(s)) == 0
 }

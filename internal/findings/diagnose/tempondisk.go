@@ -15,16 +15,15 @@ const TempOnDisk = "temp-on-disk"
 func init() {
 	register(rule{
 		id: TempOnDisk, priority: slowness, scope: watchedDatabase, check: tempOnDisk, sampled: true,
-		whyUnchecked: func(s pgstat.Snapshot) string { return cmp.Or(s.Churn.Problem, s.TempFiles.Problem) },
+		whyUnchecked: func(s Subject) *pgstat.Reason { return cmp.Or(s.DB.Churn.Missing, s.DB.TempFiles.Missing) },
 	})
 }
 
 const manyFiles = 50_000
 
-func tempOnDisk(s pgstat.Snapshot) (Finding, bool) {
-	files := known(s.TempFiles)
-	_, has := ramDiskOf(s, s.Database)
-	if has || files.InRAM > files.OnDisk || !s.TempFiles.Known() {
+func tempOnDisk(s Subject) (Finding, bool) {
+	files := s.DB.TempFiles.OrZero()
+	if _, has := ramDiskOf(s, s.DB.Name); has || files.InRAM > files.OnDisk || !s.DB.TempFiles.Known() {
 		return Finding{}, false
 	}
 	f := Finding{
@@ -39,30 +38,28 @@ func tempOnDisk(s pgstat.Snapshot) (Finding, bool) {
 		Fixable: true,
 	}
 	switch {
-	case known(s.Server).InRecovery:
+	case s.Server.OrZero().InRecovery:
 		return Finding{}, false // it has no temp tables, only files that were copied to it
 	case heavilyChurns(s):
 		f.Summary = fmt.Sprintf("Temp tables churn on disk: %s relations a second", perSecond(churnRate(s)))
 	case emptiedAtCommit(s) && files.OnDisk > 0:
 		f.Summary = "Temp tables on disk are emptied at every commit"
 		noteEmptying(&f, s)
-	case files.OnDisk-known(s.Ownership).Leftover.Files >= manyFiles:
+	case files.OnDisk-s.DB.Ownership.OrZero().Leftover.Files >= manyFiles:
 		f.Summary = fmt.Sprintf("Temp tables keep %s on disk", units.Plural(files.OnDisk, "file"))
 	default:
 		return Finding{}, false
 	}
 	noteChurn(&f, s)
-	if files.OnDisk > 0 && s.TempBytes.Known() {
-		f.note("temp tables on disk take %s in %s", units.Bytes(s.TempBytes.Value.OnDisk), units.Plural(files.OnDisk, "file"))
+	if files.OnDisk > 0 && s.DB.TempBytes.Known() {
+		f.note("temp tables on disk take %s in %s", units.Bytes(s.DB.TempBytes.Value.OnDisk), units.Plural(files.OnDisk, "file"))
 	}
-	host, size := known(s.Host), known(s.TempBytes).OnDisk
-	if host.MemoryBytes > 0 && size > host.AvailableBytes/2 {
+	if host, size := s.Host.OrZero(), s.DB.TempBytes.OrZero().OnDisk; host.MemoryBytes > 0 && size > host.AvailableBytes/2 {
 		f.adviseFirst("They take %s, and only %s of memory is available: make them smaller, or add memory, first.",
 			units.Bytes(size), units.Bytes(host.AvailableBytes))
 	}
-	if host.DiskWrites.Known && host.IOWait.Known {
-		f.note("the host writes %s a second, and waits for I/O %s of the time",
-			units.Bytes(int64(host.DiskWrites.PerSecond)), units.Percent(host.IOWait.PerSecond))
+	if host := s.Host.OrZero(); host.DiskWrites.Known && host.IOWait.Known {
+		f.note("the host writes %s a second, and waits for I/O %s of the time", units.Bytes(int64(host.DiskWrites.PerSecond)), units.Percent(host.IOWait.PerSecond))
 	}
 	return f, true
 }

@@ -7,7 +7,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/pgtempest/pgtempest/internal/pg/clue"
 	"github.com/pgtempest/pgtempest/internal/text/quote"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
@@ -23,34 +22,34 @@ func init() {
 // lastAge is about where the server stops giving out transaction ids, or multixact ids.
 const lastAge = 1<<31 - 3_000_000
 
-func age(t clue.OldTable) int64 { return max(t.XIDAge, t.MultiXactAge) }
+func age(t pgstat.OldTable) int64 { return max(t.XIDAge, t.MultiXactAge) }
 
 // possibleOwners leaves out sessions that have no temp file: one of them may just have taken an orphan's slot.
-func possibleOwners(s pgstat.Snapshot, t clue.OldTable) []*pgstat.Session {
+func possibleOwners(s Subject, t pgstat.OldTable) []*pgstat.Session {
 	return sessionsWhere(s, func(session *pgstat.Session) bool {
 		return slices.Contains(t.Owners, session.PID) && (session.TempFiles.Total() > 0 || !session.TempKnown)
 	})
 }
 
-func whyAgeIsUnchecked(s pgstat.Snapshot) string {
-	tables := clues(s).OldTables
-	if len(tables.Value) == 0 {
+func whyAgeIsUnchecked(s Subject) *pgstat.Reason {
+	tables := s.DB.OldTables
+	if len(tables.OrZero()) == 0 {
 		return tables.WhyUnknown()
 	}
-	if !slices.ContainsFunc(tables.Value, func(t clue.OldTable) bool { return len(possibleOwners(s, t)) > 0 }) {
-		return cmp.Or(s.Sessions.Problem, tableName(tables.Value[0])+" is old, but it is not known whether its session has ended")
+	if !slices.ContainsFunc(tables.Value, func(t pgstat.OldTable) bool { return len(possibleOwners(s, t)) > 0 }) {
+		return cmp.Or(s.Sessions.Missing, &pgstat.Reason{Text: tableName(tables.Value[0]) + " is old, but it is not known whether its session has ended"})
 	}
-	return ""
+	return nil
 }
 
-func tableName(t clue.OldTable) string { return t.Schema + "." + quote.Identifier(t.Name) }
+func tableName(t pgstat.OldTable) string { return t.Schema + "." + quote.Identifier(t.Name) }
 
-func tempTableAge(s pgstat.Snapshot) (Finding, bool) {
-	tables := filter(clues(s).OldTables.Value, func(t clue.OldTable) bool { return len(possibleOwners(s, t)) > 0 })
+func tempTableAge(s Subject) (Finding, bool) {
+	tables := filter(s.DB.OldTables.OrZero(), func(t pgstat.OldTable) bool { return len(possibleOwners(s, t)) > 0 })
 	if len(tables) == 0 {
 		return Finding{}, false
 	}
-	slices.SortStableFunc(tables, func(a, b clue.OldTable) int { return cmp.Compare(age(b), age(a)) })
+	slices.SortStableFunc(tables, func(a, b pgstat.OldTable) int { return cmp.Compare(age(b), age(a)) })
 	oldest := tables[0]
 	owner, pid := ownerOf(s, oldest)
 	f := Finding{
@@ -66,8 +65,7 @@ func tempTableAge(s pgstat.Snapshot) (Finding, bool) {
 	lines := make([]string, len(tables))
 	for i, t := range tables[:min(len(tables), maxListed)] {
 		owner, _ := ownerOf(s, t)
-		lines[i] = fmt.Sprintf("%s in %s, of %s, is %s old", tableName(t), s.Database, owner, ageText(t))
-		if t.Tables > 1 {
+		if lines[i] = fmt.Sprintf("%s in %s, of %s, is %s old", tableName(t), s.DB.Name, owner, ageText(t)); t.Tables > 1 {
 			lines[i] += fmt.Sprintf(", and the session has %s", units.Plural(t.Tables-1, "more old table"))
 		}
 	}
@@ -83,7 +81,7 @@ func tempTableAge(s pgstat.Snapshot) (Finding, bool) {
 	return f, true
 }
 
-func ageText(t clue.OldTable) string {
+func ageText(t pgstat.OldTable) string {
 	if t.MultiXactAge > t.XIDAge {
 		return units.Plural(t.MultiXactAge, "multixact")
 	}
@@ -92,7 +90,7 @@ func ageText(t clue.OldTable) string {
 
 // ownerOf names a table's owner. The pid is zero unless that is certain: a session
 // empties its schema before its first temp file, so all the tables there are then its own.
-func ownerOf(s pgstat.Snapshot, t clue.OldTable) (name string, pid int32) {
+func ownerOf(s Subject, t pgstat.OldTable) (name string, pid int32) {
 	owners := possibleOwners(s, t)
 	switch {
 	case t.SlotKnown && owners[0].TempFiles.Total() > 0:

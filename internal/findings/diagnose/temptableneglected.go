@@ -2,8 +2,8 @@ package diagnose
 
 import (
 	"fmt"
+	"slices"
 
-	"github.com/pgtempest/pgtempest/internal/pg/clue"
 	"github.com/pgtempest/pgtempest/internal/text/quote"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
@@ -15,11 +15,11 @@ const TempTableNeglected = "temp-table-neglected"
 func init() {
 	register(rule{
 		id: TempTableNeglected, priority: slowness, scope: watchedDatabase, check: tempTableNeglected,
-		whyUnchecked: func(s pgstat.Snapshot) string { return clues(s).Neglected.WhyUnknown() },
+		whyUnchecked: func(s Subject) *pgstat.Reason { return s.DB.Neglected.WhyUnknown() },
 	})
 }
 
-func tempTableNeglected(s pgstat.Snapshot) (Finding, bool) {
+func tempTableNeglected(s Subject) (Finding, bool) {
 	f := Finding{
 		Cost: "Autovacuum never visits a temp table. " +
 			"Every scan reads its dead rows again, and without statistics a join can get a plan that is a hundred times slower.",
@@ -27,11 +27,12 @@ func tempTableNeglected(s pgstat.Snapshot) (Finding, bool) {
 			"Each ANALYZE adds to the catalogs' churn, so keep it to large tables.",
 	}
 	var lines []string
-	for _, table := range clues(s).Neglected.Value {
-		session, name := listedSession(s, table.PID), quote.Identifier(table.Name)
-		if session == nil {
+	for _, table := range s.DB.Neglected.OrZero() {
+		i := slices.IndexFunc(s.Sessions.OrZero(), func(s pgstat.Session) bool { return s.PID == table.PID })
+		if i < 0 {
 			continue
 		}
+		name, session := quote.Identifier(table.Name), &s.Sessions.Value[i]
 		problem, figures, cure := describeNeglect(table)
 		if lines == nil {
 			f.Summary = fmt.Sprintf("Temp table %s of pid %d %s", name, table.PID, problem)
@@ -51,7 +52,7 @@ func tempTableNeglected(s pgstat.Snapshot) (Finding, bool) {
 	return f, len(lines) > 0
 }
 
-func describeNeglect(t clue.NeglectedTable) (problem, figures, cure string) {
+func describeNeglect(t pgstat.NeglectedTable) (problem, figures, cure string) {
 	name := "pg_temp." + quote.Identifier(t.Name)
 	if t.MostlyDead {
 		return "is " + units.Percent(units.Share(t.DeadRows, t.DeadRows+t.Rows)) + " dead rows",

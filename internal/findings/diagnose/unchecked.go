@@ -1,56 +1,61 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
-	"github.com/pgtempest/pgtempest/internal/pg/clue"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
 
-// Unchecked lists the rules whose input could not be read: the reason, by id.
-// A reason that holds for only some of the databases names them.
-func Unchecked(s pgstat.Snapshot) map[string]string {
-	gaps, applied := map[string]map[string][]string{}, map[string]int{} // the databases, by id and reason
-	for v := range views(s) {
-		for _, r := range rules {
-			if !v.suits(r) || v.ofDatabase && !v.watched {
-				continue
-			}
-			applied[r.id]++
-			if why := r.whyUnchecked(v.Snapshot); why != "" {
-				if gaps[r.id] == nil {
-					gaps[r.id] = map[string][]string{}
-				}
-				gaps[r.id][why] = append(gaps[r.id][why], v.Database)
-			}
-		}
-	}
-	reasons := map[string]string{}
-	for id, databases := range gaps {
-		reasons[id] = explainGaps(databases, applied[id])
-	}
-	return reasons
+// A Gap is why a rule could not be checked.
+type Gap struct {
+	Reason string // it names the databases if the gap is Partial
+	// Failed is set if a reading failed, and was not just out of reach or left out. Partial is set if other databases were checked.
+	Failed, Partial bool
 }
 
-// explainGaps takes the databases by reason, and the number of all that the rule is for.
-func explainGaps(databases map[string][]string, all int) string {
+// Unchecked lists the rules whose input could not be read, by id.
+func Unchecked(s pgstat.Snapshot) map[string]Gap {
+	gaps := map[string]Gap{}
+	for _, r := range rules {
+		byReason, applied := map[pgstat.Reason][]string{}, 0
+		for subject := range min(r.scope, watchedDatabase).subjects(&s) {
+			applied++
+			if why := r.whyUnchecked(subject); why != nil {
+				byReason[*why] = append(byReason[*why], subject.name())
+			}
+		}
+		if len(byReason) > 0 {
+			gaps[r.id] = explainGap(byReason, applied)
+		}
+	}
+	return gaps
+}
+
+func (s Subject) name() string {
+	if s.DB == nil {
+		return ""
+	}
+	return s.DB.Name
+}
+
+// explainGap takes the databases by reason, and the number of all that the rule is for. Failures come first.
+func explainGap(databases map[pgstat.Reason][]string, all int) Gap {
 	const mostReasons = 3
-	reasons := slices.Sorted(maps.Keys(databases))
+	reasons := slices.SortedFunc(maps.Keys(databases), func(a, b pgstat.Reason) int {
+		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Text, b.Text))
+	})
+	failed := reasons[0].IsFailure()
 	if len(databases[reasons[0]]) == all {
-		return reasons[0]
+		return Gap{Reason: reasons[0].Text, Failed: failed}
 	}
-	explained := reasons
-	if failures := filter(reasons, clue.IsFailure); len(failures) > 0 {
-		explained = failures // with the words of an expected gap, the whole text would pass for one
-	}
-	explained = explained[:min(len(explained), mostReasons)]
 	var parts, rest []string
-	for _, why := range reasons {
-		if slices.Contains(explained, why) {
-			parts = append(parts, fmt.Sprintf("in %s: %s", NameDatabases(databases[why]), why))
+	for i, why := range reasons {
+		if i < mostReasons && why.IsFailure() == failed {
+			parts = append(parts, fmt.Sprintf("in %s: %s", NameDatabases(databases[why]), why.Text))
 		} else {
 			rest = append(rest, databases[why]...)
 		}
@@ -58,7 +63,7 @@ func explainGaps(databases map[string][]string, all int) string {
 	if len(rest) > 0 {
 		parts = append(parts, "also in "+NameDatabases(rest))
 	}
-	return strings.Join(parts, "; ")
+	return Gap{Reason: strings.Join(parts, "; "), Failed: failed, Partial: true}
 }
 
 // NameDatabases names the first few: "database erp", "databases a, b, c, d, e and 7 more".
@@ -72,34 +77,19 @@ func NameDatabases(names []string) string {
 	return "databases " + strings.Join(names, ", ")
 }
 
-// CatalogLocks describes the locks that keep everybody out of a watched database: only the first few,
-// since a lock on a shared catalog is one in each.
-func CatalogLocks(s pgstat.Snapshot) []string {
-	const most = 3
-	var locks []string
-	for v := range views(s) {
-		if v.watched && v.CatalogLock != "" && len(locks) < most && !slices.Contains(locks, ExplainLock(v.Snapshot)) {
-			locks = append(locks, ExplainLock(v.Snapshot))
-		}
-	}
-	return locks
-}
-
 // An UncheckedGroup is the rules that could not be checked for one reason.
 type UncheckedGroup struct {
-	Reason string
-	IDs    []string
+	Gap
+	IDs []string
 }
 
-// NamesDatabases reports whether a reason from [Unchecked] holds for only some databases.
-func NamesDatabases(reason string) bool { return strings.HasPrefix(reason, "in database") }
-
 // GroupByReason sorts what [Unchecked] returned, for showing.
-func GroupByReason(unchecked map[string]string) []UncheckedGroup {
+func GroupByReason(unchecked map[string]Gap) []UncheckedGroup {
 	var groups []UncheckedGroup
-	for _, reason := range slices.Compact(slices.Sorted(maps.Values(unchecked))) {
-		ids := filter(slices.Sorted(maps.Keys(unchecked)), func(id string) bool { return unchecked[id] == reason })
-		groups = append(groups, UncheckedGroup{reason, ids})
+	gaps := slices.SortedFunc(maps.Values(unchecked), func(a, b Gap) int { return cmp.Compare(a.Reason, b.Reason) })
+	for _, gap := range slices.Compact(gaps) {
+		ids := filter(slices.Sorted(maps.Keys(unchecked)), func(id string) bool { return unchecked[id] == gap })
+		groups = append(groups, UncheckedGroup{gap, ids})
 	}
 	return groups
 }

@@ -6,17 +6,15 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/pgtempest/pgtempest/internal/pg/clue"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
 
 // waiting returns the average number of sessions in some waits, and their share of all that are not idle.
-func waiting(s pgstat.Snapshot, matches func(pgstat.Wait) bool) (sessions, share float64) {
+func waiting(s Subject, matches func(pgstat.Wait) bool) (sessions, share float64) {
 	var all float64
-	for _, wait := range known(s.Waits).Average {
-		all += wait.Sessions
-		if matches(wait) {
+	for _, wait := range s.Waits.OrZero().Average {
+		if all += wait.Sessions; matches(wait) {
 			sessions += wait.Sessions
 		}
 	}
@@ -33,9 +31,9 @@ type workSource struct {
 }
 
 // workSources sums the matching samples by application and kind of statement, the busiest first.
-func workSources(s pgstat.Snapshot, matches func(pgstat.Activity) bool) []workSource {
+func workSources(s Subject, matches func(pgstat.Activity) bool) []workSource {
 	sums := map[[3]string]workSource{}
-	for _, a := range filter(known(s.Activity), matches) {
+	for _, a := range filter(s.Activity.OrZero(), matches) {
 		key := [3]string{a.Database, a.Application, a.Kind}
 		sums[key] = workSource{a.Database, a.Application, a.Kind, sums[key].sessions + a.Sessions}
 	}
@@ -48,14 +46,14 @@ func workSources(s pgstat.Snapshot, matches func(pgstat.Activity) bool) []workSo
 func applicationName(name string) string { return cmp.Or(name, "an unnamed application") }
 
 // noteWorkSources adds the sources to the evidence, each with one of its statements.
-func (f *Finding) noteWorkSources(s pgstat.Snapshot, sources []workSource) {
+func (f *Finding) noteWorkSources(s Subject, sources []workSource) {
 	var lines []string
 	for _, d := range sources {
 		if d.sessions >= 0.05 {
 			what := cmp.Or(d.kind, "statements") + " of " + applicationName(d.application)
 			lines = append(lines, fmt.Sprintf("%s in %s: %s sessions on average", what, d.database, units.Figure(d.sessions)))
 		}
-		i := slices.IndexFunc(known(s.Sessions), func(s pgstat.Session) bool {
+		i := slices.IndexFunc(s.Sessions.OrZero(), func(s pgstat.Session) bool {
 			return s.Database == d.database && s.Application == d.application && s.Kind == d.kind
 		})
 		if i >= 0 {
@@ -73,16 +71,15 @@ func totalSessions(sources []workSource) (total float64) {
 }
 
 // usesTempTables reports whether an application is seen to use temp tables in a database.
-func usesTempTables(s pgstat.Snapshot, database, application string) bool {
-	for i := range known(s.Sessions) {
-		session := &s.Sessions.Value[i]
-		if session.Database == database && session.Application == application && hasTempTables(session) {
+func usesTempTables(s Subject, database, application string) bool {
+	for i := range s.Sessions.OrZero() {
+		if session := &s.Sessions.Value[i]; session.Database == database && session.Application == application && hasTempTables(session) {
 			return true
 		}
 	}
-	return slices.ContainsFunc(clues(s).Sightings.Value, func(seen clue.Sighting) bool {
-		return seen.Database == database && seen.Application == application && seen.Statement != ""
-	}) || slices.ContainsFunc(known(s.Activity), func(a pgstat.Activity) bool {
+	return slices.ContainsFunc(s.Database(database).ChurnStatements.OrZero(), func(seen pgstat.ChurnStatement) bool {
+		return seen.Application == application && seen.Statement != ""
+	}) || slices.ContainsFunc(s.Activity.OrZero(), func(a pgstat.Activity) bool {
 		return a.Database == database && a.Application == application && a.Kind == "CREATE TEMP"
 	})
 }
@@ -92,9 +89,9 @@ func hasTempTables(session *pgstat.Session) bool {
 }
 
 // mayUseTempTables is usesTempTables, or else that not all of the application's files can be seen.
-func mayUseTempTables(s pgstat.Snapshot, d workSource) bool {
+func mayUseTempTables(s Subject, d workSource) bool {
 	unseen := sessionsWhere(s, func(session *pgstat.Session) bool {
 		return session.Database == d.database && session.Application == d.application && !session.TempKnown
 	})
-	return usesTempTables(s, d.database, d.application) || !known(s.Server).InRecovery && len(unseen) > 0
+	return usesTempTables(s, d.database, d.application) || !s.Server.OrZero().InRecovery && len(unseen) > 0
 }

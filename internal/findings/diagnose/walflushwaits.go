@@ -15,8 +15,8 @@ const WALFlushWaits = "wal-flush-waits"
 func init() {
 	register(rule{
 		id: WALFlushWaits, priority: slowness, scope: watchedDatabase, check: walFlushWaits, sampled: true,
-		whyUnchecked: func(s pgstat.Snapshot) string {
-			return cmp.Or(s.Waits.Problem, s.Churn.Problem, clues(s).Workload.Problem)
+		whyUnchecked: func(s Subject) *pgstat.Reason {
+			return cmp.Or(s.Waits.Missing, s.DB.Churn.Missing, s.Workload.Missing)
 		},
 	})
 }
@@ -32,16 +32,15 @@ func onWAL(w pgstat.Wait) bool {
 	return strings.EqualFold(w.Event, "WALWrite") || strings.EqualFold(w.Event, "WALSync")
 }
 
-func walFlushWaits(s pgstat.Snapshot) (Finding, bool) {
+func walFlushWaits(s Subject) (Finding, bool) {
 	sessions, part := waiting(s, onWAL)
-	workload := clues(s).Workload
-	churns := workload.Known && churnRate(s) >= max(walChurn, walChurnPerWrite*workload.Value.Writes)
-	if sessions < walWaitSessions || part < walWaitShare || !churns {
+	workload := s.Workload
+	if sessions < walWaitSessions || part < walWaitShare || !workload.Known() || churnRate(s) < max(walChurn, walChurnPerWrite*workload.Value.Writes) {
 		return Finding{}, false
 	}
 	// The waits are the cluster's. Only the share of this database's users of temp tables counts.
 	all := workSources(s, func(a pgstat.Activity) bool { return onWAL(a.Wait) })
-	sources := filter(all, func(d workSource) bool { return d.database == s.Database && mayUseTempTables(s, d) })
+	sources := filter(all, func(d workSource) bool { return d.database == s.DB.Name && mayUseTempTables(s, d) })
 	if len(sources) == 0 || sessions*totalSessions(sources)/totalSessions(all) < walWaitSessions {
 		return Finding{}, false
 	}

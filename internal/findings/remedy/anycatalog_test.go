@@ -11,9 +11,9 @@ import (
 	"github.com/pgtempest/pgtempest/internal/findings/remedy"
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 	"github.com/pgtempest/pgtempest/internal/pg/bloat"
-	"github.com/pgtempest/pgtempest/internal/pg/clue"
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/text/units"
+	"github.com/pgtempest/pgtempest/pgstat"
 )
 
 // churnFunctions leaves about 20 MiB of dead rows in pg_proc, and few elsewhere.
@@ -64,7 +64,7 @@ func TestACatalogThatIsLargeWithLiveRowsIsNotBloated(t *testing.T) {
 	pgtest.Must(t, err)
 	defer conn.Close()
 	for _, catalog := range []string{"pg_proc", "pg_largeobject"} {
-		if !slices.ContainsFunc(clue.Open(s.Clues).Bloat.Value, func(b clue.Bloat) bool { return b.Catalog == catalog }) {
+		if !slices.ContainsFunc(clue.Open(s.Clues).Bloat.Value, func(b pgstat.Bloat) bool { return b.Catalog == catalog }) {
 			t.Errorf("%s was not measured", catalog)
 		}
 		sampled, err := bloat.Measure(t.Context(), conn, catalog, units.MiB/2)

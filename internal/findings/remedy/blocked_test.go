@@ -9,6 +9,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/findings/remedy"
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 	"github.com/pgtempest/pgtempest/pgstat"
+	"github.com/pgtempest/pgtempest/pgstat/monitor"
 )
 
 // waitsForLock starts a statement, and returns once it waits.
@@ -25,7 +26,7 @@ func (r *rig) waitsForLock(session *pgtest.Session, statement string) {
 // follows is finds for a monitor that keeps running, as the console's does.
 func (r *rig) follows(id string, parts ...string) (s pgstat.Snapshot) {
 	r.t.Helper()
-	m, err := pgstat.Watch(r.t.Context(), pgstat.Config{ConnString: r.target.ConnString, AllDatabases: true})
+	m, err := monitor.Watch(r.t.Context(), monitor.Config{ConnString: r.target.ConnString, AllDatabases: true})
 	pgtest.Must(r.t, err)
 	defer m.Close()
 	pgtest.Eventually(r.t, func() error {

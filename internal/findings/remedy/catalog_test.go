@@ -17,9 +17,8 @@ import (
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 	"github.com/pgtempest/pgtempest/internal/lab/sandbox"
 	"github.com/pgtempest/pgtempest/internal/pg/bloat"
-	"github.com/pgtempest/pgtempest/internal/pg/clue"
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
-	"github.com/pgtempest/pgtempest/pgstat"
+	"github.com/pgtempest/pgtempest/pgstat/monitor"
 	"github.com/pgtempest/pgtempest/provision"
 )
 
@@ -94,7 +93,7 @@ func TestBloatIsVacuumedAndRewrittenUnderAStorm(t *testing.T) {
 func TestTheConsoleFindsBloatFromASampleAndStatusDoesNotLook(t *testing.T) {
 	r := start(t, "autovacuum = off")
 	r.bloat()
-	m, err := pgstat.Watch(t.Context(), pgstat.Config{ConnString: r.AdminString()})
+	m, err := monitor.Watch(t.Context(), monitor.Config{ConnString: r.AdminString()})
 	pgtest.Must(t, err)
 	defer m.Close()
 	if first := <-m.Snapshots(); clue.Open(first.Clues).Bloat.Known {

@@ -16,6 +16,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 	"github.com/pgtempest/pgtempest/internal/lab/storm"
 	"github.com/pgtempest/pgtempest/pgstat"
+	"github.com/pgtempest/pgtempest/pgstat/monitor"
 )
 
 const (
@@ -70,7 +71,7 @@ func (r *rig) judge(cases []churnCase) {
 	r.t.Helper()
 	right := map[string]bool{}
 	pgtest.Eventually(r.t, func() (wrong error) {
-		s, err := pgstat.Take(r.t.Context(), pgstat.Config{ConnString: r.target.ConnString, AllDatabases: true, Thorough: true}, 4*time.Second)
+		s, err := monitor.Take(r.t.Context(), monitor.Config{ConnString: r.target.ConnString, AllDatabases: true, Thorough: true}, 4*time.Second)
 		pgtest.Must(r.t, err)
 		for i := range s.Databases.Value {
 			c := &s.Databases.Value[i].Churn.Value

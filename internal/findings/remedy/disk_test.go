@@ -12,9 +12,9 @@ import (
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
 	"github.com/pgtempest/pgtempest/internal/findings/remedy"
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
-	"github.com/pgtempest/pgtempest/internal/pg/clue"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
+	"github.com/pgtempest/pgtempest/pgstat/monitor"
 )
 
 // onSmallDisk starts a server whose data is on a disk of its own.
@@ -66,7 +66,7 @@ func TestOnlyARiseOfTempFilesIsAWarningBeforeTheDiskIsFull(t *testing.T) {
 	session := r.App()
 	session.Exec("CREATE TABLE ledger (note text)", "CREATE TEMP TABLE hog AS "+rowsOf(14*units.MiB))
 	for _, table := range []string{"ledger", "hog"} {
-		m, err := pgstat.Watch(t.Context(), pgstat.Config{ConnString: r.AdminString(), Interval: 250 * time.Millisecond})
+		m, err := monitor.Watch(t.Context(), monitor.Config{ConnString: r.AdminString(), Interval: 250 * time.Millisecond})
 		pgtest.Must(t, err)
 		pgtest.Eventually(t, func() error {
 			session.Exec("INSERT INTO " + table + " " + rowsOf(64*units.KiB))
@@ -112,7 +112,7 @@ func TestSpillsFillADiskOfTheirOwnAndOutliveACrash(t *testing.T) {
 func TestABurstOnARAMDiskIsNotForecastHopefully(t *testing.T) {
 	r := start(t)
 	r.MountByHand("by_hand", "32m")
-	m, err := pgstat.Watch(t.Context(), pgstat.Config{ConnString: r.AdminString(), Interval: 250 * time.Millisecond})
+	m, err := monitor.Watch(t.Context(), monitor.Config{ConnString: r.AdminString(), Interval: 250 * time.Millisecond})
 	pgtest.Must(t, err)
 	defer m.Close()
 	await := func(holds func(pgstat.RAMDisk) bool) (s pgstat.Snapshot) {

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
-	"github.com/pgtempest/pgtempest/internal/pg/clue"
+	"github.com/pgtempest/pgtempest/internal/setup"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/provision"
@@ -53,7 +53,7 @@ func planRecycling(ctx context.Context, requests []request) (*provision.Plan, er
 
 func moveToRAM(requests []request) (spec provision.Spec) {
 	for _, r := range requests {
-		spec.Databases = append(spec.Databases, r.snapshot.Database)
+		spec.Databases = append(spec.Databases, r.finding.Database)
 	}
 	return spec
 }
@@ -82,7 +82,7 @@ func grantToRoles(requests []request) (spec provision.Spec) {
 
 // grow doubles the RAM disk, as far as half the available memory allows.
 func (r request) grow(ctx context.Context) (*provision.Plan, error) {
-	fullest, _ := diagnose.Fullest(r.snapshot)
+	fullest, _ := diagnose.Fullest(r.snapshot.Snapshot)
 	disk := fullest.Mounted
 	more := disk.SizeBytes
 	if host := r.snapshot.Host; host.Known() {
@@ -106,8 +106,8 @@ func (r request) grow(ctx context.Context) (*provision.Plan, error) {
 }
 
 func (r request) repair(ctx context.Context) (*provision.Plan, error) {
-	drifts := clue.Open(r.snapshot.Clues).Drift.Value
-	drift := drifts[slices.IndexFunc(drifts, func(d clue.Drift) bool { return d.Command != "" })]
+	drifts := r.snapshot.Drift.OrZero()
+	drift := drifts[slices.IndexFunc(drifts, func(d setup.Drift) bool { return d.Command != "" })]
 	switch {
 	case drift.Only != "":
 		return r.target.PlanUndoOnly(ctx, drift.Only)

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
-	"github.com/pgtempest/pgtempest/internal/pg/clue"
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/provision"
@@ -76,17 +75,17 @@ func PlanAll(ctx context.Context, target provision.Target, snapshot pgstat.Snaps
 		return nil, err
 	}
 	batch = cmp.Or(batch, batchOf(plan))
-	why := diagnose.Unchecked(snapshot)[id]
-	if why != "" && snapshot.AllDatabases {
+	why := diagnose.Unchecked(snapshot)[id].Reason
+	if why != "" && snapshot.Only == "" {
 		batch.Review.Warnings = append(batch.Review.Warnings, fmt.Sprintf("%s was not checked everywhere (%s).", id, why))
 	}
 	return batch, nil
 }
 
-// A request is one finding, with the view and the target of its database.
+// A request is one finding, with the subject and the target of its database.
 type request struct {
 	target   provision.Target
-	snapshot pgstat.Snapshot
+	snapshot diagnose.Subject
 	finding  diagnose.Finding
 	Options
 }
@@ -96,10 +95,7 @@ func (o Options) database(s pgstat.Snapshot) string {
 	if o.PID != 0 { // a pid is the same in every database
 		return ""
 	}
-	if s.AllDatabases {
-		return o.Database
-	}
-	return cmp.Or(o.Database, s.Database)
+	return cmp.Or(o.Database, s.Only)
 }
 
 // choose returns the findings to act on, those that can be fixed first, and the other databases that have the id.
@@ -113,8 +109,8 @@ func choose(target provision.Target, s pgstat.Snapshot, id string, options Optio
 		if f.ID != id {
 			continue
 		}
-		r := request{target, diagnose.About(s, f.Database), f, options}
-		if f.Database != "" && (s.AllDatabases || f.Database != s.Database) && options.PID == 0 {
+		r := request{target, diagnose.About(&s, f.Database), f, options}
+		if f.Database != "" && f.Database != s.Only && options.PID == 0 {
 			r.target.ConnString = connect.With(target.ConnString, "dbname", f.Database)
 		}
 		switch {
@@ -139,17 +135,17 @@ func withOwnRAMDisk(s pgstat.Snapshot, database string) pgstat.Snapshot {
 }
 
 func nothingToFix(s pgstat.Snapshot, id string, options Options, elsewhere []string) (*provision.Plan, error) {
-	why := diagnose.Unchecked(s)[id]
-	if diagnose.NamesDatabases(why) && !clue.IsFailure(why) {
+	gap := diagnose.Unchecked(s)[id]
+	if gap.Partial && !gap.Failed {
 		return &provision.Plan{Title: fmt.Sprintf("The databases that could be checked show no %s now", id)}, nil
 	}
-	if why != "" {
-		return nil, &provision.RefusalError{Cause: id + " cannot be checked", Next: why}
+	if gap.Reason != "" {
+		return nil, &provision.RefusalError{Cause: id + " cannot be checked", Next: gap.Reason}
 	}
-	if options.database(s) == "" && s.AllDatabases {
+	if options.database(s) == "" && s.Only == "" {
 		return &provision.Plan{Title: fmt.Sprintf("The server shows no %s now, in any database", id)}, nil
 	}
-	title := fmt.Sprintf("Database %s shows no %s now", cmp.Or(options.Database, s.Database), id)
+	title := fmt.Sprintf("Database %s shows no %s now", cmp.Or(options.Database, s.Only), id)
 	if len(elsewhere) > 0 {
 		title += fmt.Sprintf(". It is in %s: change -d, or leave it out", diagnose.NameDatabases(elsewhere))
 	}

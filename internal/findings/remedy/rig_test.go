@@ -15,6 +15,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/lab/storm"
 	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/pgstat"
+	"github.com/pgtempest/pgtempest/pgstat/monitor"
 	"github.com/pgtempest/pgtempest/provision"
 )
 
@@ -41,8 +42,7 @@ func (r *rig) look() pgstat.Snapshot { return r.lookFor(1600 * time.Millisecond)
 
 func (r *rig) lookFor(watch time.Duration) pgstat.Snapshot {
 	r.t.Helper()
-	s, err := pgstat.Take(r.t.Context(),
-		pgstat.Config{ConnString: r.target.ConnString, Fstab: r.Fstab, StateDir: r.StateDir, Thorough: true}, watch)
+	s, err := monitor.Take(r.t.Context(), monitor.Config{ConnString: r.target.ConnString, Fstab: r.Fstab, StateDir: r.StateDir, Thorough: true}, watch)
 	pgtest.Must(r.t, err)
 	return s
 }

@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
-	"github.com/pgtempest/pgtempest/internal/pg/clue"
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
+	"github.com/pgtempest/pgtempest/pgstat/monitor"
 	"github.com/pgtempest/pgtempest/provision"
 )
 
@@ -20,7 +20,7 @@ import (
 // began, so there a session that is still blocked shows only after some seconds.
 func verifyTime(requests []request) time.Duration {
 	for _, r := range requests {
-		if r.finding.ID == diagnose.BlockedSessions && !clue.TellsWaitStart(r.snapshot.Server.Value.VersionNum) {
+		if r.finding.ID == diagnose.BlockedSessions && !r.snapshot.Server.Value.TellsWaitStart() {
 			return 5 * time.Second
 		}
 	}
@@ -34,12 +34,15 @@ func verified(plan *provision.Plan, requests ...request) *provision.Plan {
 	}
 	plan.Verify = func(ctx context.Context) (lines []string, err error) {
 		first := requests[0]
-		config := pgstat.Config{ConnString: first.target.ConnString, Fstab: first.target.Fstab, StateDir: first.target.StateDir, Thorough: true}
-		config.AllDatabases = len(requests) > 1
-		if first.PID != 0 && first.finding.Database != "" && first.snapshot.AllDatabases {
-			config.ConnString = connect.With(config.ConnString, "dbname", first.finding.Database)
+		server, err := connect.Parse(first.target.ConnString)
+		if err != nil {
+			return nil, err
 		}
-		after, err := pgstat.Take(ctx, config, verifyTime(requests))
+		config := monitor.Config{Server: server, Fstab: first.target.Fstab, StateDir: first.target.StateDir}
+		if len(requests) == 1 {
+			config.Only = cmp.Or(first.finding.Database, server.Database)
+		}
+		after, err := monitor.Take(ctx, config, pgstat.Thorough, verifyTime(requests))
 		if err != nil {
 			return nil, fmt.Errorf("the result could not be measured: %w", err)
 		}
@@ -59,10 +62,10 @@ func verified(plan *provision.Plan, requests ...request) *provision.Plan {
 // compare returns before and after, and the next step if the promise was not kept.
 func (r request) compare(whole pgstat.Snapshot) (lines []string, next string) {
 	if r.finding.ID == diagnose.RAMDiskFilling {
-		fullest, _ := diagnose.Fullest(r.snapshot)
+		fullest, _ := diagnose.Fullest(r.snapshot.Snapshot)
 		whole = withOwnRAMDisk(whole, fullest.Mounted.Database)
 	}
-	findings, after := diagnose.Findings(whole), diagnose.About(whole, r.finding.Database)
+	findings, after := diagnose.Findings(whole), diagnose.About(&whole, r.finding.Database)
 	find := func(id string) diagnose.Finding {
 		i := slices.IndexFunc(findings, func(f diagnose.Finding) bool {
 			return f.ID == id && (f.Database == r.finding.Database || f.Database == "" || r.finding.Database == "")
@@ -75,8 +78,8 @@ func (r request) compare(whole pgstat.Snapshot) (lines []string, next string) {
 	still, unchecked := find(r.finding.ID), diagnose.Unchecked(whole)[r.finding.ID]
 	now := cmp.Or(still.Summary, r.finding.Title()+" is gone")
 	switch {
-	case still.ID == "" && unchecked != "" && !diagnose.NamesDatabases(unchecked):
-		now = "unknown: " + unchecked
+	case still.ID == "" && unchecked.Reason != "" && !unchecked.Partial:
+		now = "unknown: " + unchecked.Reason
 		if r.PID == 0 {
 			next = "run pgtempest doctor when that has passed"
 		}
@@ -95,12 +98,12 @@ func (r request) compare(whole pgstat.Snapshot) (lines []string, next string) {
 }
 
 // keptPromise is for a finding that still stands. Some remedies are for only a part of theirs.
-func (r request) keptPromise(after pgstat.Snapshot, still diagnose.Finding) bool {
+func (r request) keptPromise(after diagnose.Subject, still diagnose.Finding) bool {
 	switch r.finding.ID {
 	case diagnose.CatalogBloat:
 		return !r.Rewrite || still.Severity < r.finding.Severity
 	case diagnose.OrphanedTempTables:
-		return clue.Open(after.Clues).Orphans.Value.Tables == 0
+		return after.DB.Orphans.OrZero().Tables == 0
 	case diagnose.SetupDrift, diagnose.RoleOnDisk:
 		return !still.Fixable || still.Severity < r.finding.Severity
 	}
@@ -108,18 +111,18 @@ func (r request) keptPromise(after pgstat.Snapshot, still diagnose.Finding) bool
 }
 
 // figure is the number that a remedy changes, where the summary lacks it.
-func (r request) figure(s pgstat.Snapshot) string {
+func (r request) figure(s diagnose.Subject) string {
 	switch id := r.finding.ID; {
-	case id == diagnose.CatalogBloat && s.Catalogs.Known():
+	case id == diagnose.CatalogBloat && s.DB.Catalogs.Known():
 		var dead, bytes int64
-		for _, c := range s.Catalogs.Value {
+		for _, c := range s.DB.Catalogs.Value {
 			dead, bytes = dead+c.DeadRows, bytes+c.Bytes
 		}
 		return fmt.Sprintf(" (the catalogs take %s, with %s)", units.Bytes(bytes), units.Plural(dead, "dead row"))
-	case (id == diagnose.RoleOnDisk || id == diagnose.TempOnDisk || id == diagnose.OrphanedTempTables) && s.TempFiles.Known():
-		return fmt.Sprintf(" (%s on disk, %s in RAM)", units.Plural(s.TempFiles.Value.OnDisk, "temp file"), units.Count(s.TempFiles.Value.InRAM))
+	case (id == diagnose.RoleOnDisk || id == diagnose.TempOnDisk || id == diagnose.OrphanedTempTables) && s.DB.TempFiles.Known():
+		return fmt.Sprintf(" (%s on disk, %s in RAM)", units.Plural(s.DB.TempFiles.Value.OnDisk, "temp file"), units.Count(s.DB.TempFiles.Value.InRAM))
 	case id == diagnose.RAMDiskFilling:
-		if fullest, ok := diagnose.Fullest(s); ok {
+		if fullest, ok := diagnose.Fullest(s.Snapshot); ok {
 			return fmt.Sprintf(" (%s of %s is used)", units.Bytes(fullest.Mounted.UsedBytes), units.Bytes(fullest.Mounted.SizeBytes))
 		}
 	}

@@ -13,7 +13,6 @@ import (
 	"github.com/pgtempest/pgtempest/internal/findings/remedy"
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 	"github.com/pgtempest/pgtempest/internal/lab/storm"
-	"github.com/pgtempest/pgtempest/internal/pg/clue"
 )
 
 var stormOfOne = storm.Client{Name: "erp", Habit: storm.Pooled(3, 10), Pause: 5 * time.Millisecond}
@@ -91,8 +90,7 @@ func TestStatementCountsComeFromATrustedSchemaOnly(t *testing.T) {
 	r := start(t, "shared_preload_libraries = pg_stat_statements")
 	r.sql("CREATE SCHEMA theirs AUTHORIZATION erp_app", "CREATE EXTENSION pg_stat_statements SCHEMA theirs")
 	r.storm(stormOfOne)
-	shapes := clue.Open(r.look().Clues).Shapes
-	if !strings.Contains(shapes.Problem, "erp_app controls") {
+	if shapes := clue.Open(r.look().Clues).Shapes; !strings.Contains(shapes.Missing, "erp_app controls") {
 		t.Errorf("the extension in the application's schema gave %+v", shapes)
 	}
 	r.Connect("postgres", pgtest.Superuser).Exec("CREATE EXTENSION pg_stat_statements")

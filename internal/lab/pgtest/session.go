@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
 )
 
 // A Session is a plain connection, independent of the code under test, whose
@@ -80,4 +82,12 @@ func Value[T any](s *Session, sql string, args ...any) T {
 		s.t.Fatalf("%s: %v", sql, err)
 	}
 	return value
+}
+
+// Parse reads a connection string.
+func Parse(t testing.TB, connString string) connect.Config {
+	t.Helper()
+	config, err := connect.Parse(connString)
+	Must(t, err)
+	return config
 }

@@ -33,7 +33,10 @@ type finding struct {
 
 // Document returns the findings for encoding as JSON.
 func Document(s pgstat.Snapshot, findings []diagnose.Finding) JSON {
-	document := JSON{1, s.TakenAt.UTC().Truncate(time.Second), s.Database, []finding{}, diagnose.Unchecked(s)}
+	document := JSON{1, s.TakenAt.UTC().Truncate(time.Second), s.Focus, []finding{}, map[string]string{}}
+	for id, gap := range diagnose.Unchecked(s) {
+		document.Unknown[id] = gap.Reason
+	}
 	for _, f := range findings {
 		var database *string
 		if f.Database != "" {

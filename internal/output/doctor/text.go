@@ -15,11 +15,11 @@ func Text(s pgstat.Snapshot, findings []diagnose.Finding) string {
 	var out strings.Builder
 	unchecked := diagnose.Unchecked(s)
 	verdict := "nothing is wrong"
-	switch locks := diagnose.CatalogLocks(s); {
+	switch locks := diagnose.CatalogLocks(&s); {
 	case len(locks) > 0:
-		verdict = strings.Join(locks, ", and ") + ". Nobody can work in that database. " + diagnose.LockAdvice(s)
-	case s.Server.Problem != "":
-		verdict = s.Server.Problem
+		verdict = strings.Join(locks, ", and ") + ". Nobody can work in that database. " + diagnose.LockAdvice(&s, diagnose.Stalled(&s)[0])
+	case s.Server.Missing != nil:
+		verdict = s.Server.Missing.Text
 	case len(findings) > 0:
 		verdict = units.Plural(int64(len(findings)), "finding")
 	case len(unchecked) > 0:
@@ -45,8 +45,8 @@ func Text(s pgstat.Snapshot, findings []diagnose.Finding) string {
 
 func subject(s pgstat.Snapshot) string {
 	switch {
-	case !s.AllDatabases:
-		return s.Database + "@" + s.Address
+	case s.Only != "":
+		return s.Focus + "@" + s.Address
 	case len(s.Databases.Value) == 0:
 		return s.Address
 	}

@@ -5,7 +5,6 @@ package figures
 
 import (
 	"math"
-	"reflect"
 
 	"github.com/pgtempest/pgtempest/pgstat"
 )
@@ -48,36 +47,22 @@ func (f *Figure) Of(s *pgstat.Snapshot) float64 {
 	return f.read(s)
 }
 
-// A Section stands for one [pgstat.Section] of every snapshot.
+// A Section stands for one [pgstat.Reading] of every snapshot.
 type Section struct {
 	// Name is the value of the label "section" in the metrics.
 	Name string
-	// Field is its name in pgstat.Snapshot.
-	Field string
-	// Charted has history keep every change of it, even when space is short.
-	Charted bool
-	// Of returns its age and its problem.
+	// Of returns its age, and why it is missing.
 	Of func(*pgstat.Snapshot) State
 }
 
-// A State is a [pgstat.Section] without its value.
-type State = pgstat.Section[struct{}]
+// A State is a [pgstat.Reading] without its value.
+type State = pgstat.Reading[struct{}]
 
 // Sections is every section in the table, in order.
 var Sections []*Section
 
-const charted, notCharted = true, false
-
-func section[T any](name string, charted bool, in func(*pgstat.Snapshot) *pgstat.Section[T]) *Section {
-	s := &Section{Name: name, Charted: charted, Of: func(snapshot *pgstat.Snapshot) State {
-		return State{At: in(snapshot).At, Problem: in(snapshot).Problem}
-	}}
-	var probe pgstat.Snapshot
-	for field, value := range reflect.ValueOf(&probe).Elem().Fields() {
-		if value.Addr().Equal(reflect.ValueOf(in(&probe))) {
-			s.Field = field.Name
-		}
-	}
+func section[T any](name string, in func(*pgstat.Snapshot) *pgstat.Reading[T]) *Section {
+	s := &Section{Name: name, Of: func(snapshot *pgstat.Snapshot) State { return pgstat.Derive(*in(snapshot), struct{}{}) }}
 	Sections = append(Sections, s)
 	return s
 }

@@ -11,19 +11,19 @@ type snapshot = *pgstat.Snapshot
 
 // The sections. Their names are released: add, never change.
 var (
-	Server    = section("server", notCharted, func(s snapshot) *pgstat.Section[pgstat.Server] { return &s.Server })
-	Host      = section("host", charted, func(s snapshot) *pgstat.Section[pgstat.Host] { return &s.Host })
-	TempFiles = section("temp_files", charted, func(s snapshot) *pgstat.Section[pgstat.Split] { return &s.TempFiles })
-	TempBytes = section("temp_bytes", charted, func(s snapshot) *pgstat.Section[pgstat.Split] { return &s.TempBytes })
-	Leftovers = section("leftovers", notCharted, func(s snapshot) *pgstat.Section[pgstat.Ownership] { return &s.Ownership })
-	Spills    = section("spills", charted, func(s snapshot) *pgstat.Section[pgstat.Usage] { return &s.Spills })
-	RAMDisks  = section("ram_disks", charted, func(s snapshot) *pgstat.Section[[]pgstat.RAMDisk] { return &s.RAMDisks })
-	Permanent = section("lasting_objects", notCharted, func(s snapshot) *pgstat.Section[[]pgstat.LastingObject] { return &s.Lasting })
-	Sessions  = section("sessions", notCharted, func(s snapshot) *pgstat.Section[[]pgstat.Session] { return &s.Sessions })
-	Databases = section("databases", notCharted, func(s snapshot) *pgstat.Section[[]pgstat.Database] { return &s.Databases })
-	Waits     = section("waits", charted, func(s snapshot) *pgstat.Section[pgstat.Waits] { return &s.Waits })
-	Churn     = section("churn", charted, func(s snapshot) *pgstat.Section[pgstat.Churn] { return &s.Churn })
-	Catalogs  = section("catalogs", charted, func(s snapshot) *pgstat.Section[[]pgstat.Catalog] { return &s.Catalogs })
+	Server    = section("server", func(s snapshot) *pgstat.Reading[pgstat.Server] { return &s.Server })
+	Host      = section("host", func(s snapshot) *pgstat.Reading[pgstat.Host] { return &s.Host })
+	TempFiles = section("temp_files", func(s snapshot) *pgstat.Reading[pgstat.Split] { return &s.TempFiles })
+	TempBytes = section("temp_bytes", func(s snapshot) *pgstat.Reading[pgstat.Split] { return &s.TempBytes })
+	Leftovers = section("leftovers", func(s snapshot) *pgstat.Reading[pgstat.Ownership] { return &s.Ownership })
+	Spills    = section("spills", func(s snapshot) *pgstat.Reading[pgstat.Spills] { return &s.Spills })
+	RAMDisks  = section("ram_disks", func(s snapshot) *pgstat.Reading[[]pgstat.RAMDisk] { return &s.RAMDisks })
+	Permanent = section("lasting_objects", func(s snapshot) *pgstat.Reading[[]pgstat.PermanentObject] { return &s.Permanent })
+	Sessions  = section("sessions", func(s snapshot) *pgstat.Reading[[]pgstat.Session] { return &s.Sessions })
+	Databases = section("databases", func(s snapshot) *pgstat.Reading[[]pgstat.Database] { return &s.Databases })
+	Waits     = section("waits", func(s snapshot) *pgstat.Reading[pgstat.Waits] { return &s.Waits })
+	Churn     = section("churn", func(s snapshot) *pgstat.Reading[pgstat.Churn] { return &s.Focused().Churn })
+	Catalogs  = section("catalogs", func(s snapshot) *pgstat.Reading[[]pgstat.Catalog] { return &s.Focused().Catalogs })
 )
 
 // The figures. Their keys, metrics and labels are released: add, never change.
@@ -67,17 +67,17 @@ var (
 
 	Created = add(Figure{Section: Churn, Key: "churn.created_per_s", Metric: "churn_relations_per_second", Label: Label{"operation", "create"},
 		Help: "Relations that come and go in the watched database, estimated from the catalogs' counters."},
-		func(s snapshot) float64 { return s.Churn.Value.Created })
+		func(s snapshot) float64 { return s.Focused().Churn.Value.Created })
 	Truncated = add(Figure{Section: Churn, Key: "churn.truncated_per_s", Metric: "churn_relations_per_second", Label: Label{"operation", "truncate"}},
-		func(s snapshot) float64 { return s.Churn.Value.Truncated })
+		func(s snapshot) float64 { return s.Focused().Churn.Value.Truncated })
 	_ = add(Figure{Section: Churn, Key: "churn.dropped_per_s", Metric: "churn_relations_per_second", Label: Label{"operation", "drop"}},
-		func(s snapshot) float64 { return s.Churn.Value.Dropped })
+		func(s snapshot) float64 { return s.Focused().Churn.Value.Dropped })
 
 	AllCreated   = add(Figure{Section: Churn}, watchedChurn(func(c pgstat.Churn) float64 { return c.Created }))
 	AllTruncated = add(Figure{Section: Churn}, watchedChurn(func(c pgstat.Churn) float64 { return c.Truncated }))
 
 	CatalogBytes = add(Figure{Section: Catalogs}, func(s snapshot) (bytes float64) {
-		for _, catalog := range s.Catalogs.Value {
+		for _, catalog := range s.Focused().Catalogs.Value {
 			bytes += float64(catalog.Bytes)
 		}
 		return bytes
@@ -89,7 +89,7 @@ var (
 		func(s snapshot) float64 { return float64(s.Spills.Value.Bytes) })
 
 	_ = add(Figure{Section: Permanent, Metric: "lasting_objects", Help: "Permanent and unlogged objects in a tablespace that has a RAM disk."},
-		func(s snapshot) float64 { return float64(len(s.Lasting.Value)) })
+		func(s snapshot) float64 { return float64(len(s.Permanent.Value)) })
 
 	_ = add(Figure{Section: Sessions, Metric: "oldest_snapshot_transactions", Help: "The transactions whose dead rows some session keeps from vacuum."},
 		func(s snapshot) float64 {
@@ -103,12 +103,9 @@ var (
 
 // watchedChurn adds up all the databases that are watched, whichever is the worst.
 func watchedChurn(part func(pgstat.Churn) float64) func(snapshot) float64 {
-	return func(s snapshot) float64 {
-		sum := part(s.Churn.Value)
-		for i := range s.Databases.Value {
-			if d := &s.Databases.Value[i]; s.AllDatabases && d.Name != s.Database && d.Churn.Known() {
-				sum += part(d.Churn.Value)
-			}
+	return func(s snapshot) (sum float64) {
+		for d := range s.Watched() {
+			sum += part(d.Churn.OrZero())
 		}
 		return sum
 	}

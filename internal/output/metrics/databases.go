@@ -25,10 +25,10 @@ func (p *page) databases(s pgstat.Snapshot) {
 		return
 	}
 	p.family("databases", "The number of databases. Only the worst have metrics of their own.").count(int64(len(s.Databases.Value)))
-	if s.AllDatabases {
+	if s.Only == "" {
 		var unreadable int64
 		for i := range s.Databases.Value {
-			if s.Databases.Value[i].Catalogs.Problem != "" {
+			if s.Databases.Value[i].Catalogs.Missing != nil {
 				unreadable++
 			}
 		}
@@ -41,7 +41,7 @@ func (p *page) databases(s pgstat.Snapshot) {
 			write(f, &databases[i])
 		}
 	}
-	split := func(f *family, database string, s pgstat.Section[pgstat.Split]) {
+	split := func(f *family, database string, s pgstat.Reading[pgstat.Split]) {
 		if s.Known() {
 			f.count(s.Value.InRAM, database, "ram")
 			f.count(s.Value.OnDisk, database, "disk")
@@ -60,7 +60,7 @@ func (p *page) databases(s pgstat.Snapshot) {
 		}
 	})
 	each("catalog_locked", "1 while a lock on a catalog keeps everybody out of a database.", "", func(f *family, d *pgstat.Database) {
-		if d.CatalogLock != "" {
+		if d.CatalogLock != nil {
 			f.flag(true, d.Name)
 		}
 	})

@@ -44,7 +44,7 @@ func Text(r Reading) []byte {
 	p.family("history_recording", "Whether history is being recorded.").flag(r.Recording)
 	if server := s.Server.Value; s.Server.Known() {
 		p.family("server_info", "The server's version, and the database whose catalogs and churn are watched.", "version", "database").
-			set(1, units.Version(server.VersionNum), s.Database)
+			set(1, units.Version(server.VersionNum), s.Focus)
 	}
 	if r.Vacuums != nil {
 		p.family("catalog_vacuums_total", "How often watch has vacuumed the catalogs of a database.").count(*r.Vacuums)
@@ -96,7 +96,7 @@ func (p *page) ramDisks(s pgstat.Snapshot, growths map[string]int64) {
 	if !s.RAMDisks.Known() {
 		return
 	}
-	disks := diagnose.Disks(s)
+	disks := diagnose.Disks(&s)
 	if len(disks) > mostDisks {
 		slices.SortStableFunc(disks, func(a, b diagnose.Disk) int {
 			return cmp.Or(cmp.Compare(diagnose.FillSeverity(b.Grown), diagnose.FillSeverity(a.Grown)), cmp.Compare(diagnose.Fill(b.Grown), diagnose.Fill(a.Grown)))
@@ -123,15 +123,15 @@ func (p *page) ramDisks(s pgstat.Snapshot, growths map[string]int64) {
 }
 
 func (p *page) catalogs(s pgstat.Snapshot) {
-	if !s.Catalogs.Known() {
+	if !s.Focused().Catalogs.Known() {
 		return
 	}
 	size := p.family("catalog_bytes", "The size of a catalog of the watched database, with its indexes and TOAST.", "catalog")
-	for _, catalog := range s.Catalogs.Value {
+	for _, catalog := range s.Focused().Catalogs.Value {
 		size.count(catalog.Bytes, catalog.Name)
 	}
 	dead := p.family("catalog_dead_rows", "The server's estimate of a catalog's dead rows.", "catalog")
-	for _, catalog := range s.Catalogs.Value {
+	for _, catalog := range s.Focused().Catalogs.Value {
 		dead.count(catalog.DeadRows, catalog.Name)
 	}
 }

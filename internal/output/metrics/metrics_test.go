@@ -15,14 +15,13 @@ import (
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
 	"github.com/pgtempest/pgtempest/internal/host/safedir"
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
-	"github.com/pgtempest/pgtempest/internal/pg/clue"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
 
 var now = time.Unix(1772420000, 0)
 
-func known[T any](value T) pgstat.Section[T] {
-	return pgstat.Section[T]{Value: value, At: now.Add(-time.Second)}
+func known[T any](value T) pgstat.Reading[T] {
+	return pgstat.Reading[T]{Value: value, At: now.Add(-time.Second)}
 }
 
 func reading() Reading {
@@ -32,20 +31,20 @@ func reading() Reading {
 		Growths:   map[string]int64{"/ram": 1},
 		Snapshot: pgstat.Snapshot{
 			TakenAt: now, Database: "erp", AllDatabases: true, Server: known(pgstat.Server{VersionNum: 170010}),
-			Clues: &clue.Set{Protections: clue.Reading[[]clue.Protection]{Known: true, Value: []clue.Protection{
+			Clues: &clue.Set{Protections: pgstat.Reading[[]protection.Protection]{Known: true, Value: []protection.Protection{
 				{Path: "/ram", Set: safedir.Limits{Size: 1000}, Ceiling: safedir.Limits{Size: 8000, Inodes: 400}},
 			}}},
 			Host:      known(pgstat.Host{MemoryBytes: 512 << 30, AvailableBytes: 31 << 30}),
 			TempFiles: known(pgstat.Split{InRAM: 20, OnDisk: 3}), TempBytes: known(pgstat.Split{InRAM: 900, OnDisk: 40}),
 			Ownership: known(pgstat.Ownership{Leftover: pgstat.Usage{Files: 1, Bytes: 8}}), Spills: known(pgstat.Usage{Files: 2, Bytes: 1200}),
 			RAMDisks: known([]pgstat.RAMDisk{{Path: "/ram", Database: "erp", SizeBytes: 2000, UsedBytes: 900, Inodes: 50, InodesUsed: 21}}),
-			Lasting:  known([]pgstat.LastingObject{}),
+			Permanent:  known([]pgstat.PermanentObject{}),
 			Sessions: known([]pgstat.Session{{State: "idle", Statement: "select secret", XminAge: 77, TempBytes: pgstat.Split{InRAM: 500}}, {State: "disabled"}}),
 			Waits:    known(pgstat.Waits{Average: []pgstat.Wait{{Type: "LWLock", Event: "LockManager", Sessions: 11.4}}}),
 			Churn:    known(pgstat.Churn{Created: 310, Truncated: 1530, Dropped: 305.5}),
 			Catalogs: known([]pgstat.Catalog{{Name: "pg_class", Bytes: 611319808, DeadRows: 9}}),
 			Databases: known([]pgstat.Database{
-				{Name: "crm", CatalogLock: "locked", Catalogs: pgstat.Section[[]pgstat.Catalog]{Problem: "locked"}},
+				{Name: "crm", CatalogLock: "locked", Catalogs: pgstat.Reading[[]pgstat.Catalog]{Problem: "locked"}},
 				{
 					Name: "erp", TempFiles: known(pgstat.Split{InRAM: 20, OnDisk: 3}), TempBytes: known(pgstat.Split{InRAM: 900, OnDisk: 40}),
 					Churn: known(pgstat.Churn{Created: 310, Truncated: 1530}), CatalogBytes: known[int64](611319808),
@@ -133,7 +132,7 @@ func namesIn(text []byte) []string {
 }
 
 func TestWhatIsUnknownIsLeftOut(t *testing.T) {
-	stale := pgstat.Section[pgstat.Split]{Value: pgstat.Split{InRAM: 5}, At: now, Problem: "gone"}
+	stale := pgstat.Reading[pgstat.Split]{Value: pgstat.Split{InRAM: 5}, At: now, Problem: "gone"}
 	got := namesIn(Text(Reading{Snapshot: pgstat.Snapshot{TakenAt: now, TempFiles: stale}}))
 	want := "pgtempest_history_recording pgtempest_section_age_seconds pgtempest_section_known pgtempest_snapshot_timestamp_seconds pgtempest_up"
 	if strings.Join(got, " ") != want {

@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
-	"github.com/pgtempest/pgtempest/internal/pg/clue"
 	"github.com/pgtempest/pgtempest/internal/text/plain"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
@@ -64,12 +63,12 @@ func Failure(err error) Result { return Result{remarks: []remark{{Unknown, err.E
 
 // Judge weighs a snapshot, its findings, and the rules that could not be checked.
 // A figure that has a threshold and cannot be read is Unknown.
-func Judge(s pgstat.Snapshot, findings []diagnose.Finding, unchecked map[string]string, limits Limits) Result {
+func Judge(s pgstat.Snapshot, findings []diagnose.Finding, unchecked map[string]diagnose.Gap, limits Limits) Result {
 	var r Result
 	if !s.Server.Known() {
-		r.remark(Unknown, "%s", cmp.Or(s.Server.Problem, "the server has not answered"))
+		r.remark(Unknown, "%s", cmp.Or(s.Server.Missing.Error(), "the server has not answered"))
 	}
-	for _, lock := range diagnose.CatalogLocks(s) {
+	for _, lock := range diagnose.CatalogLocks(&s) {
 		r.remark(Critical, "%s", lock)
 	}
 	fillState := r.fill(s, limits.Fill)
@@ -94,8 +93,8 @@ func Judge(s pgstat.Snapshot, findings []diagnose.Finding, unchecked map[string]
 	if s.Spills.Known() {
 		r.measure("spill_bytes", float64(s.Spills.Value.Bytes), "B", Threshold{})
 	}
-	if s.Churn.Known() {
-		r.measure("churn_per_s", s.Churn.Value.Created+s.Churn.Value.Truncated, "", Threshold{})
+	if churn := s.Focused().Churn; churn.Known() {
+		r.measure("churn_per_s", churn.Value.PerSecond(), "", Threshold{})
 	}
 	slices.SortStableFunc(r.remarks, func(a, b remark) int { return cmp.Compare(b.state.rank(), a.state.rank()) })
 	return r
@@ -103,20 +102,19 @@ func Judge(s pgstat.Snapshot, findings []diagnose.Finding, unchecked map[string]
 
 // label begins a remark about one database, unless the operator has named it.
 func label(s pgstat.Snapshot, database string) string {
-	if database == "" || !s.AllDatabases && database == s.Database {
+	if database == "" || database == s.Only {
 		return ""
 	}
 	return database + ": "
 }
 
 func (r *Result) largestCatalog(s pgstat.Snapshot, threshold Threshold) {
-	databases := []pgstat.Database{{Name: s.Database, Catalogs: s.Catalogs}}
-	if s.AllDatabases && len(s.Databases.Value) > 0 {
-		databases = s.Databases.Value
-	}
 	var largest pgstat.Catalog
 	var in string
-	for _, d := range databases {
+	for d := range s.Watched() {
+		if d.Catalogs.At.IsZero() && d.Catalogs.Missing == nil && d.CatalogBytes.Known() {
+			continue // its files have shown that they are all small
+		}
 		if !readable(r, d.Catalogs, label(s, d.Name)+"catalog sizes", threshold) {
 			continue
 		}
@@ -134,9 +132,9 @@ func (r *Result) largestCatalog(s pgstat.Snapshot, threshold Threshold) {
 
 // noteUnchecked names every rule that was not checked. Only a failed reading makes the state
 // Unknown: a remote or unprivileged connection always has the same gaps, and nobody needs an alert for those.
-func (r *Result) noteUnchecked(unchecked map[string]string, limits Limits) {
+func (r *Result) noteUnchecked(unchecked map[string]diagnose.Gap, limits Limits) {
 	unchecked = maps.Clone(unchecked)
-	maps.DeleteFunc(unchecked, func(id, _ string) bool { return limits.ignores(id) })
+	maps.DeleteFunc(unchecked, func(id string, _ diagnose.Gap) bool { return limits.ignores(id) })
 	groups := diagnose.GroupByReason(unchecked)
 	if len(groups) == 0 {
 		return
@@ -146,8 +144,8 @@ func (r *Result) noteUnchecked(unchecked map[string]string, limits Limits) {
 		ids = append(ids, group.IDs...)
 	}
 	// The line has room for one reason, and a failure is the one to give. Next is a database that was left out.
-	failed := slices.IndexFunc(groups, func(g diagnose.UncheckedGroup) bool { return clue.IsFailure(g.Reason) })
-	leftOut := slices.IndexFunc(groups, func(g diagnose.UncheckedGroup) bool { return diagnose.NamesDatabases(g.Reason) })
+	failed := slices.IndexFunc(groups, func(g diagnose.UncheckedGroup) bool { return g.Failed })
+	leftOut := slices.IndexFunc(groups, func(g diagnose.UncheckedGroup) bool { return g.Partial })
 	explained := groups[max(leftOut, 0)]
 	if failed >= 0 {
 		explained = groups[failed]
@@ -161,9 +159,9 @@ func (r *Result) noteUnchecked(unchecked map[string]string, limits Limits) {
 	}
 }
 
-func readable[T any](r *Result, section pgstat.Section[T], name string, threshold Threshold) bool {
+func readable[T any](r *Result, section pgstat.Reading[T], name string, threshold Threshold) bool {
 	if !section.Known() && threshold != (Threshold{}) {
-		r.remark(Unknown, "cannot read %s: %s", name, cmp.Or(section.Problem, "no answer yet"))
+		r.remark(Unknown, "cannot read %s: %s", name, cmp.Or(section.Missing.Error(), "no answer yet"))
 	}
 	return section.Known()
 }
@@ -178,7 +176,7 @@ func (r *Result) fill(s pgstat.Snapshot, threshold Threshold) State {
 		return OK
 	}
 	var mostSpace, mostInodes float64
-	for _, disk := range diagnose.Disks(s) {
+	for _, disk := range diagnose.Disks(&s) {
 		d := disk.Grown
 		space, inodes := 100*units.Share(d.UsedBytes, d.SizeBytes), 100*units.Share(d.InodesUsed, d.Inodes)
 		mostSpace, mostInodes = max(mostSpace, space), max(mostInodes, inodes)

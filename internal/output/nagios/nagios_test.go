@@ -7,12 +7,11 @@ import (
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
-	"github.com/pgtempest/pgtempest/internal/pg/clue"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
 
-func known[T any](value T) pgstat.Section[T] {
-	return pgstat.Section[T]{Value: value, At: time.Unix(1, 0)}
+func known[T any](value T) pgstat.Reading[T] {
+	return pgstat.Reading[T]{Value: value, At: time.Unix(1, 0)}
 }
 
 type input struct {
@@ -44,7 +43,7 @@ func TestJudge(t *testing.T) {
 			in.RAMDisks.Value[0].UsedBytes, in.findings = 900, []diagnose.Finding{{ID: diagnose.RAMDiskFilling, Severity: diagnose.Warning}}
 		},
 		"UNKNOWN - not checked: a b (b: the record is damaged) |": func(in *input) {
-			in.unchecked = map[string]string{"a": clue.Postponed, "b": "the record is damaged"}
+			in.unchecked = map[string]string{"a": pgstat.ErrPostponed, "b": "the record is damaged"}
 		},
 		"WARNING - a/b,c d [odd], not checked: b (damaged) |": func(in *input) {
 			in.findings, in.unchecked = []diagnose.Finding{odd}, map[string]string{"b": "damaged"}
@@ -52,13 +51,13 @@ func TestJudge(t *testing.T) {
 		"OK - no RAM disk, 20 temp files in RAM, 3 on disk, pg_class is 2 KiB |": func(in *input) {
 			in.RAMDisks.Value, in.unchecked, in.Ignored = nil, map[string]string{"b": "damaged"}, []string{"b"}
 		},
-		"OK - no RAM disk, 20 temp files in RAM, 3 on disk, pg_class is 2 KiB, not checked: a b (" + clue.Remote + ") |": func(in *input) {
-			in.RAMDisks.Value, in.unchecked = nil, map[string]string{"a": clue.Remote, "b": clue.Remote}
+		"OK - no RAM disk, 20 temp files in RAM, 3 on disk, pg_class is 2 KiB, not checked: a b (" + pgstat.ErrRemote + ") |": func(in *input) {
+			in.RAMDisks.Value, in.unchecked = nil, map[string]string{"a": pgstat.ErrRemote, "b": pgstat.ErrRemote}
 		},
-		"UNKNOWN - cannot read RAM disks: needs root | files_in_ram": func(in *input) { in.RAMDisks.Problem = "needs root" },
-		"OK - 20 temp files":          func(in *input) { in.RAMDisks.Problem, in.Fill = "needs root", Threshold{} },
-		"UNKNOWN - no free slot |":    func(in *input) { in.Server.Problem = "no free slot" },
-		"CRITICAL - RAM disk of erp ": func(in *input) { in.Server.Problem, in.RAMDisks.Value[0].UsedBytes = "no free slot", 990 },
+		"UNKNOWN - cannot read RAM disks: needs root | files_in_ram": func(in *input) { in.RAMDisks.Missing = "needs root" },
+		"OK - 20 temp files":          func(in *input) { in.RAMDisks.Missing, in.Fill = "needs root", Threshold{} },
+		"UNKNOWN - no free slot |":    func(in *input) { in.Server.Missing = "no free slot" },
+		"CRITICAL - RAM disk of erp ": func(in *input) { in.Server.Missing, in.RAMDisks.Value[0].UsedBytes = "no free slot", 990 },
 	} {
 		in := input{Limits: Limits{Fill: Threshold{Above(80), Above(95)}}, Snapshot: pgstat.Snapshot{
 			Server: known(pgstat.Server{}), TempFiles: known(pgstat.Split{InRAM: 20, OnDisk: 3}),

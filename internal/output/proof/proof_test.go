@@ -26,7 +26,7 @@ func watch(l *Ledger, all ...work) *pgstat.Snapshot {
 			session.TempFiles.OnDisk = 4
 		}
 		s.Sessions.Value = append(s.Sessions.Value, session)
-		database := pgstat.Database{Name: w.database, Churn: pgstat.Section[pgstat.Churn]{Value: churn, At: s.TakenAt}}
+		database := pgstat.Database{Name: w.database, Churn: pgstat.Reading[pgstat.Churn]{Value: churn, At: s.TakenAt}}
 		s.Databases.Value = append(s.Databases.Value, database)
 		if w.moved {
 			s.RAMDisks.Value = append(s.RAMDisks.Value, pgstat.RAMDisk{Database: w.database})

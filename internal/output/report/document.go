@@ -68,8 +68,8 @@ func (p *Period) Document(extras Extras) Document {
 		extras.NowFindings = withStalls(extras.Now, extras.NowFindings)
 	}
 	subject := "all databases"
-	if !p.last.AllDatabases {
-		subject = "database " + p.last.Database
+	if p.last.Only != "" {
+		subject = "database " + p.last.Focus
 	}
 	d := Document{title: "Temporary tables on PostgreSQL server " + p.last.Address, from: p.from, to: p.to}
 	d.subtitle = fmt.Sprintf("From %s to %s, %s.", p.from.Format(stamp), p.to.Format(stamp+" MST"), subject)

@@ -64,7 +64,7 @@ const longestGap = 75 * time.Second
 // Add takes the snapshots in order of time.
 func (p *Period) Add(s *pgstat.Snapshot, findings []diagnose.Finding) {
 	if p.only != "" {
-		s = p.narrow(s)
+		s = p.filter(*s)
 	}
 	if p.first.TakenAt.IsZero() {
 		p.first, p.last = *s, *s
@@ -105,19 +105,11 @@ func (p *Period) covers(database string) bool {
 	return p.only == "" || database == "" || database == p.only
 }
 
-func (p *Period) narrow(whole *pgstat.Snapshot) *pgstat.Snapshot {
-	s := *whole
-	if s.Database != p.only {
-		s = s.For(pgstat.Database{Name: p.only}) // in case a recording has left it out
-	}
-	if i := slices.IndexFunc(s.Databases.Value, func(d pgstat.Database) bool { return d.Name == p.only }); i >= 0 {
-		s = diagnose.About(*whole, p.only)
-		s.Databases.Value = s.Databases.Value[i : i+1]
-	} else {
-		s.Databases.Value, s.TempFiles = nil, pgstat.Section[pgstat.Split]{}
-	}
+// filter leaves what a report about one database counts.
+func (p *Period) filter(s pgstat.Snapshot) *pgstat.Snapshot {
+	d := s.Database(p.only)
+	s.Only, s.Focus, s.TempFiles, s.TempBytes, s.Databases.Value = d.Name, d.Name, d.TempFiles, d.TempBytes, []pgstat.Database{*d}
 	s.RAMDisks.Value = slices.DeleteFunc(slices.Clone(s.RAMDisks.Value), func(d pgstat.RAMDisk) bool { return !p.covers(d.Database) })
-	s.AllDatabases = false
 	return &s
 }
 

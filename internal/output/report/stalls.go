@@ -1,8 +1,6 @@
 package report
 
 import (
-	"slices"
-
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
 	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/pgstat"
@@ -11,22 +9,17 @@ import (
 // withStalls puts a critical finding in front for each locked catalog. No rule gives one, but a reader must not miss it.
 func withStalls(s *pgstat.Snapshot, findings []diagnose.Finding) []diagnose.Finding {
 	var stalls []diagnose.Finding
-	note := func(database, lock string) {
-		if lock == "" || slices.ContainsFunc(stalls, func(f diagnose.Finding) bool { return f.Database == database }) {
-			return
+	for d := range s.Watched() {
+		if d.CatalogLock == nil {
+			continue
 		}
-		about := diagnose.About(*s, database)
 		stalls = append(stalls, diagnose.Finding{
-			ID: "a locked catalog", Database: database, Severity: diagnose.Critical,
-			Summary: "The database is stalled: " + diagnose.ExplainLock(about),
+			ID: "a locked catalog", Database: d.Name, Severity: diagnose.Critical,
+			Summary: "The database is stalled: " + diagnose.ExplainLock(s, d),
 			Cost:    "Nobody can work in that database, or connect to it.",
-			Remedy:  advice.Remedy{advice.Text(diagnose.LockAdvice(about))},
+			Remedy:  advice.Remedy{advice.Text(diagnose.LockAdvice(s, d))},
 			Risk:    "A session that is ended loses its open transaction and its temp tables.",
 		})
-	}
-	note(s.Database, s.CatalogLock)
-	for i := 0; s.AllDatabases && i < len(s.Databases.Value); i++ {
-		note(s.Databases.Value[i].Name, s.Databases.Value[i].CatalogLock)
 	}
 	if stalls == nil {
 		return findings

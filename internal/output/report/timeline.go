@@ -55,14 +55,14 @@ func (p *Period) noteChanges(s *pgstat.Snapshot) {
 	}
 	before, now := p.last.Server.Value, s.Server.Value
 	switch {
-	case s.Server.Problem != "" && p.last.Server.Problem == "":
+	case s.Server.Missing != nil && p.last.Server.Missing == nil:
 		say("The server did not answer.")
 	case !s.Server.Known() || before.Started.IsZero():
 	case !now.Started.Truncate(time.Second).Equal(before.Started.Truncate(time.Second)):
 		say("The server has restarted.")
 	case before.InRecovery && !now.InRecovery:
 		say("The server was promoted to primary.")
-	case p.last.Server.Problem != "":
+	case p.last.Server.Missing != nil:
 		say("The server answers again.")
 	}
 	if !s.RAMDisks.Known() || !p.last.RAMDisks.Known() {

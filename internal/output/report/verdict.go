@@ -49,8 +49,8 @@ func (p *Period) verdict(d *Document, troubles []*trouble, extras Extras) []bloc
 func verdictNow(now *pgstat.Snapshot, standing bullets) (blocks []block) {
 	unchecked := diagnose.GroupByReason(diagnose.Unchecked(*now))
 	switch {
-	case now.Server.Problem != "":
-		blocks = []block{paragraph("The server does not answer: " + now.Server.Problem + ".")}
+	case now.Server.Missing != nil:
+		blocks = []block{paragraph("The server does not answer: " + now.Server.Missing.Text + ".")}
 	case len(standing) > 0:
 		blocks = []block{paragraph(units.Plural(int64(len(standing)), "finding") + " now, the worst first:")}
 	case len(unchecked) > 0:

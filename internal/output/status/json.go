@@ -120,7 +120,7 @@ type document struct {
 func Document(s pgstat.Snapshot) Object { return newDocument(s).finish() }
 
 // SessionDocument returns the output of status --pid --json.
-func SessionDocument(s pgstat.Snapshot, tables pgstat.Section[[]pgstat.TempTable]) Object {
+func SessionDocument(s pgstat.Snapshot, tables pgstat.Reading[[]pgstat.TempTable]) Object {
 	doc := newDocument(s)
 	addSection(doc, "tables", tables, each(func(t pgstat.TempTable) table {
 		return table{plain.Line(t.Name), when(t.SizeKnown, t.Bytes), when(t.PlaceKnown, t.InRAM), t.Rows, t.DeadRows, t.XIDAge}
@@ -141,7 +141,7 @@ func blockedBy(s *pgstat.Snapshot, session pgstat.Session) []int32 {
 func newDocument(s pgstat.Snapshot) *document {
 	doc := &document{Object{{"format", 1}, {"taken_at", s.TakenAt.UTC().Truncate(time.Second)}}, map[string]string{}}
 	addSection(doc, "server", s.Server, func(v pgstat.Server) server {
-		return server{v.VersionNum, plain.Line(s.Database), v.InRecovery, plain.Line(s.Address)}
+		return server{v.VersionNum, plain.Line(s.Focus), v.InRecovery, plain.Line(s.Address)}
 	})
 	doc.addFigures(&s)
 	addSection(doc, "ram_disks", s.RAMDisks, each(func(v pgstat.RAMDisk) ramDisk {
@@ -150,7 +150,7 @@ func newDocument(s pgstat.Snapshot) *document {
 			when(v.FullIn > 0, math.Round(v.FullIn.Seconds())),
 		}
 	}))
-	addSection(doc, "lasting_objects", s.Lasting, each(func(v pgstat.LastingObject) permanentObject {
+	addSection(doc, "lasting_objects", s.Permanent, each(func(v pgstat.PermanentObject) permanentObject {
 		return permanentObject{plain.Line(v.Database), plain.Line(v.Name), v.InRAM}
 	}))
 	addSection(doc, "databases", s.Databases, each(func(v pgstat.Database) database {
@@ -167,7 +167,7 @@ func newDocument(s pgstat.Snapshot) *document {
 			name(v.Client), blockedBy(&s, v), when(v.MemoryKnown, v.MemoryBytes), when(v.CPU.Known, rounded(v.CPU.PerSecond)),
 		}
 	}))
-	addSection(doc, "catalogs", s.Catalogs, each(func(v pgstat.Catalog) catalog {
+	addSection(doc, "catalogs", s.Focused().Catalogs, each(func(v pgstat.Catalog) catalog {
 		return catalog{v.Name, v.HeapBytes, v.Bytes}
 	}))
 	addSection(doc, "waits", s.Waits, func(v pgstat.Waits) []wait {
@@ -193,7 +193,7 @@ func (doc *document) addFigures(s *pgstat.Snapshot) {
 	}
 }
 
-func addSection[T, U any](doc *document, key string, s pgstat.Section[T], convert func(T) U) {
+func addSection[T, U any](doc *document, key string, s pgstat.Reading[T], convert func(T) U) {
 	added := member{key: key}
 	if s.Known() {
 		added.value = convert(s.Value)
@@ -203,8 +203,8 @@ func addSection[T, U any](doc *document, key string, s pgstat.Section[T], conver
 	doc.Object = append(doc.Object, added)
 }
 
-func reason[T any](s pgstat.Section[T]) string {
-	return plain.Line(cmp.Or(s.Problem, "not measured yet"))
+func reason[T any](s pgstat.Reading[T]) string {
+	return plain.Line(cmp.Or(s.Missing.Error(), "not measured yet"))
 }
 
 // each never gives nil, so that an empty list is [] and only an unknown one is null.

@@ -108,7 +108,7 @@ func TablesNote(session pgstat.Session, tables []pgstat.TempTable) string {
 }
 
 // SessionText is the output of status --pid. The snapshot has only that session.
-func SessionText(s pgstat.Snapshot, tables pgstat.Section[[]pgstat.TempTable]) string {
+func SessionText(s pgstat.Snapshot, tables pgstat.Reading[[]pgstat.TempTable]) string {
 	session := s.Sessions.Value[0]
 	var out strings.Builder
 	for _, fact := range slices.Concat([]Fact{{"pid", fmt.Sprint(session.PID)}}, SessionFacts(&s, session), []Fact{{"statement", session.Statement}}) {

@@ -17,7 +17,7 @@ import (
 
 var now = time.Unix(1772420000, 0)
 
-func known[T any](value T) pgstat.Section[T] { return pgstat.Section[T]{Value: value, At: now} }
+func known[T any](value T) pgstat.Reading[T] { return pgstat.Reading[T]{Value: value, At: now} }
 
 // snapshots are one in which everything is known, one with gaps, and one in which nothing is.
 func snapshots() []pgstat.Snapshot {
@@ -28,7 +28,7 @@ func snapshots() []pgstat.Snapshot {
 		TempFiles: known(pgstat.Split{InRAM: 20, OnDisk: 3}), TempBytes: known(pgstat.Split{InRAM: 900, OnDisk: 40}),
 		Ownership: known(pgstat.Ownership{Leftover: pgstat.Usage{Files: 1, Bytes: 8}}), Spills: known(pgstat.Usage{Files: 2, Bytes: 1200}),
 		RAMDisks: known([]pgstat.RAMDisk{{Path: "/ram", Database: "erp", SizeBytes: 2000, UsedBytes: 900, Inodes: 50, InodesUsed: 21, FullIn: time.Minute}}),
-		Lasting:  known([]pgstat.LastingObject{{Database: "erp", Name: "ledger", InRAM: true}}),
+		Permanent:  known([]pgstat.PermanentObject{{Database: "erp", Name: "ledger", InRAM: true}}),
 		Sessions: known([]pgstat.Session{{PID: 7, User: "app", State: "idle", TempKnown: true, TempBytes: pgstat.Split{InRAM: 500}}}),
 		Waits:    known(pgstat.Waits{Average: []pgstat.Wait{{Type: "LWLock", Event: "LockManager", Sessions: 11.4}}}),
 		Churn:    known(pgstat.Churn{Created: 310, Truncated: 1530, Dropped: 305.55555}),
@@ -36,7 +36,7 @@ func snapshots() []pgstat.Snapshot {
 	}
 	gaps := whole
 	gaps.Host.Value = pgstat.Host{MemoryBytes: 1 << 30}
-	gaps.TempBytes.Problem, gaps.Churn.Problem, gaps.Lasting.Value = "no answer", "a system catalog is locked", nil
+	gaps.TempBytes.Missing, gaps.Churn.Missing, gaps.Permanent.Value = "no answer", "a system catalog is locked", nil
 	return []pgstat.Snapshot{whole, gaps, {TakenAt: now}}
 }
 

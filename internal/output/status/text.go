@@ -23,29 +23,29 @@ type report struct {
 // Text writes a snapshot as a short report.
 func Text(s pgstat.Snapshot) string {
 	r := report{snapshot: &s, written: map[*figures.Section]bool{}}
-	churn, host := s.Churn.Value, s.Host.Value
-	subject, inWorst := s.Database+"@"+s.Address, ""
-	if s.AllDatabases {
-		subject, inWorst = "all databases at "+s.Address, " in database "+s.Database
+	churn, host := s.Focused().Churn.Value, s.Host.Value
+	subject, inWorst := s.Focus+"@"+s.Address, ""
+	if s.Only == "" {
+		subject, inWorst = "all databases at "+s.Address, " in database "+s.Focus
 	}
 	r.block("Server", figures.Server, fmt.Sprintf("%s, %s", subject, s.Server.Value))
 	r.block("Temp files", figures.TempFiles, tempFileLines(s)...)
-	if s.AllDatabases {
+	if s.Only == "" {
 		r.block("Databases", figures.Databases, databaseLines(s.Databases.Value)...)
 	}
-	r.block("Spills", figures.Spills, amount(s.Spills.Value))
+	r.block("Spills", figures.Spills, amount(s.Spills.Value.Usage))
 	r.block("Churn", figures.Churn, fmt.Sprintf("about %s relations created and %s truncated a second%s", units.Figure(churn.Created), units.Figure(churn.Truncated), inWorst))
 	r.block("RAM disks", figures.RAMDisks, each(ramDiskLine)(s.RAMDisks.Value)...)
-	if len(s.Lasting.Value) > 0 {
-		r.block("At risk", figures.Permanent, each(func(v pgstat.LastingObject) string {
+	if len(s.Permanent.Value) > 0 {
+		r.block("At risk", figures.Permanent, each(func(v pgstat.PermanentObject) string {
 			return fmt.Sprintf("%s in database %s is permanent data in the RAM disk's tablespace", v.Name, v.Database)
-		})(s.Lasting.Value)...)
+		})(s.Permanent.Value)...)
 	}
 	r.block("Host", figures.Host, fmt.Sprintf("%s of %s memory available, %s swap in use",
 		units.Bytes(host.AvailableBytes), units.Bytes(host.MemoryBytes), units.Bytes(host.SwapUsedBytes)))
 	r.block("Catalogs", figures.Catalogs, each(func(c pgstat.Catalog) string {
 		return fmt.Sprintf("%-13s %8s%s", c.Name, units.Bytes(c.Bytes), inWorst)
-	})(firstFew(s.Catalogs.Value))...)
+	})(firstFew(s.Focused().Catalogs.Value))...)
 	r.block("Waits", figures.Waits, each(func(w pgstat.Wait) string { return fmt.Sprintf("%5.1f  %s", w.Sessions, w) })(firstFew(s.Waits.Value.Average))...)
 	r.block("Sessions", figures.Sessions, sessionLines(s.Sessions.Value)...)
 	for _, f := range figures.All {
@@ -95,8 +95,8 @@ func tempFileLines(s pgstat.Snapshot) []string {
 
 func databaseLines(databases []pgstat.Database) []string {
 	lines := each(func(d pgstat.Database) string {
-		if d.CatalogLock != "" {
-			return d.Name + ": " + d.CatalogLock
+		if d.CatalogLock != nil {
+			return d.Name + ": " + d.CatalogLock.Error()
 		}
 		return fmt.Sprintf("%s: temp tables %s, churn %s, catalogs %s", d.Name, orUnknown(d.TempBytes.Known(), units.Bytes(d.TempBytes.Value.Total())),
 			orUnknown(d.Churn.Known(), units.Figure(d.Churn.Value.PerSecond())+"/s"), orUnknown(d.CatalogBytes.Known(), units.Bytes(d.CatalogBytes.Value)))

@@ -1,14 +1,18 @@
 package history
 
 import (
+	"fmt"
 	"math"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
 	"github.com/pgtempest/pgtempest/internal/output/profile"
 	"github.com/pgtempest/pgtempest/internal/output/proof"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
@@ -39,61 +43,112 @@ func loadSample(s *sample) Sample {
 }
 
 func storeSnapshot(s *pgstat.Snapshot) snapshot {
+	focus, databases := s.Focused(), s.Databases
+	if databases.At.IsZero() {
+		databases.Value = nil // only the focus of an old recording
+	}
 	return snapshot{
-		TakenAt: s.TakenAt, Address: s.Address, AllDatabases: s.AllDatabases, Database: s.Database, CatalogLock: s.CatalogLock,
+		TakenAt: s.TakenAt, Address: s.Address, AllDatabases: s.Only == "", Database: s.Focus, CatalogLock: storeLock(focus.CatalogLock),
 		Server:    store(s.Server, storeServer),
 		Host:      store(s.Host, storeHost),
 		TempFiles: store(s.TempFiles, storeSplit),
 		TempBytes: store(s.TempBytes, storeSplit),
 		Ownership: store(s.Ownership, storeOwnership),
-		Spills:    store(s.Spills, func(u pgstat.Usage) usage { return usage(u) }),
+		Spills:    store(s.Spills, func(s pgstat.Spills) usage { return usage(s.Usage) }),
 		RAMDisks:  store(s.RAMDisks, list(storeRAMDisk, mostOfAny)),
-		Lasting:   store(s.Lasting, list(func(o pgstat.LastingObject) permanentObject { return permanentObject(o) }, mostOfAny)),
+		Lasting:   store(s.Permanent, list(func(o pgstat.PermanentObject) permanentObject { return permanentObject(o) }, mostOfAny)),
 		Sessions:  store(s.Sessions, all(storeSession)),
 		Routes:    store(s.Routes, list(storeRoute, mostOfAny)),
 		Waits:     store(s.Waits, storeWaits),
 		Activity:  store(s.Activity, list(storeActivity, mostWaits)),
 		LockWaits: store(s.LockWaits, list(storeLockWait, mostOfAny)),
-		Databases: store(s.Databases, list(storeDatabase, mostDatabases)),
-		Churn:     store(s.Churn, storeChurn),
-		Catalogs:  store(s.Catalogs, list(storeCatalog, mostOfAny)),
+		Databases: store(databases, list(storeDatabase, mostDatabases)),
+		Churn:     store(focus.Churn, storeChurn),
+		Catalogs:  store(focus.Catalogs, list(storeCatalog, mostOfAny)),
 	}
 }
 
 func loadSnapshot(s *snapshot) pgstat.Snapshot {
-	return pgstat.Snapshot{
-		TakenAt: s.TakenAt, Address: s.Address, AllDatabases: s.AllDatabases, Database: s.Database, CatalogLock: s.CatalogLock,
+	loaded := pgstat.Snapshot{TakenAt: s.TakenAt, Address: s.Address, Focus: s.Database, Cluster: loadCluster(s)}
+	if !s.AllDatabases {
+		loaded.Only = s.Database
+	}
+	loaded.Databases = load(s.Databases, all(func(d database) pgstat.Database { return loadDatabase(d, s.Databases.At) }))
+	if !slices.ContainsFunc(s.Databases.Value, func(d database) bool { return d.Name == s.Database }) {
+		loaded.Databases.Value = append(loaded.Databases.Value, pgstat.Database{Name: s.Database})
+	}
+	focus := loaded.Focused()
+	focus.CatalogLock, focus.Churn, focus.Catalogs = loadLock(s.CatalogLock), load(s.Churn, loadChurn), load(s.Catalogs, all(loadCatalog))
+	return loaded
+}
+
+func loadCluster(s *snapshot) pgstat.Cluster {
+	return pgstat.Cluster{
 		Server:    load(s.Server, func(s server) pgstat.Server { return pgstat.Server(s) }),
 		Host:      load(s.Host, loadHost),
 		TempFiles: load(s.TempFiles, loadSplit),
 		TempBytes: load(s.TempBytes, loadSplit),
 		Ownership: load(s.Ownership, loadOwnership),
-		Spills:    load(s.Spills, func(u usage) pgstat.Usage { return pgstat.Usage(u) }),
+		Spills:    load(s.Spills, func(u usage) pgstat.Spills { return pgstat.Spills{Usage: pgstat.Usage(u)} }),
 		RAMDisks:  load(s.RAMDisks, all(loadRAMDisk)),
-		Lasting:   load(s.Lasting, all(func(o permanentObject) pgstat.LastingObject { return pgstat.LastingObject(o) })),
+		Permanent: load(s.Lasting, all(func(o permanentObject) pgstat.PermanentObject { return pgstat.PermanentObject(o) })),
 		Sessions:  load(s.Sessions, all(loadSession)),
 		Routes:    load(s.Routes, all(loadRoute)),
 		Waits:     load(s.Waits, loadWaits),
 		Activity:  load(s.Activity, all(loadActivity)),
 		LockWaits: load(s.LockWaits, all(loadLockWait)),
-		Databases: load(s.Databases, all(func(d database) pgstat.Database { return loadDatabase(d, s.Databases.At) })),
-		Churn:     load(s.Churn, loadChurn),
-		Catalogs:  load(s.Catalogs, all(loadCatalog)),
 	}
 }
 
-func store[T, S any](s pgstat.Section[T], convert func(T) S) section[S] {
-	return section[S]{convert(s.Value), s.At, s.Problem}
+func store[T, S any](s pgstat.Reading[T], convert func(T) S) section[S] {
+	return section[S]{convert(s.Value), s.At, s.Missing.Error()}
 }
 
-func load[S, T any](s section[S], convert func(S) T) pgstat.Section[T] {
-	return pgstat.Section[T]{Value: convert(s.Value), At: s.At, Problem: s.Problem}
+func load[S, T any](s section[S], convert func(S) T) pgstat.Reading[T] {
+	return pgstat.Reading[T]{Value: convert(s.Value), At: s.At, Missing: loadReason(s.Problem)}
+}
+
+func loadReason(text string) *pgstat.Reason {
+	if text == "" {
+		return nil
+	}
+	return &pgstat.Reason{Text: text}
+}
+
+var notRecorded = &pgstat.Reason{Kind: pgstat.Postponed, Text: "not recorded for this database"}
+
+// Format 1 has a lock as a sentence.
+var storedLock = regexp.MustCompile(`(?s)^(?:pid (\d+)|a prepared transaction) (holds|waits for) an exclusive lock on (\S+) in database (".*")$`)
+
+func storeLock(l *connect.CatalogLockError) string {
+	if l == nil {
+		return ""
+	}
+	holder, verb := "a prepared transaction", "waits for"
+	if l.PID != 0 {
+		holder = fmt.Sprint("pid ", l.PID)
+	}
+	if l.Granted {
+		verb = "holds"
+	}
+	return fmt.Sprintf("%s %s an exclusive lock on %s in database %q", holder, verb, l.Catalog, l.Database)
+}
+
+func loadLock(stored string) *connect.CatalogLockError {
+	parts := storedLock.FindStringSubmatch(stored)
+	if parts == nil {
+		return nil
+	}
+	pid, _ := strconv.ParseInt(parts[1], 10, 32) // a prepared transaction has none
+	database, _ := strconv.Unquote(parts[4])     // it was quoted in that way
+	return &connect.CatalogLockError{PID: int32(pid), Granted: parts[2] == "holds", Catalog: parts[3], Database: database}
 }
 
 // storeDatabase leaves out the times of reading, which change at every tick.
 func storeDatabase(d pgstat.Database) database {
 	stored := database{
-		Name: d.Name, CatalogLock: d.CatalogLock, TempFiles: store(d.TempFiles, storeSplit), TempBytes: store(d.TempBytes, storeSplit),
+		Name: d.Name, CatalogLock: storeLock(d.CatalogLock),
+		TempFiles: store(d.TempFiles, storeSplit), TempBytes: store(d.TempBytes, storeSplit),
 		Churn: store(d.Churn, storeChurn), CatalogBytes: store(d.CatalogBytes, unchanged),
 	}
 	stored.stamp(time.Unix(1, 0))
@@ -103,7 +158,8 @@ func storeDatabase(d pgstat.Database) database {
 func loadDatabase(d database, readAt time.Time) pgstat.Database {
 	d.stamp(readAt)
 	return pgstat.Database{
-		Name: d.Name, CatalogLock: d.CatalogLock, TempFiles: load(d.TempFiles, loadSplit), TempBytes: load(d.TempBytes, loadSplit),
+		Name: d.Name, CatalogLock: loadLock(d.CatalogLock), Catalogs: pgstat.Reading[[]pgstat.Catalog]{Missing: notRecorded},
+		TempFiles: load(d.TempFiles, loadSplit), TempBytes: load(d.TempBytes, loadSplit),
 		Churn: load(d.Churn, loadChurn), CatalogBytes: load(d.CatalogBytes, unchanged),
 	}
 }
@@ -220,11 +276,13 @@ func loadActivity(a activity) pgstat.Activity {
 }
 
 func storeLockWait(w pgstat.LockWait) lockWait {
-	return lockWait{PID: w.PID, Since: toSecond(w.Since), Blockers: head(w.Blockers, mostOfAny), Catalog: w.Catalog, WhyUnknown: w.WhyUnknown}
+	return lockWait{
+		PID: w.PID, Since: toSecond(w.Since), Blockers: head(w.Blockers, mostOfAny), Catalog: w.Catalog, WhyUnknown: w.WhyUnknown.Error(),
+	}
 }
 
 func loadLockWait(w lockWait) pgstat.LockWait {
-	return pgstat.LockWait{PID: w.PID, Since: w.Since, Blockers: w.Blockers, Catalog: w.Catalog, WhyUnknown: w.WhyUnknown}
+	return pgstat.LockWait{PID: w.PID, Since: w.Since, Blockers: w.Blockers, Catalog: w.Catalog, WhyUnknown: loadReason(w.WhyUnknown)}
 }
 
 func storeCatalog(c pgstat.Catalog) catalog {

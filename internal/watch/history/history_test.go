@@ -124,7 +124,7 @@ func TestTheSessionsThatMatterAreKept(t *testing.T) {
 func TestUnknownStaysUnknown(t *testing.T) {
 	dir := t.TempDir()
 	failed := quiet(1)
-	failed.Snapshot.TempFiles = pgstat.Section[pgstat.Split]{Problem: "the server has stopped"}
+	failed.Snapshot.TempFiles = pgstat.Reading[pgstat.Split]{Problem: "the server has stopped"}
 	pgtest.Must(t, write(dir, 0, slices.Values([]Sample{quiet(0), failed, quiet(2)})))
 	for n, want := range []bool{true, false, true} {
 		s, _ := open(t, dir).At(at(n))

@@ -18,8 +18,8 @@ var midnight = time.Date(2026, 3, 2, 0, 0, 0, 0, time.UTC)
 
 func at(seconds int) time.Time { return midnight.Add(time.Duration(seconds) * time.Second) }
 
-func known[T any](now time.Time, value T) pgstat.Section[T] {
-	return pgstat.Section[T]{Value: value, At: now}
+func known[T any](now time.Time, value T) pgstat.Reading[T] {
+	return pgstat.Reading[T]{Value: value, At: now}
 }
 
 // quiet is a small sample, which carries its own number as the count of files in RAM.

@@ -78,8 +78,9 @@ func TestOnlyALockThatLastsCausesALongRest(t *testing.T) {
 func TestAStandbyIsLeftAlone(t *testing.T) {
 	v := &Vacuumer{databases: map[string]*need{}}
 	now := time.Now()
-	s := pgstat.Snapshot{TakenAt: now, Database: "erp"}
-	s.Server.At, s.Catalogs = now, pgstat.Section[[]pgstat.Catalog]{At: now, Value: []pgstat.Catalog{{DeadRows: 1e6}}}
+	s := pgstat.Snapshot{TakenAt: now, Focus: "erp"}
+	catalogs := pgstat.Reading[[]pgstat.Catalog]{At: now, Value: []pgstat.Catalog{{DeadRows: 1e6, Counted: now}}}
+	s.Server.At, s.Databases.Value = now, []pgstat.Database{{Name: "erp", Catalogs: catalogs}}
 	s.Databases.Value = []pgstat.Database{{Name: "erp"}}
 	for inRecovery, want := range map[bool]string{false: "erp", true: ""} {
 		s.Server.Value.InRecovery = inRecovery

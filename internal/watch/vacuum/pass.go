@@ -65,11 +65,12 @@ func (r *run) vacuum(ctx context.Context, guest *connect.Guest, conn *connect.Co
 	}
 	defer func() { result.cost = costOf(conn, began, self.Started) }()
 
-	holders, err := bloat.Holders(ctx, conn, r.database)
+	holders, err := bloat.ReadHolders(ctx, conn)
 	if err != nil {
 		return result, err
 	}
 	horizon := ""
+	holders = holders.In(r.database)
 	if len(holders) > 0 {
 		// A setting holds a horizon that moves on, and has no transaction id.
 		horizon = holders[0].Horizon

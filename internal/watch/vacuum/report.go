@@ -71,7 +71,7 @@ func (r *run) report(result outcome, err error) (rest time.Duration) {
 		say(state.Failed, fmt.Sprintf("Cannot vacuum the catalogs of database %s: %v", r.database, err))
 		return afterTrouble
 	case result.holder != nil && max(time.Since(r.heldSince), result.holder.Held) >= worthSaying:
-		holder := diagnose.HolderName(result.holder.Holder)
+		holder := diagnose.HolderName(*result.holder)
 		say(state.Done, fmt.Sprintf("Vacuum rests in database %s: it is held back by %s", r.database, holder))
 	case result.catalogs != nil:
 		if r.passes == 0 {

@@ -68,12 +68,7 @@ func (v *Vacuumer) Note(reading *metrics.Reading) {
 		clear(v.databases)
 		return
 	}
-	for _, d := range s.Databases.Value {
-		if d.Name == s.Database {
-			d.Churn, d.Catalogs = s.Churn, s.Catalogs
-		} else if !s.AllDatabases {
-			continue
-		}
+	for d := range s.Watched() {
 		n := v.databases[d.Name]
 		if n == nil {
 			n = &need{}
@@ -82,11 +77,13 @@ func (v *Vacuumer) Note(reading *metrics.Reading) {
 		if churn := d.Churn.Value; d.Churn.Known() {
 			n.relations += elapsed * (churn.Dropped + churn.Truncated - churn.Emptied)
 		}
-		manyDead := slices.ContainsFunc(d.Catalogs.Value, func(c pgstat.Catalog) bool { return c.DeadRows >= leastDeadRows })
+		manyDead := slices.ContainsFunc(d.Catalogs.Value, func(c pgstat.Catalog) bool {
+			return c.DeadRows >= leastDeadRows && c.Counted.After(n.notBefore)
+		})
 		bloated := slices.ContainsFunc(reading.Findings, func(f diagnose.Finding) bool {
 			return f.ID == diagnose.CatalogBloat && f.Database == d.Name
 		})
-		n.deadRows = manyDead && d.Catalogs.At.After(n.notBefore) || bloated && s.TakenAt.Sub(n.notBefore) > time.Minute
+		n.deadRows = manyDead || bloated && s.TakenAt.Sub(n.notBefore) > time.Minute
 	}
 	select {
 	case v.wake <- struct{}{}:

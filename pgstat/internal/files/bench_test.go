@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
-	"github.com/pgtempest/pgtempest/pgstat/internal/pace"
+	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 )
 
 // BenchmarkCount times a scan in turns with a loop of only the system calls that it needs.
@@ -32,7 +32,7 @@ func BenchmarkCount(b *testing.B) {
 				var ours, bare time.Duration
 				for b.Loop() {
 					began := time.Now()
-					got, err := (&dirScan{path: dir, meter: &pace.Meter{}, sizes: sizes}).run(b.Context(), DatabaseDir{}, time.Now())
+					got, err := (&dirScan{path: dir, meter: &schedule.Meter{}, sizes: sizes}).run(b.Context(), DatabaseDir{}, time.Now())
 					between := time.Now()
 					if entries := bareLoop(b, dir, sizes); err != nil || got.Total.Files != files || entries != files+2 {
 						b.Fatalf("%d and %d files, %v", got.Total.Files, entries, err)

@@ -6,18 +6,12 @@ import (
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/pg/slots"
-	"github.com/pgtempest/pgtempest/pgstat/internal/pace"
+	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 )
 
 // A Usage is an amount of files.
-type Usage struct{ Files, Bytes int64 }
-
-// Add adds another amount.
-func (u *Usage) Add(more Usage) {
-	u.Files += more.Files
-	u.Bytes += more.Bytes
-}
+type Usage = pgstat.Usage
 
 // Counts are the temp-table files in some directories.
 type Counts struct {
@@ -39,8 +33,8 @@ func (c Counts) Files() (files int64) {
 	return files
 }
 
-// AreNearlyRight reports whether the counts are too large to repeat for the little that has changed, by the kernel's totals.
-func (c Counts) AreNearlyRight(layout Layout) bool {
+// IsCloseEnough reports whether the counts are too large to repeat for the little that has changed, by the kernel's totals.
+func (c Counts) IsCloseEnough(layout Layout) bool {
 	if c.Files() < manyFiles || time.Now().After(c.listAnyway) {
 		return false
 	}
@@ -64,7 +58,7 @@ type Counter struct {
 	// Sizes has every file measured and charged to its slot, which costs far more than counting.
 	Sizes bool
 	// BySQL, if set, counts in place of a scan when the layout is unreachable.
-	BySQL func(ctx context.Context, meter *pace.Meter, unreachable error) (Counts, error)
+	BySQL func(unreachable error) (Counts, error)
 
 	previous  Counts
 	listings  *listings // of the layout that previous was counted in
@@ -76,9 +70,9 @@ func (c *Counter) EndPause() { c.listAgain, c.previous.listAnyway = time.Time{},
 
 // Count returns the files as they are now. It fails with [schedule.ErrNoNews] if
 // a directory has to be listed and the pause after the last listing is not over.
-func (c *Counter) Count(ctx context.Context, meter *pace.Meter, layout Layout, sessions Sessions) (counts Counts, err error) {
+func (c *Counter) Count(ctx context.Context, meter *schedule.Meter, layout Layout, sessions Sessions) (counts Counts, err error) {
 	writers := sessions.writersSince(c.previous.Connected)
-	if meter.Asked {
+	if meter.Effort >= pgstat.Complete {
 		writers = anybody
 		c.EndPause()
 	}
@@ -91,12 +85,13 @@ func (c *Counter) Count(ctx context.Context, meter *pace.Meter, layout Layout, s
 	case time.Now().Before(c.listAgain):
 		err = schedule.ErrNoNews
 	default:
-		counts, err = c.BySQL(ctx, meter, layout.Unreachable)
+		counts, err = c.BySQL(layout.Unreachable)
 	}
 	if err != nil {
 		return Counts{}, err
 	}
-	if counts.Connected = sessions.List; counts.listed > 0 {
+	counts.Connected = sessions.List
+	if counts.listed > 0 {
 		pause := PauseAfter(counts.listed)
 		c.listAgain, counts.listAnyway = time.Now().Add(pause), time.Now().Add(min(calmPauses*pause, longestCalm))
 	} else {
@@ -106,7 +101,7 @@ func (c *Counter) Count(ctx context.Context, meter *pace.Meter, layout Layout, s
 	return counts, nil
 }
 
-func (c *Counter) scan(ctx context.Context, meter *pace.Meter, layout Layout, writers writers) (Counts, error) {
+func (c *Counter) scan(ctx context.Context, meter *schedule.Meter, layout Layout, writers writers) (Counts, error) {
 	dirs, err := layout.databaseDirs(c.InRAM)
 	if err != nil {
 		return Counts{}, err
@@ -122,7 +117,7 @@ func (c *Counter) scan(ctx context.Context, meter *pace.Meter, layout Layout, wr
 			}
 		case previous.unchanged(path, info.ModTime(), writers):
 			counts.Dirs[dir.Path] = previous
-		case time.Now().Before(c.listAgain), counts.listed == 0 && c.previous.AreNearlyRight(layout):
+		case time.Now().Before(c.listAgain), counts.listed == 0 && c.previous.IsCloseEnough(layout):
 			return Counts{}, schedule.ErrNoNews
 		default:
 			if counts.listed == 0 {

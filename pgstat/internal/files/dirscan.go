@@ -9,7 +9,7 @@ import (
 
 	"github.com/pgtempest/pgtempest/internal/host/tempfiles"
 	"github.com/pgtempest/pgtempest/internal/text/units"
-	"github.com/pgtempest/pgtempest/pgstat/internal/pace"
+	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 )
 
 // A Dir is what was counted in one directory. Successive counts share it, so it is never changed.
@@ -71,7 +71,7 @@ func (d *Dir) unchanged(path string, modified time.Time, writers writers) bool {
 // A dirScan lists a directory, and measures the files that may have changed.
 type dirScan struct {
 	path     string
-	meter    *pace.Meter
+	meter    *schedule.Meter
 	sizes    bool
 	previous *Dir
 	writers  writers
@@ -147,7 +147,7 @@ func (s *dirScan) measure(file tempfiles.Entry, used *slotUsage) {
 		return
 	}
 	if size, modified, ok := file.Stat(); ok {
-		if used.Add(Usage{1, size}); modified.After(used.newest) {
+		if used.Add(Usage{Files: 1, Bytes: size}); modified.After(used.newest) {
 			used.newest = modified
 		}
 		used.newestNode = max(used.newestNode, file.Node)

@@ -13,7 +13,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/host/postmaster"
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 	"github.com/pgtempest/pgtempest/internal/pg/slots"
-	"github.com/pgtempest/pgtempest/pgstat/internal/pace"
+	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 )
 
 func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }
@@ -24,7 +24,7 @@ func TestAScanMeasuresOnlyWhatMayHaveChanged(t *testing.T) {
 		pgtest.Must(t, os.WriteFile(filepath.Join(dir, name), make([]byte, size), 0o600))
 	}
 	scan := func(previous *Dir, w writers) *Dir {
-		found, err := (&dirScan{path: dir, meter: &pace.Meter{}, sizes: true, previous: previous, writers: w}).run(t.Context(), DatabaseDir{}, time.Now())
+		found, err := (&dirScan{path: dir, meter: &schedule.Meter{}, sizes: true, previous: previous, writers: w}).run(t.Context(), DatabaseDir{}, time.Now())
 		pgtest.Must(t, err)
 		return found
 	}
@@ -45,7 +45,7 @@ func TestAScanMeasuresOnlyWhatMayHaveChanged(t *testing.T) {
 			t.Errorf("slot %d has %v, want %v", slot, got, want)
 		}
 	}
-	if got := scan(second, anybody).Total; got != (Usage{5, 50}) {
+	if got := scan(second, anybody).Total; got != (Usage{Files: 5, Bytes: 50}) {
 		t.Errorf("with the writers unknown, the total is %v", got)
 	}
 }
@@ -77,11 +77,11 @@ func TestManyFilesAreListedAgainOnceTheTotalsHaveMoved(t *testing.T) {
 		{what: "a long calm", files: 1, calmFor: -time.Second, want: true},
 	} {
 		for range step.files {
-			total.Add(Usage{1, step.each})
+			total.Add(Usage{Files: 1, Bytes: step.each})
 			pgtest.Must(t, os.WriteFile(fmt.Sprintf("%s/t1_%d", dir, total.Files), make([]byte, step.each), 0o600))
 		}
 		counter.listAgain, counter.previous.listAnyway = time.Time{}, time.Now().Add(step.calmFor)
-		counts, err := counter.Count(t.Context(), &pace.Meter{Asked: step.asked}, layout, Sessions{})
+		counts, err := counter.Count(t.Context(), &schedule.Meter{Asked: step.asked}, layout, Sessions{})
 		if listed := err == nil; listed != step.want || listed && counts.Dirs[dir].Total != total {
 			t.Errorf("after %s: %d files of %d, %v", step.what, counts.Files(), total.Files, err)
 		}
@@ -102,15 +102,15 @@ func TestFilesAreFoundAndChargedWithoutAConnection(t *testing.T) {
 	pgtest.Must(t, err)
 	layout, err := new(Locator).Locate(process)
 	pgtest.Must(t, err)
-	spills, err := new(SpillCounter).Count(&pace.Meter{}, layout, Sessions{})
+	spills, err := new(SpillCounter).Count(&schedule.Meter{}, layout, Sessions{})
 	if err != nil || spills.Bytes == 0 || spills.ByPID[session.PID] != spills.Bytes {
 		t.Errorf("the spills are %+v, %v", spills, err)
 	}
 	later := Sessions{List: slots.List{At: time.Now().Add(time.Minute)}}
-	counts, err := (&Counter{Sizes: true}).Count(t.Context(), &pace.Meter{}, layout, later)
+	counts, err := (&Counter{Sizes: true}).Count(t.Context(), &schedule.Meter{}, layout, later)
 	pgtest.Must(t, err)
 
-	table := Usage{1, 8192}
+	table := Usage{Files: 1, Bytes: 8192}
 	owner := slots.Backend{Database: database, MinSlot: slot, MaxSlot: slot}
 	maybe := slots.Backend{Database: database, MinSlot: slot, MaxSlot: slot + 1}
 	elsewhere := slots.Backend{Database: database + 1, MinSlot: slot, MaxSlot: slot}

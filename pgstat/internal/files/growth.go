@@ -11,7 +11,7 @@ import (
 
 	"github.com/pgtempest/pgtempest/internal/host/tempfiles"
 	"github.com/pgtempest/pgtempest/internal/text/units"
-	"github.com/pgtempest/pgtempest/pgstat/internal/pace"
+	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 )
 
 // Growth is fresh sizes of a few large files, which correct an older count of all.
@@ -47,7 +47,7 @@ func (g Growth) Over(counts Counts) Counts {
 		used := *cmp.Or(dir.slots[name.Slot], &slotUsage{})
 		change := now.Usage
 		if size, wasLarge := used.large[file.name]; wasLarge {
-			change.Add(Usage{-1, -size})
+			change.Add(Usage{Files: -1, Bytes: -size})
 		} else if now.Files == 0 || len(used.large) == mostLargeFiles && name.Node <= used.newestNode {
 			continue // its earlier size is not known
 		} else if name.Node <= used.newestNode && tempfiles.IsMain([]byte(file.name)) {
@@ -89,7 +89,7 @@ type Follower struct {
 }
 
 // Follow returns the sizes that are newer than a count's.
-func (f *Follower) Follow(ctx context.Context, layout Layout, counts Counts, meter *pace.Meter) (growth Growth, err error) {
+func (f *Follower) Follow(ctx context.Context, layout Layout, counts Counts, meter *schedule.Meter) (growth Growth, err error) {
 	if counts.Files() < manyFiles {
 		f.followed = nil
 		return Growth{}, nil
@@ -155,7 +155,7 @@ func (f *Follower) measure(layout Layout, counts Counts, more []largeFile) (isNe
 	sizes := make(map[largeFile]fileSize, len(f.followed)+len(more))
 	for _, file := range slices.AppendSeq(more, maps.Keys(f.followed)) {
 		if info, err := os.Lstat(layout.Process.Path(file.dir + "/" + file.name)); err == nil {
-			sizes[file] = fileSize{Usage{1, info.Size()}, info.ModTime()}
+			sizes[file] = fileSize{Usage{Files: 1, Bytes: info.Size()}, info.ModTime()}
 		} else if counts.sizeOf(file) > 0 {
 			sizes[file] = fileSize{}
 		}
@@ -211,10 +211,10 @@ func (c Counts) largest(most int) []largeFile {
 
 // largeWritten returns the large files that are being written.
 func (l Layout) largeWritten(ctx context.Context, dirs []DatabaseDir) (written []largeFile) {
-	ops, _ := l.touched(ctx, dirs, writesLook) // what the kernel does not tell is found by a count
+	ops, _ := l.Touched(ctx, dirs, writesLook) // what the kernel does not tell is found by a count
 	for file := range ops {
-		if info, err := os.Lstat(file.path); err == nil && info.Size() >= largeSize {
-			written = append(written, largeFile{file.dir, filepath.Base(file.path)})
+		if info, err := os.Lstat(file.Path); err == nil && info.Size() >= largeSize {
+			written = append(written, largeFile{file.Dir, filepath.Base(file.Path)})
 		}
 	}
 	return written

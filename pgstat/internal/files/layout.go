@@ -2,8 +2,8 @@
 // tells which session each belongs to.
 //
 // A [Locator] gives the [Layout]: where the server keeps its files. A [Counter]
-// and a [SpillCounter] scan it again and again, and skip what cannot have changed.
-// [Attribute] charges the counts to sessions. Files are read through
+// scans it again and again, and skips what cannot have changed. [Owners] charges
+// the counts to sessions. Files are read through
 // /proc/PID/root, so they are the ones that the server sees.
 package files
 
@@ -41,6 +41,9 @@ func (l Layout) Same(other Layout) bool {
 	return l.Process == other.Process && maps.Equal(l.Locations, other.Locations) &&
 		slices.EqualFunc(l.Mounts, other.Mounts, func(a, b *mountinfo.Info) bool { return *a == *b })
 }
+
+// IsReading reports whether two layouts come from the same reading, and so list the same directories.
+func (l Layout) IsReading(other Layout) bool { return l.listings == other.listings }
 
 // A Locator reads layouts, and remembers the parts that do not change.
 type Locator struct {

@@ -91,13 +91,14 @@ func (l Layout) databaseDirs(inRAM bool) ([]DatabaseDir, error) {
 	return dirs, nil
 }
 
-func (l Layout) allDatabaseDirs() ([]DatabaseDir, error) { return l.listings.allDirs() }
+// AllDatabaseDirs lists the directories in RAM and on disk.
+func (l Layout) AllDatabaseDirs() ([]DatabaseDir, error) { return l.listings.allDirs() }
 
 func (l Layout) allDatabaseDirsOf(inRAM bool) ([]DatabaseDir, error) {
 	if inRAM {
 		return l.databaseDirs(true) // without entering a disk, which may hang
 	}
-	dirs, err := l.allDatabaseDirs()
+	dirs, err := l.AllDatabaseDirs()
 	return slices.DeleteFunc(slices.Clone(dirs), func(d DatabaseDir) bool { return d.InRAM }), err
 }
 

@@ -22,20 +22,22 @@ type Relation struct {
 	Index bool
 }
 
-// RelationBytes measures relations in a database's default tablespace. It reports false if their files
-// are not there, as after VACUUM FULL or REINDEX, which leave an index's old file empty or remove it.
-func (l Layout) RelationBytes(database, tablespace uint32, relations []Relation) (total int64, ok bool) {
+// RelationBytes measures a table and what belongs to it, in a database's default tablespace: the table's rows, which
+// come first, and all together. It reports false if their files are not there, as after VACUUM FULL or REINDEX,
+// which leave an index's old file empty or remove it.
+func (l Layout) RelationBytes(database, tablespace uint32, relations []Relation) (heap, total int64, ok bool) {
 	const defaultTablespace = 1663
 	roots, _ := l.listings.roots() // without them, the directory is not found
 	i := slices.IndexFunc(roots, func(r root) bool {
 		return r.tablespace == tablespace || r.tablespace == 0 && tablespace == defaultTablespace
 	})
 	if i < 0 {
-		return 0, false
+		return 0, 0, false
 	}
-	dir, err := unix.Open(l.Process.Path(roots[i].path+"/"+strconv.FormatUint(uint64(database), 10)), unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	path := l.Process.Path(roots[i].path + "/" + strconv.FormatUint(uint64(database), 10))
+	dir, err := unix.Open(path, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return 0, false
+		return 0, 0, false
 	}
 	defer unix.Close(dir)
 	sizeOf := func(name string) int64 {
@@ -43,21 +45,24 @@ func (l Layout) RelationBytes(database, tablespace uint32, relations []Relation)
 		_ = unix.Fstatat(dir, name, &stat, unix.AT_SYMLINK_NOFOLLOW) // a missing file is an empty one
 		return stat.Size
 	}
-	for _, relation := range relations {
+	for i, relation := range relations {
 		name := strconv.FormatUint(uint64(relation.OID), 10)
 		size := sizeOf(name)
 		if size == 0 && relation.Index {
-			return 0, false
+			return 0, 0, false
+		}
+		for segment := int64(1); size == segment*segmentBytes; segment++ {
+			size += sizeOf(name + "." + strconv.FormatInt(segment, 10))
+		}
+		if i == 0 {
+			heap = size
 		}
 		if size > 0 && !relation.Index {
-			total += sizeOf(name+"_fsm") + sizeOf(name+"_vm")
-		}
-		for segment := 1; size == segmentBytes; segment++ {
-			total, size = total+size, sizeOf(name+"."+strconv.Itoa(segment))
+			size += sizeOf(name+"_fsm") + sizeOf(name+"_vm")
 		}
 		total += size
 	}
-	return total, true
+	return heap, total, true
 }
 
 // A Measured is the files of one relation. Modified is zero if it has none.
@@ -98,7 +103,8 @@ func (l Layout) MeasureRelations(ctx context.Context, conn *connect.Conn, paths 
 			if file.Modified.After(sum.Modified) {
 				sum.Modified = file.Modified
 			}
-			if measured[path] = sum; file.Bytes == segmentBytes {
+			measured[path] = sum
+			if file.Bytes == segmentBytes {
 				full = append(full, path)
 			}
 		}

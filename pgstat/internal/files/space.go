@@ -25,7 +25,7 @@ func (l Layout) spaceOf(dirs []DatabaseDir) space {
 		if (dir.InRAM || !seen[dir.Tablespace]) && unix.Statfs(l.Process.Path(dir.Path), &fs) == nil {
 			seen[dir.Tablespace] = true
 			size := int64(fs.Blocks) * fs.Frsize
-			s.used.Add(Usage{int64(fs.Files - fs.Ffree), int64(fs.Blocks-fs.Bfree) * fs.Frsize})
+			s.used.Add(Usage{Files: int64(fs.Files - fs.Ffree), Bytes: int64(fs.Blocks-fs.Bfree) * fs.Frsize})
 			s.smallest, s.inRAM, s.countsFiles = min(cmp.Or(s.smallest, size), size), dir.InRAM, s.countsFiles && fs.Files > 0
 		}
 	}

@@ -9,16 +9,15 @@ import (
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/pg/slots"
-	"github.com/pgtempest/pgtempest/pgstat/internal/pace"
+	"github.com/pgtempest/pgtempest/pgstat"
+	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 )
 
 // Spills are the files of sorts and hashes that did not fit in work_mem.
 type Spills struct {
-	Usage
+	pgstat.Spills
 	ByPID map[int32]int64 // without the leftovers
-	// Leftover is the part whose processes have ended. A crash leaves such files.
-	Leftover Usage
-	Each     []Spill
+	Each  []Spill
 }
 
 // A Spill is one process's spills in one directory.
@@ -32,14 +31,14 @@ type Spill struct {
 
 // note counts a file. Its entry in pgsql_tmp is named pgsql_tmp<pid>.<n>.
 func (s *Spills) note(dir, entry string, size int64, modified time.Time) {
-	s.Add(Usage{1, size})
+	s.Add(Usage{Files: 1, Bytes: size})
 	digits, _, _ := strings.Cut(strings.TrimPrefix(entry, "pgsql_tmp"), ".")
 	pid, _ := strconv.ParseInt(digits, 10, 32) // zero for a file that is not the server's
 	if n := len(s.Each); n == 0 || s.Each[n-1].PID != int32(pid) || s.Each[n-1].Dir != dir {
 		s.Each = append(s.Each, Spill{Dir: dir, PID: int32(pid)})
 	}
 	spill := &s.Each[len(s.Each)-1]
-	if spill.Add(Usage{1, size}); modified.After(spill.newest) {
+	if spill.Add(Usage{Files: 1, Bytes: size}); modified.After(spill.newest) {
 		spill.newest = modified
 	}
 }
@@ -52,8 +51,11 @@ func (s Spills) Attributed(connected slots.List) Spills {
 	s.Each, s.ByPID, s.Leftover = slices.Clone(s.Each), map[int32]int64{}, Usage{}
 	for i, spill := range s.Each {
 		// Pids are reused, and a process that wrote after the list was taken may have begun since.
-		alive := slices.ContainsFunc(connected.Backends, func(b slots.Backend) bool { return b.PID == spill.PID && b.CouldHaveWritten(spill.newest) })
-		if s.Each[i].Leftover = !alive && spill.PID != 0 && spill.newest.Add(time.Second).Before(connected.At); s.Each[i].Leftover {
+		alive := slices.ContainsFunc(connected.Backends, func(b slots.Backend) bool {
+			return b.PID == spill.PID && b.CouldHaveWritten(spill.newest)
+		})
+		s.Each[i].Leftover = !alive && spill.PID != 0 && spill.newest.Add(time.Second).Before(connected.At)
+		if s.Each[i].Leftover {
 			s.Leftover.Add(spill.Usage)
 		} else {
 			s.ByPID[spill.PID] += spill.Bytes
@@ -62,27 +64,8 @@ func (s Spills) Attributed(connected slots.List) Spills {
 	return s
 }
 
-// A SpillCounter measures the spills, unless no session has worked since it last did.
-type SpillCounter struct {
-	previous  Spills
-	connected slots.List
-	listings  *listings
-}
-
-// Count returns the spills as they are now.
-func (c *SpillCounter) Count(meter *pace.Meter, layout Layout, sessions Sessions) (found Spills, err error) {
-	if layout.listings == c.listings && !meter.Asked && sessions.writersSince(c.connected).none() {
-		found = c.previous
-	} else {
-		meter.OnThread(func() { found, err = layout.spills(meter) })
-	}
-	if err == nil {
-		c.previous, c.connected, c.listings = found, sessions.List, layout.listings
-	}
-	return found.Attributed(sessions.List), err
-}
-
-func (l Layout) spills(meter *pace.Meter) (Spills, error) {
+// Spills measures the spills. They still have to be [Spills.Attributed].
+func (l Layout) Spills(meter *schedule.Meter) (Spills, error) {
 	var found Spills
 	roots, err := l.listings.roots()
 	if err != nil {

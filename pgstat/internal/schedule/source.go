@@ -7,188 +7,166 @@ import (
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/text/units"
-	"github.com/pgtempest/pgtempest/pgstat/internal/pace"
+	"github.com/pgtempest/pgtempest/pgstat"
 )
 
-// A Cadence says how often a source is read.
-type Cadence struct {
-	// Share is the most that it may use of one core.
-	Share float64
-	// Ticks has it read at every nth tick, or every n seconds if that is sooner. Zero is every tick.
-	Ticks int
-	// Rest is an extra wait after a reading that gave a value.
-	Rest time.Duration
-	// Delay is the time from the schedule's start to the first reading.
-	Delay time.Duration
-	// FirstIsFree leaves the first reading out of the share, because it prepares the later ones.
-	FirstIsFree bool
-	// Timeout is how long a slow step of a reading, such as a query, is allowed to take.
-	Timeout time.Duration
-}
+// A Cadence is the number of ticks between two readings, or as many seconds if that is sooner.
+type Cadence int
 
-// stuckAfter is how long past its Timeout a reading may show no progress before it counts as failed.
-const stuckAfter = 4 * time.Second
+// The cadences.
+const (
+	Tick Cadence = 1
+	Slow Cadence = 4
+	Rare Cadence = 12
+)
 
-// ErrNoNews is what a reader returns to leave the latest result as it is.
+// ErrNoNews is what a reader returns to leave the latest reading as it is.
 var ErrNoNews = errors.New("no news")
 
-// A Result is a source's value with its age, or the reason that there is none.
-type Result[T any] struct {
-	Value T
-	At    time.Time // when Value was read; zero if it never was
-	// Problem is why the latest reading failed. Value, if any, is then stale.
-	Problem string
-}
-
-// Known reports whether Value is from the latest reading.
-func (r Result[T]) Known() bool { return !r.At.IsZero() && r.Problem == "" }
-
-// A Source keeps the latest result of one reader. Readers may use each other's sources.
-type Source[T any] struct {
-	job
+// A Job is the part of a [Source] that does not depend on the type of its value.
+type Job struct {
 	schedule *Schedule
 	cadence  Cadence
-	read     func(context.Context, *pace.Meter) (T, error)
-	meter    pace.Meter
-	starts   chan bool // true for a refresh
-	atEnd    func()
-	budget   *pace.Budget
-	free     bool // the first reading is still to come
+	account  *Account
+	read     func(context.Context, *Meter) error
+	meter    Meter
 
-	mu       sync.Mutex
-	result   Result[T]
-	readings int
-	began    time.Time
-	done     chan struct{} // closed when the latest reading has ended
+	mu      sync.Mutex
+	at      time.Time // of the latest value
+	missing *pgstat.Reason
+	effort  pgstat.Effort // lasts until a reading gives a value or fails
+	due     time.Time
+	urged   bool
+	tried   bool
+	began   time.Time
+	done    chan struct{} // nil between readings
 }
 
-// Add gives the source its reader, before the schedule runs. The readings of a
-// tick start in the order of adding, so add a source after those that it uses.
-func (s *Source[T]) Add(to *Schedule, c Cadence, read func(context.Context, *pace.Meter) (T, error)) {
-	s.schedule, s.cadence, s.read, s.starts, s.source = to, c, read, make(chan bool, 1), s
-	s.budget, s.free = pace.NewBudget(c.Share, time.Now()), c.FirstIsFree
-	to.jobs = append(to.jobs, &s.job)
+// A Source keeps the latest reading of one reader. Readers may use each other's sources.
+type Source[T any] struct {
+	Job
+	value T
 }
 
-// Wake has the source read at the next tick that its share allows, even if it is not due.
-func (s *Source[T]) Wake() { s.woken.Store(true) }
-
-// Urge is [Schedule.Refresh] for one source. The caller must limit what that costs.
-func (s *Source[T]) Urge() {
-	s.urged.Store(true)
-	s.schedule.notify()
-}
-
-// AtEnd has the source release what its reader holds, after the last reading.
-func (s *Source[T]) AtEnd(release func()) { s.atEnd = release }
-
-func (s *Source[T]) begin(asked bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.began, s.done = time.Now(), make(chan struct{})
-	s.starts <- asked
-}
-
-func (s *Source[T]) serve(ctx context.Context) {
-	if s.atEnd != nil {
-		defer s.atEnd()
-	}
-	for ctx.Err() == nil {
-		s.serveOne(ctx)
-		select {
-		case s.schedule.finished <- &s.job:
-		case <-ctx.Done():
+// NewSource returns a source that is due. It is read by the schedule after [Schedule.Add], and otherwise by [Job.ReadIfDue].
+func NewSource[T any](on *Schedule, cadence Cadence, account *Account, read func(context.Context, *Meter) (T, error)) *Source[T] {
+	s := &Source[T]{}
+	s.schedule, s.cadence, s.account = on, cadence, account
+	s.read = func(ctx context.Context, meter *Meter) error {
+		value, err := read(ctx, meter)
+		if err == nil {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.value, s.at, s.missing = value, time.Now(), nil
 		}
+		return err
+	}
+	return s
+}
+
+// Wake has it read at the next tick that the budget allows, even if it is not due.
+func (j *Job) Wake() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.due = time.Time{}
+}
+
+// Urge has it read at once with an effort, whatever that costs. The caller must limit how often.
+func (j *Job) Urge(effort pgstat.Effort) {
+	j.mu.Lock()
+	j.urged, j.effort = true, max(j.effort, effort)
+	j.mu.Unlock()
+	notify(j.schedule.changed)
+}
+
+// ReadIfDue reads in the caller's goroutine.
+func (j *Job) ReadIfDue(ctx context.Context) {
+	if j.begin(true) != nil {
+		j.run(ctx)
 	}
 }
 
-// serveOne waits for the start of a reading, reads, and works out when the next is due.
-func (s *Source[T]) serveOne(ctx context.Context) (cost time.Duration) {
-	select {
-	case s.meter.Asked = <-s.starts:
-	case <-ctx.Done():
-		return 0
+// begin claims the next reading, and returns a channel that closes at its end. It returns nil if it is not time for one.
+func (j *Job) begin(isTick bool) <-chan struct{} {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	now := time.Now()
+	isDue := isTick && !now.Before(j.due) && j.account.canSpend()
+	if j.done != nil || !isDue && !j.urged {
+		return nil
 	}
-	err := s.readOnce(ctx)
-	// A failure is always charged, or a query that times out would run again and again.
-	if failed := err != nil && !errors.Is(err, ErrNoNews); failed || !s.free && !s.meter.Asked {
-		s.affordable = s.budget.Spend(s.meter.Cost, time.Now())
-	}
-	s.free = s.free && err != nil
-	s.due, s.hurried, s.resting = s.nextDue(err), s.meter.Hurry, err == nil && s.cadence.Rest > 0
-	return s.meter.Cost
+	j.urged, j.began, j.done, j.due = false, now, make(chan struct{}), j.schedule.next(now, j.cadence)
+	j.meter.Effort, j.meter.Cost, j.effort = max(j.effort, j.schedule.least), 0, pgstat.Steady
+	j.meter.Progress()
+	return j.done
 }
 
-func (s *Source[T]) nextDue(err error) time.Time {
-	noNews := errors.Is(err, ErrNoNews)
-	if err != nil && (!noNews || s.cadence.FirstIsFree) {
-		return time.Time{} // the next tick: it has failed, or needs a second reading for a rate
+func (j *Job) run(ctx context.Context) {
+	// The first value prepares the later ones, and one that was asked for is worth its price.
+	special := j.at.IsZero() || j.meter.Effort >= pgstat.Complete
+	var err error
+	if fault := Guard(func() { err = j.read(ctx, &j.meter) }); fault != nil {
+		err = fault
 	}
-	from := s.began
-	if !noNews {
-		from = from.Add(s.cadence.Rest)
+	if err != nil || !special {
+		j.account.spend(j.meter.Cost)
 	}
-	return s.schedule.nextStep(from, time.Duration(max(s.cadence.Ticks, 1))*min(s.schedule.Interval(), time.Second))
+	j.finish(err, special && err == nil || !j.tried || j.schedule.Interval() > time.Second)
 }
 
-func (s *Source[T]) readOnce(ctx context.Context) error {
-	s.meter.Begin()
-	var value T
-	err := ErrNoNews
-	if time.Since(s.schedule.created) >= s.cadence.Delay {
-		if fault := Guard(func() { value, err = s.read(ctx, &s.meter) }); fault != nil {
-			err = fault
-		}
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	defer close(s.done)
-	s.meter.End()
-	s.readings++
+func (j *Job) finish(err error, publishSoon bool) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
 	switch {
-	case err == nil:
-		s.result = Result[T]{Value: value, At: time.Now()}
-	case !errors.Is(err, ErrNoNews):
-		s.result.Problem = err.Error()
+	case errors.Is(err, ErrNoNews):
+		j.effort = max(j.effort, j.meter.Effort)
+		if soon := j.schedule.next(j.began, Slow); soon.Before(j.due) {
+			j.due = soon
+		}
+	case err != nil:
+		j.missing, j.due = pgstat.ReasonOf(err), time.Time{}
 	}
-	return err
+	if j.meter.again {
+		j.meter.again, j.due = false, time.Time{}
+	}
+	if publishSoon {
+		notify(j.schedule.late)
+	}
+	if j.urged {
+		notify(j.schedule.changed)
+	}
+	j.meter.progress.Store(0)
+	close(j.done)
+	j.done, j.tried = nil, true
 }
 
-// Latest returns the latest result at once.
-func (s *Source[T]) Latest() Result[T] {
+// Tried reports whether it has had its chance to give a value.
+func (j *Job) Tried() bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	// One that has had no news so far counts only between readings: this one may give its first value.
+	return !j.at.IsZero() || j.missing != nil || j.meter.stuckFor() > 0 || j.tried && j.done == nil
+}
+
+// Latest returns the latest reading at once.
+func (s *Source[T]) Latest() pgstat.Reading[T] {
 	s.mu.Lock()
-	result := s.result
+	reading := pgstat.Reading[T]{Value: s.value, At: s.at, Missing: s.missing}
 	s.mu.Unlock()
-	if stuck := s.stuck(); stuck > 0 {
-		result.Problem = "no answer for " + units.Duration(stuck)
+	if stuck := s.meter.stuckFor(); stuck > 0 {
+		reading.Missing = &pgstat.Reason{Text: "no answer for " + units.Duration(stuck)}
 	}
-	return result
-}
-
-func (s *Source[T]) stuck() time.Duration {
-	if stuck := s.meter.Stuck(time.Now()); stuck > s.cadence.Timeout+stuckAfter {
-		return stuck
-	}
-	return 0
-}
-
-func (s *Source[T]) tried() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	// A source that has had no news so far counts only between readings: this one may give its first value.
-	return !s.result.At.IsZero() || s.result.Problem != "" || s.stuck() > 0 || s.readings > 0 && s.meter.Stuck(time.Now()) == 0
+	return reading
 }
 
 // Fresh is Latest, but first waits for a reading that is under way, until that is a second old.
-func (s *Source[T]) Fresh() Result[T] { return s.await(0) }
+func (s *Source[T]) Fresh() pgstat.Reading[T] { return s.await(0) }
 
-func (s *Source[T]) await(least time.Duration) Result[T] {
+func (s *Source[T]) await(least time.Duration) pgstat.Reading[T] {
 	s.mu.Lock()
 	done, left := s.done, time.Second-time.Since(s.began)
 	s.mu.Unlock()
-	select {
-	case <-done: // spares a timer
-	default:
+	if done != nil {
 		select {
 		case <-done:
 		case <-time.After(max(left, least)):
@@ -198,16 +176,20 @@ func (s *Source[T]) await(least time.Duration) Result[T] {
 }
 
 // Require waits for the value, for a reader that cannot do without it. That reader
-// should return the error as it is: it is this source's problem, or [ErrNoNews].
+// should return the error as it is: it is this source's reason, or [ErrNoNews].
 func (s *Source[T]) Require(ctx context.Context) (T, error) {
-	for result := s.Fresh(); ; result = s.await(time.Second) {
+	for reading := s.Fresh(); ; reading = s.await(time.Second) {
+		s.mu.Lock()
+		underWay := s.done != nil
+		s.mu.Unlock()
+		if !underWay {
+			reading = s.Latest()
+		}
 		switch {
-		case result.Problem != "":
-			return result.Value, errors.New(result.Problem)
-		case result.Known():
-			return result.Value, nil
-		case s.tried() || ctx.Err() != nil:
-			return result.Value, ErrNoNews
+		case reading.Missing != nil || reading.Known():
+			return reading.Value, reading.Missing.Err()
+		case !underWay || ctx.Err() != nil:
+			return reading.Value, ErrNoNews
 		}
 	}
 }

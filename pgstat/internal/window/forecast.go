@@ -1,11 +1,15 @@
 package window
 
-import "time"
+import (
+	"time"
+
+	"github.com/pgtempest/pgtempest/pgstat"
+)
 
 // A Forecast says how a level moves towards its limit.
 type Forecast struct {
 	// Growth is zero for a level that only wobbles.
-	Growth Rate
+	Growth pgstat.Rate
 	// FullIn is the room that is left, divided by Growth. It is zero unless that is under a day.
 	FullIn time.Duration
 	// Burst marks a rise that says little yet: it is too short, or it only takes

@@ -4,6 +4,8 @@ package window
 import (
 	"slices"
 	"time"
+
+	"github.com/pgtempest/pgtempest/pgstat"
 )
 
 // A Tally averages samples of counts over the last minute.
@@ -68,21 +70,15 @@ func (s *Series) Count(now time.Time, value float64, window time.Duration) {
 	s.Add(now, value, window)
 }
 
-// A Rate is a change per second.
-type Rate struct {
-	PerSecond float64
-	Known     bool
-}
-
 // Rate is the change from the first reading to the last. It is unknown until they are at least the given time apart.
-func (s *Series) Rate(least time.Duration) Rate {
+func (s *Series) Rate(least time.Duration) pgstat.Rate {
 	if len(s.points) < 2 {
-		return Rate{}
+		return pgstat.Rate{}
 	}
 	first, last := s.points[0], s.points[len(s.points)-1]
 	span := last.at.Sub(first.at)
 	if span < least {
-		return Rate{}
+		return pgstat.Rate{}
 	}
-	return Rate{(last.value - first.value) / span.Seconds(), true}
+	return pgstat.Rate{PerSecond: (last.value - first.value) / span.Seconds(), Known: true}
 }

@@ -46,7 +46,7 @@ func (s *Scene) Timeline(width int) Timeline {
 	}
 	first := max(oldest/step, newest/step-int64(width)+1)
 	from, _ := findReading(readings, time.Unix(first*step, 0))
-	return Timeline{readings[from:], s.Snapshot.Database, step, first, int(newest/step-first) + 1}
+	return Timeline{readings[from:], s.Snapshot.Focus, step, first, int(newest/step-first) + 1}
 }
 
 // upToNow leaves out what arrived during a pause, and what a replay has not reached.

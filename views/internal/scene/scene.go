@@ -55,7 +55,7 @@ func New(do Actions, interval time.Duration, open func(Pane)) *Scene {
 
 // Chart adds a snapshot to the charts.
 func (s *Scene) Chart(snapshot pgstat.Snapshot) {
-	r := readingOf(new(s.narrow(snapshot)))
+	r := readingOf(focusedOn(snapshot, s.Opened))
 	s.trend.add(r)
 	if s.zoom.level > 0 {
 		s.zoom.peaks.add(r)

@@ -14,7 +14,7 @@ import (
 // All panes use this file to show values that are old or unknown.
 
 // Panel draws a section in a box. An old value shows its age.
-func Panel[T any](s *Scene, title string, section pgstat.Section[T], width, height int,
+func Panel[T any](s *Scene, title string, section pgstat.Reading[T], width, height int,
 	content func(value T, width, height int) draw.Block, noteIfFresh ...draw.Span,
 ) draw.Block {
 	note := Age(s, section)
@@ -27,35 +27,35 @@ func Panel[T any](s *Scene, title string, section pgstat.Section[T], width, heig
 
 // SectionBlock draws a section's value. If the last reading failed, the value is
 // grey and the reason is beneath it. If there is no value, there is only the reason.
-func SectionBlock[T any](section pgstat.Section[T], width, height int, content func(value T, width, height int) draw.Block) draw.Block {
+func SectionBlock[T any](section pgstat.Reading[T], width, height int, content func(value T, width, height int) draw.Block) draw.Block {
 	if section.At.IsZero() {
 		return WhyUnknown(section, width)
 	}
 	block := content(section.Value, width, height)
-	if section.Problem != "" {
+	if section.Missing != nil {
 		for i, line := range block {
 			block[i] = line.Tint(draw.Faint)
 		}
 		if height > 1 {
-			block = append(block.Fit(width, height-1), draw.Line{draw.Warn.Text(section.Problem)})
+			block = append(block.Fit(width, height-1), draw.Line{draw.Warn.Text(section.Missing.Text)})
 		}
 	}
 	return block
 }
 
 // WhyUnknown stands in for a section that has no value.
-func WhyUnknown[T any](section pgstat.Section[T], width int) draw.Block {
-	if section.Problem == "" {
+func WhyUnknown[T any](section pgstat.Reading[T], width int) draw.Block {
+	if section.Missing == nil {
 		return draw.Faint.Block("reading…")
 	}
-	return draw.Faint.Wrap("unknown: "+section.Problem, width)
+	return draw.Faint.Wrap("unknown: "+section.Missing.Text, width)
 }
 
 // Age is the note for a value that is old or stale, and nil for a fresh one.
-func Age[T any](s *Scene, section pgstat.Section[T]) draw.Line {
+func Age[T any](s *Scene, section pgstat.Reading[T]) draw.Line {
 	switch old := s.Now().Sub(section.At); {
 	case section.At.IsZero():
-	case section.Problem != "":
+	case section.Missing != nil:
 		return draw.Line{draw.Warn.Text("stale " + units.Duration(old))}
 	case old > max(3*s.Interval, 6*time.Second):
 		return draw.Line{draw.Faint.Text(units.Duration(old) + " ago")}
@@ -64,13 +64,13 @@ func Age[T any](s *Scene, section pgstat.Section[T]) draw.Line {
 }
 
 // Figure writes a value of a section that may be stale, or not known.
-func Figure[T any](section pgstat.Section[T], text string) draw.Span {
+func Figure[T any](section pgstat.Reading[T], text string) draw.Span {
 	switch {
 	case section.Known():
 		return draw.Plain.Text(text)
 	case !section.At.IsZero():
 		return draw.Faint.Text(text)
-	case section.Problem == "":
+	case section.Missing == nil:
 		return draw.Faint.Text("…")
 	}
 	return draw.Faint.Text("?")
@@ -86,11 +86,11 @@ func Sentence(clause string) string {
 }
 
 // Files is the [Figure] of a count of temp files, in RAM and on disk together.
-func Files(files pgstat.Section[pgstat.Split]) draw.Span {
+func Files(files pgstat.Reading[pgstat.Split]) draw.Span {
 	return Figure(files, units.Count(files.Value.Total()))
 }
 
 // Bytes is [Files] for their size.
-func Bytes(bytes pgstat.Section[pgstat.Split]) draw.Span {
+func Bytes(bytes pgstat.Reading[pgstat.Split]) draw.Span {
 	return Figure(bytes, units.Bytes(bytes.Value.Total()))
 }

@@ -51,7 +51,7 @@ type reading struct {
 }
 
 func readingOf(s *pgstat.Snapshot) reading {
-	r := reading{s.TakenAt, s.Database, make([]float32, len(seriesReaders))}
+	r := reading{s.TakenAt, s.Focus, make([]float32, len(seriesReaders))}
 	for i, read := range seriesReaders {
 		r.values[i] = float32(read(s))
 	}

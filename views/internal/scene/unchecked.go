@@ -4,13 +4,12 @@ import (
 	"cmp"
 
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
-	"github.com/pgtempest/pgtempest/pgstat"
 )
 
 // UncheckedIn says what could not be checked in a database, or in all that is shown if the name is empty.
 func (s *Scene) UncheckedIn(database string) []diagnose.UncheckedGroup {
 	if s.Do.Replay != nil {
-		return nil // a recording lacks the clues, which tells nothing of what was checked then
+		return nil // a recording lacks many readings, which tells nothing of what was checked then
 	}
 	database = cmp.Or(database, s.Opened)
 	groups, known := s.unchecked[database]
@@ -18,10 +17,7 @@ func (s *Scene) UncheckedIn(database string) []diagnose.UncheckedGroup {
 		return groups
 	}
 	snapshot := s.Snapshot
-	if d, found := DatabaseNamed(&snapshot, database); found {
-		snapshot = snapshot.For(d)
-		snapshot.Databases.Value = []pgstat.Database{d}
-	}
+	snapshot.Only = cmp.Or(database, snapshot.Only)
 	groups = diagnose.GroupByReason(diagnose.Unchecked(snapshot))
 	if s.unchecked == nil {
 		s.unchecked = map[string][]diagnose.UncheckedGroup{}

@@ -95,9 +95,9 @@ func (s *Scene) loadPast() {
 	}
 	z.loading = true
 	var loaded peaks
-	opened, recorded := s.Opened, s.Do.Replay != nil
+	opened := s.Opened
 	s.Do.ReadPast(from, to, func(snapshot pgstat.Snapshot) {
-		loaded.add(readingOf(new(narrow(snapshot, opened, recorded))))
+		loaded.add(readingOf(focusedOn(snapshot, opened)))
 	}, func() {
 		if len(loaded) > len(z.peaks) {
 			z.peaks, loaded = loaded, z.peaks

@@ -22,7 +22,7 @@ func (w *Wizard) startCheck(editing bool) {
 	c := &checkStage{Wizard: w}
 	w.stage = c
 	w.sampleForWizard()
-	w.Do.Survey(w.Snapshot.Database, func(survey provision.Survey, err error) {
+	w.Do.Survey(w.Snapshot.Focus, func(survey provision.Survey, err error) {
 		c.survey, c.err = &survey, err
 		allPassed := !slices.ContainsFunc(survey.Checks, func(check provision.Check) bool { return check.Status != provision.Passed })
 		if editing && err == nil && allPassed && w.stage == c && w.Do.Plan != nil {

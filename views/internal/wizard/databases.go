@@ -75,7 +75,7 @@ func (l *tickList) Render(width, height int) draw.Block {
 		{Title: "RAM DISK"},
 	}}
 	view := l.Draw(table.Heading(), innerWidth, innerHeight, func(name string) draw.Line {
-		d, _ := scene.DatabaseNamed(&c.Snapshot, name)
+		d := c.Snapshot.Database(name)
 		return table.Row(
 			draw.If(slices.Contains(c.ticked, name), draw.Accent.Text("[x]"), draw.Faint.Text("[ ]")),
 			draw.Plain.Text(draw.Shorten(name, table.Columns[1].Width)),

@@ -35,7 +35,7 @@ func (m *migrationStage) Bindings() []input.Binding {
 		return keys
 	}
 	return append(keys,
-		m.RecycleBinding("").OnlyIf(len(diagnose.Stragglers(m.Snapshot)) > 0),
+		m.RecycleBinding("").OnlyIf(len(diagnose.Stragglers(diagnose.About(&m.Snapshot, ""))) > 0),
 		m.ChangeBinding("e", "add or edit", func() { m.startCheck(true) }), m.undoBinding())
 }
 

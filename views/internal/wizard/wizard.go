@@ -43,7 +43,7 @@ func (w *Wizard) Enter() {
 	switch w.stage.(type) {
 	case nil, *checkStage, *migrationStage:
 		switch disks := w.Snapshot.RAMDisks; {
-		case disks.At.IsZero() && disks.Problem == "":
+		case disks.At.IsZero() && disks.Missing == nil:
 			w.stage = nil // until it is known whether there is a RAM disk
 		case len(disks.Value) > 0 || w.Do.Survey == nil:
 			w.migration()

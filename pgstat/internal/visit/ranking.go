@@ -1,0 +1,74 @@
+package visit
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/pgtempest/pgtempest/internal/text/units"
+	"github.com/pgtempest/pgtempest/pgstat"
+)
+
+// freshCatalogs is about the size of the churned catalogs in a new database.
+const freshCatalogs = 2 * units.MiB
+
+// wasted is the space in the catalogs that are over twice their true size.
+func wasted(d *pgstat.Database) (bytes int64) {
+	for _, b := range d.Bloat.OrZero() {
+		if b.Bytes >= 2*b.Compact {
+			bytes += b.Bytes - b.Compact
+		}
+	}
+	return bytes
+}
+
+// trouble ranks databases. Each part is about 1 at the level that gives a warning.
+func trouble(d *pgstat.Database) float64 {
+	if d.CatalogLock != nil {
+		return math.MaxFloat32
+	}
+	bloat := float64(max(0, d.CatalogBytes.Value-freshCatalogs)) / float64(64*units.MiB) // large catalogs may be honest
+	if d.Bloat.Known() {
+		bloat = float64(wasted(d)) / float64(16*units.MiB)
+	}
+	forgotten := float64(d.Orphans.OrZero().Tables) + float64(len(d.OldTables.OrZero()))
+	// Bloat is never urgent, so it does not outrank a storm.
+	return d.Churn.OrZero().PerSecond()/100 + math.Log2(1+bloat)/2 + min(1, forgotten) +
+		float64(d.TempBytes.Value.Total())/float64(256*units.MiB) + float64(d.TempFiles.Value.Total())/50_000
+}
+
+func worstFirst(a, b *candidate) int {
+	return cmp.Or(cmp.Compare(b.trouble, a.trouble), cmp.Compare(a.Name, b.Name))
+}
+
+// A focus is the database that is read closely.
+type focus struct {
+	name, pinned string
+	// rival has been far worse since rivalSince.
+	rival      string
+	rivalSince time.Time
+}
+
+// patience is how long another database must be clearly worse before the focus moves.
+const patience = 5 * time.Second
+
+// follow moves the focus to the worst database that can be entered. At first, and for one snapshot, it is not patient.
+func (f *focus) follow(ranking []*candidate, now time.Time, patient bool) {
+	const margin, factor = 0.1, 1.5
+	if len(ranking) == 0 {
+		return
+	}
+	worst := ranking[max(0, slices.IndexFunc(ranking, func(c *candidate) bool { return !c.closed }))]
+	i := slices.IndexFunc(ranking, func(c *candidate) bool { return c.Name == f.name })
+	switch {
+	case slices.ContainsFunc(ranking, func(c *candidate) bool { return c.Name == f.pinned }):
+		f.name = f.pinned
+	case i >= 0 && worst.trouble <= factor*ranking[i].trouble+margin:
+		f.rival = ""
+	case i < 0, !patient, f.rival == worst.Name && now.Sub(f.rivalSince) >= patience:
+		f.name, f.rival = worst.Name, ""
+	case f.rival != worst.Name:
+		f.rival, f.rivalSince = worst.Name, now
+	}
+}

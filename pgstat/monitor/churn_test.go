@@ -1,0 +1,149 @@
+package monitor
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+)
+
+// A churnLoad repeats some statements in a database of its own. Each round does so much to temp relations.
+type churnLoad struct {
+	name         string
+	setup, round []string
+	each         Churn
+	every        time.Duration
+
+	pid    int32
+	rounds atomic.Int64
+}
+
+func (l *churnLoad) start(t *testing.T, c *pgtest.Cluster) {
+	admin := c.Admin()
+	admin.Exec("CREATE DATABASE " + l.name)
+	admin.Close()
+	session := c.Connect(l.name, pgtest.Superuser)
+	session.Exec(l.setup...)
+	l.pid = session.PID
+	done := make(chan struct{})
+	t.Cleanup(func() { <-done })
+	go func() {
+		defer close(done)
+		for tick := time.Tick(l.every); t.Context().Err() == nil; <-tick {
+			for _, statement := range l.round {
+				if err := session.Try(statement); err != nil {
+					t.Errorf("%s: %v", l.name, err)
+					return
+				}
+			}
+			l.rounds.Add(1)
+		}
+	}()
+}
+
+func near(got, each Churn, rounds float64) bool {
+	slack := 0.1 * each.PerSecond() * rounds
+	return math.Abs(got.Created-each.Created*rounds) <= slack && math.Abs(got.Truncated-each.Truncated*rounds) <= slack &&
+		math.Abs(got.Dropped-each.Dropped*rounds) <= slack && math.Abs(got.Emptied-each.Emptied*rounds) <= slack
+}
+
+func forEach(count int, statement string) string {
+	return fmt.Sprintf("DO $$ BEGIN FOR i IN 1..%d LOOP EXECUTE format('%s', i); END LOOP; END $$", count, statement)
+}
+
+func churnOf(s Snapshot, database string) Churn {
+	for _, d := range s.Databases.Value {
+		if d.Name == database {
+			return d.Churn.Value
+		}
+	}
+	return Churn{}
+}
+
+const wide = " (id int PRIMARY KEY, note text)" // four relations
+
+func TestChurnIsWithinATenthByDatabaseAndSession(t *testing.T) {
+	pgtest.NeedRoot(t)
+	t.Parallel()
+	c := pgtest.Start(t, "autovacuum = off", "max_locks_per_transaction = 256")
+	const often = 50 * time.Millisecond
+	loads := []*churnLoad{
+		{name: "restore", setup: []string{"CREATE TEMP TABLE idle" + wide}, round: []string{"CREATE TABLE p" + wide, "TRUNCATE p", "DROP TABLE p"}, every: often},
+		{name: "growing", setup: []string{"CREATE TEMP TABLE t (note char(1000))"}, round: []string{"INSERT INTO t SELECT 'x' FROM generate_series(1, 8)", "ANALYZE t"}, every: 4 * often},
+		{name: "checked", round: []string{"CREATE TEMP TABLE t (k int CHECK (k > 0))", "DROP TABLE t"}, each: Churn{Created: 1, Dropped: 1}, every: often},
+		{name: "discarded", round: []string{"CREATE TEMP TABLE t" + wide, "DISCARD ALL"}, each: Churn{Created: 4, Dropped: 4}, every: often},
+		{
+			name: "rotated", setup: []string{"CREATE TEMP TABLE a" + wide}, each: Churn{Created: 8, Dropped: 8}, every: 2 * often,
+			round: []string{"CREATE TEMP TABLE b" + wide, "DROP TABLE a", "CREATE TEMP TABLE a" + wide, "DROP TABLE b"},
+		},
+		{
+			name: "pooled", setup: []string{"CREATE TEMP TABLE a" + wide, "CREATE TEMP TABLE b (id int)"}, each: Churn{Truncated: 5}, every: often,
+			round: []string{"TRUNCATE a", "INSERT INTO a VALUES (1)", "ANALYZE a", "TRUNCATE b"},
+		},
+		{
+			name: "staged", setup: []string{"CREATE TEMP TABLE t" + wide + " ON COMMIT DELETE ROWS"}, each: Churn{Truncated: 4, Emptied: 4}, every: often,
+			round: []string{"INSERT INTO t VALUES (1)"},
+		},
+		{
+			name: "many_staged", setup: []string{forEach(50, "CREATE TEMP TABLE t%s"+wide+" ON COMMIT DELETE ROWS")}, every: 4 * often,
+			round: []string{"INSERT INTO t1 VALUES (1)"}, each: Churn{Truncated: 200, Emptied: 200},
+		},
+	}
+	m := watch(t, c.AdminString()) // first, so that it has to follow the new databases
+	for _, load := range loads {
+		load.start(t, c)
+	}
+	// The truth is the rounds of the last five seconds, which a busy machine may slow.
+	type moment struct {
+		at     time.Time
+		rounds []int64
+	}
+	var moments []moment
+	right := map[string]bool{}
+	follow(t, m, func(s Snapshot) (wrong error) {
+		now := moment{at: time.Now()}
+		for _, load := range loads {
+			now.rounds = append(now.rounds, load.rounds.Load())
+		}
+		for moments = append(moments, now); len(moments) > 1 && now.at.Sub(moments[1].at) > 5*time.Second; {
+			moments = moments[1:]
+		}
+		seconds := now.at.Sub(moments[0].at).Seconds()
+		if seconds < 5 {
+			return errors.New("it is too early")
+		}
+		for i, load := range loads {
+			rounds, session := float64(now.rounds[i]-moments[0].rounds[i])/seconds, sessionOf(s, load.pid)
+			database := churnOf(s, load.name)
+			if load.each == (Churn{}) && session.Churn != (Churn{}) && now.at.Sub(session.Started) > 8*time.Second {
+				t.Fatalf("%s is charged with %+v", load.name, session.Churn)
+			}
+			right[load.name] = right[load.name] || rounds > 0 && session.ChurnKnown && near(session.Churn, load.each, rounds) && near(database, load.each, rounds)
+			if !right[load.name] {
+				wrong = errors.Join(wrong, fmt.Errorf("%s: %.1f rounds a second of %+v gave %+v and %+v", load.name, rounds, load.each, database, session.Churn))
+			}
+		}
+		return wrong
+	})
+}
+
+func TestChurnShowsWhileItsStatementRunsAndFollowsMounts(t *testing.T) {
+	t.Parallel()
+	c := pgtest.Start(t)
+	m := watch(t, c.AdminString())
+	follow(t, m, func(s Snapshot) error { return is("churn", s.Churn, Churn{}) })
+	path := c.MountByHand("fast", "8m")
+	block, admin := c.Admin(), c.Admin()
+	block.Background("DO $$ BEGIN LOOP CREATE TEMP TABLE t" + wide + "; DROP TABLE t; COMMIT; PERFORM pg_sleep(0.02); END LOOP; END $$")
+	follow(t, m, func(s Snapshot) error {
+		return holds(s.Churn.Value.Created > 20 && sessionOf(s, block.PID).Churn.Created > 20 && s.Churn.Value.Truncated < 2, s.Churn)
+	})
+	admin.Exec(fmt.Sprintf("select pg_terminate_backend(%d)", block.PID))
+	pgtest.Eventually(t, func() error { return unix.Unmount(path, 0) })
+}
