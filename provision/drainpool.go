@@ -31,7 +31,7 @@ func offerRecycling(ctx context.Context, db *lazyConn, wait waiter, sessions map
 		_, err = wait.recycler.endSome(ctx, slices.DeleteFunc(found, func(c client) bool { return !sessions[c.PID] }))
 		return ". Those that are at work, may have something to lose or come through Pgpool-II are left alone", err
 	}
-	offer := ". With --recycle, or c in the console, the idle ones whose tables are all empty are ended"
+	offer := ". With --recycle on " + db.command + ", or c in the console, the idle ones whose tables are all empty are ended"
 	if server, err := db.server(ctx); err == nil { // without it, no pooler is known
 		if command := pgbouncer.Find(server).Reconnect(found[0].Database); command != "" {
 			offer += ". Or have PgBouncer reconnect: " + command

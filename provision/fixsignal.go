@@ -78,7 +78,9 @@ func (t Target) PlanEndSession(ctx context.Context, s Session) (*Plan, error) {
 			next := fmt.Sprintf("have its application disconnect. To end it even so, add --pid %d, or choose it in the console", s.PID)
 			return nil, refuse(next, "%s %s", found.name(s.PID), risk)
 		case risk != "":
-			plan.warn("This session %s. That disconnects all its clients. It is safer to have the application disconnect.", risk)
+			plan.warn("This session %s. A failover disconnects everybody. It is safer to have the application disconnect.", risk)
+		case found.Remote:
+			plan.warn("Its client is on another host. %s", unseenPgpool)
 		}
 		plan.warn("The application loses this connection, its temp tables and its open transaction. That cannot be undone.")
 		plan.warn("Its application is %s, and it is %s.", cmp.Or(found.Application, "unnamed"), found.State)
@@ -103,6 +105,7 @@ type sessionFacts struct {
 	Role, Database, State string
 	Same, Visible, Ours   bool
 	Self, Application     string
+	Remote                bool
 }
 
 func (f sessionFacts) name(pid int32) string {
@@ -114,7 +117,7 @@ const sessionFactsSQL = `
 	       coalesce(backend_start = $2, false), backend_start is not null,
 	       me.rolsuper or
 	       coalesce(not owner.rolsuper and (pg_has_role(owner.oid, 'usage') or pg_has_role('pg_signal_backend', 'usage')), false),
-	       me.rolname::text, coalesce(application_name, '')
+	       me.rolname::text, coalesce(application_name, ''), coalesce(client_addr <> '::1' and not client_addr << '127.0.0.0/8', false)
 	from pg_stat_activity left join pg_roles owner on owner.oid = usesysid, pg_roles me
 	where pid = $1 and me.rolname = current_user`
 
@@ -184,24 +187,4 @@ func (s Session) awaitEnd(ctx context.Context, db *lazyConn, wait waiter, held h
 		return "", err
 	}
 	return held.freed(ctx, db)
-}
-
-// PlanCancel is [Target.PlanCancelStatement].
-func (t Target) PlanCancel(ctx context.Context, pid int32, started time.Time) (*Plan, error) {
-	return t.PlanCancelStatement(ctx, Session{PID: pid, Started: started})
-}
-
-// PlanTerminate is [Target.PlanEndSession].
-func (t Target) PlanTerminate(ctx context.Context, pid int32, started time.Time) (*Plan, error) {
-	return t.PlanEndSession(ctx, Session{PID: pid, Started: started, Named: true})
-}
-
-// PlanTerminateBlocker is [Target.PlanEndSession].
-func (t Target) PlanTerminateBlocker(ctx context.Context, pid int32, started time.Time, blocked int32) (*Plan, error) {
-	return t.PlanEndSession(ctx, Session{PID: pid, Started: started, OnlyIf: Blocks(blocked)})
-}
-
-// PlanTerminateHolder is [Target.PlanEndSession].
-func (t Target) PlanTerminateHolder(ctx context.Context, pid int32, started time.Time, xminAge int64) (*Plan, error) {
-	return t.PlanEndSession(ctx, Session{PID: pid, Started: started, OnlyIf: HoldsVacuumBack(xminAge)})
 }

@@ -54,38 +54,61 @@ func wantRefusedFor(t *testing.T, err error, words string) {
 	}
 }
 
+// startPgpool returns a way through it. It reaches the server, and is reached, at host.
+func startPgpool(t *testing.T, c *pgtest.Cluster, host string) (connString string) {
+	port := unusedPort(t)
+	pgtest.Must(t, os.WriteFile(c.Home+"/pgpool.conf", fmt.Appendf(nil, `backend_clustering_mode = 'raw'
+		listen_addresses = '127.0.0.1'
+		port = %d
+		socket_dir = '%[2]s'
+		pcp_listen_addresses = ''
+		pcp_socket_dir = '%[2]s'
+		pid_file_name = '%[2]s/pgpool.pid'
+		logdir = '%[2]s'
+		pool_passwd = ''
+		num_init_children = 3
+		reset_query_list = 'ABORT; DISCARD ALL'
+		backend_hostname0 = '%s'
+		backend_port0 = %d
+		`, port, c.Home, host, c.Port), 0o644))
+	runPooler(t, c, "/usr/sbin/pgpool", "-n", "-f", c.Home+"/pgpool.conf", "-F", os.DevNull)
+	return fmt.Sprintf("host=%s port=%d dbname=erp user=postgres sslmode=disable", host, port)
+}
+
+func sessionOf(t *testing.T, connString string) (s provision.Session) {
+	var conn *pgx.Conn
+	pgtest.Eventually(t, func() (err error) {
+		conn, err = pgx.Connect(t.Context(), connString)
+		return err
+	})
+	t.Cleanup(func() { _ = conn.Close(context.Background()) })
+	const self = "select pid, backend_start from pg_stat_activity where pid = pg_backend_pid()"
+	pgtest.Must(t, conn.QueryRow(t.Context(), self).Scan(&s.PID, &s.Started))
+	return s
+}
+
+func TestPgpoolOnAnotherHostIsSuspectedFromItsResetStatement(t *testing.T) {
+	c := pgtest.Start(t)
+	c.Contain()
+	through := startPgpool(t, c, c.Home)
+	pooled := sessionOf(t, through)
+	target := provision.Target{ConnString: c.AdminString(), StateDir: c.StateDir}
+	_, err := target.PlanEndSession(t.Context(), pooled)
+	pgtest.Must(t, err)
+	c.Run("psql", through, "-c", "select")
+	pgtest.Until(t, "it is suspected", func() bool {
+		_, err := target.PlanEndSession(t.Context(), pooled)
+		return strings.Contains(fmt.Sprint(err), "may come through Pgpool-II")
+	})
+}
+
 func TestASessionOfPgpoolIsEndedOnlyIfItIsNamed(t *testing.T) {
 	for _, way := range []string{"socket", "tcp"} {
 		t.Run(way, func(t *testing.T) {
 			c := clusterOnTCP(t)
-			host, port := map[string]string{"socket": c.Home, "tcp": "127.0.0.1"}[way], unusedPort(t)
-			pgtest.Must(t, os.WriteFile(c.Home+"/pgpool.conf", fmt.Appendf(nil, `backend_clustering_mode = 'raw'
-				listen_addresses = '127.0.0.1'
-				port = %d
-				socket_dir = '%[2]s'
-				pcp_listen_addresses = ''
-				pcp_socket_dir = '%[2]s'
-				pid_file_name = '%[2]s/pgpool.pid'
-				logdir = '%[2]s'
-				pool_passwd = ''
-				num_init_children = 3
-				backend_hostname0 = '%s'
-				backend_port0 = %d
-				`, port, c.Home, host, c.Port), 0o644))
-			runPooler(t, c, "/usr/sbin/pgpool", "-n", "-f", c.Home+"/pgpool.conf", "-F", os.DevNull)
-			through := fmt.Sprintf("host=%s port=%d dbname=erp user=postgres sslmode=disable", host, port)
-			sessionOf := func(connString string) (s provision.Session) {
-				var conn *pgx.Conn
-				pgtest.Eventually(t, func() (err error) {
-					conn, err = pgx.Connect(t.Context(), connString)
-					return err
-				})
-				t.Cleanup(func() { _ = conn.Close(context.Background()) })
-				const self = "select pid, backend_start from pg_stat_activity where pid = pg_backend_pid()"
-				pgtest.Must(t, conn.QueryRow(t.Context(), self).Scan(&s.PID, &s.Started))
-				return s
-			}
-			pooled, direct := sessionOf(through), sessionOf(fmt.Sprintf("%s port=%d", through, c.Port))
+			host := map[string]string{"socket": c.Home, "tcp": "127.0.0.1"}[way]
+			through := startPgpool(t, c, host)
+			pooled, direct := sessionOf(t, through), sessionOf(t, fmt.Sprintf("%s port=%d", through, c.Port))
 			target := provision.Target{ConnString: c.AdminString(), StateDir: c.StateDir}
 
 			_, err := target.PlanEndSession(t.Context(), direct)

@@ -23,7 +23,7 @@ const (
 
 	recycleRisk = "An ended session loses its empty temp tables, its settings, its prepared statements, its cursors and its LISTENs. " +
 		"Most pools reconnect by themselves. An application that expects those things gets an error at its next statement, " +
-		"and so does one that sends a statement at the very moment."
+		"and so does one that sends a statement at the very moment. " + unseenPgpool
 	recycleRule = "A session is ended only if it has been idle for ten seconds, is in no transaction, and has only empty temp tables. " +
 		"It is spared if it is known to hold an advisory lock or a cursor, to listen, or to come through Pgpool-II. " +
 		"That is checked again just before it is ended."

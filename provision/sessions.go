@@ -62,13 +62,15 @@ const holdersSQL = `
 	select substring(name from '^pgsql_tmp([0-9]{1,9})\.')::int, 'holds a cursor'
 	from pg_tablespace t, pg_ls_tmpdir(t.oid) where name ~ '^pgsql_tmp[0-9]{1,9}\.'`
 
-// pgpoolSignsSQL looks for the marks of a Pgpool-II on another host: its usual role, and the
-// space with which its reset statement begins, in any session from the same address.
+// pgpoolSignsSQL looks for the marks of a Pgpool-II on another host: its usual role, and the space with which
+// its reset statement begins if pgpool.conf sets that, in any session from the same address. It may leave neither.
 const pgpoolSignsSQL = `
 	select coalesce(client_port, 0), coalesce(host(client_addr), 'localhost'),
 	       exists (select from pg_roles where rolname = 'pgpool')
 	       or exists (select from pg_stat_activity b where b.client_addr is not distinct from a.client_addr and b.query = ' DISCARD ALL')
 	from pg_stat_activity a where pid = $1 and client_port is not null`
+
+const unseenPgpool = "A Pgpool-II on another host cannot always be recognised, and can fail over when one of its sessions is ended."
 
 // pgpoolRisk continues "the session ...", if ending it could make Pgpool-II fail over.
 func pgpoolRisk(ctx context.Context, db *lazyConn, pid int32) (string, error) {
@@ -83,14 +85,16 @@ func pgpoolRisk(ctx context.Context, db *lazyConn, pid int32) (string, error) {
 	}
 	from := found[0]
 	_, elsewhere := db.server(ctx)
-	if !errors.Is(elsewhere, postmaster.ErrElsewhere) && postmaster.IsThisHost(from.Address) {
-		switch served, err := pgpool.Serves(int(pid), from.Port); {
-		case served:
+	switch {
+	case errors.Is(elsewhere, postmaster.ErrElsewhere):
+	case postmaster.IsThisHost(from.Address):
+		served, err := pgpool.Serves(int(pid), from.Port)
+		if served {
 			return "comes" + harm, nil
-		case err == nil:
-			return "", nil
 		}
-		from.Signs = true // one runs here, and its connections cannot be seen
+		from.Signs = err != nil // one runs here, and its connections cannot be seen
+	case len(postmaster.Named("pgpool")) > 0:
+		from.Signs = true // with its watchdog, one runs on each node, and any of them may be the leader
 	}
 	if from.Signs {
 		return "may come" + harm, nil

@@ -6,14 +6,12 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/pgtempest/pgtempest/internal/host/postmaster"
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/provision"
@@ -64,7 +62,7 @@ func (f *planFlags) target(ctx context.Context, o *options, args []string) (prov
 	if err := f.check(o, args); err != nil {
 		return provision.Target{}, connect.Choices{}, err
 	}
-	if err := f.refuseToGuess(o); err != nil {
+	if err := o.refuseToGuess(); err != nil {
 		return provision.Target{}, connect.Choices{}, err
 	}
 	choices, err := o.resolve(ctx, 30*time.Second)
@@ -81,7 +79,7 @@ func (f *planFlags) target(ctx context.Context, o *options, args []string) (prov
 }
 
 // refuseToGuess counts a server that is stopped or wants a password too: it may be the one that is meant.
-func (f *planFlags) refuseToGuess(o *options) error {
+func (o *options) refuseToGuess() error {
 	config, err := o.connection.Parse()
 	if err != nil {
 		return err
@@ -94,15 +92,7 @@ func (f *planFlags) refuseToGuess(o *options) error {
 	for _, setup := range setups {
 		dataDirs = append(dataDirs, setup.DataDir)
 	}
-	servers := config.LocalServers(dataDirs...)
-	for _, setup := range setups {
-		// Undo also removes what a cluster has left that is gone, or is being rebuilt.
-		listed := slices.ContainsFunc(servers, func(s postmaster.Server) bool { return s.DataDir == setup.DataDir || s.Port == setup.Port })
-		if f.command == "undo" && !config.NamesServer() && setup.Port != 0 && !listed {
-			servers = append(servers, postmaster.Server{Identity: postmaster.Identity{DataDir: setup.DataDir}, Port: setup.Port})
-		}
-	}
-	if len(servers) > 1 {
+	if servers := config.LocalServers(dataDirs...); len(servers) > 1 {
 		return usageError(&connect.SeveralServersError{Servers: servers})
 	}
 	return nil

@@ -139,12 +139,3 @@ func DialMaintenanceDB(ctx context.Context, connString string, purpose Purpose) 
 	}
 	return config.DialMaintenance(ctx, purpose)
 }
-
-// DialUnlocked is [Parse] and [Config.DialUnlocked].
-func DialUnlocked(ctx context.Context, connString string, purpose Purpose) (*Conn, error) {
-	config, err := Parse(connString)
-	if err != nil {
-		return nil, err
-	}
-	return config.DialUnlocked(ctx, purpose)
-}
