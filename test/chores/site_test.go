@@ -34,9 +34,6 @@ type site struct {
 
 func newSite(t *testing.T) *site {
 	pgtest.NeedRoot(t)
-	if _, err := os.Stat("/run/systemd"); err == nil { // or setup would install its service on this machine
-		pgtest.Must(t, unix.Mount("tmpfs", "/run/systemd", "tmpfs", 0, ""))
-	}
 	s := &site{Cluster: pgtest.Empty(t, pgtest.BinDir(t)), t: t}
 	for _, name := range []string{"postgresql", "run"} {
 		s.mkdir(s.path(name))
@@ -130,7 +127,7 @@ func (s *site) mustUseRAM() {
 	}
 }
 
-// startWatch stands in for the service.
+// startWatch runs what the review says to run where there is no systemd.
 func (s *site) startWatch() {
 	log, err := os.CreateTemp(s.Folder.Path, "watch")
 	pgtest.Must(s.t, err)
@@ -139,7 +136,8 @@ func (s *site) startWatch() {
 		content, _ := os.ReadFile(log.Name())
 		return string(content)
 	}
-	cmd := s.pgtempest("watch")
+	named := regexp.MustCompile(`--data-dir \S+`).FindString(s.review)
+	cmd := s.pgtempest(strings.Fields("watch " + named)...)
 	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = log, log, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	ended, err := sandbox.Start(cmd)
 	pgtest.Must(s.t, err)
@@ -227,7 +225,7 @@ func (s *site) compare(setUp func(), chores ...chore) {
 			case err != nil && c.mayFailIf == "":
 				t.Errorf("it worked before setup, and now fails with %v", err)
 			case err != nil && !regexp.MustCompile(c.mayFailIf).MatchString(s.review):
-				t.Errorf("the review does not match %q, and it now fails with %v", c.mayFailIf, err)
+				t.Errorf("it now fails with %v, and %q is not in the review: %s", err, c.mayFailIf, s.review)
 			case err != nil:
 				t.Logf("as the review said, it now fails with %v", err)
 			case after != before[i]:
