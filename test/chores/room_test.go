@@ -44,7 +44,8 @@ func TestADataVolumeUnderASmallParent(t *testing.T) {
 	s.open()
 	s.must(chore{name: "a table to index", script: many})
 	s.compare(s.setUpOrRefuse, append(needRoom, chore{name: "a large temp table in another database", script: `
-		psql -U erp_app crm -c 'create temp table t as select repeat(note, 30) from orders, generate_series(1, 3)' -c 'select count(*) from t'`})...)
+		psql -U erp_app crm -c 'create temp table t as select repeat(note, 30) from orders, generate_series(1, 3)' \
+			-c 'select count(*) from t'`})...)
 }
 
 func TestSpillsLinkedToAScratchDisk(t *testing.T) {

@@ -21,7 +21,8 @@ func watch(l *Ledger, all ...work) *pgstat.Snapshot {
 	s.RAMDisks.At, s.Sessions.At = s.TakenAt, s.TakenAt
 	for _, w := range all {
 		churn := pgstat.Churn{Created: w.churn}
-		session := pgstat.Session{Database: w.database, User: "app", Churn: churn, CPU: pgstat.Rate{PerSecond: w.churn * w.cost / 1000, Known: true}}
+		cpu := pgstat.Rate{PerSecond: w.churn * w.cost / 1000, Known: true}
+		session := pgstat.Session{Database: w.database, User: "app", Churn: churn, CPU: cpu}
 		if w.oldPool {
 			session.TempFiles.OnDisk = 4
 		}

@@ -37,15 +37,10 @@ func (d Document) Text() string {
 // wrap indents the lines after the first as far as lead is wide.
 func (w *textWriter) wrap(lead, text string) {
 	indent := ansi.StringWidth(lead)
-	line := lead
-	for i, word := range strings.Fields(plain.Line(text)) {
-		if i > 0 && ansi.StringWidth(line+word) > max(textWidth, indent+30) {
-			fmt.Fprintln(w, strings.TrimRight(line, " "))
-			line = strings.Repeat(" ", indent)
-		}
-		line += word + " "
+	for _, line := range plain.Wrap(plain.Line(text), max(textWidth-indent, 30), "") {
+		fmt.Fprintln(w, strings.TrimRight(lead+line, " "))
+		lead = strings.Repeat(" ", indent)
 	}
-	fmt.Fprintln(w, strings.TrimRight(line, " "))
 }
 
 func (p paragraph) text(w *textWriter) { w.wrap("", string(p)) }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
@@ -41,10 +40,7 @@ func (t *trouble) length() (total time.Duration) {
 
 // AddChange adds something that was done to the server or the host.
 func (p *Period) AddChange(at time.Time, text string) {
-	endsName := func(end string) bool { return strings.Contains(text, " "+p.only+end) }
-	namesOurs := slices.ContainsFunc([]string{" ", ".", ",", ":", ")"}, endsName)
-	mayNameAnother := p.only != "" && (strings.Contains(text, "database ") || strings.Contains(text, "pid ")) && !namesOurs
-	if !at.Before(p.from) && !at.After(p.to) && !mayNameAnother {
+	if !at.Before(p.from) && !at.After(p.to) {
 		p.events = append(p.events, Event{At: at, Text: text})
 	}
 }

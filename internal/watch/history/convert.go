@@ -118,7 +118,8 @@ func loadReason(text string) *pgstat.Reason {
 var notRecorded = &pgstat.Reason{Kind: pgstat.Postponed, Text: "not recorded for this database"}
 
 // Format 1 has a lock as a sentence.
-var storedLock = regexp.MustCompile(`(?s)^(?:pid (\d+)|a prepared transaction) (holds|waits for) an exclusive lock on (\S+) in database (".*")$`)
+var storedLock = regexp.MustCompile(
+	`(?s)^(?:pid (\d+)|a prepared transaction) (holds|waits for) an exclusive lock on (\S+) in database (".*")$`)
 
 func storeLock(l *connect.CatalogLockError) string {
 	if l == nil {

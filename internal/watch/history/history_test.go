@@ -93,7 +93,7 @@ func TestABusyServerKeepsEverySecondWithinTheBudget(t *testing.T) {
 	for got := range open(t, dir).Range(at(0), at(seconds)) {
 		s, want := got.Snapshot, busy(n).Snapshot
 		if number(got) != n || s.RAMDisks.Value[0].UsedBytes != want.RAMDisks.Value[0].UsedBytes ||
-			math.Abs(s.Churn.Value.Created/want.Churn.Value.Created-1) > 0.001 || !s.Server.At.Equal(want.Server.At) {
+			math.Abs(s.Focused().Churn.Value.Created/want.Focused().Churn.Value.Created-1) > 0.001 || !s.Server.At.Equal(want.Server.At) {
 			t.Fatalf("sample %d came back as %+v", n, s)
 		}
 		// The sessions may be some seconds old, and then say so.
@@ -124,11 +124,11 @@ func TestTheSessionsThatMatterAreKept(t *testing.T) {
 func TestUnknownStaysUnknown(t *testing.T) {
 	dir := t.TempDir()
 	failed := quiet(1)
-	failed.Snapshot.TempFiles = pgstat.Reading[pgstat.Split]{Problem: "the server has stopped"}
+	failed.Snapshot.TempFiles = pgstat.Reading[pgstat.Split]{Missing: &pgstat.Reason{Text: "the server has stopped"}}
 	pgtest.Must(t, write(dir, 0, slices.Values([]Sample{quiet(0), failed, quiet(2)})))
 	for n, want := range []bool{true, false, true} {
 		s, _ := open(t, dir).At(at(n))
-		if s.Snapshot.TempFiles.Known() != want || s.Snapshot.Churn.Known() {
+		if s.Snapshot.TempFiles.Known() != want || s.Snapshot.Focused().Churn.Known() {
 			t.Errorf("sample %d: %+v", n, s.Snapshot)
 		}
 	}

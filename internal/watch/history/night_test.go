@@ -6,6 +6,7 @@ import (
 	"iter"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
@@ -25,7 +26,9 @@ func known[T any](now time.Time, value T) pgstat.Reading[T] {
 // quiet is a small sample, which carries its own number as the count of files in RAM.
 func quiet(n int, findings ...diagnose.Finding) Sample {
 	return Sample{Findings: findings, Snapshot: pgstat.Snapshot{
-		TakenAt: at(n), Address: "db1:5432", Database: "erp", TempFiles: known(at(n), pgstat.Split{InRAM: int64(n)}),
+		TakenAt: at(n), Address: "db1:5432", Only: "erp", Focus: "erp",
+		Cluster:   pgstat.Cluster{TempFiles: known(at(n), pgstat.Split{InRAM: int64(n)})},
+		Databases: known(at(n), []pgstat.Database{{Name: "erp"}}),
 	}}
 }
 
@@ -52,7 +55,7 @@ func busy(n int) Sample {
 	rate := func(most float64) pgstat.Rate { return pgstat.Rate{PerSecond: random.Float64() * most, Known: true} }
 	pages := func(most int64) int64 { return 8192 * random.Int64N(most) }
 	waits := func() (waits []pgstat.Wait) {
-		for i, event := range []string{"LockManager", "WALWrite", "BufferContent", "BufferMapping", "ProcArray", "WALInsert", "SInvalRead", "XactSLRU"} {
+		for i, event := range strings.Fields("LockManager WALWrite BufferContent BufferMapping ProcArray WALInsert SInvalRead XactSLRU") {
 			waits = append(waits, pgstat.Wait{Type: "LWLock", Event: event, Sessions: (1 + random.Float64()) * float64(int(64)>>i)})
 		}
 		return waits
@@ -86,15 +89,19 @@ func busy(n int) Sample {
 	}
 	p := &s.Snapshot
 	p.Server = known(at(n/5*5), pgstat.Server{VersionNum: 170010, Started: at(-86400)})
-	p.Host = known(now, pgstat.Host{MemoryBytes: 512 << 30, AvailableBytes: pages(1 << 24), Busy: rate(1), IOWait: rate(1), DiskWrites: rate(1e8)})
-	p.TempBytes, p.Spills = known(now, pgstat.Split{InRAM: pages(1 << 17)}), known(now, pgstat.Usage{Files: 2, Bytes: pages(1 << 17)})
+	p.Host = known(now, pgstat.Host{
+		MemoryBytes: 512 << 30, AvailableBytes: pages(1 << 24), Busy: rate(1), IOWait: rate(1), DiskWrites: rate(1e8),
+	})
+	p.TempBytes = known(now, pgstat.Split{InRAM: pages(1 << 17)})
+	p.Spills = known(now, pgstat.Spills{Usage: pgstat.Usage{Files: 2, Bytes: pages(1 << 17)}})
 	p.RAMDisks = known(now, []pgstat.RAMDisk{{
 		Path: "/mnt/dbtemp/PG_17_202406281/16384", Tablespace: "temp_ram", Database: "erp", SizeBytes: 1 << 30,
 		UsedBytes: p.TempBytes.Value.InRAM, Inodes: 1 << 19, InodesUsed: random.Int64N(1 << 19), Growth: rate(1e6),
 	}})
-	p.Sessions, p.Catalogs, p.Activity = known(now, sessions), known(now, catalogs), known(now, activity)
+	p.Sessions, p.Focused().Catalogs, p.Activity = known(now, sessions), known(now, catalogs), known(now, activity)
 	p.Waits = known(now, pgstat.Waits{Average: waits(), Latest: waits()})
-	p.Churn = known(now, pgstat.Churn{Created: rate(500).PerSecond, Truncated: rate(2000).PerSecond, Dropped: rate(500).PerSecond})
+	churn := pgstat.Churn{Created: rate(500).PerSecond, Truncated: rate(2000).PerSecond, Dropped: rate(500).PerSecond}
+	p.Focused().Churn = known(now, churn)
 	for _, id := range []string{"lock-manager", "catalog-bloat", "vacuum-held-back"} {
 		s.Findings = append(s.Findings, diagnose.Finding{
 			ID: id, Severity: diagnose.Warning, Summary: fmt.Sprintf("%s stands at %d of %d", id, random.IntN(100), random.IntN(1000)),

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/output/report"
@@ -31,10 +32,22 @@ func (r *Recording) Period(ctx context.Context, journal state.Dir, from, to time
 	events = slices.DeleteFunc(events, func(e state.Event) bool { return e.Outcome == state.Begun || !server.concerns(e) })
 	for len(events) > 0 {
 		steps := oneRun(events)
-		p.AddChange(events[0].At, describeRun(events[:steps]))
+		if text := describeRun(events[:steps]); only == "" || suits(only, events[0].Database, text) {
+			p.AddChange(events[0].At, text)
+		}
 		events = events[steps:]
 	}
 	return p, samples
+}
+
+// suits keeps other databases out of the report of one. If the journal has not stored an event's database, only its words can tell.
+func suits(only, database, text string) bool {
+	if database != "" {
+		return database == only
+	}
+	namesIt := func(end string) bool { return strings.Contains(text+" ", " "+only+end) }
+	namesAny := strings.Contains(text, "database ") || strings.Contains(text, "pid ")
+	return !namesAny || slices.ContainsFunc([]string{" ", ". ", ", ", ": ", ")"}, namesIt)
 }
 
 // oneRun counts the first events that are the steps of one command.

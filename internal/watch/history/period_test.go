@@ -11,6 +11,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 	"github.com/pgtempest/pgtempest/internal/output/proof"
 	"github.com/pgtempest/pgtempest/internal/output/report"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/pgstat"
@@ -43,7 +44,7 @@ func TestAReportFindsAShortStormAndKeepsNamesAsText(t *testing.T) {
 			ID: diagnose.ChurnPattern, Database: name, Severity: diagnose.Warning, Summary: "A storm",
 			Remedy: advice.Remedy{advice.Text("Reuse tables."), advice.Command{Job: advice.Bench}.Run("", ".")},
 		})
-		s.Snapshot.Churn = known(at(n), pgstat.Churn{Created: 4096})
+		s.Snapshot.Focused().Churn = known(at(n), pgstat.Churn{Created: 4096})
 		return s
 	})))
 	pgtest.Must(t, journal.Append(state.Event{At: at(1500), Command: "fix", Outcome: state.Done, Title: "Vacuum pg_class"}))
@@ -74,9 +75,9 @@ func TestAStallIsInTheVerdictOfAPastRange(t *testing.T) {
 	dir := t.TempDir()
 	pgtest.Must(t, write(dir, 0, each(0, 100, func(n int) Sample {
 		s := quiet(n)
-		s.Snapshot.AllDatabases, s.Snapshot.Databases = true, known(at(n), []pgstat.Database{{Name: "crm"}})
+		s.Snapshot.Only, s.Snapshot.Databases = "", known(at(n), []pgstat.Database{{Name: "crm"}})
 		if n >= 40 && n <= 70 {
-			s.Snapshot.Databases.Value[0].CatalogLock = lock
+			s.Snapshot.Databases.Value[0].CatalogLock = &connect.CatalogLockError{PID: 7, Granted: true, Catalog: "pg_class", Database: "crm"}
 		}
 		return s
 	})))
@@ -96,6 +97,9 @@ func TestAReportLeavesOutTheChangesOfOtherServersAndDatabases(t *testing.T) {
 		{Port: 5433, Title: "In database erp"},
 		{Port: 5432, DataDir: "/srv/b", Title: "In database erp"},
 		{Port: 5432, Title: "In database erp_test"},
+		{Port: 5432, Title: "In database erp.old"},
+		{Port: 5432, Database: "erp 2", Title: "In database erp 2"},
+		{Port: 5432, Database: "crm", Title: "Vacuum pg_class"},
 	} {
 		event.At, event.Command, event.Outcome = at(5), "watch", state.Done
 		pgtest.Must(t, journal.Append(event))

@@ -88,7 +88,7 @@ func TestChoosingARecording(t *testing.T) {
 	stateDir := olderStateDir(t)
 	older := func(n int) Sample {
 		s := quiet(n)
-		s.Snapshot.Address, s.Snapshot.AllDatabases = "pg-1:5432", true
+		s.Snapshot.Address, s.Snapshot.Only = "pg-1:5432", ""
 		return s
 	}
 	pgtest.Must(t, write(stateDir+"/history/pg-1-5432", 0, each(0, 2, older)))

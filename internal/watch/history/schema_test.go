@@ -140,6 +140,10 @@ func fill(v reflect.Value, name string) {
 func TestEveryFieldOfTheSchemaIsConvertedBothWays(t *testing.T) {
 	var full sample
 	fill(reflect.ValueOf(&full).Elem(), "")
+	s := &full.Snapshot
+	s.CatalogLock = `pid 7 holds an exclusive lock on pg_class in database "Склад"`
+	focus := &s.Databases.Value[0]
+	focus.Name, focus.CatalogLock, focus.Churn = s.Database, s.CatalogLock, s.Churn
 	mustHold(t, "sample", storeSample(loadSample(&full), true), full)
 }
 
