@@ -87,18 +87,19 @@ func (r request) chooseSize(ctx context.Context, d *setup.Disk) (err error) {
 		}
 	}
 	if size < smallestSize {
-		return refuse("give a --size of at least 1M", "%s is too small for a RAM disk", units.Bytes(size))
+		return refuse("run setup with a --size of at least 1M", "%s is too small for a RAM disk", units.Bytes(size))
 	}
 	before := d.Limits
 	d.Limits = setup.LimitsFor(size)
 	switch {
 	case d.LiveLimits().Size == d.Limits.Size:
 	case d.Limits != before:
-		return refuse("choose a larger --size, or wait until it holds less",
+		return refuse("run setup with a larger --size, or wait until it holds less",
 			"the RAM disk of database %q holds %s, too much for a size of %s",
 			d.Name, units.Bytes(d.Mounted.Used.Size), units.Bytes(d.Limits.Size))
 	default:
-		r.plan.warn("The RAM disk of database %s has grown to %s and holds too much to go back to %s. Give a --size to keep it larger.",
+		r.plan.warn("The RAM disk of database %s has grown to %s and holds too much to go back to %s. "+
+			"To keep it larger, run setup with a --size.",
 			d.Name, units.Bytes(d.Mounted.Size), units.Bytes(d.Limits.Size))
 	}
 	return nil
@@ -117,7 +118,7 @@ func (r request) checkMemory(ctx context.Context, disks []setup.Disk) error {
 	case err != nil || growth <= 0:
 		return err
 	case total > usable.Total:
-		return refuse("choose a smaller --size, or "+usable.TotalLimit.Raise(),
+		return refuse("run setup with a smaller --size, or "+usable.TotalLimit.Raise(),
 			"%s of RAM disk is more than the %s of memory that the server can use %s",
 			units.Bytes(total), units.Bytes(usable.Total), usable.TotalLimit.Where())
 	case total > usable.Total/2 || growth > usable.Available:

@@ -150,7 +150,8 @@ func noteRescues(f *Finding, s Subject, d Disk) {
 	if r := p.Runaway; isRecent(r.At, s.TakenAt) {
 		summary = fmt.Sprintf("RAM disk ran out of room %s: watch cancelled a statement of pid %d", ago(r.At), r.PID)
 		f.note("pid %d (%s) was filling it, and held %s in %s", r.PID, r.Title, units.Bytes(r.Held.Size), units.Plural(r.Held.Inodes, "file"))
-		f.note("pgtempest watch sent it %s, the last %s; the server's log has the statement", units.Plural(r.Cancels, "cancel"), ago(r.At))
+		f.note("pgtempest watch sent it %s, the last %s", units.Plural(r.Cancels, "cancel"), ago(r.At))
+		f.adviseFirst(`Look for "canceling statement" in the server's log to see what pid %d ran.`, r.PID)
 	}
 	if !d.isFilling() {
 		f.Summary = summary

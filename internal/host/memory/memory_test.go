@@ -23,7 +23,7 @@ func TestTheTightestLimitBindsAndIsNamed(t *testing.T) {
 		{"a cgroup beneath the commit limit", true, 8, 5, 4, 2, "2 GiB of 4 GiB memory is available under the limit of the server's cgroup"},
 		{"a small cgroup, and less left to commit", true, 8, 7, 4, 2,
 			"the server can use 4 GiB of memory under the limit of the server's cgroup, " +
-			"and 1 GiB is available under the commit limit (vm.overcommit_memory=2)"},
+				"and 1 GiB is available under the commit limit (vm.overcommit_memory=2)"},
 	} {
 		host := mem.VirtualMemoryStat{Total: 16 * gib, Available: 12 * gib, CommitLimit: c.commitLimit * gib, CommittedAS: c.committed * gib}
 		r := ofHost(&host, c.strict)
