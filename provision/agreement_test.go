@@ -32,7 +32,8 @@ func (r *rig) drift() diagnose.Finding {
 func (r *rig) snapshot() pgstat.Snapshot {
 	r.t.Helper()
 	r.standInForService()
-	s, err := pgstat.Take(r.t.Context(), pgstat.Config{ConnString: r.target.ConnString, Fstab: r.Fstab, StateDir: r.StateDir, Thorough: true}, 0)
+	s, err := pgstat.Take(r.t.Context(),
+		pgstat.Config{ConnString: r.target.ConnString, Fstab: r.Fstab, StateDir: r.StateDir, Thorough: true}, 0)
 	pgtest.Must(r.t, err)
 	return s
 }
@@ -88,12 +89,15 @@ func (r *rig) drifts() []drift {
 	const mounting = "drain mount probe end-detour prove"
 	return []drift{
 		{"mount gone", func() { unmount() }, "warning", "sees no tmpfs", "detour " + mounting, nil},
-		{"version directory lost", func() { must(os.RemoveAll(filepath.Dir(unmount()))) }, "warning", "does not exist", "detour directories " + mounting, nil},
-		{"location lost", func() { unmount(); must(os.RemoveAll(r.location())) }, "warning", "does not exist", "location detour directories " + mounting, nil},
+		{"version directory lost", func() { must(os.RemoveAll(filepath.Dir(unmount()))) }, "warning", "does not exist",
+			"detour directories " + mounting, nil},
+		{"location lost", func() { unmount(); must(os.RemoveAll(r.location())) }, "warning", "does not exist",
+			"location detour directories " + mounting, nil},
 		{"tablespace dropped", func() { unmount(); r.sql("DROP TABLESPACE temp_ram") }, "warning", "tablespace temp_ram in",
 			"detour tablespace directories drain mount probe grant end-detour prove", nil},
 		{"open to the world", func() { must(unix.Chmod(r.mount().Mountpoint, 0o1777)) }, "warning", "mode 0777", "directories prove", nil},
-		{"read-only", func() { must(unix.Mount("", r.mount().Mountpoint, "", unix.MS_REMOUNT|unix.MS_RDONLY, "")) }, "warning", "cannot be written", "remount prove", nil},
+		{"read-only", func() { must(unix.Mount("", r.mount().Mountpoint, "", unix.MS_REMOUNT|unix.MS_RDONLY, "")) }, "warning",
+			"cannot be written", "remount prove", nil},
 		{"shrunk", func() { remount(8*mib, 8192) }, "warning", "has 8 MiB", "remount prove", nil},
 		{"few inodes", func() { remount(16*mib, 100) }, "warning", "100 files", "remount prove", nil},
 		{"grown, as watch does", func() { remount(32*mib, 16384) }, "none", "", "remount prove", nil},
@@ -104,16 +108,20 @@ func (r *rig) drifts() []drift {
 		{"fstab line edited", editLine(",noatime", ""), "info", "not the one that setup writes", "fstab prove", nil},
 		{"fstab line spaced out", editLine(" tmpfs ", " tmpfs \t"), "none", "", "", nil},
 		{"grant gone", run("REVOKE ALL ON TABLESPACE temp_ram FROM PUBLIC"), "warning", "public lacks CREATE", "probe grant prove", nil},
-		{"setting gone", func() { r.sql("ALTER SYSTEM RESET temp_tablespaces"); r.reload() }, "warning", `temp_tablespaces is ""`, "probe set prove", nil},
+		{"setting gone", func() { r.sql("ALTER SYSTEM RESET temp_tablespaces"); r.reload() }, "warning", `temp_tablespaces is ""`,
+			"probe set prove", nil},
 		{"setting gone at the next reload", run("ALTER SYSTEM RESET temp_tablespaces"), "warning", "after a reload", "probe set prove", nil},
 		{"guard disabled", run("ALTER EVENT TRIGGER pgtempest_guard_end DISABLE"), "warning", "is not as setup made it", "guard prove", nil},
 		{"guard dropped", run(guard.RemoveByHand), "warning", "is not as setup made it", "guard prove", nil},
-		{"detour left", func() { r.sql(guard.Detour("temp_ram").Install(guard.Absent)...) }, "warning", "pgtempest_detour", "probe end-detour prove", nil},
+		{"detour left", func() { r.sql(guard.Detour("temp_ram").Install(guard.Absent)...) }, "warning", "pgtempest_detour",
+			"probe end-detour prove", nil},
 		{"comment replaced", run("COMMENT ON TABLESPACE temp_ram IS 'ask Ops'"), "info", "comment on tablespace", "label prove", nil},
 		{"state directory lost", func() { must(os.RemoveAll(r.StateDir)) }, "info", "has no record", "prove", nil},
-		{"killed", func() { r.writeFstab(pgtest.Fstab); r.killAfter(-1, false) }, "warning", `step "Mount the RAM disk at every boot"`, "fstab prove", nil},
+		{"killed", func() { r.writeFstab(pgtest.Fstab); r.killAfter(-1, false) }, "warning", `step "Mount the RAM disk at every boot"`,
+			"fstab prove", nil},
 		{"stale RAM disk", mountStale, "warning", stale + " is stale", "unmount prove", nil},
-		{"stale RAM disk with data", func() { mountStale(); must(os.WriteFile(stale+"/16400", []byte("rows"), 0o600)) }, "warning", "left alone", "",
+		{"stale RAM disk with data", func() { mountStale(); must(os.WriteFile(stale+"/16400", []byte("rows"), 0o600)) }, "warning",
+			"left alone", "",
 			func() { must(unix.Unmount(stale, 0)) }},
 		{"no service", func() { r.unprotected = true; r.standInForService() }, "warning", "watch is not running", "",
 			func() { r.unprotected = false }},

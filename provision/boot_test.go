@@ -27,7 +27,8 @@ func TestLocationBeneathANoautoEntryIsRefused(t *testing.T) {
 		list(entry)
 		r.refusesSetup(spec, "noauto", "--location")
 	}
-	for _, entry := range []string{volume + " xfs noauto,x-systemd.automount", volume + " xfs noauto,auto", volume + "/dee xfs noauto", "/ xfs noauto"} {
+	for _, entry := range []string{volume + " xfs noauto,x-systemd.automount", volume + " xfs noauto,auto", volume + "/dee xfs noauto",
+		"/ xfs noauto"} {
 		list(entry)
 		stepOf(t, r.plan(spec), "fstab")
 	}
@@ -81,7 +82,8 @@ func TestRecoveryOfARefusedStatementNeedsTheRoomThatItHad(t *testing.T) {
 	grown := safedir.Limits{Size: 32 * mib, Inodes: 2048}
 	pgtest.Must(t, safedir.Remount(path, grown))
 	app := r.App()
-	wantText(t, fmt.Sprint(app.Try("CREATE TABLE big TABLESPACE temp_ram AS SELECT repeat('x', 1000) FROM generate_series(1, 8000)")), "would be lost")
+	wantText(t, fmt.Sprint(app.Try("CREATE TABLE big TABLESPACE temp_ram AS SELECT repeat('x', 1000) FROM generate_series(1, 8000)")),
+		"would be lost")
 	app.Exec("CREATE TABLE ledger AS SELECT 1 AS one")
 	r.Stop(sandbox.Immediate)
 	pgtest.Must(t, unix.Unmount(path, 0))

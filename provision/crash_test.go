@@ -120,7 +120,8 @@ func TestJournalIsWrittenBeforeEachStep(t *testing.T) {
 		want, ok := map[provision.StepState]state.Outcome{provision.Started: state.Begun, provision.Done: state.Done}[p.State]
 		last, err := state.Dir(r.StateDir).Tail(1)
 		pgtest.Must(t, err)
-		if step := plan.Steps[p.Step]; ok && (last[0].Step != step.ID || last[0].Outcome != want) {
+		step := plan.Steps[p.Step]
+		if ok && (last[0].Step != step.ID || last[0].Outcome != want) {
 			t.Errorf("at %s of %s the journal ends with %+v", want, step.ID, last[0])
 		}
 	}))
@@ -132,7 +133,8 @@ func TestTwoRunsExcludeEachOther(t *testing.T) {
 	elsewhere.target.StateDir += "2"
 	neighbour := rigOn(t, pgtest.Start(t))
 	neighbour.target.StateDir = r.StateDir
-	first, rivals := r.plan(provision.Spec{}), []*provision.Plan{r.plan(provision.Spec{}), elsewhere.plan(provision.Spec{}), neighbour.plan(provision.Spec{})}
+	first, rivals := r.plan(provision.Spec{}),
+		[]*provision.Plan{r.plan(provision.Spec{}), elsewhere.plan(provision.Spec{}), neighbour.plan(provision.Spec{})}
 	pgtest.Must(t, first.Apply(t.Context(), func(p provision.Progress) {
 		if p.Step == 0 && p.State == provision.Started {
 			for _, rival := range rivals {

@@ -32,7 +32,8 @@ func (r *rig) staysInRAM(plan *provision.Plan, onWaiting func()) error {
 		if !r.inRAM(pooled, "bystander") {
 			r.t.Errorf("at step %s, the first database is off RAM", plan.Steps[p.Step].ID)
 		}
-		if pooled.Exec("DROP TABLE bystander"); p.State == provision.Waiting && onWaiting != nil {
+		pooled.Exec("DROP TABLE bystander")
+		if p.State == provision.Waiting && onWaiting != nil {
 			onWaiting()
 		}
 	})
@@ -123,7 +124,8 @@ func TestUndoVisitsEveryDatabaseAndFollowsARenamedTablespace(t *testing.T) {
 	r.wantDrift("warning", "new temp tables miss")
 	wantText(t, strings.Join(r.undo().Afterwards, "\n"), "closed (it takes no connections)", "DROP SCHEMA IF EXISTS pgtempest_guard")
 	r.wantPristine()
-	if n := pgtest.Value[int](r.Connect("copy", pgtest.Superuser), "select count(*) from pg_event_trigger"); n != 0 {
+	n := pgtest.Value[int](r.Connect("copy", pgtest.Superuser), "select count(*) from pg_event_trigger")
+	if n != 0 {
 		t.Errorf("%d triggers are left in the copy", n)
 	}
 }

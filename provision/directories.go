@@ -56,7 +56,7 @@ func (s *setupPlanner) planLocation(_ context.Context, gaps setup.Gaps) error {
 	}
 	names, err := namesIn(s.Location)
 	if foreign := mounter.ForeignNames(names); len(foreign) > 0 {
-		return refuse("choose a new or empty directory as --location", "%s holds other files: %s", s.Location, listed(foreign))
+		return refuse("run setup with a new or empty directory as --location", "%s holds other files: %s", s.Location, listed(foreign))
 	}
 	if err == nil && wrong {
 		planInstall(s.plan, s.Place, "location", "Give the server a directory for the tablespace", s.Location)

@@ -83,7 +83,8 @@ func TestTakeOverTheRecipeInUse(t *testing.T) {
 	live.Close()
 
 	wantText(t, strings.Join(r.undo().Afterwards, "\n"), "postgresql.conf line", "still names fast")
-	if _, err := os.Lstat(r.Home + "/fast"); err == nil || r.fstab() != pgtest.Fstab+after || len(r.mounts()) > 0 {
+	_, err := os.Lstat(r.Home + "/fast")
+	if err == nil || r.fstab() != pgtest.Fstab+after || len(r.mounts()) > 0 {
 		t.Errorf("something of it is left; fstab:\n%s", r.fstab())
 	}
 	r.wantInRAM(pgtest.Database, pgtest.Superuser, false)
@@ -158,7 +159,8 @@ func TestUndoNamesPooledSessionsAndCanBeRunAgain(t *testing.T) {
 	err := r.impatient().planUndo().Apply(t.Context(), nil)
 	wantFailure(t, err, fmt.Sprintf("pid %d (erp_app, idle)", pooled.PID))
 	pooled.Exec("INSERT INTO kept VALUES (1)")
-	if r.mount(); r.inRAM(innocent, "later") {
+	r.mount()
+	if r.inRAM(innocent, "later") {
 		t.Error("new tables still go to RAM")
 	}
 	pooled.Close()
@@ -173,7 +175,8 @@ func TestUndoWaitsForAFunctionThatHasMadeNoTableYet(t *testing.T) {
 	gate.Exec("select pg_advisory_lock(1)")
 	ended := make(chan error)
 	go func() {
-		ended <- app.Try(`DO $$ BEGIN PERFORM pg_advisory_lock(1); COMMIT; CREATE TEMP TABLE late (id int); INSERT INTO late VALUES (1); DROP TABLE late; END $$`)
+		ended <- app.Try(`DO $$ BEGIN PERFORM pg_advisory_lock(1); COMMIT;
+			CREATE TEMP TABLE late (id int); INSERT INTO late VALUES (1); DROP TABLE late; END $$`)
 	}()
 	pgtest.Until(t, "the function runs", func() bool { return ask[bool](r, "select exists (select from pg_locks where not granted)") })
 	r.whenWaiting(r.planUndo(), "drain", func(detail string) {
@@ -222,7 +225,8 @@ func TestUndoIsNotHeldUpByFilesOfDeadSessions(t *testing.T) {
 	r := start(t)
 	r.setup(provision.Spec{})
 	path := r.mount().Mountpoint
-	for _, file := range []string{path + "/t77_99999", filepath.Dir(path) + "/pgsql_tmp/pgsql_tmp1.0.fileset/i0.0", filepath.Dir(path) + "/1/t78_5"} {
+	for _, file := range []string{path + "/t77_99999", filepath.Dir(path) + "/pgsql_tmp/pgsql_tmp1.0.fileset/i0.0",
+		filepath.Dir(path) + "/1/t78_5"} {
 		r.Run("/bin/mkdir", "-p", filepath.Dir(file))
 		r.Run("/usr/bin/touch", file)
 	}

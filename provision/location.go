@@ -30,7 +30,8 @@ func (o *observer) choosePlace(ctx context.Context, spec Spec) (place setup.Plac
 	}
 	name := setup.DefaultName
 	if record := o.Record(); record != nil {
-		if name = record.Name; record.Location != location {
+		name = record.Name
+		if record.Location != location {
 			return place, "", refuse("leave out --location, or run pgtempest undo first",
 				"this server is already set up in %s", record.Location)
 		}
@@ -51,14 +52,15 @@ func (o *observer) chooseLocation(ctx context.Context, spec Spec) (location, rea
 	case err != nil:
 		return "", "", err
 	case len(existing) > 1:
-		return "", "", refuse("name the one to take over with --location", "several tablespaces have a RAM disk: %s",
+		return "", "", refuse("run setup with the one to take over as --location", "several tablespaces have a RAM disk: %s",
 			listed(mapped(existing, func(p setup.Place) string { return p.Location })))
 	case len(existing) == 1 && len(existing[0].RAMDiskPaths()) > 0:
 		return existing[0].Location, "a setup made by hand is there, and is taken over", nil
 	case len(existing) == 1:
 		// A superuser can make any path look like a tablespace. On the server's word alone, root gives it nothing new.
-		if found, err := ownershipOf(existing[0].Location); err != nil || found == nil || found.UID != o.Owner.UID {
-			return "", "", refuse("if that is right, give it as --location",
+		found, err := ownershipOf(existing[0].Location)
+		if err != nil || found == nil || found.UID != o.Owner.UID {
+			return "", "", refuse("if that is right, run setup with it as --location",
 				"tablespace %q already exists in %s, which is not a directory of the server's account", existing[0].Name, existing[0].Location)
 		}
 		return existing[0].Location, "the tablespace of this cluster's setup is there", nil
@@ -73,7 +75,8 @@ func (o *observer) chooseLocation(ctx context.Context, spec Spec) (location, rea
 func (o *observer) existingPlaces(ctx context.Context, name string) ([]setup.Place, error) {
 	all, err := o.checker.Places(ctx, &o.Observed)
 	all = slices.DeleteFunc(all, func(p setup.Place) bool { return name != "" && name != p.Name })
-	if inUse := slices.DeleteFunc(slices.Clone(all), func(p setup.Place) bool { return !o.Setting.Names(p.Name) }); len(inUse) > 0 {
+	inUse := slices.DeleteFunc(slices.Clone(all), func(p setup.Place) bool { return !o.Setting.Names(p.Name) })
+	if len(inUse) > 0 {
 		return inUse, err
 	}
 	return all, err
@@ -104,7 +107,7 @@ func (o *observer) checkName(place setup.Place, asked string) error {
 		return refuse("choose up to 63 printable bytes that do not start with pg_", "%.80q cannot name a tablespace", place.Name)
 	}
 	if other := o.TablespaceNamed(place.Name); other != nil {
-		return refuse("choose another --name, or take it over by giving that directory as --location",
+		return refuse("run setup with another --name, or with that directory as --location to take it over",
 			"tablespace %q already exists in %s", place.Name, other.Location)
 	}
 	return nil
@@ -116,7 +119,7 @@ func printable(text string) bool {
 
 func resolveLocation(location string) (string, error) {
 	const longest = 900 // PostgreSQL's limit of 1024, less the names that it adds
-	const another = "choose another --location"
+	const another = "run setup with another --location"
 	switch {
 	case len(location) > longest:
 		return "", refuse(another, "the location is longer than %d bytes", longest)

@@ -68,7 +68,8 @@ func TestExistingDirectoryIsHandedBack(t *testing.T) {
 	r.setup(provision.Spec{Location: link + "/"})
 	wantText(t, r.mount().Mountpoint, volume+"/PG_")
 	r.undo()
-	if names, _ := filepath.Glob(volume + "/*"); ownerOf(t, volume) != before || len(names) != 1 {
+	names, _ := filepath.Glob(volume + "/*")
+	if ownerOf(t, volume) != before || len(names) != 1 {
 		t.Errorf("it was %s and is %s, and holds %v", before, ownerOf(t, volume), names)
 	}
 }
@@ -94,7 +95,8 @@ func TestRootFollowsNoSymlinkOfTheServersAccount(t *testing.T) {
 				r.Run("/bin/ln", "-s", victim, swapped)
 			}
 		}), "symlink")
-		if names, _ := os.ReadDir(victim); len(names) > 0 || len(r.mounts()) > 0 || ownerOf(t, victim) != "0 755" {
+		names, _ := os.ReadDir(victim)
+		if len(names) > 0 || len(r.mounts()) > 0 || ownerOf(t, victim) != "0 755" {
 			t.Fatalf("at step %s the victim became %s, with %v", id, ownerOf(t, victim), names)
 		}
 		pgtest.Must(t, os.Remove(swapped))
@@ -220,7 +222,8 @@ func TestPoolerIsRefused(t *testing.T) {
 	_, err := os.Stat(program)
 	pgtest.Need(t, err == nil, "pgbouncer")
 	r := start(t)
-	config := fmt.Sprintf("[databases]\n* = host=%[1]s port=%[2]d user=postgres\n[pgbouncer]\nunix_socket_dir = %[1]s\nlisten_port = 6432\nauth_type = any\n", r.Home, r.Port)
+	config := fmt.Sprintf("[databases]\n* = host=%[1]s port=%[2]d user=postgres\n"+
+		"[pgbouncer]\nunix_socket_dir = %[1]s\nlisten_port = 6432\nauth_type = any\n", r.Home, r.Port)
 	pgtest.Must(t, os.WriteFile(r.Home+"/pooler.ini", []byte(config), 0o644))
 	ended, err := sandbox.Start(r.Command(t.Context(), program, r.Home+"/pooler.ini"))
 	pgtest.Must(t, err)

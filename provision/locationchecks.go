@@ -94,7 +94,7 @@ func (o *observer) unfit(place setup.Place, cause string, args ...any) *RefusalE
 	case place.Stored != nil:
 		return refuse("run pgtempest undo, then set up again", cause, args...)
 	case place.Tablespace == nil:
-		return refuse("choose another --location", cause, args...)
+		return refuse("run setup with another --location", cause, args...)
 	}
 	name := setup.DefaultName
 	for n := 2; o.TablespaceNamed(name) != nil || o.TablespaceAt(o.DefaultLocation(name)) != nil; n++ {

@@ -37,7 +37,8 @@ func (t Target) planRecorded(ctx context.Context, command, title string, which S
 			return nil, refuse("check that --fstab names the right file", "fstab cannot be read (%v)", err)
 		}
 		p.Title, p.exclusive = title+" of the server in "+r.DataDir, r.DataDir
-		if err := addSteps(ctx, p, r, mounter.Disks(r.Setup, table.Entries())); err != nil || len(p.Steps) == 0 {
+		err = addSteps(ctx, p, r, mounter.Disks(r.Setup, table.Entries()))
+		if err != nil || len(p.Steps) == 0 {
 			return p, err
 		}
 		if !safedir.MayMount() {
@@ -55,7 +56,8 @@ type recordedSteps func(context.Context, *Plan, recorded, []mounter.Disk) error
 func (t Target) PlanMount(ctx context.Context, which Selection) (*Plan, error) {
 	const title = "Mount the RAM disks"
 	return t.planRecorded(ctx, "mount", title, which, func(ctx context.Context, p *Plan, r recorded, disks []mounter.Disk) error {
-		if _, err := postmaster.IdentityOf(r.DataDir); err == nil && dropped(r.Setup) {
+		_, err := postmaster.IdentityOf(r.DataDir)
+		if err == nil && dropped(r.Setup) {
 			return refuse("remove the old setup with "+undoLine(r.Setup), "the cluster in %s is not the one that was set up", r.DataDir)
 		}
 		for _, disk := range disks {

@@ -35,7 +35,7 @@ func checkServersView(ctx context.Context, db *lazyConn, place setup.Place) erro
 			with(fmt.Sprintf("nsenter --target %d --mount", place.Process.PID))
 	}
 	if slices.Contains(strings.Split(theirs.Options, ","), "ro") {
-		return refuse("choose another --location, or add this one to ReadWritePaths= of the server's unit",
+		return refuse("run setup with another --location, or add this one to ReadWritePaths= of the server's unit",
 			"the server sees %s read-only", existing)
 	}
 	// Setup repairs the owner of the location, but never of its parents.
@@ -44,7 +44,7 @@ func checkServersView(ctx context.Context, db *lazyConn, place setup.Place) erro
 	}
 	_, err = value[bool](ctx, db, anyDatabase, `select pg_stat_file($1, true) is null`, existing+"/pgtempest-absent")
 	if connect.HasCode(err, connect.InsufficientPrivilege) {
-		return refuse("let it through with chmod o+x on each parent, or choose another --location",
+		return refuse("let it through with chmod o+x on each parent, or run setup with another --location",
 			"the server's account cannot enter %s", existing)
 	}
 	return err

@@ -35,7 +35,8 @@ func (o *observer) assumeMove(spec Spec) error {
 		record.MovedFrom, record.Location, record.OwnedFrom = record.Location, to, ""
 		record.DataDir, record.SystemID = o.Process.DataDir, o.SystemID
 	}
-	if old := o.TablespaceAt(record.MovedFrom); old != nil && old.Name == record.Name {
+	old := o.TablespaceAt(record.MovedFrom)
+	if old != nil && old.Name == record.Name {
 		old.Name = fmt.Sprint("pgtempest_old_", old.OID)
 		o.move.rename = []string{fmt.Sprintf("ALTER TABLESPACE %s RENAME TO %s;", quote.Identifier(record.Name), old.Name)}
 	}

@@ -25,7 +25,7 @@ func checkNotAnotherServers(place setup.Place) error {
 		return refuse("run "+undoLine(*other)+" first, which removes what it left",
 			"%s is set up for a cluster in %s that no longer exists", place.Location, other.DataDir)
 	}
-	return refuse("choose another --location, or run pgtempest undo on that server first",
+	return refuse("run setup with another --location, or run pgtempest undo on that server first",
 		"%s is another server's tablespace, set up for the one in %s", place.Location, other.DataDir)
 }
 

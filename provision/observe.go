@@ -81,7 +81,8 @@ func (o *observer) observeServer(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if o.role, o.database = (setup.Role{OID: self.OID, Name: self.Role}), self.Database; !self.Superuser {
+	o.role, o.database = (setup.Role{OID: self.OID, Name: self.Role}), self.Database
+	if !self.Superuser {
 		return "", refuse("run with sudo on the database host, or name a superuser with -U",
 			"role %q is not a superuser, and only a superuser can manage a tablespace", self.Role)
 	}
@@ -108,7 +109,8 @@ func awaitKilledRun(ctx context.Context, conn *connect.Conn) error {
 		                 and query ~ '^(CREATE|DROP|ALTER|GRANT|REVOKE|COMMENT) ')`
 	names := []string{connect.ApplicationName + " setup", connect.ApplicationName + " undo"}
 	for deadline := time.Now().Add(lockTimeout + time.Second); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
-		if unfinished, err := connect.Value[bool](ctx, conn, unfinishedSQL, names); err != nil || !unfinished {
+		unfinished, err := connect.Value[bool](ctx, conn, unfinishedSQL, names)
+		if err != nil || !unfinished {
 			return err
 		}
 	}
@@ -161,7 +163,8 @@ func (o *observer) observeRecord(context.Context) (_ string, err error) {
 }
 
 func (o *observer) observeSetting(ctx context.Context) (_ string, err error) {
-	if o.Setting, err = readSetting(ctx, o.db); err != nil || o.Setting.AfterReload.Without() == "" {
+	o.Setting, err = readSetting(ctx, o.db)
+	if err != nil || o.Setting.AfterReload.Without() == "" {
 		return "not set", err
 	}
 	return string(o.Setting.AfterReload.Without()), nil

@@ -54,7 +54,8 @@ func awaitTablesWithoutFiles(ctx context.Context, db *lazyConn, wait waiter, pla
 	if place.Standby || place.Tablespace == nil { // a standby's catalog lists its primary's tables
 		return nil
 	}
-	inUse, err := values[uint32](ctx, db, anyDatabase, `select distinct datid from pg_stat_activity where datid is not null and not `+isPgtempest)
+	inUse, err := values[uint32](ctx, db, anyDatabase,
+		`select distinct datid from pg_stat_activity where datid is not null and not `+isPgtempest)
 	for _, d := range databases {
 		switch {
 		case err != nil || !slices.Contains(inUse, d.OID):
@@ -81,9 +82,11 @@ func tableOwnersIn(ctx context.Context, db *lazyConn, wait waiter, place setup.P
 	if err != nil {
 		return "", err
 	}
-	harmless, err := values[int32](ctx, db, anyDatabase, `select pid from pg_stat_activity where backend_type = 'autovacuum worker' or `+isPgtempest)
+	harmless, err := values[int32](ctx, db, anyDatabase,
+		`select pid from pg_stat_activity where backend_type = 'autovacuum worker' or `+isPgtempest)
 	backends.Backends = slices.DeleteFunc(backends.Backends, func(b slots.Backend) bool { return slices.Contains(harmless, b.PID) })
-	if found.addHolders(backends, d.OID, held); err != nil || len(found.sessions) == 0 {
+	found.addHolders(backends, d.OID, held)
+	if err != nil || len(found.sessions) == 0 {
 		return "", err
 	}
 	return found.describeSessions(ctx, db, wait)
@@ -172,7 +175,8 @@ func (o *occupants) addSpills(dir *safedir.Dir, sessions slots.List) error {
 		if match == nil {
 			continue
 		}
-		if owner := find(sessions.Backends, func(b slots.Backend) bool { return strconv.Itoa(int(b.PID)) == match[1] }); owner != nil {
+		owner := find(sessions.Backends, func(b slots.Backend) bool { return strconv.Itoa(int(b.PID)) == match[1] })
+		if owner != nil {
 			o.sessions[owner.PID] = true
 		} else {
 			o.leftovers = append(o.leftovers, filepath.Join(dir.Path, name))

@@ -246,7 +246,8 @@ func (p *Plan) run(ctx context.Context, db *lazyConn, i int, progress func(Progr
 		err = wait.recycler.partly(err)
 		event.Outcome, event.Detail = state.Failed, err.Error()
 	}
-	if r := wait.recycler; r != nil && len(r.ended) > 0 {
+	r := wait.recycler
+	if r != nil && len(r.ended) > 0 {
 		event.Detail = strings.TrimSuffix(r.summary()+"; "+event.Detail, "; ")
 	}
 	if err := errors.Join(err, journal.Append(event)); err != nil {

@@ -42,7 +42,8 @@ func (s *setupPlanner) planProbes(_ context.Context, gaps setup.Gaps) error {
 		s.plan.add(Step{ID: "probe", Title: "Try the RAM disk of database " + d.Name, Commands: shown},
 			func(ctx context.Context, _ waiter) (string, error) {
 				if _, err := tryTempTable(ctx, s.db, d, create); err != nil {
-					return "", fmt.Errorf("the server cannot use %s; look at its unit's sandbox settings, and at SELinux or AppArmor denials: %w", d.Path, err)
+					return "", fmt.Errorf("the server cannot use %s; look at its unit's sandbox settings, and at SELinux or AppArmor denials: %w",
+						d.Path, err)
 				}
 				return "", s.db.exec(ctx, d.Name, rollbackSQL)
 			})
@@ -125,7 +126,8 @@ func (p proof) tryAs(ctx context.Context, role setup.Role, setting routing.Setti
 	result := fmt.Sprintf("a temp table of %s went to %s, in RAM", role.Name, file)
 	err = p.db.exec(ctx, p.disk.Name, permanentTrial, rollbackSQL)
 	// The database may have triggers of its own that keep this role from making tables.
-	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.Where != "" && !strings.Contains(refusal.Where, p.guardSchema) {
+	refusal, ok := errors.AsType[*pgconn.PgError](err)
+	if ok && refusal.Where != "" && !strings.Contains(refusal.Where, p.guardSchema) {
 		return result + "; a permanent one was refused, but not by the guard: " + refusal.Message, nil
 	}
 	if err != nil {
@@ -149,7 +151,8 @@ func tryTempTable(ctx context.Context, db *lazyConn, d setup.Disk, create []stri
 		return "", err
 	}
 	dir := process.Proc("cwd/" + filepath.Dir(relative))
-	if _, err := safedir.StatTmpfs(dir); err != nil || !postmaster.SameFile(dir, process.Path(d.Path)) {
+	_, err = safedir.StatTmpfs(dir)
+	if err != nil || !postmaster.SameFile(dir, process.Path(d.Path)) {
 		return "", fmt.Errorf("a new temp table went to %s, which is not on the RAM disk", relative)
 	}
 	return filepath.Join(d.Path, filepath.Base(relative)), nil

@@ -83,7 +83,8 @@ func removeVersionDirs(place setup.Place) (left []string, err error) {
 	names, err := namesIn(place.Location)
 	for _, name := range names {
 		gone := name == "lost+found"
-		if path := filepath.Join(place.Location, name); setup.IsVersionDir(name) && !place.UsedByNeighbour(path) {
+		path := filepath.Join(place.Location, name)
+		if setup.IsVersionDir(name) && !place.UsedByNeighbour(path) {
 			if gone, err = removeIfEmpty(path, 1); err != nil {
 				return nil, err
 			}
@@ -97,14 +98,16 @@ func removeVersionDirs(place setup.Place) (left []string, err error) {
 
 func release(record state.Setup) (string, error) {
 	for _, path := range ownedDirs(record) {
-		if gone, err := removeIfEmpty(path, 0); err != nil || !gone {
+		gone, err := removeIfEmpty(path, 0)
+		if err != nil || !gone {
 			return path + " stays, since it is not empty", err
 		}
 	}
 	if record.Borrowed == nil {
 		return "", nil
 	}
-	if names, err := namesIn(record.Location); err != nil || slices.ContainsFunc(names, setup.IsVersionDir) {
+	names, err := namesIn(record.Location)
+	if err != nil || slices.ContainsFunc(names, setup.IsVersionDir) {
 		return record.Location + " stays as it is, since it holds the files of a server", err
 	}
 	dir, err := safedir.Open(record.Location)

@@ -26,7 +26,8 @@ func replicasOf(ctx context.Context, db *lazyConn) ([]string, error) {
 // confirms that the standbys are ready. One that lacks the location stops for
 // good, and one that lacks a database's directory makes pg_rewind fail.
 func (s *setupPlanner) checkReplicas(ctx context.Context) (err error) {
-	if s.replicas, err = replicasOf(ctx, s.db); err != nil || len(s.replicas) == 0 || s.Standby {
+	s.replicas, err = replicasOf(ctx, s.db)
+	if err != nil || len(s.replicas) == 0 || s.Standby {
 		return err
 	}
 	disks := slices.Clone(s.wanted.Disks)

@@ -147,8 +147,10 @@ func TestUndoOnTheStandbyFirstCancelsNothing(t *testing.T) {
 			standby.catchUpWith(primary)
 			report := standby.App()
 			if first == "standby" {
-				report.Exec("BEGIN", "SET LOCAL work_mem = '64kB'", "DECLARE c CURSOR FOR SELECT g FROM generate_series(1, 50000) g ORDER BY -g", "FETCH c")
-				output, _ := child(t, order{Target: standby.impatient().target, Undo: true, After: 1000}, "nsenter", "--mount", fmt.Sprint("--target=", standby.PID())).CombinedOutput()
+				report.Exec("BEGIN", "SET LOCAL work_mem = '64kB'", "DECLARE c CURSOR FOR SELECT g FROM generate_series(1, 50000) g ORDER BY -g",
+					"FETCH c")
+				output, _ := child(t, order{Target: standby.impatient().target, Undo: true, After: 1000}, "nsenter", "--mount",
+					fmt.Sprint("--target=", standby.PID())).CombinedOutput()
 				wantText(t, string(output), fmt.Sprint("pid ", report.PID))
 				report.Exec("COMMIT")
 				standby.inside(order{Undo: true})
@@ -181,7 +183,8 @@ func TestUndoSaysHowToFreeASubscriptionsSpool(t *testing.T) {
 	}
 	r.setup(provision.Spec{})
 	source := r.Connect("postgres", pgtest.Superuser)
-	source.Exec("CREATE TABLE feed (id int)", "CREATE PUBLICATION feed FOR TABLE feed", "select pg_create_logical_replication_slot('feed', 'pgoutput')")
+	source.Exec("CREATE TABLE feed (id int)", "CREATE PUBLICATION feed FOR TABLE feed",
+		"select pg_create_logical_replication_slot('feed', 'pgoutput')")
 	r.sql("CREATE TABLE feed (id int)", "CREATE SUBSCRIPTION feed CONNECTION $$"+r.ConnString("postgres", pgtest.Superuser)+
 		"$$ PUBLICATION feed WITH (create_slot = false, copy_data = false, streaming = on)")
 	source.Exec("INSERT INTO feed SELECT generate_series(1, 5000)")

@@ -39,7 +39,8 @@ func (r request) wanted(ctx context.Context) (setup.Wanted, error) {
 			"REFRESH MATERIALIZED VIEW CONCURRENTLY also builds its copy on the RAM disk, and fails if that does not fit.", r.place.Name)
 	}
 	for i := range w.Disks {
-		if given := r.spec.givenSize(w.Disks[i].Name); given.Bytes > 0 && !r.spec.KeepMayGrow {
+		given := r.spec.givenSize(w.Disks[i].Name)
+		if given.Bytes > 0 && !r.spec.KeepMayGrow {
 			w.Disks[i].MayGrow = given.MayGrow
 		}
 		if err := r.chooseSize(ctx, &w.Disks[i]); err != nil {
@@ -69,7 +70,8 @@ func (s Spec) givenSize(database string) Size {
 	if size, ok := s.Sizes[database]; ok {
 		return size
 	}
-	if asked := s.databases(); len(asked) > len(s.Sizes) && !slices.Contains(asked, database) {
+	asked := s.databases()
+	if len(asked) > len(s.Sizes) && !slices.Contains(asked, database) {
 		return Size{}
 	}
 	return Size{s.Size, s.MayGrow}

@@ -236,7 +236,8 @@ func (r *rig) wantPristine() {
 	if _, err := os.Lstat(r.location()); err == nil {
 		r.t.Errorf("%s still exists", r.location())
 	}
-	if setups, err := state.Dir(r.StateDir).Setups(); err != nil || len(setups) > 0 {
+	setups, err := state.Dir(r.StateDir).Setups()
+	if err != nil || len(setups) > 0 {
 		r.t.Errorf("stored setups: %v, %v", setups, err)
 	}
 }
@@ -282,7 +283,8 @@ func wantRefusal(t testing.TB, err error, parts ...string) provision.RefusalErro
 
 func wantFailure(t testing.TB, err error, parts ...string) {
 	t.Helper()
-	if _, refused := errors.AsType[*provision.RefusalError](err); err == nil || refused {
+	_, refused := errors.AsType[*provision.RefusalError](err)
+	if err == nil || refused {
 		t.Fatalf("got %v, want a failure about %q", err, parts)
 	}
 	wantText(t, err.Error(), parts...)

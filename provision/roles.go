@@ -19,7 +19,8 @@ func proposeRoles(ctx context.Context, db *lazyConn, database string) (roles []s
 	const whyPublic = "; public, so that no change of role within a transaction can fail"
 	for _, evidence := range []struct{ reason, roles string }{
 		{"they have temp tables now", `select relowner from pg_class where relpersistence = 't'`},
-		{"no temp table shows who makes them, but these are connected", `select usesysid from pg_stat_activity where datname = current_database()`},
+		{"no temp table shows who makes them, but these are connected",
+			`select usesysid from pg_stat_activity where datname = current_database()`},
 		{"nobody is connected, so this is the database's owner", `select datdba from pg_database where datname = current_database()`},
 	} {
 		roles, err = values[string](ctx, db, database, `

@@ -1,6 +1,7 @@
 package provision_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -95,7 +96,8 @@ func TestMoveThatHasOnlyBegunCanBeUndone(t *testing.T) {
 	r, oldDir, location := upgraded(t)
 	r.killAfter(slices.IndexFunc(r.plan(provision.Spec{}).Steps, func(s provision.Step) bool { return s.ID == "location" }), false)
 	r.undo()
-	if left := ask[int](r, "select count(*) from pg_tablespace where spcname !~ '^pg_'"); left > 0 || len(r.mounts()) > 0 {
+	left := ask[int](r, "select count(*) from pg_tablespace where spcname !~ '^pg_'")
+	if left > 0 || len(r.mounts()) > 0 {
 		t.Errorf("%d tablespaces and %d mounts are left", left, len(r.mounts()))
 	}
 	for _, dir := range []string{location, oldDir + "/temp_ram_data"} {
@@ -103,7 +105,49 @@ func TestMoveThatHasOnlyBegunCanBeUndone(t *testing.T) {
 			t.Errorf("%s is left", dir)
 		}
 	}
-	if got := ask[string](r, "show temp_tablespaces"); got != "" || r.fstab() != pgtest.Fstab {
+	got := ask[string](r, "show temp_tablespaces")
+	if got != "" || r.fstab() != pgtest.Fstab {
 		t.Errorf("temp_tablespaces is %q, and fstab:\n%s", got, r.fstab())
+	}
+}
+
+func TestStandbyFollowsTheMove(t *testing.T) {
+	pgtest.NeedRoot(t)
+	t.Parallel()
+	primary := rigOn(t, pgtest.StartFresh(t, pgtest.BinDir(t)))
+	major := ask[string](primary, "select (current_setting('server_version_num')::int / 10000)::text")
+	parent := primary.Home
+	oldDir, location := parent+"/9-1", parent+"/temp_ram_data"
+	primary.Stop(sandbox.Fast)
+	primary.Run("/bin/mkdir", oldDir, location, parent+"/"+major+"-1", parent+"/"+major+"-2", parent+"/own-old", parent+"/own-new")
+	primary.Run("/bin/mv", primary.DataDir(), parent+"/"+major+"-1")
+	primary.Home = parent + "/" + major + "-1"
+	primary = rigOn(t, primary.Cluster)
+	primary.Up()
+	cluster := pgtest.Empty(t, primary.BinDir)
+	cluster.Home = parent + "/" + major + "-2"
+	standby := rigOn(t, cluster)
+	primary.Run("pg_basebackup", "--no-sync", "--checkpoint=fast", "-R", "-D", standby.DataDir())
+	standby.Wrapper = standby.ownNamespace(fmt.Sprintf("cd %s; mount --bind own-old %s; mount --bind own-new %s", parent, oldDir, location))
+	standby.Up()
+	spec := provision.Spec{Location: oldDir + "/temp_ram_data", Size: 16 * mib, StandbysReady: true}
+	standby.inside(order{Spec: spec})
+	primary.apply(primary.plan(spec))
+	standby.catchUpWith(primary)
+
+	primary.refusesSetup(provision.Spec{}, "pgtempest setup --location "+location+" --name temp_ram --size erp=16M")
+	spec.Location = location
+	for range 2 {
+		standby.inside(order{Spec: spec})
+	}
+	primary.setup(spec)
+	standby.catchUpWith(primary)
+	standby.wantDrift("none")
+	standby.sql("select pg_promote()")
+	standby.wantInRAM(pgtest.Database, pgtest.App, true)
+	standby.inside(order{})
+	standby.wantDrift("none")
+	if strings.Contains(primary.fstab()+standby.fstab(), oldDir) {
+		t.Errorf("an old line is left:\n%s%s", primary.fstab(), standby.fstab())
 	}
 }

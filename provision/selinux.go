@@ -18,13 +18,14 @@ func (s *setupPlanner) planSELinuxRules(_ context.Context, gaps setup.Gaps) erro
 	const title = "Add to the SELinux policy what a boot and a relabel need (this can take a minute)"
 	step := Step{ID: "selinux-policy", Title: title, Commands: selinux.InstallLines(modules)}
 	s.plan.add(step, func(ctx context.Context, _ waiter) (string, error) {
-		if err := selinux.Install(ctx, modules); err != nil || !s.SELinux.Confined() {
+		err := selinux.Install(ctx, modules)
+		if err != nil || !s.SELinux.Confined() {
 			return "", err
 		}
 		label, err := selinux.Default(ctx, s.Location)
 		if s.SELinux.Denies(label) {
 			err = fmt.Errorf("another rule still gives %s the type %s: "+
-				"find it with semanage fcontext -l -C and change it, or choose another --location",
+				"find it with semanage fcontext -l -C and change it, or run setup with another --location",
 				s.Location, label.Type())
 		}
 		return "", err
@@ -49,7 +50,8 @@ func (u *undoPlanner) planSELinux(ctx context.Context) {
 		return
 	}
 	locationStays := u.Standby || slices.ContainsFunc(u.Neighbours(), u.UsedBy)
-	if former := selinux.Label(u.record.BorrowedLabel); former != "" && !locationStays {
+	former := selinux.Label(u.record.BorrowedLabel)
+	if former != "" && !locationStays {
 		u.plan.add(Step{
 			ID: "selinux-label", Title: "Give the directory its former SELinux label",
 			Commands: []string{quote.Shell("chcon", "-R", string(former), u.Location)},

@@ -50,7 +50,8 @@ func TestOverridesAreHandedOver(t *testing.T) {
 		case step.ID == "hand-over":
 			r.sql(step.Commands...)
 		case step.ID == "drain" && !app.Conn.IsClosed():
-			if wantText(t, p.Detail, "at login"); !r.inRAM(app, "still") {
+			wantText(t, p.Detail, "at login")
+			if !r.inRAM(app, "still") {
 				t.Error("a session does not keep its role's setting after all")
 			}
 			app.Close()
@@ -186,9 +187,12 @@ func TestCommandLineIsHandedOverAcrossARestart(t *testing.T) {
 }
 
 func TestReviewListsWhatTheReloadWouldAlsoApply(t *testing.T) {
-	r := start(t, "work_mem = '0.5GB'", "temp_buffers = 2048", "checkpoint_timeout = '10 min'", "log_checkpoints = yes", "random_page_cost = 1.10",
-		"log_file_mode = 0600", "synchronous_commit = TRUE", "vacuum_cost_delay = 500us", "lock_timeout = 1min", "statement_timeout = 1h", "jit = on",
-		`search_path = '"$user",public'`, "myapp.mode = 'a'", "datestyle = 'dmy'", "log_min_messages = debug", "timezone = 'utc'", "log_min_messages = warning",
+	r := start(t, "work_mem = '0.5GB'", "temp_buffers = 2048", "checkpoint_timeout = '10 min'", "log_checkpoints = yes",
+		"random_page_cost = 1.10",
+		"log_file_mode = 0600", "synchronous_commit = TRUE", "vacuum_cost_delay = 500us", "lock_timeout = 1min", "statement_timeout = 1h",
+		"jit = on",
+		`search_path = '"$user",public'`, "myapp.mode = 'a'", "datestyle = 'dmy'", "log_min_messages = debug", "timezone = 'utc'",
+		"log_min_messages = warning",
 		"include_if_exists = 'extra.conf'", "client_min_messages = debug")
 	pending := func() string {
 		for _, warning := range r.plan(provision.Spec{}).Warnings {

@@ -34,7 +34,8 @@ func (t Target) setupMaker(spec Spec, reviewed *setup.Wanted) maker {
 		if s.wanted, err = (request{spec, reviewed, o, place, s.plan}).wanted(ctx); err != nil {
 			return nil, err
 		}
-		if s.gaps, err = o.checker.Gaps(ctx, place, s.wanted); err == nil && s.leaveWaitingDatabases() {
+		s.gaps, err = o.checker.Gaps(ctx, place, s.wanted)
+		if err == nil && s.leaveWaitingDatabases() {
 			s.gaps, err = o.checker.Gaps(ctx, place, s.wanted)
 		}
 		if err != nil {

@@ -36,7 +36,8 @@ func TestSetupAndUndo(t *testing.T) {
 	wantText(t, r.mount().Options+","+r.mount().VFSOptions, "nosuid,nodev,noexec,noatime", "size=32768k", "nr_inodes=16384", "mode=700")
 	wantText(t, r.fstab(), pgtest.Fstab, ",nofail")
 	backups, _ := filepath.Glob(r.StateDir + "/fstab.*")
-	if backup, err := os.ReadFile(backups[0]); err != nil || string(backup) != pgtest.Fstab {
+	backup, err := os.ReadFile(backups[0])
+	if err != nil || string(backup) != pgtest.Fstab {
 		t.Errorf("the backup is %q, %v", backup, err)
 	}
 
@@ -64,7 +65,8 @@ func TestFstabLineMountsAsSetupDid(t *testing.T) {
 	pgtest.Must(t, unix.Unmount(before.Mountpoint, 0))
 	r.mountFromFstab(before.Mountpoint)
 	r.Up()
-	if after := r.mount(); after.Options != before.Options || after.VFSOptions != before.VFSOptions {
+	after := r.mount()
+	if after.Options != before.Options || after.VFSOptions != before.VFSOptions {
 		t.Errorf("mounted from fstab: %+v, by setup: %+v", after, before)
 	}
 	wantSteps(t, r.plan(provision.Spec{}), "")
@@ -114,7 +116,8 @@ func TestResize(t *testing.T) {
 
 	// Grown in an emergency, it goes back only when it can.
 	r.setup(provision.Spec{Size: 8 * mib})
-	pgtest.Must(t, unix.Mount("", r.mount().Mountpoint, "", unix.MS_REMOUNT|unix.MS_NODEV|unix.MS_NOSUID|unix.MS_NOEXEC|unix.MS_NOATIME, "size=64m"))
+	pgtest.Must(t, unix.Mount("", r.mount().Mountpoint, "", unix.MS_REMOUNT|unix.MS_NODEV|unix.MS_NOSUID|unix.MS_NOEXEC|unix.MS_NOATIME,
+		"size=64m"))
 	app.Exec("CREATE TEMP TABLE bigger AS TABLE big")
 	plan := r.plan(provision.Spec{})
 	wantSteps(t, plan, "")
@@ -149,7 +152,8 @@ func TestMoreDatabasesAndRoles(t *testing.T) {
 	wantSteps(t, r.setup(provision.Spec{}), "prove prove")
 	r.undo()
 	r.wantPristine()
-	if triggers := pgtest.Value[int](r.Connect("sales", pgtest.Superuser), "select count(*) from pg_event_trigger"); triggers != 0 {
+	triggers := pgtest.Value[int](r.Connect("sales", pgtest.Superuser), "select count(*) from pg_event_trigger")
+	if triggers != 0 {
 		t.Errorf("%d triggers are left in the second database", triggers)
 	}
 }
@@ -211,7 +215,8 @@ func TestSurvey(t *testing.T) {
 	r.wantPristine()
 
 	r.setup(proposal)
-	if again, err := r.target.Survey(t.Context(), "erp"); err != nil || !again.Existing || len(r.plan(again.Proposal).Steps) > 0 {
+	again, err := r.target.Survey(t.Context(), "erp")
+	if err != nil || !again.Existing || len(r.plan(again.Proposal).Steps) > 0 {
 		t.Errorf("after setup: %+v, %v", again, err)
 	}
 

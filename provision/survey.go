@@ -53,7 +53,8 @@ func (t Target) Survey(ctx context.Context, database string) (Survey, error) {
 	defer s.db.close()
 	for _, observation := range s.observations() {
 		detail, err := observation.run(ctx)
-		if err := s.check(observation.name, detail, err, Failed); err != nil || s.failed() {
+		err = s.check(observation.name, detail, err, Failed)
+		if err != nil || s.failed() {
 			return s.found, err
 		}
 	}

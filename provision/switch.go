@@ -38,7 +38,8 @@ func (s *switcher) planOn(ctx context.Context, w setup.Wanted) error {
 	overrides, serverWide := s.Setting.Obstacles(s.Name, w.DatabaseNames(), w.RoleNames())
 	if serverWide {
 		wanted := routing.List(quote.Identifier(s.Name))
-		if auto := s.Setting.Auto; s.Patroni && auto != nil && !auto.Value.Is(s.Name) {
+		auto := s.Setting.Auto
+		if s.Patroni && auto != nil && !auto.Value.Is(s.Name) {
 			s.ask("ALTER SYSTEM has given it a value that hides Patroni's", resetSQL, reloadSQL)
 		}
 		switch asked, err := s.askOwnerFor(ctx, wanted); {
@@ -76,7 +77,8 @@ func (s *switcher) planOff(ctx context.Context) (err error) {
 			statement = alterSystem(rest)
 		}
 		var asked bool
-		if asked, err = s.askOwnerFor(ctx, rest); err == nil && !asked {
+		asked, err = s.askOwnerFor(ctx, rest)
+		if err == nil && !asked {
 			err = s.planReload(ctx, unsetStep, statement)
 		}
 	}
@@ -100,7 +102,8 @@ func (s *switcher) planOffUnderPatroni(ctx context.Context) error {
 	if !s.namedIn(auto) && s.namedIn(base) {
 		return nil
 	}
-	if rest := s.Setting.AfterReload.Without(s.Names()...); auto != nil && rest != "" {
+	rest := s.Setting.AfterReload.Without(s.Names()...)
+	if auto != nil && rest != "" {
 		return s.planReload(ctx, unsetStep, alterSystem(rest))
 	}
 	return s.planReload(ctx, unsetStep, resetSQL)
@@ -188,7 +191,8 @@ func (s *switcher) planReload(ctx context.Context, step Step, statement string) 
 		// outcome, and begins only after all the others have been signalled.
 		return "", wait.until(ctx, func() (string, error) {
 			s.db.close()
-			if loaded, err := value[bool](ctx, s.db, anyDatabase, `select pg_conf_load_time() >= $1`, before); err != nil || loaded {
+			loaded, err := value[bool](ctx, s.db, anyDatabase, `select pg_conf_load_time() >= $1`, before)
+			if err != nil || loaded {
 				return "", err
 			}
 			return "the server to reload its configuration (its log says why it has not)", nil
@@ -212,7 +216,8 @@ func (s *switcher) planHandOver(overrides []routing.Override, done func(routing.
 			return "", wait.until(ctx, func() (string, error) {
 				s.db.close()
 				// An error is no reason to stop: the change may take a restart.
-				if later, err := readSetting(ctx, s.db); err == nil && done(later) {
+				later, err := readSetting(ctx, s.db)
+				if err == nil && done(later) {
 					return "", nil
 				}
 				return "you to make this change:\n" + strings.Join(s.instructions, "\n"), nil

@@ -36,7 +36,8 @@ func (s *setupPlanner) planMissedCheckpoint(context.Context, setup.Gaps) error {
 // planClearing removes a version directory that no tablespace owns, since
 // CREATE TABLESPACE refuses one. A crash or an early promotion leaves it.
 func (s *setupPlanner) planClearing(ctx context.Context) error {
-	if found, err := ownershipOf(s.VersionDir()); err != nil || found == nil {
+	found, err := ownershipOf(s.VersionDir())
+	if err != nil || found == nil {
 		return err
 	}
 	dirs, err := tablespaceDirs(s.Place)
@@ -51,7 +52,7 @@ func (s *setupPlanner) planClearing(ctx context.Context) error {
 		}
 	}
 	if foreign {
-		return refuse("choose another --location", "%s is, or was, another server's tablespace", s.VersionDir())
+		return refuse("run setup with another --location", "%s is, or was, another server's tablespace", s.VersionDir())
 	}
 	paths := mapped(s.wanted.Disks, func(d setup.Disk) string { return d.Path })
 	if err := planUnmount(s.plan, s.db, "Unmount the RAM disk while the tablespace is created", paths); err != nil {

@@ -164,7 +164,8 @@ func (u *undoPlanner) planLeaving(ctx context.Context) error {
 	if drains && len(inRAM) > 0 {
 		planLastDrain(u.plan, u.db, u.Place, &u.record, "Wait until no session has temp tables in RAM", inRAM...)
 	}
-	if err := u.planHost(u.OwnRAMDiskPaths(), formerRAMDisks(u.Place)...); err != nil || !drains {
+	err := u.planHost(u.OwnRAMDiskPaths(), formerRAMDisks(u.Place)...)
+	if err != nil || !drains {
 		return err
 	}
 	// On a standby too, where a spill would hold up the replay of the drop.
@@ -262,7 +263,8 @@ func (u *undoPlanner) planTriggerRemovalsIn(ctx context.Context, d setup.Databas
 	} else if found == guard.Untrusted {
 		u.plan.warn("The guard of database %s stays, since its owner is no superuser. See who made it, and drop it.", d.Name)
 	}
-	if found, err = readTriggers(ctx, u.db, guard.Detour(u.Name), d); found.Installed() {
+	found, err = readTriggers(ctx, u.db, guard.Detour(u.Name), d)
+	if found.Installed() {
 		planDetourRemoval(u.plan, u.db, u.Place, d)
 	}
 	return err
@@ -273,7 +275,8 @@ func (u *undoPlanner) addClosingNotes() {
 	if base != nil && base.Value.Has(names...) && !u.Patroni && u.plan.has("unset") {
 		u.plan.note("%s line %d still names %s. Delete that line, then run ALTER SYSTEM RESET temp_tablespaces.", base.File, base.Line, u.Name)
 	}
-	if former := u.record.FormerSetting; former != "" && (base == nil || string(base.Value.Without(names...)) != former) {
+	former := u.record.FormerSetting
+	if former != "" && (base == nil || string(base.Value.Without(names...)) != former) {
 		u.plan.note("Before setup, temp_tablespaces was %s. Set it again if you still want it.", former)
 	}
 }

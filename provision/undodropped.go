@@ -28,7 +28,8 @@ func (t Target) PlanUndoDropped(ctx context.Context, which Selection) (*Plan, *p
 		return nil, nil, nil // the connection's plan says what is wrong
 	}
 	// A new cluster in the same directory may have a setup too. Only -D then means the old one.
-	if gone := filtered(matching, func(r recorded) bool { return dropped(r.Setup) }); len(matching) > 1 && len(gone) == 1 {
+	gone := filtered(matching, func(r recorded) bool { return dropped(r.Setup) })
+	if len(matching) > 1 && len(gone) == 1 {
 		if which.DataDir != "" {
 			all = gone
 		} else if gone[0].server.PID != 0 {

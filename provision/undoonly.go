@@ -117,7 +117,8 @@ func (u *undoPlanner) planOnlyOnPrimary(ctx context.Context, databases []setup.D
 	u.plan.note("Its new temp tables go to the disk beneath %s, like those of every database without a RAM disk.", u.Location)
 	replicas, err := replicasOf(ctx, u.db)
 	if len(replicas) > 0 {
-		u.plan.warn("Run the same undo on each standby first. One that keeps this RAM disk has it without the guard. The WAL goes to: %s.", listed(replicas))
+		u.plan.warn("Run the same undo on each standby first. One that keeps this RAM disk has it without the guard. The WAL goes to: %s.",
+			listed(replicas))
 	}
 	return err
 }

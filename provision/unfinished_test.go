@@ -17,7 +17,8 @@ func TestADatabaseThatWaitsForItsPoolHoldsUpNoOtherAndCanBeGivenUp(t *testing.T)
 	r.setup(provision.Spec{Size: 16 * mib})
 	holder := r.Connect("crm", pgtest.App)
 	r.inRAM(holder, "edits")
-	wantFailure(t, r.impatient().plan(provision.Spec{Databases: []string{"crm", "hr"}, Size: 8 * mib}).Apply(t.Context(), nil), fmt.Sprint("pid ", holder.PID))
+	wantFailure(t, r.impatient().plan(provision.Spec{Databases: []string{"crm", "hr"}, Size: 8 * mib}).Apply(t.Context(), nil),
+		fmt.Sprint("pid ", holder.PID))
 
 	pgtest.Must(t, unix.Unmount(r.mount().Mountpoint, 0))
 	wantText(t, warnings(r.apply(r.plan(provision.Spec{Databases: []string{"erp"}, Size: 24 * mib}))), "crm still waits", "hr still waits")

@@ -180,7 +180,8 @@ func TestUnmountAndMountWorkWithEverythingEmptied(t *testing.T) {
 	h.want("unmount --yes -p 5439", 0, "Nothing to change")
 	unnamed := h.Pgtempest("unmount", "--yes")
 	unnamed.Env = nil
-	if result := pgtest.Finish(t, unnamed); result.Code != exitRefused || !strings.Contains(result.Stderr, "name one with -p") {
+	result := pgtest.Finish(t, unnamed)
+	if result.Code != exitRefused || !strings.Contains(result.Stderr, "name one with -p") {
 		t.Errorf("with two servers and no port: %+v", result)
 	}
 	h.wantLayers(1)
@@ -209,7 +210,8 @@ func TestMountingFollowsNoSymlinkOfTheServersAccount(t *testing.T) {
 	h.Up()
 	watch.logs("Cannot mount.*symlink")
 	changed, err := exec.Command("find", other, "!", "-user", "root").Output()
-	if _, gone := os.Stat(twin(h.path) + "/t3_16500"); err != nil || len(changed) > 0 || gone != nil {
+	_, gone := os.Stat(twin(h.path) + "/t3_16500")
+	if err != nil || len(changed) > 0 || gone != nil {
 		t.Errorf("root's tree was touched: %s %v %v", changed, err, gone)
 	}
 }

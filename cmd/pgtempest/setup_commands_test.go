@@ -58,7 +58,8 @@ func textsOf(t *testing.T, path string) (texts []string) {
 		return "VALUE"
 	}
 	for node := range ast.Preorder(file) {
-		if call, ok := node.(*ast.CallExpr); ok && len(call.Args) > 1 && word(call.Args[0]) == "pgtempest" {
+		call, ok := node.(*ast.CallExpr)
+		if ok && len(call.Args) > 1 && word(call.Args[0]) == "pgtempest" {
 			var words []string
 			for _, arg := range call.Args {
 				words = append(words, word(arg))
@@ -116,7 +117,8 @@ func TestCommandsForStandbysRunAsPrinted(t *testing.T) {
 		t.Errorf("%s plans:\n%s", lines[1], review)
 	}
 	run(lines[0]+" --yes", 0)
-	if got := printed.FindString(run("setup -d erp --size 24M --dry-run", 0)); got != strings.Replace(lines[1], "16M", "24M", 1) {
+	got := printed.FindString(run("setup -d erp --size 24M --dry-run", 0))
+	if got != strings.Replace(lines[1], "16M", "24M", 1) {
 		t.Errorf("a resize prints %q for the standbys, and the first setup %q", got, lines[1])
 	}
 }

@@ -61,10 +61,12 @@ func TestSetupChangesNothingWithoutConsent(t *testing.T) {
 	planRun(t, c, exitRefused, "--read-only", "undo", "--yes", "--read-only")
 	planRun(t, c, exitRefused, "not a superuser", "setup", "--yes", "--size", "5%", "-U", pgtest.App)
 	planRun(t, c, 0, "Nothing to change", "undo")
-	if got := planJSON(t, planRun(t, c, 0, "", "setup", "--dry-run", "--json")); got.Changed || len(got.Steps) == 0 || got.Steps[0].Done {
+	got := planJSON(t, planRun(t, c, 0, "", "setup", "--dry-run", "--json"))
+	if got.Changed || len(got.Steps) == 0 || got.Steps[0].Done {
 		t.Errorf("a dry run gave %+v", got)
 	}
-	if got := planJSON(t, planRun(t, c, exitRefused, "Nothing was changed", "setup", "--yes", "--json", "--role", "ghost")); got.Changed || got.Refused == nil {
+	got := planJSON(t, planRun(t, c, exitRefused, "Nothing was changed", "setup", "--yes", "--json", "--role", "ghost"))
+	if got.Changed || got.Refused == nil {
 		t.Errorf("a refusal gave %+v", got)
 	}
 	wantUntouched(t, c)
@@ -77,10 +79,12 @@ func TestSetupAndUndoUnattended(t *testing.T) {
 	t.Parallel()
 	c := pgtest.Start(t)
 	first := planJSON(t, planRun(t, c, 0, "[1/9]", "setup", "--yes", "--json", "--size", "16M", "--no-guard"))
-	if proof := first.Steps[len(first.Steps)-1]; !first.Changed || !proof.Done || !strings.Contains(proof.Result, "erp_app went to "+c.Home) {
+	proof := first.Steps[len(first.Steps)-1]
+	if !first.Changed || !proof.Done || !strings.Contains(proof.Result, "erp_app went to "+c.Home) {
 		t.Errorf("the first run gave %+v", first)
 	}
-	if second := planJSON(t, planRun(t, c, 0, "", "setup", "--yes", "--json")); second.Changed || len(second.Steps) > 0 {
+	second := planJSON(t, planRun(t, c, 0, "", "setup", "--yes", "--json"))
+	if second.Changed || len(second.Steps) > 0 {
 		t.Errorf("the second run gave %+v", second)
 	}
 	planRun(t, c, 0, "CREATE EVENT TRIGGER", "setup", "--yes", "--no-guard=false")
@@ -102,7 +106,8 @@ func TestReviewShowsNoEscapeOrPassword(t *testing.T) {
 	pgtest.Must(t, os.WriteFile(c.Fstab, []byte("//nas/a /a cifs password=s3cret 0 0\n//nas/b /b cifs pass=s3cret 0 0"), 0o600))
 	result := planRun(t, c, 0, "evil", "setup", "--yes", "--role", role)
 	journal, _ := os.ReadFile(c.StateDir + "/journal.jsonl")
-	if shown := result.Stdout + result.Stderr + string(journal); strings.Contains(shown, "\x1b") || strings.Contains(shown, "s3cret") {
+	shown := result.Stdout + result.Stderr + string(journal)
+	if strings.Contains(shown, "\x1b") || strings.Contains(shown, "s3cret") {
 		t.Errorf("%q", shown)
 	}
 }

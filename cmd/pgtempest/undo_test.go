@@ -24,7 +24,8 @@ func (h *ramHost) wantUnnamed(line string, code int, says string) {
 	h.t.Helper()
 	cmd := h.Pgtempest(strings.Fields(line)...)
 	cmd.Env = cmd.Env[:2]
-	if result := pgtest.Finish(h.t, cmd); result.Code != code || !strings.Contains(result.Stdout+result.Stderr, says) {
+	result := pgtest.Finish(h.t, cmd)
+	if result.Code != code || !strings.Contains(result.Stdout+result.Stderr, says) {
 		h.t.Fatalf("%s: want exit %d and %q, got %+v", line, code, says, result)
 	}
 }
@@ -34,7 +35,8 @@ func (h *ramHost) wantNoTrace() {
 	h.wantLayers(0)
 	fstab, _ := os.ReadFile(h.Fstab)
 	records, _ := state.Dir(h.StateDir).Setups()
-	if _, err := os.Lstat(h.location); err == nil || string(fstab) != pgtest.Fstab || len(records) > 0 {
+	_, err := os.Lstat(h.location)
+	if err == nil || string(fstab) != pgtest.Fstab || len(records) > 0 {
 		h.t.Fatalf("the location: %v; records: %+v; fstab:\n%s", err, records, fstab)
 	}
 }

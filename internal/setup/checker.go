@@ -34,7 +34,8 @@ func (c *Checker) Forget() { c.seen = nil }
 
 func (c *Checker) triggersIn(ctx context.Context, p Place, d Database) (triggers, error) {
 	key := triggersKey{d.OID, p.Location}
-	if last, ok := c.seen[key]; ok && time.Since(last.at) < c.Remember {
+	last, ok := c.seen[key]
+	if ok && time.Since(last.at) < c.Remember {
 		return last, nil
 	}
 	found := triggers{at: time.Now()}

@@ -25,7 +25,8 @@ func (c *Checker) Gaps(ctx context.Context, p Place, w Wanted) (_ Gaps, err erro
 	}
 	if p.Stored == nil && p.Record() != nil {
 		found.add(Gap{Kind: NeedsAPerson, Next: "Once no session uses it, unmount its RAM disks, remove their fstab lines, and drop it."},
-			"a second tablespace has a RAM disk", "tablespace %s in %s is no part of this server's setup in %s", p.Name, p.Location, p.Record().Location)
+			"a second tablespace has a RAM disk", "tablespace %s in %s is no part of this server's setup in %s", p.Name, p.Location,
+			p.Record().Location)
 		return found.gaps, nil
 	}
 	found.compareRun()
@@ -76,7 +77,8 @@ func (c *comparison) compareRun() {
 
 func (c *comparison) compareTablespace() {
 	if c.NeedsCreating() {
-		c.add(Gap{Kind: NoTablespace}, "the tablespace is gone", "tablespace %s in %s does not exist, so temp tables are on disk", c.Name, c.Location)
+		c.add(Gap{Kind: NoTablespace}, "the tablespace is gone", "tablespace %s in %s does not exist, so temp tables are on disk", c.Name,
+			c.Location)
 	}
 	c.compareDirectory(WrongLocation, c.Location)
 	if !c.NeedsCreating() {
@@ -170,7 +172,8 @@ func (c *comparison) compareTriggers(d *Disk, found triggers) {
 	gap := Gap{Kind: WrongGuard, Disk: d, Found: found.guard}
 	switch {
 	case c.wanted.NoGuard:
-		if gap.Weight = Minor; found.guard.Installed() {
+		gap.Weight = Minor
+		if found.guard.Installed() {
 			c.add(gap, "a guard is left", "database %s has the guard, though the setup is without one", d.Name)
 		}
 	case found.guard == guard.Untrusted:
@@ -251,8 +254,10 @@ func (c *comparison) compareRecord() {
 	switch {
 	case !c.seesStateDir():
 	case c.Stored == nil:
-		c.add(gap, "this host has no record of the setup", "%s has no record of %s, so watch cannot protect it and undo cannot remove it", c.StateDir, c.Location)
+		c.add(gap, "this host has no record of the setup", "%s has no record of %s, so watch cannot protect it and undo cannot remove it",
+			c.StateDir, c.Location)
 	case !reflect.DeepEqual(c.RecordOf(c.wanted), *c.Stored):
-		c.add(gap, "the record of the setup is out of date", "the record in %s does not match the server's present names, roles or port", c.StateDir)
+		c.add(gap, "the record of the setup is out of date", "the record in %s does not match the server's present names, roles or port",
+			c.StateDir)
 	}
 }

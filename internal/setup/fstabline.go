@@ -83,7 +83,8 @@ func (c *comparison) compareFstab(d *Disk) {
 		for _, risk := range risks {
 			c.add(gap, "the RAM disk's fstab line is risky", "the fstab line of database %s %s", d.Name, risk)
 		}
-		if gap.Weight = Minor; len(risks) == 0 {
+		gap.Weight = Minor
+		if len(risks) == 0 {
 			c.add(gap, "the RAM disk's fstab line was edited", "the fstab line of %s is not the one that setup writes", d.Path)
 		}
 	}
@@ -101,16 +102,19 @@ func (c *comparison) risksOf(line fstab.Entry, d *Disk) (risks []string) {
 		risks = append(risks, "has ro, so after the next boot no temp table can be made")
 	}
 	owner, _ := line.Option("uid")
-	if uid, err := strconv.Atoi(owner); owner == "" || !has("mode") || err == nil && uid != c.Owner.UID {
+	uid, err := strconv.Atoi(owner)
+	if owner == "" || !has("mode") || err == nil && uid != c.Owner.UID {
 		risks = append(risks, fmt.Sprintf("lacks uid=%d or a mode, so after a boot the directory is not the server's alone", c.Owner.UID))
 	}
-	if unit := c.Process.Unit(); unit != "" && !slices.Contains(line.Options, "x-systemd.before="+unit) {
+	unit := c.Process.Unit()
+	if unit != "" && !slices.Contains(line.Options, "x-systemd.before="+unit) {
 		risks = append(risks, fmt.Sprintf("lacks x-systemd.before=%s, so the server may start before the mount", unit))
 	}
 	if c.shutsServerOut(line.Options) {
 		risks = append(risks, fmt.Sprintf("lacks %s, so after the next boot SELinux lets no temp table be made", c.SELinux.Files.MountOption()))
 	}
-	if size := c.sizeInFstab(d.Path); size > 0 && size < d.Limits.Size {
+	size := c.sizeInFstab(d.Path)
+	if size > 0 && size < d.Limits.Size {
 		risks = append(risks, fmt.Sprintf("has a size of %s, so the next boot shrinks the RAM disk", units.Bytes(size)))
 	}
 	return risks

@@ -24,7 +24,8 @@ type Host struct {
 // ReadHost looks through the server's process. The Server must have been read.
 func (o *Observed) ReadHost(process postmaster.Process) (err error) {
 	o.Host = Host{Process: process, Owner: safedir.Ownership{UID: process.UID, GID: process.GID, Mode: 0o700}}
-	if info, err := os.Stat(process.Proc("cwd")); err == nil && info.Mode()&0o050 == 0o050 {
+	info, err := os.Stat(process.Proc("cwd"))
+	if err == nil && info.Mode()&0o050 == 0o050 {
 		o.Owner.Mode = 0o750
 	}
 	o.Patroni = runByPatroni(process)

@@ -22,7 +22,8 @@ func (p Place) label() label {
 	}
 	for line := range strings.Lines(p.Tablespace.Comment) {
 		var found label
-		if text, ok := strings.CutPrefix(line, labelPrefix); ok && json.Unmarshal([]byte(text), &found) == nil {
+		text, ok := strings.CutPrefix(line, labelPrefix)
+		if ok && json.Unmarshal([]byte(text), &found) == nil {
 			return found
 		}
 	}

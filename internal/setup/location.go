@@ -26,11 +26,13 @@ func (o *Observed) versionedParent() string {
 // after which the version's directory is deleted. It never leaves the file system for that.
 func (o *Observed) DefaultLocation(name string) string {
 	parent, base := filepath.Dir(o.Process.DataDir), filepath.Base(o.Process.DataDir)
-	if versioned := o.versionedParent(); versioned != "" && o.Mounts.Holding(filepath.Dir(versioned)) == o.Mounts.Holding(parent) {
+	versioned := o.versionedParent()
+	if versioned != "" && o.Mounts.Holding(filepath.Dir(versioned)) == o.Mounts.Holding(parent) {
 		parent = filepath.Dir(versioned)
 	}
 	// Some backup tools take a path that begins with the data directory's to be inside it.
-	if name += "_" + base; strings.HasPrefix(name, base) {
+	name += "_" + base
+	if strings.HasPrefix(name, base) {
 		name = "pg_" + name
 	}
 	return filepath.Join(parent, name)

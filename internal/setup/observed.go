@@ -53,7 +53,8 @@ func (o *Observed) PlaceAt(location, name string) Place {
 	if p.Tablespace != nil {
 		p.Name = p.Tablespace.Name
 	}
-	if record := o.Record(); record != nil && record.Location == location {
+	record := o.Record()
+	if record != nil && record.Location == location {
 		p.Stored = record
 	}
 	return p

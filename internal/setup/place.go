@@ -63,7 +63,8 @@ func (p Place) StoredDatabase(d Database) *state.Database {
 	if p.Stored == nil {
 		return nil
 	}
-	if named := find(p.Stored.Databases, func(stored state.Database) bool { return stored.Name == d.Name }); named != nil {
+	named := find(p.Stored.Databases, func(stored state.Database) bool { return stored.Name == d.Name })
+	if named != nil {
 		return named
 	}
 	return find(p.Stored.Databases, func(stored state.Database) bool { return stored.MountPath == p.PathOf(d) })

@@ -79,7 +79,8 @@ func (c *comparison) compareSELinuxLabels() {
 	paths := []string{c.Location, c.VersionDir()}
 	for i, d := range c.wanted.Disks {
 		// The option context fixes the labels for as long as the mount lasts.
-		if label := c.labelAt(d.Path); d.Mounted != nil && strings.Contains(c.Mounts.Holding(d.Path).VFSOptions, ",context=") && c.SELinux.Denies(label) {
+		label := c.labelAt(d.Path)
+		if d.Mounted != nil && strings.Contains(c.Mounts.Holding(d.Path).VFSOptions, ",context=") && c.SELinux.Denies(label) {
 			c.add(Gap{Kind: NeedsAPerson, Next: remountByHand, Disk: c.ifEnforced(&c.wanted.Disks[i])}, problem, detail, d.Path, label.Type())
 		} else {
 			paths = append(paths, d.Path)

@@ -61,7 +61,8 @@ func (p Place) DiskOf(database Database) (_ Disk, source string) {
 	size, source := p.knownSize(d)
 	stored := p.StoredDatabase(database)
 	d.MayGrow = size == 0 || stored != nil && stored.MayGrow
-	if d.Limits = LimitsFor(size); p.NeedsCreating() {
+	d.Limits = LimitsFor(size)
+	if p.NeedsCreating() {
 		d.Mounted = nil // whatever is there must make way
 	}
 	return d, source
@@ -138,7 +139,8 @@ func (p Place) Logins() (logins []state.Login) {
 		logins = slices.Clone(p.Stored.Logins)
 	}
 	for _, o := range p.Setting.OverridesNaming(p.Name) {
-		if known := find(logins, func(l state.Login) bool { return l.Database == o.Database && l.Role == o.Role }); known != nil {
+		known := find(logins, func(l state.Login) bool { return l.Database == o.Database && l.Role == o.Role })
+		if known != nil {
 			known.Until = time.Time{}
 		} else {
 			logins = append(logins, state.Login{Database: o.Database, Role: o.Role})

@@ -85,7 +85,8 @@ func tmpfsOptions(line fstab.Entry, recorded state.Database) []string {
 func ownerOf(setup state.Setup, line fstab.Entry) safedir.Ownership {
 	owner := safedir.Ownership{UID: setup.ServerUID, GID: setup.ServerUID, Mode: 0o700}
 	mode, _ := line.Option("mode")
-	if dataDir, err := os.Stat(setup.DataDir); mode == "0750" || err == nil && dataDir.Mode()&0o050 == 0o050 {
+	dataDir, err := os.Stat(setup.DataDir)
+	if mode == "0750" || err == nil && dataDir.Mode()&0o050 == 0o050 {
 		owner.Mode = 0o750 // backups may rely on group access
 	}
 	group, ok := line.Option("gid")

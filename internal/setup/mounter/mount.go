@@ -105,7 +105,8 @@ func (d Disk) keepOrTakeBack(ctx context.Context, covered *safedir.Dir, server S
 	default:
 		return nil
 	}
-	if above, err := contentsAt(ctx, d.Path); err == nil && above.empty() && safedir.Unmount(d.Path) == nil {
+	above, err := contentsAt(ctx, d.Path)
+	if err == nil && above.empty() && safedir.Unmount(d.Path) == nil {
 		return cause
 	}
 	return fmt.Errorf("it is mounted, but a session made a file beneath it at that very moment, "+

@@ -41,7 +41,8 @@ func (d Disk) Unmount(ctx context.Context) error {
 		}
 		if err := Detach(d.Path); err != nil {
 			// Another pgtempest may have been quicker.
-			if mounted, checkErr := d.Mounted(); mounted || checkErr != nil {
+			mounted, checkErr := d.Mounted()
+			if mounted || checkErr != nil {
 				return err
 			}
 		}
@@ -68,7 +69,8 @@ func Detach(path string) error {
 			}
 			return err
 		case <-time.After(10 * time.Millisecond):
-			if now, _ := os.Lstat(path); !os.SameFile(mount, now) { // a path that is gone is not mounted either
+			now, _ := os.Lstat(path)
+			if !os.SameFile(mount, now) { // a path that is gone is not mounted either
 				return nil
 			}
 		}

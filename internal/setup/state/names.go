@@ -21,7 +21,8 @@ func escapeBytes(name string) string {
 
 func unescapeBytes(stored string) string {
 	digits, escaped := strings.CutPrefix(stored, "\x00")
-	if name, err := hex.DecodeString(digits); escaped && err == nil {
+	name, err := hex.DecodeString(digits)
+	if escaped && err == nil {
 		return string(name)
 	}
 	return stored

@@ -17,7 +17,8 @@ func TestTheJournalAndTheBackupsStayBounded(t *testing.T) {
 		if first = cmp.Or(first, path); err == nil {
 			err = d.Append(Event{Title: fmt.Sprint(i), Detail: strings.Repeat("x", 1<<19-200)})
 		}
-		if events, _ := d.Tail(2); err != nil || i > 0 && (len(events) != 2 || events[1].Title != fmt.Sprint(i)) {
+		events, _ := d.Tail(2)
+		if err != nil || i > 0 && (len(events) != 2 || events[1].Title != fmt.Sprint(i)) {
 			t.Fatalf("after event %d the tail has %d: %v", i, len(events), err)
 		}
 	}
@@ -26,7 +27,8 @@ func TestTheJournalAndTheBackupsStayBounded(t *testing.T) {
 		t.Errorf("there are %d copies, from %s", len(copies), copies[0])
 	}
 	for _, name := range []string{journalName, olderJournalName} {
-		if info, err := os.Stat(filepath.Join(string(d), name)); err != nil || info.Size() > largestJournal+1<<19 {
+		info, err := os.Stat(filepath.Join(string(d), name))
+		if err != nil || info.Size() > largestJournal+1<<19 {
 			t.Errorf("%s: %v, %v", name, info, err)
 		}
 	}

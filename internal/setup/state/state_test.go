@@ -16,7 +16,8 @@ import (
 
 var (
 	setup = state.Setup{
-		Name: "temp_ram", Location: "/srv/temp", DataDir: "/var/lib/postgresql/17/main", ServerUID: 104, Roles: []string{"erp_app"}, NoGuard: true,
+		Name: "temp_ram", Location: "/srv/temp", DataDir: "/var/lib/postgresql/17/main", ServerUID: 104, Roles: []string{"erp_app"},
+		NoGuard:   true,
 		Databases: []state.Database{{Name: "erp", MountPath: "/srv/temp/PG_17_202406281/16384", Size: 1 << 30, Inodes: 1 << 19}},
 		OwnedFrom: "/srv/temp", Borrowed: &safedir.Ownership{UID: 1, GID: 2, Mode: 0o755}, FormerSetting: "ssd",
 		Logins:     []state.Login{{Role: "erp_app", Until: time.Date(2026, 3, 2, 12, 0, 0, 0, time.UTC)}},
@@ -39,7 +40,8 @@ func TestFormat1(t *testing.T) {
 	dir, setupFile := filled(t)
 	for _, name := range []string{filepath.Base(setupFile), "journal.jsonl"} {
 		want, err := os.ReadFile("testdata/format1/" + name)
-		if got, _ := os.ReadFile(filepath.Join(string(dir), name)); err != nil || string(got) != string(want) {
+		got, _ := os.ReadFile(filepath.Join(string(dir), name))
+		if err != nil || string(got) != string(want) {
 			t.Errorf("%s (%v) is written as:\n%s", name, err, got)
 		}
 	}
@@ -61,10 +63,12 @@ func TestFormat2HoldsNamesInAnyEncoding(t *testing.T) {
 	dir := state.Dir(t.TempDir())
 	pgtest.Must(t, dir.Save(foreign))
 	want, err := os.ReadFile("testdata/format2" + name)
-	if got, _ := os.ReadFile(string(dir) + name); err != nil || string(got) != string(want) {
+	got, _ := os.ReadFile(string(dir) + name)
+	if err != nil || string(got) != string(want) {
 		t.Errorf("%v; it is written as:\n%s", err, got)
 	}
-	if setups, err := dir.Setups(); err != nil || !reflect.DeepEqual(setups, []state.Setup{foreign}) {
+	setups, err := dir.Setups()
+	if err != nil || !reflect.DeepEqual(setups, []state.Setup{foreign}) {
 		t.Errorf("read back as %+v, %v", setups, err)
 	}
 }
@@ -74,7 +78,8 @@ func TestReadingMakesNothing(t *testing.T) {
 	setups, setupsErr := dir.Setups()
 	events, eventsErr := dir.Tail(5)
 	pgtest.Must(t, errors.Join(setupsErr, eventsErr, dir.Writable()))
-	if _, err := os.Stat(string(dir)); err == nil || len(setups)+len(events) > 0 {
+	_, err := os.Stat(string(dir))
+	if err == nil || len(setups)+len(events) > 0 {
 		t.Errorf("got %v, %v, and a directory: %t", setups, events, err == nil)
 	}
 }
@@ -89,7 +94,8 @@ func TestUnusableRecordsAreErrors(t *testing.T) {
 	} {
 		dir, file := filled(t)
 		pgtest.Must(t, spoil(file))
-		if _, err := dir.Setups(); err == nil || !strings.Contains(err.Error(), want) {
+		_, err := dir.Setups()
+		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
