@@ -40,9 +40,7 @@ type Target struct {
 // A Spec is the wanted setup. A zero field keeps the stored value, or takes the
 // proposal if there is none.
 type Spec struct {
-	// Database is added to the stored ones. With none stored, the default is the connection's.
-	Database string
-	// Databases are added too.
+	// Databases are added to the stored ones. With none stored or given, the default is the connection's.
 	Databases []string
 	// Location and Name are the tablespace's. They cannot change without an undo.
 	Location, Name string

@@ -56,11 +56,7 @@ func (r request) wanted(ctx context.Context) (setup.Wanted, error) {
 
 // databases are all that the spec names.
 func (s Spec) databases() []string {
-	names := slices.Concat(s.Databases, slices.Sorted(maps.Keys(s.Sizes)))
-	if s.Database == "" {
-		return names
-	}
-	return append(names, s.Database)
+	return slices.Concat(s.Databases, slices.Sorted(maps.Keys(s.Sizes)))
 }
 
 func (s Spec) resizes() bool { return s.Size > 0 || len(s.Sizes) > 0 }

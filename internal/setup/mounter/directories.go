@@ -1,6 +1,7 @@
 package mounter
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -111,8 +112,12 @@ func (d Disk) LeftBehind() bool {
 	return err == nil && len(entries) == 0 && ignoreMissing(dataErr) == nil
 }
 
-// Clear empties the location for a rebuild, as far as [Sweep] may. The disk must be unmounted and the server down.
+// Clear empties the location for a rebuild, as far as [Sweep] may. The disk must be unmounted.
 func (d Disk) Clear(ctx context.Context) error {
+	server, err := Find(d.setup) // a copy of it may have the files now
+	if err != nil || server.PID != 0 {
+		return cmp.Or(err, ErrRunning)
+	}
 	return errors.Join(Sweep(ctx, filepath.Dir(d.Path)), d.repairOwners())
 }
 
