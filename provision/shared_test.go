@@ -1,8 +1,10 @@
 package provision_test
 
 import (
+	"strings"
 	"testing"
 
+	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 	"github.com/pgtempest/pgtempest/internal/lab/sandbox"
 	"github.com/pgtempest/pgtempest/provision"
@@ -24,6 +26,11 @@ func TestCopyOnTheSameHostIsReportedAndTouchesNothing(t *testing.T) {
 	holder.Exec("TRUNCATE edits")
 
 	for server, other := range map[*rig]*rig{live: copied, copied: live} {
+		snapshot := server.snapshot()
+		wantText(t, strings.Join(findingOf(snapshot, diagnose.SharedLocation).Evidence, "\n"), other.DataDir(), live.location())
+		if f := findingOf(snapshot, diagnose.SetupDrift); f.ID != "" {
+			t.Errorf("it is also reported as %+v", f)
+		}
 		server.refusesSetup(provision.Spec{Size: 8 * mib}, other.DataDir(), "stop the server that is the copy")
 		server.refusesUndo(other.DataDir())
 		_, err := server.target.PlanDropOrphans(t.Context())
@@ -36,5 +43,8 @@ func TestCopyOnTheSameHostIsReportedAndTouchesNothing(t *testing.T) {
 	copied.refusesSetup(provision.Spec{}, "is set up for the server in "+live.DataDir())
 	copied.Stop(sandbox.Fast)
 	live.Up()
+	if f := findingOf(live.snapshot(), diagnose.SharedLocation); f.ID != "" {
+		t.Errorf("the copy has stopped, but: %+v", f)
+	}
 	live.wantSetUp()
 }

@@ -18,7 +18,7 @@ func init() {
 }
 
 func setupDrift(s Subject) (Finding, bool) {
-	drifts := s.Drift.OrZero()
+	drifts := slices.DeleteFunc(slices.Clone(s.Drift.OrZero()), func(d setup.Drift) bool { return d.Shared })
 	if len(drifts) == 0 {
 		return Finding{}, false
 	}
