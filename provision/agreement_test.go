@@ -16,6 +16,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/setup"
 	"github.com/pgtempest/pgtempest/internal/setup/guard"
 	"github.com/pgtempest/pgtempest/pgstat"
+	"github.com/pgtempest/pgtempest/pgstat/monitor"
 	"github.com/pgtempest/pgtempest/provision"
 )
 
@@ -23,8 +24,8 @@ import (
 func (r *rig) drift() diagnose.Finding {
 	r.t.Helper()
 	s := r.snapshot()
-	if why := diagnose.Unchecked(s)[diagnose.SetupDrift]; why != "" {
-		r.t.Fatalf("the setup was not checked: %s", why)
+	if why := s.Drift.Missing; why != nil {
+		r.t.Fatalf("the setup was not checked: %+v", why)
 	}
 	return findingOf(s, diagnose.SetupDrift)
 }
@@ -32,8 +33,9 @@ func (r *rig) drift() diagnose.Finding {
 func (r *rig) snapshot() pgstat.Snapshot {
 	r.t.Helper()
 	r.standInForService()
-	s, err := pgstat.Take(r.t.Context(),
-		pgstat.Config{ConnString: r.target.ConnString, Fstab: r.Fstab, StateDir: r.StateDir, Thorough: true}, 0)
+	server := pgtest.Parse(r.t, r.target.ConnString)
+	config := monitor.Config{Server: server, Only: server.NamedDatabase(), Fstab: r.Fstab, StateDir: r.StateDir}
+	s, err := monitor.Take(r.t.Context(), config, pgstat.Thorough, 0)
 	pgtest.Must(r.t, err)
 	return s
 }
