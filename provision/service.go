@@ -133,7 +133,8 @@ func (t Target) checkMayManageService() error {
 }
 
 func (t Target) warnOfPassword(p *Plan) {
-	if config, err := pgconn.ParseConfig(t.ConnString); err == nil && config.Password != "" {
+	config, err := pgconn.ParseConfig(t.ConnString)
+	if err == nil && config.Password != "" {
 		p.warn("The service gets no password. If role %s needs one, put it in root's ~/.pgpass: "+
 			"until then the service records nothing, though it protects the RAM disks.", config.User)
 	}

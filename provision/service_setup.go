@@ -25,10 +25,12 @@ func (s *setupPlanner) planService(ctx context.Context, gaps setup.Gaps) error {
 	v := service{Target: s.target, name: name, server: s.Process, mustFollow: mayBeRewound, bySetup: true}
 	v.flags = ServiceOptions{FollowServer: new(true)}.over(name.Flags())
 	err := v.planRunning(ctx, s.plan)
-	if refusal, ok := errors.AsType[*RefusalError](err); ok && repairsOnly {
+	refusal, refused := errors.AsType[*RefusalError](err)
+	if refused && repairsOnly {
 		s.plan.warn("Setup cannot start the service that protects the RAM disks: %s.", refusal)
 		return nil
-	} else if ok {
+	}
+	if refused {
 		refusal.Next += ", or leave the service out with --no-service"
 	}
 	if err != nil {

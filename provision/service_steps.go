@@ -35,7 +35,9 @@ func (v service) config() (systemd.Config, error) {
 	c := systemd.Config{DataDir: v.server.DataDir, Flags: v.flags, ServerUnit: v.server.Unit(), KeepConnection: v.bySetup}
 	var errs [4]error
 	c.Program, errs[0] = trustedProgram()
-	c.Address, errs[1] = connect.AddressOf(v.ConnString)
+	var server connect.Config
+	server, errs[1] = connect.Parse(v.ConnString)
+	c.Address = server.Address
 	c.StateDir, errs[2] = filepath.Abs(v.StateDir)
 	c.Fstab, errs[3] = filepath.Abs(cmp.Or(v.Fstab, "/etc/fstab"))
 	if v.AllDatabases || v.bySetup {

@@ -147,7 +147,8 @@ func (f *watchFlags) run(ctx context.Context, o *options, args []string, config 
 	config.Log = func(line string) { logger.Println(plain.Line(line)) }
 	config.ConfirmLoss = func(loss string) error {
 		config.Log(loss)
-		if err := checkMayDelete(f.keep); err != nil || !isTerminal(os.Stdin) {
+		err := checkMayDelete(f.keep)
+		if err != nil || !isTerminal(os.Stdin) {
 			return err
 		}
 		return confirm(ctx, "delete that history")
@@ -162,7 +163,8 @@ func (f *watchFlags) run(ctx context.Context, o *options, args []string, config 
 
 // decideProtection protects wherever it may. Where it may not, it refuses a flag that asks for a change.
 func (o *options) decideProtection(config *watch.Config) error {
-	if err := o.refuseIfReadOnly("--vacuum-catalogs"); err != nil && config.VacuumCatalogs {
+	err := o.refuseIfReadOnly("--vacuum-catalogs")
+	if err != nil && config.VacuumCatalogs {
 		return err
 	}
 	config.Protect = safedir.MayMount() && !o.readOnly

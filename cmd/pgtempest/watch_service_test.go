@@ -116,7 +116,8 @@ func TestWatchIsEnabledChangedAndDisabled(t *testing.T) {
 	if calls := h.read("calls"); calls != fmt.Sprintf("daemon-reload\nenable %s\nrestart %[1]s\n", unit) {
 		t.Errorf("systemctl was told:\n%s", calls)
 	}
-	if result := h.run("systemd-analyze verify " + unit); result.Code != 0 || strings.Contains(result.Stderr, "pgtempest") {
+	result := h.run("systemd-analyze verify " + unit)
+	if result.Code != 0 || strings.Contains(result.Stderr, "pgtempest") {
 		t.Errorf("systemd does not like the unit: %+v", result)
 	}
 	h.want("--enable --grow-to 64M --yes", 0, "Nothing to change")
@@ -143,7 +144,7 @@ func TestWatchIsEnabledChangedAndDisabled(t *testing.T) {
 
 	pgtest.Must(t, os.WriteFile(h.dir+"/broken", nil, 0o600))
 	h.want("--enable --yes", exitFailed, "journalctl -u "+unit+" says why")
-	result := h.run(`chmod o+w /usr/local/bin; pgtempest watch --enable --yes "$@"`)
+	result = h.run(`chmod o+w /usr/local/bin; pgtempest watch --enable --yes "$@"`)
 	if result.Code != exitRefused || !strings.Contains(result.Stderr, "another account can change /usr/local/bin") {
 		t.Errorf("with a program that others can replace: %+v", result)
 	}

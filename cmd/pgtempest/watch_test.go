@@ -161,7 +161,8 @@ func TestWatchNamesTheHolderNearTheCeilingAndRecordsIt(t *testing.T) {
 		})
 	})
 	pgtest.Must(t, watch.end(syscall.SIGTERM))
-	if holder := recorded.Snapshot.Sessions.Value[0]; holder.PID != app.PID || holder.Kind == "" {
+	holder := recorded.Snapshot.Sessions.Value[0]
+	if holder.PID != app.PID || holder.Kind == "" {
 		t.Errorf("the first session is %+v", holder)
 	}
 	events, err := state.Dir(c.StateDir).Tail(9)
@@ -262,8 +263,8 @@ func TestAReadOnlyWatchOnlyRecords(t *testing.T) {
 	}
 	c.Stop(sandbox.Fast)
 	watch.logs("No contact with the server")
-	if size := tmpfsMiB(t, path); size != 16 || strings.Contains(watch.log(), "Following") {
-		t.Errorf("the RAM disk was unmounted, or has %d MiB", size)
+	if tmpfsMiB(t, path) != 16 || strings.Contains(watch.log(), "Following") {
+		t.Error("the RAM disk was unmounted")
 	}
 }
 

@@ -9,7 +9,8 @@ import (
 	"github.com/pgtempest/pgtempest/internal/setup/state"
 )
 
-const churnInOneStatement = `DO $$ BEGIN FOR i IN 1..300 LOOP CREATE TEMP TABLE t (id int PRIMARY KEY, note text); DROP TABLE t; COMMIT; END LOOP; END $$`
+const churnInOneStatement = `DO $$ BEGIN FOR i IN 1..300 LOOP
+	CREATE TEMP TABLE t (id int PRIMARY KEY, note text); DROP TABLE t; COMMIT; END LOOP; END $$`
 
 func TestWatchVacuumsWhereChurnIsAndRestsBehindAHolder(t *testing.T) {
 	t.Parallel()
@@ -43,7 +44,8 @@ func TestWatchVacuumsWhereChurnIsAndRestsBehindAHolder(t *testing.T) {
 		t.Errorf("a quiet database was vacuumed %d times", count)
 	}
 	pgtest.Eventually(t, func() error {
-		if events, _ := state.Dir(c.StateDir).Tail(9); len(events) < 3 || !strings.Contains(fmt.Sprint(events[0].Commands), "TRUNCATE false") {
+		events, _ := state.Dir(c.StateDir).Tail(9)
+		if len(events) < 3 || !strings.Contains(fmt.Sprint(events[0].Commands), "TRUNCATE false") {
 			return fmt.Errorf("the journal has %+v", events)
 		}
 		return nil

@@ -42,20 +42,21 @@ func (s *service) waitForServer(ctx context.Context) (server target, found bool)
 }
 
 func (s *service) record(ctx context.Context, server target) error {
-	s.connString.Store(new(server.ConnString))
+	s.connString.Store(new(server.Config.ConnString()))
 	s.Monitor.Server, s.Monitor.Only = server.Config, server.Database
 	if server.allDatabases {
 		s.Monitor.Only = ""
 	}
-	monitor := monitor.Watch(ctx, s.Monitor)
-	defer monitor.Close()
-	return s.recordEach(ctx, server, monitor.Snapshots())
+	readings := monitor.Watch(ctx, s.Monitor)
+	defer readings.Close()
+	return s.recordEach(ctx, server, readings.Snapshots())
 }
 
 // recordEach fails if the snapshots end before ctx does, so that a service manager starts the service again.
 func (s *service) recordEach(ctx context.Context, server target, snapshots <-chan pgstat.Snapshot) error {
 	place := history.PlaceOf(ctx, string(s.env.StateDir), server.Config, s.Monitor.Only)
-	if loss := history.Loss(place.Dir(), s.Retention); loss != "" && s.ConfirmLoss != nil {
+	loss := history.Loss(place.Dir(), s.Retention)
+	if loss != "" && s.ConfirmLoss != nil {
 		if err := s.ConfirmLoss(loss); err != nil {
 			return err
 		}

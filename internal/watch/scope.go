@@ -47,7 +47,8 @@ func (s *scope) serves(setup state.Setup) bool {
 
 func (s *scope) isAtAddress(setup state.Setup) bool {
 	found := s.named.LocalServers(setup.DataDir)
-	if _, err := postmaster.IdentityOf(setup.DataDir); err != nil && len(found) == 0 { // as in the middle of a rebuild
+	_, err := postmaster.IdentityOf(setup.DataDir)
+	if err != nil && len(found) == 0 { // as in the middle of a rebuild
 		recorded := postmaster.Server{Port: cmp.Or(setup.Port, s.named.Port), SocketDirs: []string{s.named.Host}}
 		return recorded.IsAt(s.named.Host, s.named.Port)
 	}

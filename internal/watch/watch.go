@@ -111,7 +111,8 @@ func (s *service) makeJobs(ctx context.Context) error {
 	}
 	if s.Listen != "" {
 		server := &metricsServer{Reporter: s.env.Reporter, address: s.Listen}
-		if err := server.listen(); err != nil && !s.Protect {
+		err := server.listen()
+		if err != nil && !s.Protect {
 			return err
 		}
 		s.jobs = append(s.jobs, server)

@@ -20,7 +20,8 @@ func TestSnapshotsThatEndByThemselvesAreAFailure(t *testing.T) {
 		defer s.env.Close()
 		return s.recordEach(ctx, target{}, snapshots)
 	}
-	if err := record(t.Context()); err == nil || !strings.Contains(err.Error(), "the timer broke") {
+	err := record(t.Context())
+	if err == nil || !strings.Contains(err.Error(), "the timer broke") {
 		t.Errorf("got %v", err)
 	}
 	stopped, stop := context.WithCancel(t.Context())

@@ -24,8 +24,9 @@ func TestMemoryLimits(t *testing.T) {
 	g.chapter(t, "MemoryMax", limit{
 		impose: "systemctl set-property --runtime " + serverUnit + " MemoryMax=%d",
 		lift:   "systemctl set-property --runtime " + serverUnit + " MemoryMax=infinity",
-		room:   `cd ` + cgroup + `; awk -v left="$(cat memory.max)" '/^(anon|shmem|kernel) / { left -= $2 } END { printf "%.0f", left }' memory.stat`,
-		words:  "the limit of the server's cgroup",
+		room: `cd ` + cgroup + `; awk -v left="$(cat memory.max)" \
+			'/^(anon|shmem|kernel) / { left -= $2 } END { printf "%.0f", left }' memory.stat`,
+		words: "the limit of the server's cgroup",
 	}.isHeeded)
 	g.chapter(t, "strict overcommit", limit{
 		impose: "cd /proc/sys/vm; echo $((%d / 1024)) >overcommit_kbytes; echo 2 >overcommit_memory",

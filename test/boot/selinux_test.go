@@ -31,7 +31,8 @@ func TestSELinux(t *testing.T) {
 }
 
 func defaultLocation(t *testing.T, g *guest) {
-	if plan := g.run(t, "pgtempest setup -d erp --dry-run"); !strings.Contains(plan, mountRule) || strings.Contains(plan, "filecon") {
+	plan := g.run(t, "pgtempest setup -d erp --dry-run")
+	if !strings.Contains(plan, mountRule) || strings.Contains(plan, "filecon") {
 		t.Errorf("only the mount needs a rule here:\n%s", plan)
 	}
 	// Where the policy allows the mount already, it is left alone.

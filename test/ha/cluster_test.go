@@ -136,8 +136,8 @@ func (c *cluster) startStorm() {
 // stopStorm leaves its failures aside, since a failover ends connections. checkLogs finds those that matter.
 func (c *cluster) stopStorm() { c.storm.Stop() }
 
-var harm = regexp.MustCompile(`(?m)^.*(PANIC|No space left|resource busy|exists but is not empty|Failed to rewind|pg_rewind exit code=[^0]|` +
-	`(ERROR|FATAL): .*(pg_tblspc|tablespace)|Too late|Cannot mount|stays mounted).*$`)
+var harm = regexp.MustCompile(`(?m)^.*(PANIC|No space left|resource busy|exists but is not empty|Failed to rewind|` +
+	`pg_rewind exit code=[^0]|(ERROR|FATAL): .*(pg_tblspc|tablespace)|Too late|Cannot mount|stays mounted).*$`)
 
 // checkLogs looks at what the servers, Patroni and the followers have said.
 func (c *cluster) checkLogs() {

@@ -27,14 +27,16 @@ func TestALeasePassesOnWhenItRunsOutOrItsFileIsClosed(t *testing.T) {
 			t.Fatal("a lease that is not renewed does not run out")
 		}
 	}
-	if err := Take(first, time.Second); !errors.Is(err, ErrTaken) || !Held(onlooker) {
+	err := Take(first, time.Second)
+	if !errors.Is(err, ErrTaken) || !Held(onlooker) {
 		t.Errorf("the first holder got %v, and the lease is held: %v", err, Held(onlooker))
 	}
 	second.Close()
 	if Held(onlooker) {
 		t.Error("the lease outlived its file")
 	}
-	if err := errors.Join(Share(first, time.Hour), Share(open(), time.Hour)); err != nil || !Held(onlooker) {
+	err = errors.Join(Share(first, time.Hour), Share(open(), time.Hour))
+	if err != nil || !Held(onlooker) {
 		t.Errorf("a shared lease: %v, held: %v", err, Held(onlooker))
 	}
 }

@@ -11,7 +11,8 @@ func TestAMarkCoversItsServerOrEveryServerWhileItIsRenewed(t *testing.T) {
 	dir := state.Dir(t.TempDir() + "/state")
 	want := func(first, second bool) {
 		t.Helper()
-		if a, b := Protected(dir, "/a"), Protected(dir, "/b"); a != first || b != second {
+		a, b := Protected(dir, "/a"), Protected(dir, "/b")
+		if a != first || b != second {
 			t.Errorf("/a is protected: %v, /b: %v", a, b)
 		}
 	}

@@ -56,7 +56,8 @@ func TestDeferredCleanupIsNoReasonToRest(t *testing.T) {
 	c := pgtest.StartFresh(t, pgtest.BinDirOf(t, 13), "vacuum_defer_cleanup_age = 10")
 	r := newRun(t, c)
 	for range 2 {
-		if result, err := r.pass(t.Context(), 10*leastDeadRows); err != nil || len(result.catalogs) == 0 {
+		result, err := r.pass(t.Context(), 10*leastDeadRows)
+		if err != nil || len(result.catalogs) == 0 {
 			t.Fatalf("the pass gave %+v, %v", result, err)
 		}
 	}
@@ -66,11 +67,13 @@ func TestOnlyALockThatLastsCausesALongRest(t *testing.T) {
 	c := pgtest.Start(t)
 	r := newRun(t, c)
 	c.Admin().Exec("BEGIN", "LOCK pg_attribute")
-	if rest := r.report(r.pass(t.Context(), 0)); rest != betweenPasses || r.said != "" {
+	rest := r.report(r.pass(t.Context(), 0))
+	if rest != betweenPasses || r.said != "" {
 		t.Errorf("at first it rests for %s, and says %q", rest, r.said)
 	}
 	r.heldSince = r.heldSince.Add(-time.Minute)
-	if rest := r.report(r.pass(t.Context(), 0)); rest <= betweenPasses || !strings.Contains(r.said, "exclusive lock on pg_attribute") {
+	rest = r.report(r.pass(t.Context(), 0))
+	if rest <= betweenPasses || !strings.Contains(r.said, "exclusive lock on pg_attribute") {
 		t.Errorf("a minute later it rests for %s, and says %q", rest, r.said)
 	}
 }

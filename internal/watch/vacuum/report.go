@@ -87,7 +87,8 @@ func (r *run) report(result outcome, err error) (rest time.Duration) {
 }
 
 func (r *run) takeSummary() string {
-	summary := fmt.Sprintf("%s in %s, with %.1f s of CPU", units.Plural(r.passes, "time"), units.Duration(time.Since(r.since)), r.cost.Seconds())
+	times, span := units.Plural(r.passes, "time"), units.Duration(time.Since(r.since))
+	summary := fmt.Sprintf("%s in %s, with %.1f s of CPU", times, span, r.cost.Seconds())
 	r.passes, r.cost = 0, 0
 	return summary
 }

@@ -147,7 +147,8 @@ func (v *Vacuumer) Run(ctx context.Context) {
 
 func (v *Vacuumer) summarise(ifOlder time.Duration) {
 	for _, database := range slices.Sorted(maps.Keys(v.runs)) {
-		if r := v.runs[database]; r.passes > 0 && time.Since(r.since) >= ifOlder {
+		r := v.runs[database]
+		if r.passes > 0 && time.Since(r.since) >= ifOlder {
 			r.journal(state.Done, fmt.Sprintf("Vacuumed the catalogs of database %s %s", database, r.takeSummary()))
 		}
 	}

@@ -65,7 +65,8 @@ func (s Service) DropIn(c Config) File {
 	if c.Address.Database != "" {
 		connection += " " + word("PGDATABASE="+c.Address.Database)
 	}
-	if kept := s.stored(connectionLine); kept != "" && c.KeepConnection {
+	kept := s.stored(connectionLine)
+	if kept != "" && c.KeepConnection {
 		connection = kept
 	}
 	wanted := fmt.Sprintf(dropIn, ownMark, c.DataDir, order, words(command...), connection, strings.Join(c.Flags, " "))

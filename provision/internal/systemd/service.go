@@ -39,7 +39,8 @@ func configured(pattern string) (services []Service) {
 // A new one is named after the port, with a number added if another server's has that name.
 func ServiceOf(port uint16, dataDirs ...string) Service {
 	for _, s := range configured("?*") {
-		if dir := s.DataDir(); dir != "" && slices.Contains(dataDirs, dir) {
+		dir := s.DataDir()
+		if dir != "" && slices.Contains(dataDirs, dir) {
 			return s
 		}
 	}
