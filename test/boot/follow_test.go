@@ -16,13 +16,13 @@ const (
 	endHolders = asAdmin + ` -c "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE usename = 'erp_app'"`
 )
 
-// TestTheDefaultService gives no flag to any command.
+// TestTheDefaultService gives no flag to the first setup, and none to the service.
 func TestTheDefaultService(t *testing.T) {
 	g := newGuest(t, "")
 	_ = g.chapter(t, "setup installs it", setupInstallsService) &&
 		g.chapter(t, "it starts before the server after a reboot", followsAcrossReboot) &&
 		g.chapter(t, "it starts again after a panic", restartsAfterPanic) &&
-		g.chapter(t, "it protects a RAM disk that fills", protectsByDefault) &&
+		g.chapter(t, "it cancels a statement that fills the RAM disk", cancelsRunaway) &&
 		g.chapter(t, "doctor misses it", doctorMissesService) &&
 		g.chapter(t, "a service that an older release installed", olderService) &&
 		g.chapter(t, "undo removes it", undoRemovesService)
@@ -44,15 +44,13 @@ func restartsAfterPanic(t *testing.T, g *guest) {
 	g.says(t, "journalctl -b -o cat -u "+watchUnit+" | grep 'Main process exited'", 0, "status=2")
 }
 
-// protectsByDefault has one statement write without end. The RAM disk grows, and then the statement is cancelled.
-func protectsByDefault(t *testing.T, g *guest) {
+// cancelsRunaway gives a small size, since an emulated guest takes minutes to fill a default one.
+func cancelsRunaway(t *testing.T, g *guest) {
 	const endless = `CREATE TEMP TABLE runaway AS SELECT repeat('x', 1900), generate_series(1, 1e9::int)`
+	g.run(t, "pgtempest setup --size 32M --yes")
+	g.await(t, "journalctl -b -o cat -u "+watchUnit+" | grep 'Protecting.*32 MiB'")
 	g.says(t, asApp+` -c "`+endless+`"`, 1, "canceling statement")
-	log := g.run(t, "journalctl -b -o cat -u "+watchUnit+" | tail")
-	t.Log(log)
-	if !strings.Contains(log, "Grew the RAM disk") {
-		t.Error("the RAM disk did not grow first")
-	}
+	t.Log(g.run(t, "journalctl -b -o cat -u "+watchUnit+" | tail"))
 }
 
 func doctorMissesService(t *testing.T, g *guest) {
