@@ -49,7 +49,9 @@ func (s *site) mkdir(path string) string {
 	return path
 }
 
-func (s *site) bind(from, onto string) { pgtest.Must(s.t, unix.Mount(from, onto, "", unix.MS_BIND, "")) }
+func (s *site) bind(from, onto string) {
+	pgtest.Must(s.t, unix.Mount(from, onto, "", unix.MS_BIND, ""))
+}
 
 // install makes the directory of a version, and turns to its server.
 func (s *site) install(binDir, version string) {

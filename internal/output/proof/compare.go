@@ -141,7 +141,8 @@ func notes(databases []Database, complete bool, disk, ram Tally) []string {
 	}
 	lines := []string{"The costs are those of the sessions of " + diagnose.NameDatabases(names) +
 		", for each 1,000 temp relations that they created or truncated. The shares of CPU are the whole server's."}
-	if steady := 10 * time.Minute; complete && min(disk.Seconds, ram.Seconds) < steady.Seconds() {
+	const steady = 10 * time.Minute
+	if complete && min(disk.Seconds, ram.Seconds) < steady.Seconds() {
 		lines = append(lines, "With under ten minutes on a side, a small change can be chance. That is most true of the waits.")
 	}
 	if !complete && disk.Seconds < leastSeconds {

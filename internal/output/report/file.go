@@ -43,7 +43,8 @@ func Path(name string) (string, error) {
 // A report names hosts, roles and statements, so only the operator may read it.
 func (d Document) Save(path string) error {
 	content := d.Text
-	if extension := strings.ToLower(filepath.Ext(path)); extension == ".html" || extension == ".htm" {
+	extension := strings.ToLower(filepath.Ext(path))
+	if extension == ".html" || extension == ".htm" {
 		content = d.HTML
 	}
 	if err := writePrivate(path, content()); err != nil {

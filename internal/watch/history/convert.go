@@ -115,7 +115,7 @@ func loadReason(text string) *pgstat.Reason {
 	return &pgstat.Reason{Text: text}
 }
 
-var notRecorded = &pgstat.Reason{Kind: pgstat.Postponed, Text: "not recorded for this database"}
+var errNotRecorded = &pgstat.Reason{Kind: pgstat.Postponed, Text: "not recorded for this database"}
 
 // Format 1 has a lock as a sentence.
 var storedLock = regexp.MustCompile(
@@ -159,7 +159,7 @@ func storeDatabase(d pgstat.Database) database {
 func loadDatabase(d database, readAt time.Time) pgstat.Database {
 	d.stamp(readAt)
 	return pgstat.Database{
-		Name: d.Name, CatalogLock: loadLock(d.CatalogLock), Catalogs: pgstat.Reading[[]pgstat.Catalog]{Missing: notRecorded},
+		Name: d.Name, CatalogLock: loadLock(d.CatalogLock), Catalogs: pgstat.Reading[[]pgstat.Catalog]{Missing: errNotRecorded},
 		TempFiles: load(d.TempFiles, loadSplit), TempBytes: load(d.TempBytes, loadSplit),
 		Churn: load(d.Churn, loadChurn), CatalogBytes: load(d.CatalogBytes, unchanged),
 	}

@@ -66,7 +66,8 @@ func (r *Recording) ParseRange(fromText, toText string, now time.Time) (from, to
 	case start.clock != "" && end.clock != "":
 		from = start.nearest(now, first, last)
 		to = end.after(from)
-		if endsTomorrow := to.After(wholeDay(last).end); endsTomorrow && to.AddDate(0, 0, -1).After(first) {
+		endsTomorrow := to.After(wholeDay(last).end)
+		if endsTomorrow && to.AddDate(0, 0, -1).After(first) {
 			from, to = from.AddDate(0, 0, -1), to.AddDate(0, 0, -1) // last night, and not the one that has just begun
 		}
 	case start.clock != "" && hasEnd:

@@ -32,7 +32,8 @@ func (r *Recording) Period(ctx context.Context, journal state.Dir, from, to time
 	events = slices.DeleteFunc(events, func(e state.Event) bool { return e.Outcome == state.Begun || !server.concerns(e) })
 	for len(events) > 0 {
 		steps := oneRun(events)
-		if text := describeRun(events[:steps]); only == "" || suits(only, events[0].Database, text) {
+		text := describeRun(events[:steps])
+		if only == "" || suits(only, events[0].Database, text) {
 			p.AddChange(events[0].At, text)
 		}
 		events = events[steps:]
@@ -80,7 +81,8 @@ func describeRun(steps []state.Event) string {
 // Since returns the time of the first sample after earliest, or otherwise if there is none. The recording may be nil.
 func (r *Recording) Since(earliest, otherwise time.Time) time.Time {
 	if r != nil {
-		if sample, ok := r.After(earliest); ok && sample.Snapshot.TakenAt.Before(otherwise) {
+		sample, ok := r.After(earliest)
+		if ok && sample.Snapshot.TakenAt.Before(otherwise) {
 			return sample.Snapshot.TakenAt
 		}
 	}

@@ -57,12 +57,14 @@ func askIdentity(ctx context.Context, server connect.Config) (identity postmaste
 func (p Place) Dir() string {
 	recordings, _ := List(p.parent) // opening the directory reports a failure
 	for _, r := range recordings {
-		if stored, ok := storedSubject(r.Dir); ok && p.is(stored) {
+		stored, ok := storedSubject(r.Dir)
+		if ok && p.is(stored) {
 			return r.Dir
 		}
 	}
 	dir := filepath.Join(p.parent, p.dirName())
-	if stored, ok := storedSubject(dir); ok && !p.is(stored) {
+	stored, ok := storedSubject(dir)
+	if ok && !p.is(stored) {
 		return fmt.Sprintf("%s+%.4x", dir, sha256.Sum256(p.encode()))
 	}
 	return dir

@@ -27,7 +27,8 @@ func proofOf(recording string) (merged proof.Ledger) {
 	for _, dir := range append(subdirectories(filepath.Dir(recording)), recording) {
 		// Older releases stored no subject, and kept the proof of local-5432-erp in local-5432.
 		belongs := dir == recording || strings.HasPrefix(recording, dir+"-")
-		if theirs, known := storedSubject(dir); known && oursKnown {
+		theirs, known := storedSubject(dir)
+		if known && oursKnown {
 			belongs = ours.sameServer(theirs)
 		}
 		if belongs {

@@ -153,7 +153,8 @@ func (r *Recorder) Status() (recording bool, whyNot error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	whyNot = r.err
-	if idle := time.Since(cmp.Or(r.written, r.started)); whyNot == nil && idle > r.options.term() {
+	idle := time.Since(cmp.Or(r.written, r.started))
+	if whyNot == nil && idle > r.options.term() {
 		whyNot = fmt.Errorf("nothing has been written for over %s", units.Duration(r.options.term()))
 	}
 	return whyNot == nil && !r.written.IsZero(), whyNot
