@@ -4,6 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -11,13 +15,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/pgstat"
 )
 
 // A churnLoad repeats some statements in a database of its own. Each round does so much to temp relations.
 type churnLoad struct {
 	name         string
 	setup, round []string
-	each         Churn
+	each         pgstat.Churn
 	every        time.Duration
 
 	pid    int32
@@ -47,7 +52,7 @@ func (l *churnLoad) start(t *testing.T, c *pgtest.Cluster) {
 	}()
 }
 
-func near(got, each Churn, rounds float64) bool {
+func near(got, each pgstat.Churn, rounds float64) bool {
 	slack := 0.1 * each.PerSecond() * rounds
 	return math.Abs(got.Created-each.Created*rounds) <= slack && math.Abs(got.Truncated-each.Truncated*rounds) <= slack &&
 		math.Abs(got.Dropped-each.Dropped*rounds) <= slack && math.Abs(got.Emptied-each.Emptied*rounds) <= slack
@@ -55,15 +60,6 @@ func near(got, each Churn, rounds float64) bool {
 
 func forEach(count int, statement string) string {
 	return fmt.Sprintf("DO $$ BEGIN FOR i IN 1..%d LOOP EXECUTE format('%s', i); END LOOP; END $$", count, statement)
-}
-
-func churnOf(s Snapshot, database string) Churn {
-	for _, d := range s.Databases.Value {
-		if d.Name == database {
-			return d.Churn.Value
-		}
-	}
-	return Churn{}
 }
 
 const wide = " (id int PRIMARY KEY, note text)" // four relations
@@ -76,23 +72,23 @@ func TestChurnIsWithinATenthByDatabaseAndSession(t *testing.T) {
 	loads := []*churnLoad{
 		{name: "restore", setup: []string{"CREATE TEMP TABLE idle" + wide}, round: []string{"CREATE TABLE p" + wide, "TRUNCATE p", "DROP TABLE p"}, every: often},
 		{name: "growing", setup: []string{"CREATE TEMP TABLE t (note char(1000))"}, round: []string{"INSERT INTO t SELECT 'x' FROM generate_series(1, 8)", "ANALYZE t"}, every: 4 * often},
-		{name: "checked", round: []string{"CREATE TEMP TABLE t (k int CHECK (k > 0))", "DROP TABLE t"}, each: Churn{Created: 1, Dropped: 1}, every: often},
-		{name: "discarded", round: []string{"CREATE TEMP TABLE t" + wide, "DISCARD ALL"}, each: Churn{Created: 4, Dropped: 4}, every: often},
+		{name: "checked", round: []string{"CREATE TEMP TABLE t (k int CHECK (k > 0))", "DROP TABLE t"}, each: pgstat.Churn{Created: 1, Dropped: 1}, every: often},
+		{name: "discarded", round: []string{"CREATE TEMP TABLE t" + wide, "DISCARD ALL"}, each: pgstat.Churn{Created: 4, Dropped: 4}, every: often},
 		{
-			name: "rotated", setup: []string{"CREATE TEMP TABLE a" + wide}, each: Churn{Created: 8, Dropped: 8}, every: 2 * often,
+			name: "rotated", setup: []string{"CREATE TEMP TABLE a" + wide}, each: pgstat.Churn{Created: 8, Dropped: 8}, every: 2 * often,
 			round: []string{"CREATE TEMP TABLE b" + wide, "DROP TABLE a", "CREATE TEMP TABLE a" + wide, "DROP TABLE b"},
 		},
 		{
-			name: "pooled", setup: []string{"CREATE TEMP TABLE a" + wide, "CREATE TEMP TABLE b (id int)"}, each: Churn{Truncated: 5}, every: often,
+			name: "pooled", setup: []string{"CREATE TEMP TABLE a" + wide, "CREATE TEMP TABLE b (id int)"}, each: pgstat.Churn{Truncated: 5}, every: often,
 			round: []string{"TRUNCATE a", "INSERT INTO a VALUES (1)", "ANALYZE a", "TRUNCATE b"},
 		},
 		{
-			name: "staged", setup: []string{"CREATE TEMP TABLE t" + wide + " ON COMMIT DELETE ROWS"}, each: Churn{Truncated: 4, Emptied: 4}, every: often,
+			name: "staged", setup: []string{"CREATE TEMP TABLE t" + wide + " ON COMMIT DELETE ROWS"}, each: pgstat.Churn{Truncated: 4, Emptied: 4}, every: often,
 			round: []string{"INSERT INTO t VALUES (1)"},
 		},
 		{
 			name: "many_staged", setup: []string{forEach(50, "CREATE TEMP TABLE t%s"+wide+" ON COMMIT DELETE ROWS")}, every: 4 * often,
-			round: []string{"INSERT INTO t1 VALUES (1)"}, each: Churn{Truncated: 200, Emptied: 200},
+			round: []string{"INSERT INTO t1 VALUES (1)"}, each: pgstat.Churn{Truncated: 200, Emptied: 200},
 		},
 	}
 	m := watch(t, c.AdminString()) // first, so that it has to follow the new databases
@@ -105,8 +101,9 @@ func TestChurnIsWithinATenthByDatabaseAndSession(t *testing.T) {
 		rounds []int64
 	}
 	var moments []moment
-	right := map[string]bool{}
-	follow(t, m, func(s Snapshot) (wrong error) {
+	const mustAgree = 5 // snapshots in a row, about every load
+	agreed := 0
+	follow(t, m, func(s pgstat.Snapshot) error {
 		now := moment{at: time.Now()}
 		for _, load := range loads {
 			now.rounds = append(now.rounds, load.rounds.Load())
@@ -120,16 +117,17 @@ func TestChurnIsWithinATenthByDatabaseAndSession(t *testing.T) {
 		}
 		for i, load := range loads {
 			rounds, session := float64(now.rounds[i]-moments[0].rounds[i])/seconds, sessionOf(s, load.pid)
-			database := churnOf(s, load.name)
-			if load.each == (Churn{}) && session.Churn != (Churn{}) && now.at.Sub(session.Started) > 8*time.Second {
+			database := s.Database(load.name).Churn.Value
+			if load.each == (pgstat.Churn{}) && session.Churn != (pgstat.Churn{}) && now.at.Sub(session.Started) > 8*time.Second {
 				t.Fatalf("%s is charged with %+v", load.name, session.Churn)
 			}
-			right[load.name] = right[load.name] || rounds > 0 && session.ChurnKnown && near(session.Churn, load.each, rounds) && near(database, load.each, rounds)
-			if !right[load.name] {
-				wrong = errors.Join(wrong, fmt.Errorf("%s: %.1f rounds a second of %+v gave %+v and %+v", load.name, rounds, load.each, database, session.Churn))
+			if rounds == 0 || !session.ChurnKnown || !near(session.Churn, load.each, rounds) || !near(database, load.each, rounds) {
+				agreed = 0
+				return fmt.Errorf("%s: %.1f rounds a second of %+v gave %+v and %+v", load.name, rounds, load.each, database, session.Churn)
 			}
 		}
-		return wrong
+		agreed++
+		return holds(agreed >= mustAgree, agreed)
 	})
 }
 
@@ -137,13 +135,49 @@ func TestChurnShowsWhileItsStatementRunsAndFollowsMounts(t *testing.T) {
 	t.Parallel()
 	c := pgtest.Start(t)
 	m := watch(t, c.AdminString())
-	follow(t, m, func(s Snapshot) error { return is("churn", s.Churn, Churn{}) })
+	follow(t, m, func(s pgstat.Snapshot) error { return is("churn", s.Focused().Churn, pgstat.Churn{}) })
 	path := c.MountByHand("fast", "8m")
 	block, admin := c.Admin(), c.Admin()
 	block.Background("DO $$ BEGIN LOOP CREATE TEMP TABLE t" + wide + "; DROP TABLE t; COMMIT; PERFORM pg_sleep(0.02); END LOOP; END $$")
-	follow(t, m, func(s Snapshot) error {
-		return holds(s.Churn.Value.Created > 20 && sessionOf(s, block.PID).Churn.Created > 20 && s.Churn.Value.Truncated < 2, s.Churn)
+	follow(t, m, func(s pgstat.Snapshot) error {
+		return holds(s.Focused().Churn.Value.Created > 20 && sessionOf(s, block.PID).Churn.Created > 20 && s.Focused().Churn.Value.Truncated < 2, s.Focused().Churn)
 	})
 	admin.Exec(fmt.Sprintf("select pg_terminate_backend(%d)", block.PID))
 	pgtest.Eventually(t, func() error { return unix.Unmount(path, 0) })
+}
+
+// On older kernels, adding a watch to a large directory stalls the backends.
+func TestDirectoriesAreWatchedOnceHoweverGreatTheStorm(t *testing.T) {
+	t.Parallel()
+	c := pgtest.Start(t)
+	dir := c.MountByHand("fast", "8m")
+	var stat unix.Stat_t
+	pgtest.Must(t, unix.Stat(dir, &stat))
+	watchesOfDir := func() (found []string) {
+		infos, _ := filepath.Glob("/proc/self/fdinfo/*") // the pattern is constant
+		for _, info := range infos {
+			text, _ := os.ReadFile(info) // it may have been closed
+			for line := range strings.Lines(string(text)) {
+				if strings.Contains(line, fmt.Sprintf(" ino:%x sdev:%x ", stat.Ino, stat.Dev)) && strings.HasPrefix(line, "inotify") {
+					found = append(found, info+line)
+				}
+			}
+		}
+		return found
+	}
+	m := watch(t, c.AdminString())
+	follow(t, m, func(s pgstat.Snapshot) error { return holds(s.Focused().Churn.Known(), s.Focused().Churn) })
+	first := watchesOfDir()
+	node := 0
+	await(t, m, func(s pgstat.Snapshot) error {
+		for range 2000 {
+			node++
+			name := fmt.Sprintf("%s/t9_%d", dir, node)
+			pgtest.Must(t, errors.Join(unix.Mknod(name, unix.S_IFREG|0o600, 0), unix.Unlink(name)))
+		}
+		if now := watchesOfDir(); len(now) != 1 || !slices.Equal(now, first) {
+			t.Fatalf("the watches were %q, and are %q", first, now)
+		}
+		return holds(node > 40_000 && s.Focused().Churn.Value.Created > 100, s.Focused().Churn)
+	})
 }

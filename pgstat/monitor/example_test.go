@@ -6,7 +6,9 @@ import (
 	"log"
 
 	"github.com/pgtempest/pgtempest/internal/lab/sandbox"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/pgstat"
+	"github.com/pgtempest/pgtempest/pgstat/monitor"
 )
 
 func ExampleTake() {
@@ -17,7 +19,12 @@ func ExampleTake() {
 	}
 	defer remove()
 
-	snapshot, err := monitor.Take(ctx, monitor.Config{ConnString: cluster.ConnString("postgres", "postgres")}, 0)
+	server, err := connect.Parse(cluster.ConnString("postgres", "postgres"))
+	if err != nil {
+		fmt.Println(err)
+		return
+	}
+	snapshot, err := monitor.Take(ctx, monitor.Config{Server: server}, pgstat.Quick, 0)
 	if err != nil {
 		fmt.Println(err)
 		return

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -15,53 +16,33 @@ import (
 
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 	"github.com/pgtempest/pgtempest/internal/lab/storm"
-	"github.com/pgtempest/pgtempest/internal/pg/connect"
+	"github.com/pgtempest/pgtempest/pgstat"
+	"github.com/pgtempest/pgtempest/pgstat/internal/collect"
 )
 
 func TestCatalogSizesAgreeWithTheServer(t *testing.T) {
 	t.Parallel()
 	c := pgtest.Start(t, "autovacuum = off")
 	m := watch(t, c.AdminString())
-	await(t, m, func(s Snapshot) error { return holds(s.Catalogs.Known(), s.Catalogs) })
+	await(t, m, func(s pgstat.Snapshot) error { return holds(s.Focused().Catalogs.Known(), s.Focused().Catalogs) })
 	admin := c.Admin()
 	admin.Exec("DO $$ BEGIN FOR i IN 1..200 LOOP CREATE TEMP TABLE t (a text PRIMARY KEY); DROP TABLE t; END LOOP; END $$")
-	s := await(t, m, func(s Snapshot) error {
-		return holds(s.Catalogs.Value[0].Growth.PerSecond > 0 && s.Catalogs.Value[0].DeadRows >= 800 || admin.Try("select") != nil, s.Catalogs)
+	s := await(t, m, func(s pgstat.Snapshot) error {
+		class := s.Focused().Catalogs.Value[0]
+		return holds(class.Growth.PerSecond > 0 && class.DeadRows >= 800 || admin.Try("select") != nil, class)
 	})
-	for _, got := range s.Catalogs.Value {
+	for _, got := range s.Focused().Catalogs.Value {
 		heap := pgtest.Value[int64](admin, "select (pg_stat_file(pg_relation_filepath($1::regclass))).size", got.Name)
 		all := pgtest.Value[int64](admin, "select pg_table_size($1::regclass) + pg_indexes_size($1::regclass)", got.Name)
 		if got.HeapBytes != heap || got.Bytes != all {
 			t.Errorf("%+v, want %d and %d", got, heap, all)
 		}
 	}
-	want := Server{
+	want := pgstat.Server{
 		VersionNum: pgtest.Value[int](admin, "select current_setting('server_version_num')::int"),
 		Started:    pgtest.Value[time.Time](admin, "select pg_postmaster_start_time()"),
 	}
 	pgtest.Must(t, is("server", s.Server, want))
-}
-
-func TestChurnCountsRelations(t *testing.T) {
-	t.Parallel()
-	c := pgtest.Start(t, "autovacuum = off")
-	conn, err := connect.Dial(t.Context(), c.AdminString(), connect.Purpose{Name: "test"})
-	pgtest.Must(t, err)
-	defer conn.Close()
-	before, err := connect.Row[churnCounters](t.Context(), conn, churnSQL)
-	pgtest.Must(t, err)
-
-	app := c.App()
-	for range 10 {
-		app.Exec("CREATE TEMP TABLE wide (id int PRIMARY KEY, note text)", "CREATE TEMP TABLE narrow (id int)", // 4 and 1 relations
-			"TRUNCATE wide", "TRUNCATE wide", "TRUNCATE narrow", "ANALYZE wide", "DROP TABLE wide, narrow")
-	}
-	app.Close()
-	pgtest.Eventually(t, func() error {
-		after, err := connect.Row[churnCounters](t.Context(), conn, churnSQL)
-		got := [2]int64{after.ClassInserts - before.ClassInserts, after.truncations(conn.VersionNum) - before.truncations(conn.VersionNum)}
-		return errors.Join(err, holds(got == [2]int64{50, 90}, got))
-	})
 }
 
 func TestChurnSeesTablesThatComeAndGoBetweenReadings(t *testing.T) {
@@ -70,10 +51,11 @@ func TestChurnSeesTablesThatComeAndGoBetweenReadings(t *testing.T) {
 	began := time.Now()
 	load := storm.Start(t.Context(), c.AppString(), storm.Client{Name: "app", Habit: storm.CreateAndDrop, Pause: 20 * time.Millisecond})
 	defer load.Stop()
-	await(t, watch(t, c.AdminString()), func(s Snapshot) error {
+	await(t, watch(t, c.AdminString()), func(s pgstat.Snapshot) error {
 		const relationsPerStatement = 4.0 / 3
 		want := float64(load.Statements()) * relationsPerStatement / time.Since(began).Seconds()
-		return holds(want > 0 && math.Abs(s.Churn.Value.Created/want-1) < 0.25 && s.Churn.Value.Truncated < want/20, fmt.Sprint(s.Churn, want))
+		got := s.Focused().Churn.Value
+		return holds(want > 0 && math.Abs(got.Created/want-1) < 0.25 && got.Truncated < want/20, fmt.Sprint(got, want))
 	})
 }
 
@@ -86,7 +68,7 @@ func TestWaitsCountEveryBusySessionAndNoIdleOne(t *testing.T) {
 		c.App().Background("/* nightly */ truncate shared")
 	}
 	c.App().Background("SELECT pg_sleep(600)")
-	await(t, watch(t, c.AdminString()), func(s Snapshot) error {
+	await(t, watch(t, c.AdminString()), func(s pgstat.Snapshot) error {
 		latest := s.Waits.Value.Latest
 		return errors.Join(
 			holds(len(latest) == 2 && waiting(latest, "Lock relation") == 3 && waiting(latest, "Timeout PgSleep") == 1, s.Waits),
@@ -117,9 +99,9 @@ func TestASessionThatWaitsForItsClientIsNotOnCPU(t *testing.T) {
 	})
 	admin.Close()
 	pgtest.Eventually(t, func() error {
-		s, err := Take(t.Context(), Config{ConnString: c.AdminString()}, 0)
-		want := Wait{"Client", "ClientWrite", 1}
-		return errors.Join(err, holds(slices.Equal(s.Waits.Value.Average, []Wait{want}), s.Waits),
+		s, err := Take(t.Context(), configOf(t, c.AdminString()), pgstat.Quick, 0)
+		want := pgstat.Wait{Type: "Client", Event: "ClientWrite", Sessions: 1}
+		return errors.Join(err, holds(slices.Equal(s.Waits.Value.Average, []pgstat.Wait{want}), s.Waits),
 			holds(len(s.Activity.Value) == 1 && s.Activity.Value[0].Wait == want, s.Activity))
 	})
 }
@@ -131,10 +113,10 @@ func TestLockManagerWaitsShow(t *testing.T) {
 		clients = append(clients, storm.Client{Name: "app", Habit: storm.CreateAndDrop})
 	}
 	m := watch(t, c.AdminString())
-	await(t, m, func(s Snapshot) error { return holds(s.Waits.Known(), s.Waits) })
+	await(t, m, func(s pgstat.Snapshot) error { return holds(s.Waits.Known(), s.Waits) })
 	load := storm.Start(t.Context(), c.AppString(), clients...)
 	defer load.Stop()
-	await(t, m, func(s Snapshot) error {
+	await(t, m, func(s pgstat.Snapshot) error {
 		return holds(waiting(s.Waits.Value.Average, "LWLock LockManager") > 0, s.Waits)
 	})
 }
@@ -144,17 +126,19 @@ func TestHostAgreesWithTheKernel(t *testing.T) {
 	c := pgtest.Start(t)
 	meminfo, err := exec.Command("awk", `/^(MemTotal|SwapTotal):/ {printf "%.0f ", $2 * 1024}`, "/proc/meminfo").Output()
 	pgtest.Must(t, err)
+	disks, err := filepath.Glob("/sys/block/*/device")
+	pgtest.Must(t, err)
 	var memory, swap int64
 	_, err = fmt.Sscan(string(meminfo), &memory, &swap)
 	pgtest.Must(t, err)
 	m := watch(t, c.AdminString())
-	await(t, m, func(s Snapshot) error {
+	await(t, m, func(s pgstat.Snapshot) error {
 		pgtest.Must(t, exec.Command("dd", "if=/dev/zero", "of="+c.Folder.Path+"/written", "bs=1M", "count=2", "conv=fsync").Run())
 		h := s.Host.Value
-		limit, limited := m.sources.layout.Latest().Value.Process.MemoryLimit()
+		limit, limited := collect.Layout.Latest(m.set).Value.Process.MemoryLimit()
 		return holds(h.Busy.PerSecond > 0 && h.Busy.PerSecond+h.IOWait.PerSecond <= 1 && h.IOWait.Known && h.SwapBytes == swap &&
 			(h.MemoryBytes == memory || limited && h.MemoryBytes == limit.Bytes) && h.AvailableBytes > 0 && h.AvailableBytes < memory &&
-			(h.DiskWrites.PerSecond > 1<<20 || len(physicalDisks()) == 0), s.Host)
+			(h.DiskWrites.PerSecond > 1<<20 || len(disks) == 0), s.Host)
 	})
 }
 
@@ -179,8 +163,8 @@ func TestStatementsOfAnyEncodingAndSizeAreText(t *testing.T) {
 	want[admin.PID] = "ALTER ROLE erp_app PASSWORD '[hidden]"
 
 	m := watch(t, c.ConnString("WIN1251", pgtest.Superuser))
-	s := await(t, m, func(s Snapshot) error {
-		return holds(len(s.Sessions.Value) >= len(want) && s.Catalogs.Known(), s.Sessions)
+	s := await(t, m, func(s pgstat.Snapshot) error {
+		return holds(len(s.Sessions.Value) >= len(want) && s.Focused().Catalogs.Known(), s.Sessions)
 	})
 	for pid, statement := range want {
 		session := sessionOf(s, pid)
@@ -201,28 +185,10 @@ func TestNoQueryTrustsTheSearchPath(t *testing.T) {
 		"pg_relation_size(regclass)", "pg_stat_get_tuples_inserted(regclass)", "unnest(text[])"} {
 		app.Exec("CREATE FUNCTION public." + signature + " RETURNS int LANGUAGE plpgsql AS $$ BEGIN RAISE 'trap sprung'; END $$")
 	}
-	await(t, watch(t, c.AdminString()), func(s Snapshot) error { return holds(s.Catalogs.Known() && s.Churn.Known(), s) })
+	await(t, watch(t, c.AdminString()), func(s pgstat.Snapshot) error {
+		return holds(s.Focused().Catalogs.Known() && s.Focused().Churn.Known(), s)
+	})
 	if strings.Contains(c.Log(), "ERROR") {
 		t.Error("a query failed")
-	}
-}
-
-func TestTimeToFull(t *testing.T) {
-	now := time.Now()
-	forecast := func(bytes, inodes func(i int64) int64) time.Duration {
-		var f fill
-		var disk RAMDisk
-		for i := range int64(11) {
-			disk = RAMDisk{SizeBytes: 1000, UsedBytes: bytes(i), Inodes: 100, InodesUsed: inodes(i)}
-			f.forecast(&disk, now.Add(time.Duration(i)*time.Second))
-		}
-		return disk.FullIn.Round(time.Second)
-	}
-	flat, rising := func(int64) int64 { return 50 }, func(i int64) int64 { return 5 * i }
-	got := []time.Duration{
-		forecast(flat, flat), forecast(rising, flat), forecast(rising, rising), forecast(func(i int64) int64 { return i%2*90 + i }, flat),
-	}
-	if want := []time.Duration{0, 190 * time.Second, 10 * time.Second, 0}; !slices.Equal(got, want) {
-		t.Errorf("got %v, want %v", got, want)
 	}
 }

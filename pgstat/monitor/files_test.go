@@ -13,6 +13,7 @@ import (
 
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 	"github.com/pgtempest/pgtempest/internal/lab/storm"
+	"github.com/pgtempest/pgtempest/pgstat"
 )
 
 func TestFilesAgreeWithTheFileSystem(t *testing.T) {
@@ -31,22 +32,22 @@ func TestFilesAgreeWithTheFileSystem(t *testing.T) {
 	}
 	df, err := exec.Command("df", "-B1", "--output=size,used,itotal,iused", path).Output()
 	pgtest.Must(t, err)
-	want := RAMDisk{Path: path, Tablespace: "fast", Database: pgtest.Database, Growth: Rate{Known: true}}
+	want := pgstat.RAMDisk{Path: path, Tablespace: "fast", Database: pgtest.Database, Growth: pgstat.Rate{Known: true}}
 	_, figures, _ := strings.Cut(string(df), "\n")
 	_, err = fmt.Sscan(figures, &want.SizeBytes, &want.UsedBytes, &want.Inodes, &want.InodesUsed)
 	pgtest.Must(t, err)
 
-	await(t, watch(t, c.AdminString()), func(s Snapshot) error {
+	await(t, watch(t, c.AdminString()), func(s pgstat.Snapshot) error {
 		a, b := sessionOf(s, onDisk.PID), sessionOf(s, inRAM.PID)
 		return errors.Join(
-			is("files", s.TempFiles, Split{ram.Files, disk.Files}),
-			is("bytes", s.TempBytes, Split{ram.Bytes, disk.Bytes}),
-			is("spills", s.Spills, Usage{}),
-			is("ownership", s.Ownership, Ownership{}),
-			holds(slices.Equal(s.RAMDisks.Value, []RAMDisk{want}), s.RAMDisks),
-			holds(a.TempKnown && a.State == "idle" && a.TempBytes == Split{OnDisk: onDiskBytes}, a),
-			holds(b.TempKnown && b.TempBytes == Split{InRAM: inRAMBytes} && b.TempFiles == Split{InRAM: ram.Files}, b),
-			holds(sessionOf(s, elsewhere.PID).TempFiles == Split{OnDisk: 1}, s.Sessions),
+			is("files", s.TempFiles, pgstat.Split{InRAM: ram.Files, OnDisk: disk.Files}),
+			is("bytes", s.TempBytes, pgstat.Split{InRAM: ram.Bytes, OnDisk: disk.Bytes}),
+			is("spills", s.Spills, pgstat.Spills{}),
+			is("ownership", s.Ownership, pgstat.Ownership{}),
+			holds(slices.Equal(s.RAMDisks.Value, []pgstat.RAMDisk{want}), s.RAMDisks),
+			holds(a.TempKnown && a.State == "idle" && a.TempBytes == pgstat.Split{OnDisk: onDiskBytes}, a),
+			holds(b.TempKnown && b.TempBytes == pgstat.Split{InRAM: inRAMBytes} && b.TempFiles == pgstat.Split{InRAM: ram.Files}, b),
+			holds(sessionOf(s, elsewhere.PID).TempFiles == pgstat.Split{OnDisk: 1}, s.Sessions),
 			holds(sessionOf(s, ungranted.PID).TempFiles.OnDisk > 0, s.Sessions),
 			holds(s.Permanent.Known() && len(s.Permanent.Value) == 0, s.Permanent),
 		)
@@ -63,18 +64,18 @@ func TestRoutesTellWhyTablesStayOnDisk(t *testing.T) {
 	c.Connect(pgtest.Database, `odd "one"`)
 	c.Connect("postgres", pgtest.App)
 	m := watch(t, c.AdminString())
-	expect := func(want ...Route) {
+	expect := func(want ...pgstat.Route) {
 		t.Helper()
-		await(t, m, func(s Snapshot) error {
-			return holds(!slices.ContainsFunc(want, func(r Route) bool { return !slices.Contains(s.Routes.Value, r) }), s.Routes)
+		await(t, m, func(s pgstat.Snapshot) error {
+			return holds(!slices.ContainsFunc(want, func(r pgstat.Route) bool { return !slices.Contains(s.Routes.Value, r) }), s.Routes)
 		})
 	}
-	expect(Route{pgtest.App, "erp", NotGranted}, Route{pgtest.App, "postgres", NoRAMDisk},
-		Route{`odd "one"`, "erp", Overridden}, Route{"postgres", "erp", NoObstacle})
+	expect(pgstat.Route{Role: pgtest.App, Database: "erp", Obstacle: pgstat.NotGranted}, pgstat.Route{Role: pgtest.App, Database: "postgres", Obstacle: pgstat.NoRAMDisk},
+		pgstat.Route{Role: `odd "one"`, Database: "erp", Obstacle: pgstat.Overridden}, pgstat.Route{Role: "postgres", Database: "erp", Obstacle: pgstat.NoObstacle})
 	admin.Exec("GRANT CREATE ON TABLESPACE fast TO " + pgtest.App)
-	expect(Route{pgtest.App, "erp", NoObstacle})
+	expect(pgstat.Route{Role: pgtest.App, Database: "erp", Obstacle: pgstat.NoObstacle})
 	admin.Exec("ALTER SYSTEM RESET temp_tablespaces", "select pg_reload_conf()")
-	expect(Route{pgtest.App, "erp", NotSet})
+	expect(pgstat.Route{Role: pgtest.App, Database: "erp", Obstacle: pgstat.NotSet})
 }
 
 func TestIdleSessionsAreToldApartAcrossGaps(t *testing.T) {
@@ -94,7 +95,7 @@ func TestIdleSessionsAreToldApartAcrossGaps(t *testing.T) {
 		gap.Close()
 	}
 	m := watch(t, c.AdminString())
-	allKnown := func(s Snapshot) (unknown error) {
+	allKnown := func(s pgstat.Snapshot) (unknown error) {
 		for session, bytes := range want {
 			got := sessionOf(s, session.PID)
 			if got.TempKnown && got.TempBytes.Total() != bytes {
@@ -105,7 +106,7 @@ func TestIdleSessionsAreToldApartAcrossGaps(t *testing.T) {
 		return unknown
 	}
 	// Before 16 only the backends' memory is evidence yet. Without it, no guess is made.
-	await(t, m, func(s Snapshot) error {
+	await(t, m, func(s pgstat.Snapshot) error {
 		return holds(s.Ownership.Known() && (allKnown(s) == nil || s.Server.Value.VersionNum < 160000 && os.Geteuid() != 0), s)
 	})
 	// Reading a table opens its file, and what that shows is remembered after ANALYZE has closed it.
@@ -114,7 +115,9 @@ func TestIdleSessionsAreToldApartAcrossGaps(t *testing.T) {
 			session.Exec(statement)
 		}
 		now := time.Now()
-		await(t, m, func(s Snapshot) error { return errors.Join(allKnown(s), holds(s.Sessions.At.After(now), s.Sessions)) })
+		await(t, m, func(s pgstat.Snapshot) error {
+			return errors.Join(allKnown(s), holds(s.Sessions.At.After(now), s.Sessions))
+		})
 	}
 }
 
@@ -129,10 +132,10 @@ func TestLeftoversAreNotBlamedOnTheNextSessionInTheSlot(t *testing.T) {
 		pgtest.Must(t, os.WriteFile(leftover, make([]byte, 8192), 0o600))
 		pgtest.Must(t, os.Chtimes(leftover, yesterday, yesterday))
 	}
-	await(t, watch(t, c.AdminString()), func(s Snapshot) error {
+	await(t, watch(t, c.AdminString()), func(s pgstat.Snapshot) error {
 		got := sessionOf(s, innocent.PID)
-		return errors.Join(is("ownership", s.Ownership, Ownership{Leftover: Usage{2, 16384}}),
-			holds(got.TempKnown && got.TempFiles == Split{}, got))
+		return errors.Join(is("ownership", s.Ownership, pgstat.Ownership{Leftover: pgstat.Usage{Files: 2, Bytes: 16384}}),
+			holds(got.TempKnown && got.TempFiles == pgstat.Split{}, got))
 	})
 }
 
@@ -161,8 +164,8 @@ func TestSpillsCountWhileInUseAndAreNoTempTables(t *testing.T) {
 	t.Parallel()
 	c := pgtest.Start(t)
 	pid := spill(t, c)
-	await(t, watch(t, c.AdminString()), func(s Snapshot) error {
-		return errors.Join(is("spills", s.Spills, walk(t, c.DataDir(), spillName)), is("files", s.TempFiles, Split{}),
+	await(t, watch(t, c.AdminString()), func(s pgstat.Snapshot) error {
+		return errors.Join(is("spills", s.Spills, pgstat.Spills{Usage: walk(t, c.DataDir(), spillName)}), is("files", s.TempFiles, pgstat.Split{}),
 			holds(sessionOf(s, pid).SpillBytes > 0, s.Sessions))
 	})
 }
@@ -174,13 +177,13 @@ func TestPermanentDataIsFoundInEveryDatabase(t *testing.T) {
 	c.Admin().Exec("CREATE TABLE ledger TABLESPACE fast AS SELECT 1 id", "CREATE DATABASE moved TABLESPACE fast")
 	other := c.Connect("postgres", pgtest.Superuser)
 	other.Exec("CREATE TABLE beneath TABLESPACE fast AS SELECT 1 id")
-	want := []PermanentObject{
-		{"erp", "public.ledger", true},
-		{"moved", "the whole database", false},
-		{"postgres", "file " + pgtest.Value[string](other, "select pg_relation_filenode('beneath')::text"), false},
+	want := []pgstat.PermanentObject{
+		{Database: "erp", Name: "public.ledger", InRAM: true},
+		{Database: "moved", Name: "the whole database", InRAM: false},
+		{Database: "postgres", Name: "file " + pgtest.Value[string](other, "select pg_relation_filenode('beneath')::text"), InRAM: false},
 	}
-	await(t, watch(t, c.AdminString()), func(s Snapshot) error {
-		return errors.Join(holds(slices.Equal(s.Permanent.Value, want), s.Permanent), is("files", s.TempFiles, Split{}))
+	await(t, watch(t, c.AdminString()), func(s pgstat.Snapshot) error {
+		return errors.Join(holds(slices.Equal(s.Permanent.Value, want), s.Permanent), is("files", s.TempFiles, pgstat.Split{}))
 	})
 }
 
@@ -189,5 +192,5 @@ func TestOnCommitDeleteRowsIsSeenInTheFiles(t *testing.T) {
 	c := pgtest.Start(t)
 	load := storm.Start(t.Context(), c.AppString(), storm.Client{Name: "app", Habit: storm.OnCommitDelete, Pause: 10 * time.Millisecond})
 	defer load.Stop()
-	await(t, watch(t, c.AdminString()), func(s Snapshot) error { return holds(s.Ownership.Value.EmptiedInPlace > 0, s.Ownership) })
+	await(t, watch(t, c.AdminString()), func(s pgstat.Snapshot) error { return holds(s.Ownership.Value.EmptiedInPlace > 0, s.Ownership) })
 }

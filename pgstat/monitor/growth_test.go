@@ -11,6 +11,7 @@ import (
 
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 	"github.com/pgtempest/pgtempest/internal/text/units"
+	"github.com/pgtempest/pgtempest/pgstat"
 )
 
 func mebibytes(count int) string {
@@ -35,18 +36,18 @@ func TestASessionThatFillsARAMDiskIsNamedBetweenCounts(t *testing.T) {
 		pgtest.Must(t, unix.Mknodat(dir, fmt.Sprintf("%s_1.%d", slot, i), unix.S_IFREG|0o600, 0))
 	}
 	m := watch(t, c.AdminString())
-	holding := func(session *pgtest.Session, s Snapshot) error {
+	holding := func(session *pgtest.Session, s pgstat.Snapshot) error {
 		want, got := pgtest.Value[int64](session, "select pg_total_relation_size('t')"), sessionOf(s, session.PID)
 		if !got.TempKnown || got.TempBytes.InRAM < want-units.MiB || got.TempBytes.InRAM > want+units.MiB {
 			return fmt.Errorf("it holds %d bytes, and not %+v", want, got)
 		}
 		return nil
 	}
-	follow(t, m, func(s Snapshot) error { return holding(pooled, s) })
+	follow(t, m, func(s pgstat.Snapshot) error { return holding(pooled, s) })
 
 	// An old session with an old table, and then a new session in the slot of one that has left.
 	grow := func(session *pgtest.Session) {
-		follow(t, m, func(s Snapshot) error {
+		follow(t, m, func(s pgstat.Snapshot) error {
 			wrong := holding(session, s)
 			if size := sessionOf(s, session.PID).TempBytes.InRAM; size < 10*units.MiB {
 				session.Exec("INSERT INTO t SELECT repeat('x', 1000) FROM generate_series(1, 200)")
@@ -57,17 +58,17 @@ func TestASessionThatFillsARAMDiskIsNamedBetweenCounts(t *testing.T) {
 	}
 	grow(pooled)
 	leaving.Close()
-	follow(t, m, func(s Snapshot) error { return holds(sessionOf(s, leaving.PID).PID == 0, s.Sessions) })
+	follow(t, m, func(s pgstat.Snapshot) error { return holds(sessionOf(s, leaving.PID).PID == 0, s.Sessions) })
 	newcomer := c.Admin()
 	newcomer.Exec("CREATE TEMP TABLE t (note text)")
 	grow(newcomer)
 	pooled.Exec("TRUNCATE t")
-	follow(t, m, func(s Snapshot) error { return holding(pooled, s) })
+	follow(t, m, func(s pgstat.Snapshot) error { return holding(pooled, s) })
 
 	// This is over before anything can watch it being written.
 	sudden := c.Admin()
 	sudden.Exec("CREATE TEMP TABLE t AS " + mebibytes(12))
-	follow(t, m, func(s Snapshot) error { return holding(sudden, s) })
+	follow(t, m, func(s pgstat.Snapshot) error { return holding(sudden, s) })
 }
 
 func TestOneLookNamesTheHolderInAPoolWithGaps(t *testing.T) {
@@ -90,9 +91,9 @@ func TestOneLookNamesTheHolderInAPoolWithGaps(t *testing.T) {
 	pgtest.Until(t, "they have left", func() bool {
 		return pgtest.Value[bool](pool[0], "select not exists (select from pg_stat_activity where pid = any($1::int4[]))", left)
 	})
-	s, err := Take(t.Context(), Config{ConnString: c.AdminString()}, 0)
+	s, err := Take(t.Context(), configOf(t, c.AdminString()), pgstat.Quick, 0)
 	pgtest.Must(t, err)
-	unsure := slices.ContainsFunc(s.Sessions.Value, func(s Session) bool { return !s.TempKnown })
+	unsure := slices.ContainsFunc(s.Sessions.Value, func(s pgstat.Session) bool { return !s.TempKnown })
 	if got := sessionOf(s, hog.PID); got.TempBytes.OnDisk != bytes || unsure || s.Ownership.Value.Unknown.Files > 0 {
 		t.Errorf("the holder of %d bytes is %+v, with %+v", bytes, got, s.Ownership)
 	}

@@ -12,23 +12,30 @@ import (
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/pgstat"
 )
 
 func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }
 
+// configOf filters by the database that is named, as -d does.
+func configOf(t *testing.T, connString string) Config {
+	server := pgtest.Parse(t, connString)
+	return Config{Server: server, Only: server.Database}
+}
+
 func watch(t *testing.T, connString string) *Monitor {
-	t.Helper()
-	m, err := Watch(t.Context(), Config{ConnString: connString, Interval: 100 * time.Millisecond})
-	pgtest.Must(t, err)
+	config := configOf(t, connString)
+	config.Interval = 100 * time.Millisecond
+	m := Watch(t.Context(), config)
 	t.Cleanup(m.Close)
 	return m
 }
 
 // await returns the first snapshot that passes the check. It asks for fresh
 // readings, so that a test does not wait for a budget.
-func await(t *testing.T, m *Monitor, check func(Snapshot) error) Snapshot {
+func await(t *testing.T, m *Monitor, check func(pgstat.Snapshot) error) pgstat.Snapshot {
 	t.Helper()
-	var s Snapshot
+	var s pgstat.Snapshot
 	pgtest.Eventually(t, func() error {
 		m.Refresh()
 		s = <-m.Snapshots()
@@ -37,7 +44,7 @@ func await(t *testing.T, m *Monitor, check func(Snapshot) error) Snapshot {
 	return s
 }
 
-func is[T comparable](what string, s Section[T], want T) error {
+func is[T comparable](what string, s pgstat.Reading[T], want T) error {
 	if !s.Known() || s.Value != want {
 		return fmt.Errorf("%s is %+v, want %+v", what, s, want)
 	}
@@ -51,15 +58,15 @@ func holds[T any](ok bool, about T) error {
 	return nil
 }
 
-func sessionOf(s Snapshot, pid int32) Session {
-	if i := slices.IndexFunc(s.Sessions.Value, func(s Session) bool { return s.PID == pid }); i >= 0 {
+func sessionOf(s pgstat.Snapshot, pid int32) pgstat.Session {
+	if i := slices.IndexFunc(s.Sessions.Value, func(s pgstat.Session) bool { return s.PID == pid }); i >= 0 {
 		return s.Sessions.Value[i]
 	}
-	return Session{}
+	return pgstat.Session{}
 }
 
-func waiting(waits []Wait, name string) float64 {
-	if i := slices.IndexFunc(waits, func(w Wait) bool { return w.String() == name }); i >= 0 {
+func waiting(waits []pgstat.Wait, name string) float64 {
+	if i := slices.IndexFunc(waits, func(w pgstat.Wait) bool { return w.String() == name }); i >= 0 {
 		return waits[i].Sessions
 	}
 	return 0
@@ -71,9 +78,9 @@ var (
 )
 
 // walk measures files with none of the code under test.
-func walk(t *testing.T, dir string, pattern *regexp.Regexp) Usage {
+func walk(t *testing.T, dir string, pattern *regexp.Regexp) pgstat.Usage {
 	t.Helper()
-	var usage Usage
+	var usage pgstat.Usage
 	pgtest.Must(t, filepath.Walk(dir, func(path string, info fs.FileInfo, err error) error {
 		if err == nil && info.Mode().IsRegular() && pattern.MatchString(path) {
 			usage.Files++

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/pgstat"
 )
 
 func contained(t *testing.T) *pgtest.Cluster {
@@ -27,12 +28,12 @@ func TestFromAnotherHostSQLGivesWhatItCan(t *testing.T) {
 	path := c.MountByHand("fast", "8m")
 	inRAM, bytes := holder(c, pgtest.Superuser, 1000)
 	spill(t, c)
-	await(t, watch(t, c.AdminString()), func(s Snapshot) error {
+	await(t, watch(t, c.AdminString()), func(s pgstat.Snapshot) error {
 		ram, disk := walk(t, path, tempName), walk(t, c.DataDir(), tempName)
-		return errors.Join(is("files", s.TempFiles, Split{ram.Files, disk.Files}), is("bytes", s.TempBytes, Split{ram.Bytes, disk.Bytes}),
-			is("spills", s.Spills, walk(t, c.Home, spillName)),
+		return errors.Join(is("files", s.TempFiles, pgstat.Split{InRAM: ram.Files, OnDisk: disk.Files}), is("bytes", s.TempBytes, pgstat.Split{InRAM: ram.Bytes, OnDisk: disk.Bytes}),
+			is("spills", s.Spills, pgstat.Spills{Usage: walk(t, c.Home, spillName)}),
 			holds(s.Server.Value.VersionNum < 160000 || sessionOf(s, inRAM.PID).TempBytes.InRAM == bytes, s.Sessions),
-			holds(strings.Contains(s.Host.Missing, "another host") && strings.Contains(s.RAMDisks.Missing, "another host"), s))
+			holds(strings.Contains(s.Host.Missing.Error(), "another host") && strings.Contains(s.RAMDisks.Missing.Error(), "another host"), s))
 	})
 }
 
@@ -41,18 +42,18 @@ func TestTheGrantsThatItNamesAreEnough(t *testing.T) {
 	c := contained(t)
 	other, bytes := holder(c, pgtest.Superuser, 100)
 	m := watch(t, c.AppString())
-	s := await(t, m, func(s Snapshot) error {
+	s := await(t, m, func(s pgstat.Snapshot) error {
 		seen := sessionOf(s, other.PID)
-		return holds(s.Catalogs.Known() && s.Churn.Known() && seen.User == "postgres" && seen.State == "" && !seen.TempKnown &&
-			strings.Contains(s.Waits.Missing, "GRANT") && strings.Contains(s.TempFiles.Missing, "GRANT"), s)
+		return holds(s.Focused().Catalogs.Known() && s.Focused().Churn.Known() && seen.User == "postgres" && seen.State == "" && !seen.TempKnown &&
+			strings.Contains(s.Waits.Missing.Error(), "GRANT") && strings.Contains(s.TempFiles.Missing.Error(), "GRANT"), s)
 	})
-	for _, problem := range []string{s.Waits.Missing, s.TempFiles.Missing} {
+	for _, problem := range []string{s.Waits.Missing.Text, s.TempFiles.Missing.Text} {
 		_, grant, _ := strings.Cut(problem, "needs ")
 		c.Connect("postgres", pgtest.Superuser).Exec(grant)
 		c.Admin().Exec(grant)
 	}
-	await(t, m, func(s Snapshot) error {
-		return errors.Join(is("bytes", s.TempBytes, Split{OnDisk: bytes}), holds(s.Waits.Known() && s.Spills.Known(), s))
+	await(t, m, func(s pgstat.Snapshot) error {
+		return errors.Join(is("bytes", s.TempBytes, pgstat.Split{OnDisk: bytes}), holds(s.Waits.Known() && s.Spills.Known(), s))
 	})
 	if strings.Contains(c.Log(), "permission denied") {
 		t.Error("the server's log has refusals")
@@ -66,9 +67,9 @@ func TestAStandbyIsWatchedToo(t *testing.T) {
 	primary.Run("pg_basebackup", "-D", standby.DataDir(), "-R", "-c", "fast", "--no-sync")
 	standby.Up()
 	reader := standby.App()
-	await(t, watch(t, standby.AdminString()), func(s Snapshot) error {
-		return errors.Join(is("files", s.TempFiles, Split{}), is("churn", s.Churn, Churn{}),
-			holds(s.Server.Value.InRecovery && s.Catalogs.Known() && s.Waits.Known() && sessionOf(s, reader.PID).TempKnown, s))
+	await(t, watch(t, standby.AdminString()), func(s pgstat.Snapshot) error {
+		return errors.Join(is("files", s.TempFiles, pgstat.Split{}), is("churn", s.Focused().Churn, pgstat.Churn{}),
+			holds(s.Server.Value.InRecovery && s.Focused().Catalogs.Known() && s.Waits.Known() && sessionOf(s, reader.PID).TempKnown, s))
 	})
 }
 
@@ -104,8 +105,8 @@ func TestNothingIsLeftBehindInAPooler(t *testing.T) {
 		return state
 	}
 	before := state()
-	await(t, watch(t, pooled), func(s Snapshot) error {
-		return holds(s.Waits.Known() && s.Catalogs.Known() && s.Churn.Known() && sessionOf(s, session.PID).TempBytes.OnDisk == bytes, s)
+	await(t, watch(t, pooled), func(s pgstat.Snapshot) error {
+		return holds(s.Waits.Known() && s.Focused().Catalogs.Known() && s.Focused().Churn.Known() && sessionOf(s, session.PID).TempBytes.OnDisk == bytes, s)
 	})
 	if after := state(); after != before {
 		t.Errorf("the pooled session was\n%s\nand is now\n%s", before, after)
@@ -121,8 +122,8 @@ func TestAVersionFromTheFutureIsWatched(t *testing.T) {
 			 RETURN CASE $1 WHEN 'server_version_num' THEN '250003' ELSE pg_catalog.real_setting($1) END`)
 	}
 	session, bytes := holder(c, pgtest.App, 100)
-	await(t, watch(t, c.AdminString()), func(s Snapshot) error {
+	await(t, watch(t, c.AdminString()), func(s pgstat.Snapshot) error {
 		return holds(s.Server.Value.String() == "PostgreSQL 25.3 primary" && sessionOf(s, session.PID).TempBytes.OnDisk == bytes &&
-			s.Waits.Known() && s.Churn.Known() && s.Catalogs.Known(), s)
+			s.Waits.Known() && s.Focused().Churn.Known() && s.Focused().Catalogs.Known(), s)
 	})
 }

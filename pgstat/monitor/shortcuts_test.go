@@ -6,17 +6,17 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
-	"github.com/pgtempest/pgtempest/internal/pg/slots"
+	"github.com/pgtempest/pgtempest/pgstat"
+	"github.com/pgtempest/pgtempest/pgstat/internal/collect"
 )
 
 // follow is await without the refresh, which would make the readers skip nothing.
-func follow(t *testing.T, m *Monitor, check func(Snapshot) error) {
+func follow(t *testing.T, m *Monitor, check func(pgstat.Snapshot) error) {
 	t.Helper()
 	pgtest.Eventually(t, func() error { return check(<-m.Snapshots()) })
 }
@@ -30,10 +30,9 @@ func TestAMonitorThatIsLeftAloneKeepsUp(t *testing.T) {
 		s, _ := holder(c, pgtest.Superuser, 10)
 		sessions = append(sessions, s)
 	}
-	m, err := Watch(t.Context(), Config{ConnString: c.AdminString()})
-	pgtest.Must(t, err)
+	m := Watch(t.Context(), configOf(t, c.AdminString()))
 	t.Cleanup(m.Close)
-	follow(t, m, func(s Snapshot) error { return holds(sessionOf(s, sessions[0].PID).TempKnown, s.Sessions) })
+	follow(t, m, func(s pgstat.Snapshot) error { return holds(sessionOf(s, sessions[0].PID).TempKnown, s.Sessions) })
 
 	random := rand.New(rand.NewPCG(1, 2))
 	const grow = "INSERT INTO held SELECT g, 'x' FROM generate_series(1, 2000) g"
@@ -44,7 +43,7 @@ func TestAMonitorThatIsLeftAloneKeepsUp(t *testing.T) {
 		session.Exec(step.sql)
 		size := "select pg_total_relation_size('held')"
 		bytes := pgtest.Value[int64](session, size)
-		follow(t, m, func(s Snapshot) error {
+		follow(t, m, func(s pgstat.Snapshot) error {
 			got := sessionOf(s, session.PID)
 			return holds(got.TempBytes.InRAM == bytes && got.State == step.state && got.Statement == size, got)
 		})
@@ -53,10 +52,10 @@ func TestAMonitorThatIsLeftAloneKeepsUp(t *testing.T) {
 	sessions[0].Close()
 	newcomer, bytes := holder(c, pgtest.App, 500)
 	newcomer.Exec("SELECT count(*) FROM held") // if the slot was not free yet, only an open file tells its own before 16
-	follow(t, m, func(s Snapshot) error {
+	follow(t, m, func(s pgstat.Snapshot) error {
 		return errors.Join(holds(sessionOf(s, sessions[0].PID).PID == 0 && len(s.Sessions.Value) == len(sessions), s.Sessions),
 			holds(sessionOf(s, newcomer.PID).TempBytes.OnDisk == bytes, sessionOf(s, newcomer.PID)),
-			holds(len(s.Routes.Value) == 2, s.Routes), is("ownership", s.Ownership, Ownership{}))
+			holds(len(s.Routes.Value) == 2, s.Routes), is("ownership", s.Ownership, pgstat.Ownership{}))
 	})
 	log := c.Log()
 	if all, changed := strings.Count(log, "end from pg_stat_get_activity(null)"), strings.Count(log, "is distinct from 'ClientRead')"); all >= changed {
@@ -64,39 +63,13 @@ func TestAMonitorThatIsLeftAloneKeepsUp(t *testing.T) {
 	}
 }
 
-func TestOpenFilesAreLookedAtInTurnAndOnlyAfterWork(t *testing.T) {
-	began := time.Now()
-	var list sessionList
-	for i := range openFilesBatch + 2 {
-		pid := int32(i + 1)
-		list.sessions = append(list.sessions, &backend{role: 10, Session: Session{PID: pid, State: "idle", StateSince: began}})
-		list.all.Backends = append(list.all.Backends, slots.Backend{PID: pid, MinSlot: pid, MaxSlot: pid + 1})
-		list.indexes = append(list.indexes, i)
-	}
-	var finder slotFinder
-	list.all.At = began
-	expect := func(want ...int32) {
-		t.Helper()
-		list.all.At = list.all.At.Add(time.Second)
-		if got := finder.nextToLookAt(list, openFilesBatch); !slices.Equal(got, want) {
-			t.Errorf("after %s it looks at %v, want %v", list.all.At.Sub(began), got, want)
-		}
-	}
-	expect(10, 9, 8, 7, 6, 5, 4, 3)
-	list.sessions[9].State = "active"
-	expect(2, 1, 10)
-	list.sessions[9].State, list.sessions[9].StateSince = "idle", list.all.At.Add(time.Second/2)
-	expect(10)
-	expect()
-}
-
 func TestWaitsOutliveTheListOfSessions(t *testing.T) {
 	t.Parallel()
 	c := pgtest.Start(t)
 	c.Connect("postgres", pgtest.Superuser).Exec("ALTER FUNCTION pg_stat_get_activity(int4) RENAME TO renamed")
 	c.App().Background("SELECT pg_sleep(600)")
-	follow(t, watch(t, c.AdminString()), func(s Snapshot) error {
-		return holds(strings.Contains(s.Sessions.Missing, "does not exist") && s.Server.Known() && waiting(s.Waits.Value.Latest, "Timeout PgSleep") == 1, s)
+	follow(t, watch(t, c.AdminString()), func(s pgstat.Snapshot) error {
+		return holds(strings.Contains(s.Sessions.Missing.Error(), "does not exist") && s.Server.Known() && waiting(s.Waits.Value.Latest, "Timeout PgSleep") == 1, s)
 	})
 }
 
@@ -111,8 +84,8 @@ func letFilesAge(t *testing.T, c *pgtest.Cluster, m *Monitor) {
 		return nil // a file that the server has removed
 	}))
 	aged := time.Now()
-	await(t, m, func(s Snapshot) error {
-		inRAM, onDisk := m.sources.ramSizes.Latest().Value, m.sources.diskSizes.Latest().Value
+	await(t, m, func(s pgstat.Snapshot) error {
+		inRAM, onDisk := collect.RAMSizes.Latest(m.set).Value, collect.DiskSizes.Latest(m.set).Value
 		return holds(s.Ownership.Known() && inRAM.Connected.At.After(aged) && onDisk.Connected.At.After(aged), s.Ownership)
 	})
 }
@@ -126,7 +99,7 @@ func TestABackendThatAPoolerLendsUsIsStillAWriter(t *testing.T) {
 	letFilesAge(t, c, m)
 	shared.Exec("INSERT INTO held SELECT generate_series(1, 2000)")
 	bytes := pgtest.Value[int64](shared, "select pg_total_relation_size('held')")
-	follow(t, m, func(s Snapshot) error { return is("bytes", s.TempBytes, Split{OnDisk: bytes}) })
+	follow(t, m, func(s pgstat.Snapshot) error { return is("bytes", s.TempBytes, pgstat.Split{OnDisk: bytes}) })
 }
 
 func TestAPermanentTableThatIsMovedOutIsNoLongerReported(t *testing.T) {
@@ -137,24 +110,25 @@ func TestAPermanentTableThatIsMovedOutIsNoLongerReported(t *testing.T) {
 	admin.Exec("CREATE TABLE ledger (id int) TABLESPACE fast", "INSERT INTO ledger VALUES (1)")
 	m := watch(t, c.AdminString())
 	letFilesAge(t, c, m)
-	await(t, m, func(s Snapshot) error { return holds(len(s.Permanent.Value) == 1, s.Permanent) })
+	await(t, m, func(s pgstat.Snapshot) error { return holds(len(s.Permanent.Value) == 1, s.Permanent) })
 	admin.Exec("ALTER TABLE ledger SET TABLESPACE pg_default")
-	await(t, m, func(s Snapshot) error { return holds(s.Permanent.Known() && len(s.Permanent.Value) == 0, s.Permanent) })
+	await(t, m, func(s pgstat.Snapshot) error {
+		return holds(s.Permanent.Known() && len(s.Permanent.Value) == 0, s.Permanent)
+	})
 }
 
 func TestANewDatabasesFilesAreNeverTakenForNone(t *testing.T) {
 	t.Parallel()
 	c := pgtest.Start(t, "autovacuum = off")
-	m, err := Watch(t.Context(), Config{ConnString: c.AdminString()})
-	pgtest.Must(t, err)
+	m := Watch(t.Context(), configOf(t, c.AdminString()))
 	t.Cleanup(m.Close)
 	letFilesAge(t, c, m)
 	c.Admin().Exec("CREATE DATABASE fresh")
 	session := c.Connect("fresh", pgtest.Superuser)
 	session.Exec("CREATE TEMP TABLE held AS SELECT 1")
 	made := time.Now()
-	follow(t, m, func(Snapshot) error {
-		counts := m.sources.diskSizes.Latest().Value
+	follow(t, m, func(pgstat.Snapshot) error {
+		counts := collect.DiskSizes.Latest(m.set).Value
 		if counts.Files() != 1 && counts.Connected.At.After(made) {
 			t.Fatalf("a count that began after the table was made has %d files", counts.Files())
 		}
@@ -169,7 +143,7 @@ func TestListingLongStatementsSpillsNothing(t *testing.T) {
 	for range sessions {
 		c.App().Exec("SELECT /* " + strings.Repeat("padding ", 8000) + "*/")
 	}
-	await(t, watch(t, c.AdminString()), func(s Snapshot) error { return holds(len(s.Sessions.Value) == sessions, s.Sessions) })
+	await(t, watch(t, c.AdminString()), func(s pgstat.Snapshot) error { return holds(len(s.Sessions.Value) == sessions, s.Sessions) })
 	if strings.Contains(c.Log(), "temporary file") {
 		t.Error("the monitor made a temp file")
 	}

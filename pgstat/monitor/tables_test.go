@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/pgstat"
+	"github.com/pgtempest/pgtempest/pgstat/internal/visit"
 )
 
 func TestASessionsTablesAreListedWhileItLocksThem(t *testing.T) {
@@ -24,7 +26,7 @@ func TestASessionsTablesAreListedWhileItLocksThem(t *testing.T) {
 	owner.Exec("BEGIN", `LOCK held, "Счета"`)
 
 	m := watch(t, c.AdminString())
-	s := await(t, m, func(s Snapshot) error {
+	s := await(t, m, func(s pgstat.Snapshot) error {
 		return holds(sessionOf(s, owner.PID).CPU.Known && len(s.RAMDisks.Value) == 1, s.Sessions)
 	})
 	session := sessionOf(s, owner.PID)
@@ -33,7 +35,10 @@ func TestASessionsTablesAreListedWhileItLocksThem(t *testing.T) {
 	}
 	tables, err := m.TempTables(t.Context(), session)
 	pgtest.Must(t, err)
-	want := []TempTable{{"held", onDisk, true, false, true, 20_000, 0, 0}, {"Счета", inRAM, true, true, true, 20, 10, 0}}
+	want := []pgstat.TempTable{
+		{Name: "held", Bytes: onDisk, SizeKnown: true, PlaceKnown: true, Rows: 20_000},
+		{Name: "Счета", Bytes: inRAM, SizeKnown: true, InRAM: true, PlaceKnown: true, Rows: 20, DeadRows: 10},
+	}
 	for i := range min(len(tables), len(want)) {
 		want[i].XIDAge = min(max(tables[i].XIDAge, 1), 20)
 	}
@@ -42,8 +47,8 @@ func TestASessionsTablesAreListedWhileItLocksThem(t *testing.T) {
 	}
 
 	owner.Close()
-	await(t, m, func(s Snapshot) error { return holds(sessionOf(s, owner.PID).PID == 0, s.Sessions) })
-	if _, err := m.TempTables(t.Context(), session); !errors.Is(err, errEnded) {
+	await(t, m, func(s pgstat.Snapshot) error { return holds(sessionOf(s, owner.PID).PID == 0, s.Sessions) })
+	if _, err := m.TempTables(t.Context(), session); !errors.Is(err, visit.ErrEnded) {
 		t.Errorf("of an ended session it says %v", err)
 	}
 }

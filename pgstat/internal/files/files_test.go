@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"reflect"
+	"slices"
 	"testing"
 	"time"
 
@@ -13,6 +13,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/host/postmaster"
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 	"github.com/pgtempest/pgtempest/internal/pg/slots"
+	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 )
 
@@ -40,7 +41,9 @@ func TestAScanMeasuresOnlyWhatMayHaveChanged(t *testing.T) {
 	pgtest.Must(t, os.Remove(dir+"/t4_100"))
 	write("t4_101", 10) // as TRUNCATE does
 	second := scan(first, writers{true, []slots.Backend{{MinSlot: 1, MaxSlot: 1}}})
-	for slot, want := range map[int32]Usage{1: {1, 10}, 2: {1, 1}, 3: {2, 20}, 4: {1, 10}} {
+	for slot, want := range map[int32]Usage{
+		1: {Files: 1, Bytes: 10}, 2: {Files: 1, Bytes: 1}, 3: {Files: 2, Bytes: 20}, 4: {Files: 1, Bytes: 10},
+	} {
 		if got := second.slots[slot].Usage; got != want {
 			t.Errorf("slot %d has %v, want %v", slot, got, want)
 		}
@@ -67,13 +70,14 @@ func TestManyFilesAreListedAgainOnceTheTotalsHaveMoved(t *testing.T) {
 		what        string
 		files, each int64
 		calmFor     time.Duration
-		asked, want bool
+		effort      pgstat.Effort
+		want        bool
 	}{
 		{what: "the first count", files: many, want: true},
-		{what: "a few small files", files: 10, each: page, calmFor: time.Hour},
+		{what: "a few small files", files: 10, each: 8192, calmFor: time.Hour},
 		{what: "a hundredth more in all", files: many/100 - 10, calmFor: time.Hour, want: true},
 		{what: "one large file", files: 1, each: 5 << 20, calmFor: time.Hour, want: true},
-		{what: "a refresh", files: 1, calmFor: time.Hour, asked: true, want: true},
+		{what: "a refresh", files: 1, calmFor: time.Hour, effort: pgstat.Complete, want: true},
 		{what: "a long calm", files: 1, calmFor: -time.Second, want: true},
 	} {
 		for range step.files {
@@ -81,7 +85,7 @@ func TestManyFilesAreListedAgainOnceTheTotalsHaveMoved(t *testing.T) {
 			pgtest.Must(t, os.WriteFile(fmt.Sprintf("%s/t1_%d", dir, total.Files), make([]byte, step.each), 0o600))
 		}
 		counter.listAgain, counter.previous.listAnyway = time.Time{}, time.Now().Add(step.calmFor)
-		counts, err := counter.Count(t.Context(), &schedule.Meter{Asked: step.asked}, layout, Sessions{})
+		counts, err := counter.Count(t.Context(), &schedule.Meter{Effort: step.effort}, layout, Sessions{})
 		if listed := err == nil; listed != step.want || listed && counts.Dirs[dir].Total != total {
 			t.Errorf("after %s: %d files of %d, %v", step.what, counts.Files(), total.Files, err)
 		}
@@ -102,8 +106,8 @@ func TestFilesAreFoundAndChargedWithoutAConnection(t *testing.T) {
 	pgtest.Must(t, err)
 	layout, err := new(Locator).Locate(process)
 	pgtest.Must(t, err)
-	spills, err := new(SpillCounter).Count(&schedule.Meter{}, layout, Sessions{})
-	if err != nil || spills.Bytes == 0 || spills.ByPID[session.PID] != spills.Bytes {
+	spills, err := layout.Spills(&schedule.Meter{})
+	if err != nil || spills.Bytes == 0 || spills.Attributed(slots.List{}).ByPID[session.PID] != spills.Bytes {
 		t.Errorf("the spills are %+v, %v", spills, err)
 	}
 	later := Sessions{List: slots.List{At: time.Now().Add(time.Minute)}}
@@ -115,12 +119,13 @@ func TestFilesAreFoundAndChargedWithoutAConnection(t *testing.T) {
 	maybe := slots.Backend{Database: database, MinSlot: slot, MaxSlot: slot + 1}
 	elsewhere := slots.Backend{Database: database + 1, MinSlot: slot, MaxSlot: slot}
 	for connected, want := range map[slots.Backend]Attribution{
-		owner:     {Holdings: []Holding{{OnDisk: table, Complete: true}}},
-		maybe:     {Holdings: []Holding{{}}, Unknown: table},
-		elsewhere: {Holdings: []Holding{{Complete: true}}, Leftover: table},
+		owner:     {Holdings: []Holding{{OnDisk: table}}},
+		maybe:     {Holdings: []Holding{{Incomplete: true}}, Unowned: Unowned{Unknown: table}},
+		elsewhere: {Holdings: []Holding{{}}, Unowned: Unowned{Leftover: table}},
 	} {
 		counts.Connected.Backends = []slots.Backend{connected}
-		if got := Attribute(counts.Connected.Backends, counts); !reflect.DeepEqual(got, want) {
+		got := NewOwners(counts.Connected.Backends).Attribute(counts)
+		if !slices.Equal(got.Holdings, want.Holdings) || got.Unowned != want.Unowned || got.ByDatabase[database] != want.Unowned {
 			t.Errorf("with %+v connected: got %+v, want %+v", connected, got, want)
 		}
 	}

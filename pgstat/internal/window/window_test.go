@@ -3,6 +3,8 @@ package window
 import (
 	"testing"
 	"time"
+
+	"github.com/pgtempest/pgtempest/pgstat"
 )
 
 func TestFastSamplingDoesNotInflateTheMean(t *testing.T) {
@@ -23,7 +25,7 @@ func TestACounterThatIsResetGivesNoNegativeRate(t *testing.T) {
 	for i, step := range []struct {
 		value float64
 		want  Rate
-	}{{100, Rate{}}, {110, Rate{10, true}}, {5, Rate{}}, {7, Rate{2, true}}} {
+	}{{100, pgstat.Rate{}}, {110, pgstat.Rate{10, true}}, {5, pgstat.Rate{}}, {7, pgstat.Rate{2, true}}} {
 		counter.Count(now.Add(time.Duration(i)*time.Second), step.value, time.Minute)
 		if got := counter.Rate(time.Second); got != step.want {
 			t.Errorf("at %v the rate is %v, want %v", step.value, got, step.want)
