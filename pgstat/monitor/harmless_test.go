@@ -16,6 +16,7 @@ func watchAll(t *testing.T, c *pgtest.Cluster) *Monitor {
 
 func awaitVisit(t *testing.T, m *Monitor) {
 	t.Helper()
+	m.Pin(pgtest.Database)
 	await(t, m, func(s pgstat.Snapshot) error { return holds(s.Database(pgtest.Database).Catalogs.Known(), s.Databases) })
 }
 
@@ -63,7 +64,6 @@ func TestAnOwnerCanDropTheDatabaseInFocus(t *testing.T) {
 	admin.Exec("ALTER DATABASE erp OWNER TO " + pgtest.App)
 	holder(c, pgtest.App, 50_000)
 	m := watchAll(t, c)
-	m.Pin(pgtest.Database)
 	awaitVisit(t, m)
 	owner := c.Connect("postgres", pgtest.App)
 	pgtest.Eventually(t, func() error { return owner.Try("DROP DATABASE erp WITH (FORCE)") }) // a visit may be under way

@@ -168,7 +168,7 @@ func TestAHungMountCostsOnlyTheFilesOnIt(t *testing.T) {
 
 func TestAMonitorKeepsFewConnectionsAndNoTransaction(t *testing.T) {
 	t.Parallel()
-	c := pgtest.Start(t, "log_statement = all", "log_line_prefix = '%a: '")
+	c := pgtest.Start(t, "log_statement = all", "log_connections = on", "log_line_prefix = '%a: '")
 	c.MountByHand("fast", "8m")
 	admin := c.Admin()
 	m := Watch(t.Context(), Config{Server: pgtest.Parse(t, c.AdminString()), Interval: 100 * time.Millisecond})
@@ -184,7 +184,7 @@ func TestAMonitorKeepsFewConnectionsAndNoTransaction(t *testing.T) {
 	}
 	// pg_locks is read before each dial, and before PostgreSQL 16 for slots: never at every tick.
 	log := c.Log()
-	if locks, dials := strings.Count(log, "from pg_locks"), strings.Count(log, "pg_backend_pid(), pg_catalog.current_setting"); locks > dials+2 {
+	if locks, dials := strings.Count(log, "from pg_locks"), strings.Count(log, "application_name=pgtempest"); locks > dials+2 {
 		t.Errorf("pg_locks was read %d times for %d connections", locks, dials)
 	}
 	m.Close()

@@ -3,6 +3,7 @@
 package visit
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -56,7 +57,11 @@ func stateless[T any](read func(context.Context, Visit) (T, error)) func(*struct
 
 // publish says where the reading goes in each snapshot. The function must do no I/O.
 func (c collector[T]) publish(to func(*collect.Assembly, *pgstat.Database, pgstat.Reading[T])) collector[T] {
-	publishers = append(publishers, func(a *collect.Assembly, from *database, d *pgstat.Database) { to(a, d, c.latest(from)) })
+	publishers = append(publishers, func(a *collect.Assembly, from *database, d *pgstat.Database) {
+		reading := c.latest(from)
+		reading.Missing = cmp.Or(a.Server.Missing, reading.Missing) // no visit is tried while the server is down
+		to(a, d, reading)
+	})
 	return c
 }
 
