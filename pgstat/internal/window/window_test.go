@@ -24,7 +24,7 @@ func TestACounterThatIsResetGivesNoNegativeRate(t *testing.T) {
 	var counter Series
 	for i, step := range []struct {
 		value float64
-		want  Rate
+		want  pgstat.Rate
 	}{{100, pgstat.Rate{}}, {110, pgstat.Rate{10, true}}, {5, pgstat.Rate{}}, {7, pgstat.Rate{2, true}}} {
 		counter.Count(now.Add(time.Duration(i)*time.Second), step.value, time.Minute)
 		if got := counter.Rate(time.Second); got != step.want {
