@@ -64,7 +64,7 @@ func openFeed(ctx context.Context, config Config, choice Choice) *feed {
 		},
 		history: history.PlaceOf(ctx, config.StateDir, choice.Server, choice.Only),
 		past:    make(chan []pgstat.Snapshot),
-		events:  watchEvents{dir: state.Dir(config.StateDir)},
+		events:  watchEvents{dir: state.Dir(config.StateDir), port: choice.Server.Port},
 	}
 	f.recorder = f.history.Record(history.Options{StandIn: true, Interval: config.Interval})
 	f.close = sync.OnceFunc(func() {
@@ -130,7 +130,8 @@ func (f *feed) chartPast(delay, span time.Duration) tea.Cmd {
 			batch = nil
 		}
 		for sample := range recording.Range(f.began.Add(-span), f.began) {
-			if batch = append(batch, sample.Snapshot); len(batch) == batchSize {
+			batch = append(batch, sample.Snapshot)
+			if len(batch) == batchSize {
 				send()
 			}
 		}
@@ -143,19 +144,19 @@ func (f *feed) chartPast(delay, span time.Duration) tea.Cmd {
 type watchEvents struct {
 	dir     state.Dir
 	written time.Time
-	lines   []string
+	port    uint16 // the journal has all servers of the host
+	events  []state.Event
 }
 
-func (w *watchEvents) latest() []string {
+func (w *watchEvents) latest() []state.Event {
 	if written := w.dir.JournalWritten(); !written.Equal(w.written) {
 		const searched = 200
 		events, _ := w.dir.Tail(searched) // a journal that cannot be read has nothing to show
-		w.written, w.lines = written, nil
-		for _, event := range slices.DeleteFunc(events, func(e state.Event) bool { return e.Command != "watch" || e.Outcome == state.Begun }) {
-			w.lines = append(w.lines, event.At.Local().Format("Jan 2 15:04:05  ")+event.Title)
-		}
+		w.written, w.events = written, slices.DeleteFunc(events, func(e state.Event) bool {
+			return e.Command != "watch" || e.Outcome == state.Begun || e.Port != 0 && e.Port != w.port
+		})
 	}
-	return w.lines
+	return w.events
 }
 
 func withNotice(notice string, findings []diagnose.Finding) []diagnose.Finding {

@@ -19,11 +19,19 @@ import (
 
 // This file turns the slow actions of the panes into commands.
 
-// An answerMsg is the result of a query, for the pane that asked.
+// A reply is a message for the pane that asked for it.
+type reply interface{ deliver() (next tea.Cmd) }
+
+// An answerMsg is the result of a query.
 type answerMsg[T any] struct {
 	value T
 	err   error
 	pane  func(T, error)
+}
+
+func (m answerMsg[T]) deliver() tea.Cmd {
+	m.pane(m.value, m.err)
+	return nil
 }
 
 // query is a command for work that changes nothing. It stops when the console leaves the database.
@@ -74,9 +82,14 @@ type progressMsg[P any] struct {
 	progress P
 }
 
-type doneMsg[P any] struct {
-	job *job[P]
-	err error
+func (m progressMsg[P]) deliver() tea.Cmd {
+	m.job.onProgress(m.progress)
+	return m.job.next
+}
+
+// answer is the reply of work that has no value to give.
+func answer(err error, pane func(error)) reply {
+	return answerMsg[struct{}]{err: err, pane: func(_ struct{}, err error) { pane(err) }}
 }
 
 func newJob[P any](work func(report func(P)) error, onProgress func(P), onDone func(error)) *job[P] {
@@ -106,7 +119,7 @@ func (j *job[P]) next() tea.Msg {
 	if p, ok := <-j.progress; ok {
 		return progressMsg[P]{j, p}
 	}
-	return doneMsg[P]{j, j.finish()}
+	return answer(j.finish(), j.onDone)
 }
 
 // A runningChange is a plan that is being applied.
@@ -136,7 +149,11 @@ func (l *live) apply(plan *provision.Plan, progress func(provision.Progress), do
 			return errors.New(text)
 		}
 		return err
-	}, progress, done)
+	}, progress, func(err error) {
+		l.change = nil
+		l.refresh()
+		done(err)
+	})
 	l.change = change
 	l.queue(change.start())
 	return stop

@@ -6,11 +6,8 @@ import (
 
 	tea "github.com/charmbracelet/bubbletea"
 
-	"github.com/pgtempest/pgtempest/internal/lab/bench"
 	"github.com/pgtempest/pgtempest/internal/output/proof"
-	"github.com/pgtempest/pgtempest/internal/pg/cpuprofile"
 	"github.com/pgtempest/pgtempest/pgstat"
-	"github.com/pgtempest/pgtempest/provision"
 	"github.com/pgtempest/pgtempest/views"
 )
 
@@ -69,26 +66,6 @@ func (l *live) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 			}
 			l.queue(l.feed.nextPast)
 		}
-	case answerMsg[[]pgstat.TempTable]:
-		msg.pane(msg.value, msg.err)
-	case answerMsg[provision.Survey]:
-		msg.pane(msg.value, msg.err)
-	case answerMsg[cpuprofile.Profile]:
-		msg.pane(msg.value, msg.err)
-	case answerMsg[*provision.Plan]:
-		msg.pane(msg.value, msg.err)
-	case progressMsg[provision.Progress]:
-		msg.job.onProgress(msg.progress)
-		l.queue(msg.job.next)
-	case doneMsg[provision.Progress]:
-		l.change = nil
-		l.refresh()
-		msg.job.onDone(msg.err)
-	case progressMsg[bench.Progress]:
-		msg.job.onProgress(msg.progress)
-		l.queue(msg.job.next)
-	case doneMsg[bench.Progress]:
-		msg.job.onDone(msg.err)
 	}
 	return l, l.update(msg)
 }

@@ -31,12 +31,8 @@ func (m *model) update(msg tea.Msg) tea.Cmd {
 		m.press(msg)
 	case tea.MouseMsg:
 		m.point(msg)
-	case pastReadMsg:
-		msg.pane()
-	case answerMsg[string]:
-		msg.pane(msg.value, msg.err)
-	case answerMsg[[]views.Event]:
-		msg.pane(msg.value, msg.err)
+	case reply:
+		m.queue(msg.deliver())
 	}
 	cmds := m.queued
 	m.queued = nil

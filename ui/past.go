@@ -19,9 +19,6 @@ import (
 
 // This file has the commands that read history, for the live console and for replay alike.
 
-// A pastReadMsg says that all the snapshots that a pane asked for have been given to it.
-type pastReadMsg struct{ pane func() }
-
 // readPast takes a nil recording for an empty one.
 func readPast(ctx context.Context, open func() *history.Recording, from, to time.Time, each func(pgstat.Snapshot), done func()) tea.Cmd {
 	return func() tea.Msg {
@@ -33,7 +30,7 @@ func readPast(ctx context.Context, open func() *history.Recording, from, to time
 			}
 			debug.FreeOSMemory()
 		}
-		return pastReadMsg{done}
+		return answer(nil, func(error) { done() })
 	}
 }
 

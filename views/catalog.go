@@ -3,7 +3,6 @@ package views
 import (
 	"math"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
@@ -77,13 +76,7 @@ func (p catalogPane) sizes(catalogs []pgstat.Catalog, width, height int) draw.Bl
 			growth(catalog.Growth, time.Minute, ""), draw.Plain.Text(units.Count(catalog.DeadRows)), vacuumed)
 		content = append(content, slices.Concat(row, draw.Line{draw.Gap(2)}, p.Spark(draw.Blue, table.Rest()-2, catalogSizes[i])))
 	}
-	if holder := vacuumHolder(p.Scene, width); holder != nil {
-		content = append(content, holder...)
-	} else if event := p.lastVacuumEvent(); event != "" {
-		content = append(content, draw.Line{draw.Amber.Text(event)})
-	} else {
-		content = append(content, draw.Line{draw.Faint.Text("A RAM disk does not shrink these: temp tables write catalog rows anyway.")})
-	}
+	content = append(content, p.vacuumNews(width)...)
 	return p.WithPlot(content, catalogsPlot, width, height)
 }
 
@@ -114,12 +107,15 @@ func vacuumHolder(s *scene.Scene, width int) draw.Block {
 	return lines[:min(len(lines), 2)]
 }
 
-// lastVacuumEvent is the latest news from watch about vacuuming the database that is shown.
-func (p catalogPane) lastVacuumEvent() string {
+// vacuumNews says who holds vacuum back, or else what watch last did to vacuum the database that is shown.
+func (p catalogPane) vacuumNews(width int) draw.Block {
+	if holder := vacuumHolder(p.Scene, width); holder != nil {
+		return holder
+	}
 	for _, event := range slices.Backward(p.Events) {
-		if strings.Contains(strings.ToLower(event), "vacuum") && strings.Contains(event, "database "+p.Snapshot.Focus) {
-			return event
+		if event.Step == "vacuum" && event.Database == p.Snapshot.Focus {
+			return draw.Block{p.EventLine(event)}
 		}
 	}
-	return ""
+	return draw.Faint.Block("A RAM disk does not shrink these: temp tables write catalog rows anyway.")
 }

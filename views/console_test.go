@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
+	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/provision"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
@@ -34,7 +35,9 @@ func TestTheFirstScreenHasEveryFigureAt80x24(t *testing.T) {
 
 func TestUnknownIsNeverZero(t *testing.T) {
 	c := NewConsole(Options{})
-	c.Show(Frame{Snapshot: pgstat.Snapshot{TakenAt: noon, Waits: pgstat.Reading[pgstat.Waits]{Problem: "needs GRANT"}}})
+	c.Show(Frame{Snapshot: pgstat.Snapshot{TakenAt: noon, Cluster: pgstat.Cluster{
+		Waits: pgstat.Reading[pgstat.Waits]{Missing: &pgstat.Reason{Text: "needs GRANT"}},
+	}}})
 	for _, tab := range []string{"1", "2", "3", "4", "5", "6"} {
 		expect(t, press(c, tab), "no: 0 ", "no: 0%", "no:None")
 	}
@@ -44,7 +47,8 @@ func TestUnknownIsNeverZero(t *testing.T) {
 func TestOldFiguresShowTheirAge(t *testing.T) {
 	c, frame := NewConsole(Options{}), stormy(noon, "erp")
 	frame.Snapshot.TempBytes.At = noon.Add(-5 * time.Minute)
-	frame.Snapshot.Catalogs.At, frame.Snapshot.Catalogs.Missing = noon.Add(-12*time.Second), "pid 5 holds a lock"
+	catalogs := &frame.Snapshot.Focused().Catalogs
+	catalogs.At, catalogs.Missing = noon.Add(-12*time.Second), &pgstat.Reason{Text: "pid 5 holds a lock"}
 	c.Show(frame)
 	expect(t, press(c), "sizes 5m ago", "stale 12s", "583 MiB", "pid 5 holds a lock")
 }
@@ -113,6 +117,19 @@ func TestOnlyTheFindingSaysWhoHoldsVacuumBack(t *testing.T) {
 	c.Show(frame)
 	expect(t, press(c), "no:977", "no:back")
 	expect(t, press(c, "1"), "no:pid 977", "no:back")
+}
+
+func TestTheCatalogPaneHasOnlyItsOwnVacuumEvents(t *testing.T) {
+	c, frame := NewConsole(Options{}), stormy(noon, "erp")
+	frame.Findings = nil
+	frame.Events = []state.Event{
+		{Step: "vacuum", Database: "erp", Title: "Vacuumed database erp once"},
+		{Step: "vacuum", Database: "erp2", Title: "Vacuumed database erp2 twice"},
+		{Step: "vacuum", Database: "erp 2", Title: "Vacuumed database erp 2 twice"},
+		{Step: "grow", Database: "erp", Title: "Grew the RAM disk of database erp, with no vacuum"},
+	}
+	c.Show(frame)
+	expect(t, press(c, "3"), "database erp once", "no:twice", "no:Grew")
 }
 
 func TestAGaugeChangesColourWhereTheFindingDoes(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
+	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
 	"github.com/pgtempest/pgtempest/views/internal/input"
@@ -15,7 +16,7 @@ type Frame struct {
 	Snapshot pgstat.Snapshot
 	Findings []diagnose.Finding
 	// Events are the latest things that the watch service has done, oldest first.
-	Events []string
+	Events []state.Event
 	// Omitted counts the sessions that a recording left out.
 	Omitted int
 }

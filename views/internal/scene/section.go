@@ -6,6 +6,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
@@ -93,4 +94,9 @@ func Files(files pgstat.Reading[pgstat.Split]) draw.Span {
 // Bytes is [Files] for their size.
 func Bytes(bytes pgstat.Reading[pgstat.Split]) draw.Span {
 	return Figure(bytes, units.Bytes(bytes.Value.Total()))
+}
+
+// EventLine shows something that the watch service has done.
+func (s *Scene) EventLine(event state.Event) draw.Line {
+	return draw.Line{draw.Amber.Text(event.At.In(s.Now().Location()).Format("Jan 2 15:04:05  ") + event.Title)}
 }

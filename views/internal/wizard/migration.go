@@ -104,7 +104,7 @@ func (m *migrationStage) progress(_ pgstat.Split, width, height int) draw.Block 
 		content = append(content, draw.Line{draw.Faint.Text("and " + units.Plural(int64(more), "more RAM disk"))})
 	}
 	for _, event := range events {
-		content = append(content, draw.Line{draw.Amber.Text(event)})
+		content = append(content, m.EventLine(event))
 	}
 	return m.WithPlot(content, migrationPlot, width, height)
 }
