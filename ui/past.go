@@ -24,7 +24,8 @@ func readPast(ctx context.Context, open func() *history.Recording, from, to time
 	return func() tea.Msg {
 		if recording := open(); recording != nil {
 			for sample := range recording.Stream(from, to) {
-				if each(sample.Snapshot); ctx.Err() != nil {
+				each(sample.Snapshot)
+				if ctx.Err() != nil {
 					break
 				}
 			}
@@ -44,7 +45,8 @@ type reportRequest struct {
 }
 
 func (r reportRequest) write(ctx context.Context, file string) (path string, err error) {
-	if path, err = report.Path(file); err != nil {
+	path, err = report.Path(file)
+	if err != nil {
 		return "", err
 	}
 	defer debug.FreeOSMemory()

@@ -61,7 +61,7 @@ func Replay(ctx context.Context, config ReplayConfig) error {
 	if err == nil && config.At != "" {
 		err = p.jump(config.At)
 	}
-	if err = cmp.Or(err, tty.Check()); err != nil {
+	if err := cmp.Or(err, tty.Check()); err != nil {
 		return err
 	}
 
@@ -96,7 +96,8 @@ func (*player) Init() tea.Cmd { return nil }
 // Update implements tea.Model.
 func (p *player) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 	if _, ok := msg.(tickMsg); ok {
-		if p.ticking = false; p.playing {
+		p.ticking = false
+		if p.playing {
 			p.step(time.Second)
 			p.play(true)
 		}
@@ -105,7 +106,8 @@ func (p *player) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 }
 
 func (p *player) play(playing bool) {
-	if p.playing = playing; playing && !p.ticking {
+	p.playing = playing
+	if playing && !p.ticking {
 		p.ticking = true
 		p.queue(tea.Every(time.Second, func(time.Time) tea.Msg { return tickMsg{} }))
 	}
@@ -137,10 +139,10 @@ func (p *player) show(sample history.Sample, ok bool) {
 		return
 	}
 	to := sample.Snapshot.TakenAt
-	from, until := to.Add(-chartedPast), to
+	from, until, charted := to.Add(-chartedPast), to, p.at.Add(-chartedPast)
 	if to.After(p.at) && p.at.After(from) {
 		from = p.at
-	} else if charted := p.at.Add(-chartedPast); to.Before(p.at) && charted.Before(to) {
+	} else if to.Before(p.at) && charted.Before(to) {
 		until = charted
 	}
 	for past := range p.recording.Range(from, until) {

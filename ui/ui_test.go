@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/text/crash"
 	"github.com/pgtempest/pgtempest/provision"
 )
@@ -46,7 +47,11 @@ func startProgram(t *testing.T, name string) *pgtest.Terminal {
 
 func program(ctx context.Context, name, dir string) (err error) {
 	// The directory has no server, so the console keeps trying to connect.
-	config := Config{Databases: []Database{{ConnString: "host=" + dir}}, Fstab: dir + "/fstab", StateDir: dir}
+	server, err := connect.Parse("host=" + dir)
+	if err != nil {
+		return err
+	}
+	config := Config{Choices: []Choice{{Server: server}}, Fstab: dir + "/fstab", StateDir: dir}
 	switch name {
 	case "Run":
 		err = Run(ctx, config)
@@ -54,10 +59,8 @@ func program(ctx context.Context, name, dir string) (err error) {
 		err = Replay(ctx, ReplayConfig{Dir: "../internal/watch/history/testdata/format1"})
 	default:
 		l := newLive(ctx, config)
-		err = l.watch(0, "")
-		if err == nil {
-			err = runOnTerminal(ctx, faulty{l, faults[name]}, true)
-		}
+		l.watch(0)
+		err = runOnTerminal(ctx, faulty{l, faults[name]}, true)
 	}
 	if err != nil {
 		return err

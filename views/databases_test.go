@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/provision"
@@ -17,19 +18,19 @@ import (
 func cluster(now time.Time, text string) Frame {
 	frame := stormy(now, text)
 	s := &frame.Snapshot
-	s.AllDatabases = true
+	s.Only = ""
 	s.LockWaits = at(now, []pgstat.LockWait{{PID: 3702, Since: now, Catalog: text, Blockers: []int32{4121}}})
 	s.Databases = at(now, []pgstat.Database{
 		{
 			Name: text, TempFiles: at(now, pgstat.Split{InRAM: 212408}), TempBytes: at(now, pgstat.Split{InRAM: 798 * units.MiB}),
-			Churn: s.Churn, Catalogs: s.Catalogs, CatalogBytes: at(now, 900*units.MiB),
+			Churn: s.Focused().Churn, Catalogs: s.Focused().Catalogs, CatalogBytes: at(now, 900*units.MiB),
 		},
 		{
 			Name: "crm", TempFiles: at(now, pgstat.Split{OnDisk: 3120}), TempBytes: at(now, pgstat.Split{OnDisk: 41 * units.MiB}),
 			Churn: at(now, pgstat.Churn{Created: 7}), CatalogBytes: at(now, 2*units.GiB),
 			Catalogs: at(now, []pgstat.Catalog{{Name: "pg_class", Bytes: 211 * units.MiB}}),
 		},
-		{Name: "Склад", Churn: pgstat.Reading[pgstat.Churn]{Problem: text}},
+		{Name: "Склад", Churn: pgstat.Reading[pgstat.Churn]{Missing: &pgstat.Reason{Text: text}}},
 	})
 	s.Sessions.Value[0].Database, s.Sessions.Value[2].Database = text, "crm"
 	frame.Findings[0].Database, frame.Findings[1].Database = text, text
@@ -84,9 +85,9 @@ func TestADatabaseOpensAndEscGoesBackToAll(t *testing.T) {
 
 func TestALockInAnyDatabaseIsInTheBanner(t *testing.T) {
 	c, frame := NewConsole(Options{}), cluster(noon, "erp")
-	frame.Snapshot.Databases.Value[1].CatalogLock = "pid 5 locks pg_class"
+	frame.Snapshot.Databases.Value[1].CatalogLock = &connect.CatalogLockError{PID: 5, Catalog: "pg_class", Database: "crm", Granted: true}
 	c.Show(frame)
-	expect(t, press(c, "7"), "! crm: pid 5 locks pg_class", "2 GiB ! locked")
+	expect(t, press(c, "7"), "! crm: pid 5 holds", "2 GiB ! locked")
 }
 
 func TestLongNamesKeepTheirEnds(t *testing.T) {
@@ -106,7 +107,7 @@ func TestAnIDStandsOnceForEachDatabase(t *testing.T) {
 
 func TestWhatWasNotCheckedIsSaid(t *testing.T) {
 	c, frame := NewConsole(Options{}), stormy(noon, "erp")
-	frame.Findings, frame.Snapshot.RAMDisks = nil, pgstat.Reading[[]pgstat.RAMDisk]{Problem: "run it on the host"}
+	frame.Findings, frame.Snapshot.RAMDisks = nil, pgstat.Reading[[]pgstat.RAMDisk]{Missing: &pgstat.Reason{Text: "run it on the host"}}
 	c.Show(frame)
 	expect(t, press(c), "not everything was checked", "no:✓")
 	expect(t, press(c, "5"), "Not checked:", "ram-disk-filling", "Run it on the host")
@@ -117,7 +118,7 @@ func TestAChartNeverJoinsTwoDatabases(t *testing.T) {
 	for second := range 6 {
 		frame := cluster(noon.Add(time.Duration(second)*time.Second), "erp")
 		if second >= 3 {
-			frame.Snapshot = frame.Snapshot.For(frame.Snapshot.Databases.Value[1])
+			frame.Snapshot.Focus = "crm"
 		}
 		c.Show(frame)
 	}

@@ -84,7 +84,7 @@ func TestAShortStormShowsInADay(t *testing.T) {
 				churn.Created = 20_000
 			}
 			if !when.Before(from) {
-				each(pgstat.Snapshot{TakenAt: when, Database: "erp", Churn: at(when, churn)})
+				each(pgstat.Snapshot{TakenAt: when, Focus: "erp", Databases: at(when, []pgstat.Database{{Name: "erp", Churn: at(when, churn)}})})
 			}
 		}
 		done()

@@ -183,7 +183,8 @@ func (o overview) catalogBox(width, height int) draw.Block {
 	s := o.Snapshot
 	innerWidth, innerHeight := draw.InnerWidth(width), draw.InnerHeight(height)
 	churn := draw.Line{
-		draw.Plain.Text("churn/s"), scene.Figure(s.Focused().Churn, scene.Whole(s.Focused().Churn.Value.Created)).Right(6), draw.Faint.Text(" new"),
+		draw.Plain.Text("churn/s"), scene.Figure(s.Focused().Churn, scene.Whole(s.Focused().Churn.Value.Created)).Right(6),
+		draw.Faint.Text(" new"),
 		scene.Figure(s.Focused().Churn, scene.Whole(s.Focused().Churn.Value.Truncated)).Right(6), draw.Faint.Text(" trunc "),
 	}
 	churn = append(churn, o.Spark(draw.Violet, innerWidth-churn.Width(), created, truncated)...)

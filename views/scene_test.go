@@ -12,6 +12,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 	"github.com/pgtempest/pgtempest/internal/output/proof"
+	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
@@ -36,7 +37,7 @@ func stormy(now time.Time, text string) Frame {
 	lockManager := pgstat.Wait{Type: "LWLock", Event: "LockManager", Sessions: 11.4}
 	waits := []pgstat.Wait{lockManager, {Type: pgstat.OnCPU, Event: pgstat.OnCPU, Sessions: 7.9}, {Type: "IO", Event: text, Sessions: 0.01}}
 	return Frame{
-		Events: []string{text},
+		Events: []state.Event{{At: now, Title: text}},
 		Findings: []diagnose.Finding{
 			{
 				ID: "catalog-bloat", Severity: diagnose.Warning, Summary: text, Evidence: []string{text}, Remedy: advice.Remedy{advice.Text(text)},
@@ -45,32 +46,37 @@ func stormy(now time.Time, text string) Frame {
 			{ID: "vacuum-held-back", Severity: diagnose.Warning, Summary: "Vacuum of the catalogs is held back by pid 977 (" + text + "), for 42m"},
 		},
 		Snapshot: pgstat.Snapshot{
-			TakenAt: now, Address: "db1:5432", Database: text,
-			Server: at(now, pgstat.Server{VersionNum: 170010}),
-			Host: at(now,
-				pgstat.Host{
-					MemoryBytes: 512 * units.GiB, AvailableBytes: 31 * units.GiB, Busy: rate(0.62), IOWait: rate(0.04), DiskWrites: rate(5 << 20),
-				}),
-			TempFiles: at(now, pgstat.Split{InRAM: 212408, OnDisk: 3120}),
-			TempBytes: at(now, pgstat.Split{InRAM: 798 * units.MiB, OnDisk: 41 * units.MiB}),
-			Ownership: at(now, pgstat.Ownership{Leftover: pgstat.Usage{Files: 7, Bytes: units.MiB}}),
-			Spills:    at(now, pgstat.Usage{Files: 2, Bytes: 1288490188}),
-			Churn:     at(now, pgstat.Churn{Created: 310, Truncated: 1530}),
-			RAMDisks: at(now, []pgstat.RAMDisk{{
-				Path: text, Database: text, SizeBytes: units.GiB, UsedBytes: 798 * units.MiB, Inodes: 524288, InodesUsed: 212409,
-				Growth: rate(1 << 20), FullIn: 4 * time.Minute,
+			TakenAt: now, Address: "db1:5432", Only: text, Focus: text,
+			Databases: at(now, []pgstat.Database{{
+				Name: text, TempFiles: at(now, pgstat.Split{InRAM: 212408, OnDisk: 3120}),
+				Churn:    at(now, pgstat.Churn{Created: 310, Truncated: 1530}),
+				Catalogs: at(now, []pgstat.Catalog{{Name: "pg_class", Bytes: 583 * units.MiB, Growth: rate(6 << 20 / 60.0)}}),
 			}}),
-			Catalogs: at(now, []pgstat.Catalog{{Name: "pg_class", Bytes: 583 * units.MiB, Growth: rate(6 << 20 / 60.0)}}),
-			Waits:    at(now, pgstat.Waits{Average: waits, Latest: waits}),
-			Activity: at(now, []pgstat.Activity{{Application: text, Kind: "TRUNCATE", Wait: lockManager}}),
-			Routes:   at(now, []pgstat.Route{{Role: "report", Database: text, Obstacle: pgstat.NotGranted}}),
-			Sessions: at(now, []pgstat.Session{
-				{PID: 4121, User: text, Application: text, State: "idle", Statement: text, TempKnown: true,
-					TempFiles: pgstat.Split{InRAM: 96}, TempBytes: pgstat.Split{InRAM: 487 * units.MiB}},
-				{PID: 977, User: "report", Database: text, State: "idle in transaction", Transaction: now.Add(-42 * time.Minute), XminAge: 9,
-					Statement: "ANALYZE t_3", TempKnown: true, TempFiles: pgstat.Split{OnDisk: 1204}, TempBytes: pgstat.Split{OnDisk: units.MiB}},
-				{PID: 3702, User: "mystery"},
-			}),
+			Cluster: pgstat.Cluster{
+				Server: at(now, pgstat.Server{VersionNum: 170010}),
+				Host: at(now,
+					pgstat.Host{
+						MemoryBytes: 512 * units.GiB, AvailableBytes: 31 * units.GiB, Busy: rate(0.62), IOWait: rate(0.04), DiskWrites: rate(5 << 20),
+					}),
+				TempFiles: at(now, pgstat.Split{InRAM: 212408, OnDisk: 3120}),
+				TempBytes: at(now, pgstat.Split{InRAM: 798 * units.MiB, OnDisk: 41 * units.MiB}),
+				Ownership: at(now, pgstat.Ownership{Leftover: pgstat.Usage{Files: 7, Bytes: units.MiB}}),
+				Spills:    at(now, pgstat.Spills{Usage: pgstat.Usage{Files: 2, Bytes: 1288490188}}),
+				RAMDisks: at(now, []pgstat.RAMDisk{{
+					Path: text, Database: text, SizeBytes: units.GiB, UsedBytes: 798 * units.MiB, Inodes: 524288, InodesUsed: 212409,
+					Growth: rate(1 << 20), FullIn: 4 * time.Minute,
+				}}),
+				Waits:    at(now, pgstat.Waits{Average: waits, Latest: waits}),
+				Activity: at(now, []pgstat.Activity{{Application: text, Kind: "TRUNCATE", Wait: lockManager}}),
+				Routes:   at(now, []pgstat.Route{{Role: "report", Database: text, Obstacle: pgstat.NotGranted}}),
+				Sessions: at(now, []pgstat.Session{
+					{PID: 4121, User: text, Application: text, State: "idle", Statement: text, TempKnown: true,
+						TempFiles: pgstat.Split{InRAM: 96}, TempBytes: pgstat.Split{InRAM: 487 * units.MiB}},
+					{PID: 977, User: "report", Database: text, State: "idle in transaction", Transaction: now.Add(-42 * time.Minute), XminAge: 9,
+						Statement: "ANALYZE t_3", TempKnown: true, TempFiles: pgstat.Split{OnDisk: 1204}, TempBytes: pgstat.Split{OnDisk: units.MiB}},
+					{PID: 3702, User: "mystery"},
+				}),
+			},
 		},
 	}
 }

@@ -3,7 +3,6 @@ package diagnose
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/text/units"
@@ -25,8 +24,8 @@ func backendMemory(s Subject) (Finding, bool) {
 	var total int64
 	var sessions []pgstat.Session
 	for _, kept := range s.SessionCosts.OrZero().Kept {
-		if i := slices.IndexFunc(s.Sessions.OrZero(), func(s pgstat.Session) bool { return s.PID == kept.PID }); i >= 0 {
-			sessions, total = append(sessions, s.Sessions.Value[i]), total+kept.Bytes
+		if session := listedSession(s, kept.PID); session != nil {
+			sessions, total = append(sessions, *session), total+kept.Bytes
 			sessions[len(sessions)-1].MemoryBytes = kept.Bytes
 		}
 	}
@@ -58,9 +57,10 @@ func backendMemory(s Subject) (Finding, bool) {
 	// At the largest session's rate of growth, this lifetime holds it to a quarter.
 	lifetime := min(max(s.TakenAt.Sub(largest.Started)/4, time.Minute), time.Hour).Round(time.Minute)
 	f.advise("Have the pool renew its connections: in PgBouncer, set server_lifetime = %d.", int(lifetime.Seconds()))
-	if buffers := s.Database(largest.Database).TempSettings.OrZero().TempBuffers; buffers >= largest.MemoryBytes/2 {
+	buffers := s.Database(largest.Database).TempSettings.OrZero().TempBuffers
+	if buffers >= largest.MemoryBytes/2 {
 		f.note("temp_buffers is %s, which can explain most of that", units.Bytes(buffers))
-		f.propose(lowerBuffers(About(s.Snapshot, largest.Database), buffers))
+		f.propose(lowerBuffers(s.in(largest.Database), buffers))
 	} else if buffers > 0 {
 		f.note("temp_buffers is %s, so the rest is caches, unless the session set its own", units.Bytes(buffers))
 		f.advise("Have the application reuse its table names.")

@@ -42,7 +42,8 @@ func culprits(s Subject, act pgstat.Act) []tally {
 	const fairShare, repeatedly = 0.2, 3
 	all := caughtIn(s, act)
 	application := func(seen pgstat.ChurnStatement) string { return seen.Application }
-	if everybody := tallyBy(all, application); len(everybody) == 1 && len(all) >= repeatedly {
+	everybody := tallyBy(all, application)
+	if len(everybody) == 1 && len(all) >= repeatedly {
 		return everybody // even if no statement was caught
 	}
 	caught := tallyBy(filter(all, func(seen pgstat.ChurnStatement) bool { return seen.Statement != "" }), application)
@@ -57,7 +58,8 @@ func statementsOf(s Subject, act pgstat.Act, application string) []tally {
 	const notByChance = 0.15
 	all := filter(caughtIn(s, act), func(seen pgstat.ChurnStatement) bool { return seen.Application == application && seen.Statement != "" })
 	tallies := tallyBy(all, func(seen pgstat.ChurnStatement) string { return seen.Statement })
-	if explicit := filter(tallies, func(t tally) bool { return t.seen[0].Explicit }); len(explicit) > 0 {
+	explicit := filter(tallies, func(t tally) bool { return t.seen[0].Explicit })
+	if len(explicit) > 0 {
 		return explicit
 	}
 	return filter(tallies, func(t tally) bool { return t.share >= min(notByChance, tallies[0].share) })

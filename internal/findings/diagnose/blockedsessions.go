@@ -29,8 +29,9 @@ const longWait = 5 * time.Second
 // waitsOfDatabase returns the lock waits of the snapshot's database, the longest first, with their sessions.
 func waitsOfDatabase(s Subject) (waits []pgstat.LockWait, sessions []*pgstat.Session) {
 	for _, wait := range s.LockWaits.OrZero() {
-		if i := slices.IndexFunc(s.Sessions.OrZero(), func(s pgstat.Session) bool { return s.PID == wait.PID }); i >= 0 && s.covers(s.Sessions.Value[i].Database) {
-			waits, sessions = append(waits, wait), append(sessions, &s.Sessions.Value[i])
+		session := listedSession(s, wait.PID)
+		if session != nil && s.covers(session.Database) {
+			waits, sessions = append(waits, wait), append(sessions, session)
 		}
 	}
 	return waits, sessions
@@ -74,7 +75,8 @@ func blockedSessions(s Subject) (Finding, bool) {
 	}
 	roots := RootBlockers(s)
 	if len(roots) == 0 {
-		f.note("pid %d has waited longest, and its blocker is unknown: %s", waits[0].PID, cmp.Or(waits[0].WhyUnknown.Error(), "it is in a deadlock"))
+		f.note("pid %d has waited longest, and its blocker is unknown: %s", waits[0].PID,
+			cmp.Or(waits[0].WhyUnknown.Error(), "it is in a deadlock"))
 		f.propose(command(advice.Doctor).Within("Look again with ", ", or with r in the console."))
 		return f, true
 	}

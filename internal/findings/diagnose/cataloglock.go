@@ -55,5 +55,6 @@ func LockAdvice(s *pgstat.Snapshot, d *pgstat.Database) string {
 	if pid == 0 {
 		return "Commit or roll back the transaction in pg_prepared_xacts"
 	}
-	return fmt.Sprintf("Let pid %d finish, or end it from another database: SELECT pg_terminate_backend(%d)", pid, pid)
+	return fmt.Sprintf("Let pid %d finish, or end it from another database (behind Pgpool-II, that can cause a failover): "+
+		"SELECT pg_terminate_backend(%[1]d)", pid)
 }

@@ -26,13 +26,23 @@ func headline(findings []Finding) string {
 	return findings[0].Severity.String() + ": " + findings[0].Summary
 }
 
-func withDisk(sizeMiB, usedMiB int64, fullIn time.Duration) pgstat.Snapshot {
-	return pgstat.Snapshot{RAMDisks: read([]pgstat.RAMDisk{{
-		Database: "erp", SizeBytes: sizeMiB * units.MiB, UsedBytes: usedMiB * units.MiB, FullIn: fullIn,
-	}})}
+func withDisk(sizeMiB, usedMiB int64, fullIn time.Duration) (s pgstat.Snapshot) {
+	s.RAMDisks = read([]pgstat.RAMDisk{{Database: "erp", SizeBytes: sizeMiB * units.MiB, UsedBytes: usedMiB * units.MiB, FullIn: fullIn}})
+	return s
 }
 
-func seen[T any](value T) pgstat.Reading[T] { return pgstat.Reading[T]{Value: value, Known: true} }
+func withDatabase(d pgstat.Database) pgstat.Snapshot {
+	return pgstat.Snapshot{Databases: read([]pgstat.Database{d})}
+}
+
+var bloatedClass = read([]pgstat.Bloat{{Catalog: "pg_class", Name: "pg_class", Bytes: 100 * units.MiB, Compact: units.MiB}})
+
+func TestAnExpectedGapDoesNotHideAFailure(t *testing.T) {
+	gap := explainGap(map[pgstat.Reason][]string{*pgstat.ErrClosed: {"archive"}, {Text: "it timed out"}: {"crm"}}, 5)
+	if gap != (Gap{Reason: "in database crm: it timed out; also in database archive", Failed: true, Partial: true}) {
+		t.Errorf("got %+v", gap)
+	}
+}
 
 func TestThresholds(t *testing.T) {
 	held := withDisk(1000, 780, 4*time.Minute)
@@ -46,8 +56,8 @@ func TestThresholds(t *testing.T) {
 		return s
 	}
 	stale := withDisk(100, 100, 0)
-	stale.RAMDisks.Missing = "the server has stopped"
-	crowded := onHost(pgstat.Snapshot{Clues: &clue.Set{Settings: seen(pgstat.Settings{TempBuffers: 5 * units.GiB})}}, 4096, 0)
+	stale.RAMDisks.Missing = &pgstat.Reason{Text: "the server has stopped"}
+	crowded := onHost(withDatabase(pgstat.Database{TempSettings: read(pgstat.TempSettings{TempBuffers: 5 * units.GiB})}), 4096, 0)
 	crowded.Sessions = read([]pgstat.Session{{TempFiles: pgstat.Split{InRAM: 1}}, {TempFiles: pgstat.Split{InRAM: 1}}})
 
 	for name, c := range map[string]struct {
@@ -79,15 +89,12 @@ func TestThresholds(t *testing.T) {
 
 func TestOnlyAHolderThatMattersIsBlamed(t *testing.T) {
 	// A minute's dead rows lie in pg_class, at 1,000 transactions and 1,000 truncations a second.
-	set := &clue.Set{
-		Workload: seen(pgstat.Workload{Writes: 1000}),
-		Bloat:    seen([]pgstat.Bloat{{Catalog: "pg_class", Name: "pg_class", Bytes: 100 * units.MiB, Compact: units.MiB}}),
-	}
-	s := pgstat.Snapshot{
-		Clues:    set,
+	s := withDatabase(pgstat.Database{
+		Bloat:    bloatedClass,
 		Catalogs: read([]pgstat.Catalog{{Name: "pg_class", HeapBytes: 100 * units.MiB, Bytes: 110 * units.MiB, DeadRows: 60_000}}),
 		Churn:    read(pgstat.Churn{Truncated: 1000}),
-	}
+	})
+	s.Workload = read(pgstat.Workload{Writes: 1000})
 	for holder, want := range map[bloat.Holder]bool{
 		{Kind: "session", XminAge: 900, Held: 900 * time.Millisecond}:              false,
 		{Kind: "session", Active: true, XminAge: 10_000, Held: 10 * time.Second}:   false,
@@ -99,8 +106,8 @@ func TestOnlyAHolderThatMattersIsBlamed(t *testing.T) {
 		{Kind: "prepared transaction", XminAge: 100, Held: 100 * time.Millisecond}: false,
 		{Kind: "prepared transaction", XminAge: 3, Held: 3 * time.Second}:          true,
 	} {
-		set.Holders = seen([]bloat.Holder{holder})
-		if got := len(Pinning(s)) > 0; got != want {
+		s.Holders = read(bloat.Holders{holder})
+		if got := len(Pinning(Subject{&s, s.Focused()})) > 0; got != want {
 			t.Errorf("%+v is blamed: %t", holder, got)
 		}
 	}
@@ -110,7 +117,8 @@ func TestARateThatWobblesDoesNotFlicker(t *testing.T) {
 	var steady Steady
 	var shown strings.Builder
 	for second, rate := range []float64{99, 101, 99, 101, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0} {
-		s := pgstat.Snapshot{TakenAt: noon.Add(time.Duration(second) * time.Second), Churn: read(pgstat.Churn{Truncated: rate})}
+		s := withDatabase(pgstat.Database{Churn: read(pgstat.Churn{Truncated: rate})})
+		s.TakenAt = noon.Add(time.Duration(second) * time.Second)
 		shown.WriteByte(byte('0' + len(steady.Findings(s))))
 	}
 	if got := shown.String(); got != "011111111111100" {
@@ -136,9 +144,10 @@ func TestAFindingEndsWithItsRemedy(t *testing.T) {
 	if len(before) != 1 || len(after) != 0 {
 		t.Errorf("before a resize: %q; after it: %q", headline(before), headline(after))
 	}
-	s := pgstat.Snapshot{Clues: &clue.Set{Bloat: seen([]pgstat.Bloat{{Catalog: "pg_class", Name: "pg_class", Bytes: 100 * units.MiB, Compact: units.MiB}})}}
 	for size, want := range map[int64]int{100 * units.MiB: 1, units.MiB: 0} {
-		s.Catalogs = read([]pgstat.Catalog{{Name: "pg_class", HeapBytes: size, Bytes: size}})
+		s := withDatabase(pgstat.Database{
+			Bloat: bloatedClass, Catalogs: read([]pgstat.Catalog{{Name: "pg_class", HeapBytes: size, Bytes: size}}),
+		})
 		if len(Findings(s)) != want {
 			t.Errorf("with pg_class at %d bytes: %q", size, headline(Findings(s)))
 		}
@@ -157,13 +166,13 @@ func TestAProtectedDiskIsJudgedByWhatItCanGrowTo(t *testing.T) {
 		"another disk has taken": {170, 200, 430, 400, "critical: RAM disk is 85% full", "past 200 MiB"},
 	} {
 		set, ceiling := safedir.Limits{Size: 100 * mib}, safedir.Limits{Size: 1000 * mib}
-		s := pgstat.Snapshot{
+		s := pgstat.Snapshot{Cluster: pgstat.Cluster{
 			Host: read(pgstat.Host{MemoryBytes: 10 * reserve * mib, AvailableBytes: (c.spare + reserve) * mib}),
 			RAMDisks: read([]pgstat.RAMDisk{
 				{Path: "/a", UsedBytes: c.used * mib, SizeBytes: c.size * mib}, {Path: "/b", SizeBytes: (100 + c.grantedToOther) * mib},
 			}),
-			Clues: &clue.Set{Protections: seen([]protection.Protection{{Path: "/a", Set: set, Ceiling: ceiling}, {Path: "/b", Set: set, Ceiling: ceiling}})},
-		}
+			Protections: read([]protection.Protection{{Path: "/a", Set: set, Ceiling: ceiling}, {Path: "/b", Set: set, Ceiling: ceiling}}),
+		}}
 		if c.headline == "" {
 			s.RAMDisks.Value[0].FullIn = time.Minute // of the mounted size, not of the ceiling
 		}

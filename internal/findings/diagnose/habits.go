@@ -21,7 +21,8 @@ type habit struct {
 var (
 	createAndDrop = habit{
 		"CREATE and DROP", []pgstat.Act{pgstat.Create, pgstat.Drop}, []string{"CREATE TEMP", "CREATE INDEX", "DROP", "DISCARD"},
-		"Each cycle leaves dozens of dead catalog rows and takes many locks in the server's lock table. A RAM disk saves only the work on their files.",
+		"Each cycle leaves dozens of dead catalog rows and takes many locks in the server's lock table. " +
+			"A RAM disk saves only the work on their files.",
 		"Create each table once for the connection and reuse it, emptied with DELETE if it is small. For a few rows, use an array or a CTE.",
 		"A table that is reused must be emptied before the connection goes back to its pool.",
 	}

@@ -39,7 +39,8 @@ func lockManagerWaits(s Subject) (Finding, bool) {
 	}
 	sources := workSources(s, func(a pgstat.Activity) bool { return onLockManager(a.Wait) })
 	innocent := len(sources) > 0 && !slices.ContainsFunc(sources, func(d workSource) bool { return mayUseTempTables(s, d) })
-	if innocent || s.Server.OrZero().InRecovery || s.TempFiles.Known() && s.TempFiles.Value.Total() == 0 && s.Focused().Churn.OrZero().PerSecond() < 1 {
+	if innocent || s.Server.OrZero().InRecovery ||
+		s.TempFiles.Known() && s.TempFiles.Value.Total() == 0 && s.Focused().Churn.OrZero().PerSecond() < 1 {
 		f.Severity = Info
 		f.advise("The sessions that wait use no temp tables.")
 		f.advise("Look for statements that touch many partitions or indexes, or use a smaller connection pool.")

@@ -3,7 +3,6 @@ package diagnose
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/pgtempest/pgtempest/internal/text/advice"
@@ -53,8 +52,8 @@ func lockTableFilling(s Subject) (Finding, bool) {
 		holder = fmt.Sprintf("pid %d", locks.TopPID)
 	}
 	var session pgstat.Session
-	if i := slices.IndexFunc(s.Sessions.OrZero(), func(s pgstat.Session) bool { return s.PID == locks.TopPID }); i >= 0 {
-		session = s.Sessions.Value[i]
+	if listed := listedSession(s, locks.TopPID); listed != nil {
+		session = *listed
 		holder = sessionName(session)
 		f.addStatement(session.Statement)
 	}

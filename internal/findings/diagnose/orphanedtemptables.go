@@ -59,7 +59,8 @@ func orphanedTempTables(s Subject) (Finding, bool) {
 	}
 	if leftover.Files > 0 {
 		f.note("no session owns %s (%s) in the cluster", units.Plural(leftover.Files, "file"), units.Bytes(leftover.Bytes))
-		if spills := s.Spills.OrZero().Leftover; spills.Files > 0 && s.Only != "" {
+		spills := s.Spills.OrZero().Leftover
+		if spills.Files > 0 && s.Only != "" {
 			f.note("of those, spills are %s (%s)", units.Plural(spills.Files, "file"), units.Bytes(spills.Bytes))
 		}
 		f.advise("Files go with their tables, so run doctor with -d for other databases too. " +

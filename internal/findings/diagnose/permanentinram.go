@@ -64,7 +64,8 @@ func nameObjects(objects []pgstat.PermanentObject) string {
 
 func moveOut(s Subject, database string) advice.SQL {
 	disk, has := ramDiskOf(s, database)
-	if disks := s.RAMDisks.OrZero(); !has && len(disks) > 0 {
+	disks := s.RAMDisks.OrZero()
+	if !has && len(disks) > 0 {
 		disk = disks[0]
 	}
 	if slices.ContainsFunc(s.Permanent.Value, func(o pgstat.PermanentObject) bool {

@@ -52,7 +52,7 @@ func Misses(s Subject) []Miss {
 }
 
 func missOf(s Subject, route pgstat.Route) Miss {
-	miss, churns := Miss{Route: route}, churnRate(About(s.Snapshot, route.Database)) >= heavyChurn
+	miss, churns := Miss{Route: route}, churnRate(s.in(route.Database)) >= heavyChurn
 	for _, session := range s.Sessions.OrZero() {
 		if session.User != route.Role || session.Database != route.Database {
 			continue

@@ -20,6 +20,9 @@ func About(s *pgstat.Snapshot, database string) Subject {
 	return Subject{s, s.Database(database)}
 }
 
+// in always has a DB, also for a session that is in no database.
+func (s Subject) in(database string) Subject { return Subject{s.Snapshot, s.Database(database)} }
+
 func (s Subject) covers(database string) bool { return s.DB == nil || s.DB.Name == database }
 
 // A scope says what a rule is about.
@@ -47,7 +50,8 @@ func (sc scope) subjects(s *pgstat.Snapshot) iter.Seq[Subject] {
 			}
 		}
 		for i := 0; sc == anyDatabase && i < len(s.Databases.Value); i++ {
-			if d := &s.Databases.Value[i]; !s.Watches(d.Name) && !yield(Subject{s, d}) {
+			d := &s.Databases.Value[i]
+			if !s.Watches(d.Name) && !yield(Subject{s, d}) {
 				return
 			}
 		}

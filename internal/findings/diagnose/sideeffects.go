@@ -26,7 +26,8 @@ func noteWAL(f *Finding, s Subject) {
 
 // noteFlood tells whether table names crowd other statements out of pg_stat_statements.
 func noteFlood(f *Finding, s Subject) {
-	if shapes := s.DB.Shapes.OrZero(); len(shapes) > 0 && 4*shapes[0].Entries >= shapes[0].MostEntries {
+	shapes := s.DB.Shapes.OrZero()
+	if len(shapes) > 0 && 4*shapes[0].Entries >= shapes[0].MostEntries {
 		f.note("such statements take %s of the %s entries of pg_stat_statements, since each table name makes new ones",
 			units.Count(shapes[0].Entries), units.Count(shapes[0].MostEntries))
 		f.advise("Reuse the table names too, so that pg_stat_statements keeps your other statements.")

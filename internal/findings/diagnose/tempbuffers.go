@@ -100,7 +100,8 @@ func roundUpMiB(bytes int64) int64 { return 1 << bits.Len64(uint64(max(bytes-1, 
 // largerBuffersHelp reports false if there is no memory for them, or if the tables are filling
 // a disk. Their files take the same space whatever the buffers hold, and on a RAM disk they would be in memory twice.
 func largerBuffersHelp(s Subject, session *pgstat.Session) bool {
-	if host := s.Host.OrZero(); host.MemoryBytes > 0 && session.TempBytes.Total() > host.AvailableBytes/2 {
+	host := s.Host.OrZero()
+	if host.MemoryBytes > 0 && session.TempBytes.Total() > host.AvailableBytes/2 {
 		return false
 	}
 	disk, has := ramDiskOf(s, s.DB.Name)

@@ -23,7 +23,8 @@ const manyFiles = 50_000
 
 func tempOnDisk(s Subject) (Finding, bool) {
 	files := s.DB.TempFiles.OrZero()
-	if _, has := ramDiskOf(s, s.DB.Name); has || files.InRAM > files.OnDisk || !s.DB.TempFiles.Known() {
+	_, has := ramDiskOf(s, s.DB.Name)
+	if has || files.InRAM > files.OnDisk || !s.DB.TempFiles.Known() {
 		return Finding{}, false
 	}
 	f := Finding{
@@ -54,12 +55,14 @@ func tempOnDisk(s Subject) (Finding, bool) {
 	if files.OnDisk > 0 && s.DB.TempBytes.Known() {
 		f.note("temp tables on disk take %s in %s", units.Bytes(s.DB.TempBytes.Value.OnDisk), units.Plural(files.OnDisk, "file"))
 	}
-	if host, size := s.Host.OrZero(), s.DB.TempBytes.OrZero().OnDisk; host.MemoryBytes > 0 && size > host.AvailableBytes/2 {
+	host, size := s.Host.OrZero(), s.DB.TempBytes.OrZero().OnDisk
+	if host.MemoryBytes > 0 && size > host.AvailableBytes/2 {
 		f.adviseFirst("They take %s, and only %s of memory is available: make them smaller, or add memory, first.",
 			units.Bytes(size), units.Bytes(host.AvailableBytes))
 	}
-	if host := s.Host.OrZero(); host.DiskWrites.Known && host.IOWait.Known {
-		f.note("the host writes %s a second, and waits for I/O %s of the time", units.Bytes(int64(host.DiskWrites.PerSecond)), units.Percent(host.IOWait.PerSecond))
+	if host.DiskWrites.Known && host.IOWait.Known {
+		f.note("the host writes %s a second, and waits for I/O %s of the time", units.Bytes(int64(host.DiskWrites.PerSecond)),
+			units.Percent(host.IOWait.PerSecond))
 	}
 	return f, true
 }

@@ -37,7 +37,8 @@ func whyAgeIsUnchecked(s Subject) *pgstat.Reason {
 		return tables.WhyUnknown()
 	}
 	if !slices.ContainsFunc(tables.Value, func(t pgstat.OldTable) bool { return len(possibleOwners(s, t)) > 0 }) {
-		return cmp.Or(s.Sessions.Missing, &pgstat.Reason{Text: tableName(tables.Value[0]) + " is old, but it is not known whether its session has ended"})
+		return cmp.Or(s.Sessions.Missing,
+			&pgstat.Reason{Text: tableName(tables.Value[0]) + " is old, but it is not known whether its session has ended"})
 	}
 	return nil
 }
@@ -65,7 +66,8 @@ func tempTableAge(s Subject) (Finding, bool) {
 	lines := make([]string, len(tables))
 	for i, t := range tables[:min(len(tables), maxListed)] {
 		owner, _ := ownerOf(s, t)
-		if lines[i] = fmt.Sprintf("%s in %s, of %s, is %s old", tableName(t), s.DB.Name, owner, ageText(t)); t.Tables > 1 {
+		lines[i] = fmt.Sprintf("%s in %s, of %s, is %s old", tableName(t), s.DB.Name, owner, ageText(t))
+		if t.Tables > 1 {
 			lines[i] += fmt.Sprintf(", and the session has %s", units.Plural(t.Tables-1, "more old table"))
 		}
 	}

@@ -2,7 +2,6 @@ package diagnose
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/pgtempest/pgtempest/internal/text/quote"
 	"github.com/pgtempest/pgtempest/internal/text/units"
@@ -28,11 +27,10 @@ func tempTableNeglected(s Subject) (Finding, bool) {
 	}
 	var lines []string
 	for _, table := range s.DB.Neglected.OrZero() {
-		i := slices.IndexFunc(s.Sessions.OrZero(), func(s pgstat.Session) bool { return s.PID == table.PID })
-		if i < 0 {
+		session, name := listedSession(s, table.PID), quote.Identifier(table.Name)
+		if session == nil {
 			continue
 		}
-		name, session := quote.Identifier(table.Name), &s.Sessions.Value[i]
 		problem, figures, cure := describeNeglect(table)
 		if lines == nil {
 			f.Summary = fmt.Sprintf("Temp table %s of pid %d %s", name, table.PID, problem)

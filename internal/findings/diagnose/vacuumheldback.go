@@ -84,7 +84,8 @@ func vacuumHeldBack(s Subject) (Finding, bool) {
 		Risk: "A session or prepared transaction that is ended loses its work. A slot that is dropped cuts off its standby or subscriber.",
 	}
 	// Ending a session frees nothing while something older holds on.
-	if f.Fixable = holders[0].Kind == bloat.Session; f.Fixable {
+	f.Fixable = holders[0].Kind == bloat.Session
+	if f.Fixable {
 		f.Summary += ", for " + units.Duration(heldFor(s, holders[0]))
 	}
 	var lines []string
@@ -137,9 +138,11 @@ func adviseOnHolder(f *Finding, s Subject, h bloat.Holder) {
 			f.propose(end.Within("Have "+pid+" finish its transaction, or end it with ", "; idle_in_transaction_session_timeout prevents the next."))
 		}
 	case bloat.Prepared:
-		f.advise("In database %s, run COMMIT PREPARED %s or ROLLBACK PREPARED %[2]s, as its transaction manager decided.", h.Database, quote.Literal(h.Name))
+		f.advise("In database %s, run COMMIT PREPARED %s or ROLLBACK PREPARED %[2]s, as its transaction manager decided.", h.Database,
+			quote.Literal(h.Name))
 	case bloat.Slot:
-		f.advise("Let the consumer of slot %s catch up or, if it is gone for good, run SELECT pg_drop_replication_slot(%s).", h.Name, quote.Literal(h.Name))
+		f.advise("Let the consumer of slot %s catch up or, if it is gone for good, run SELECT pg_drop_replication_slot(%s).", h.Name,
+			quote.Literal(h.Name))
 	case bloat.Standby:
 		f.advise("End the long transaction on standby %s, or turn off its hot_standby_feedback.", h.Name)
 	default:

@@ -14,7 +14,8 @@ import (
 func waiting(s Subject, matches func(pgstat.Wait) bool) (sessions, share float64) {
 	var all float64
 	for _, wait := range s.Waits.OrZero().Average {
-		if all += wait.Sessions; matches(wait) {
+		all += wait.Sessions
+		if matches(wait) {
 			sessions += wait.Sessions
 		}
 	}
@@ -73,7 +74,8 @@ func totalSessions(sources []workSource) (total float64) {
 // usesTempTables reports whether an application is seen to use temp tables in a database.
 func usesTempTables(s Subject, database, application string) bool {
 	for i := range s.Sessions.OrZero() {
-		if session := &s.Sessions.Value[i]; session.Database == database && session.Application == application && hasTempTables(session) {
+		session := &s.Sessions.Value[i]
+		if session.Database == database && session.Application == application && hasTempTables(session) {
 			return true
 		}
 	}

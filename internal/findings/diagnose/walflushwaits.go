@@ -35,7 +35,8 @@ func onWAL(w pgstat.Wait) bool {
 func walFlushWaits(s Subject) (Finding, bool) {
 	sessions, part := waiting(s, onWAL)
 	workload := s.Workload
-	if sessions < walWaitSessions || part < walWaitShare || !workload.Known() || churnRate(s) < max(walChurn, walChurnPerWrite*workload.Value.Writes) {
+	if sessions < walWaitSessions || part < walWaitShare || !workload.Known() ||
+		churnRate(s) < max(walChurn, walChurnPerWrite*workload.Value.Writes) {
 		return Finding{}, false
 	}
 	// The waits are the cluster's. Only the share of this database's users of temp tables counts.

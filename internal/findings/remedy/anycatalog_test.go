@@ -29,8 +29,8 @@ func TestTempFunctionsBloatPgProc(t *testing.T) {
 	holder.Exec("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
 	r.App().Exec(churnFunctions, "SELECT 1")
 	s := r.finds(diagnose.CatalogBloat, "warning", "most of all in pg_proc")
-	if len(s.Catalogs.Value) != 9 || s.Catalogs.Value[0].Name != "pg_class" {
-		t.Errorf("the snapshot's catalogs have changed: %+v", s.Catalogs.Value)
+	if len(s.Focused().Catalogs.Value) != 9 || s.Focused().Catalogs.Value[0].Name != "pg_class" {
+		t.Errorf("the snapshot's catalogs have changed: %+v", s.Focused().Catalogs.Value)
 	}
 	r.finds(diagnose.VacuumHeldBack, fmt.Sprint("pid ", holder.PID))
 	holder.Close()
@@ -64,7 +64,7 @@ func TestACatalogThatIsLargeWithLiveRowsIsNotBloated(t *testing.T) {
 	pgtest.Must(t, err)
 	defer conn.Close()
 	for _, catalog := range []string{"pg_proc", "pg_largeobject"} {
-		if !slices.ContainsFunc(clue.Open(s.Clues).Bloat.Value, func(b pgstat.Bloat) bool { return b.Catalog == catalog }) {
+		if !slices.ContainsFunc(s.Focused().Bloat.Value, func(b pgstat.Bloat) bool { return b.Catalog == catalog }) {
 			t.Errorf("%s was not measured", catalog)
 		}
 		sampled, err := bloat.Measure(t.Context(), conn, catalog, units.MiB/2)

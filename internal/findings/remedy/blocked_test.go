@@ -9,7 +9,6 @@ import (
 	"github.com/pgtempest/pgtempest/internal/findings/remedy"
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 	"github.com/pgtempest/pgtempest/pgstat"
-	"github.com/pgtempest/pgtempest/pgstat/monitor"
 )
 
 // waitsForLock starts a statement, and returns once it waits.
@@ -26,8 +25,7 @@ func (r *rig) waitsForLock(session *pgtest.Session, statement string) {
 // follows is finds for a monitor that keeps running, as the console's does.
 func (r *rig) follows(id string, parts ...string) (s pgstat.Snapshot) {
 	r.t.Helper()
-	m, err := monitor.Watch(r.t.Context(), monitor.Config{ConnString: r.target.ConnString, AllDatabases: true})
-	pgtest.Must(r.t, err)
+	m := r.watch("")
 	defer m.Close()
 	pgtest.Eventually(r.t, func() error {
 		s = <-m.Snapshots()
@@ -53,9 +51,9 @@ func TestTheRootBehindAVacuumFullIsNamedAndEnded(t *testing.T) {
 		fmt.Sprintf("pid %d blocks pid %d: VACUUM", root.PID, vacuum.PID), fmt.Sprintf("pid %d blocks pid ", vacuum.PID),
 		"and 3 more: CREATE TEMP",
 		"a lock on pg_depend", fmt.Sprintf("pg_terminate_backend(%d)", root.PID))
-	if locks := diagnose.CatalogLocks(s); len(locks) != 1 || !strings.HasPrefix(locks[0], name) ||
-		!strings.HasSuffix(diagnose.LockAdvice(s), fmt.Sprintf("pg_terminate_backend(%d)", root.PID)) {
-		t.Errorf("of the lock it says %q, and %s", locks, diagnose.LockAdvice(s))
+	locks, next := diagnose.CatalogLocks(&s), diagnose.LockAdvice(&s, s.Database(pgtest.Database))
+	if len(locks) != 1 || !strings.HasPrefix(locks[0], name) || !strings.HasSuffix(next, fmt.Sprintf("pg_terminate_backend(%d)", root.PID)) {
+		t.Errorf("of the lock it says %q, and %s", locks, next)
 	}
 	r.fix(s, diagnose.BlockedSessions, remedy.Options{})
 	r.clears(diagnose.BlockedSessions)

@@ -18,7 +18,6 @@ import (
 	"github.com/pgtempest/pgtempest/internal/lab/sandbox"
 	"github.com/pgtempest/pgtempest/internal/pg/bloat"
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
-	"github.com/pgtempest/pgtempest/pgstat/monitor"
 	"github.com/pgtempest/pgtempest/provision"
 )
 
@@ -36,7 +35,7 @@ func TestBloatEstimateIsWithinAFifthOfVacuumFull(t *testing.T) {
 			IF i %% 4 = 0 THEN EXECUTE format('DROP TABLE document_lines_%%s', i); END IF;
 			COMMIT; END LOOP; END $$`, tables))
 		worst := 0.0
-		for _, catalog := range r.look().Catalogs.Value {
+		for _, catalog := range new(r.look()).Focused().Catalogs.Value {
 			estimate, err := bloat.Measure(t.Context(), conn, catalog.Name, bloat.Whole)
 			pgtest.Must(t, err)
 			admin.Exec("VACUUM FULL " + catalog.Name)
@@ -93,10 +92,8 @@ func TestBloatIsVacuumedAndRewrittenUnderAStorm(t *testing.T) {
 func TestTheConsoleFindsBloatFromASampleAndStatusDoesNotLook(t *testing.T) {
 	r := start(t, "autovacuum = off")
 	r.bloat()
-	m, err := monitor.Watch(t.Context(), monitor.Config{ConnString: r.AdminString()})
-	pgtest.Must(t, err)
-	defer m.Close()
-	if first := <-m.Snapshots(); clue.Open(first.Clues).Bloat.Known {
+	m := r.watch(pgtest.Database)
+	if first := <-m.Snapshots(); first.Focused().Bloat.Known() {
 		t.Error("the first snapshot has scanned the catalogs")
 	}
 	pgtest.Eventually(t, func() error { return shows(<-m.Snapshots(), diagnose.CatalogBloat, "warning", "would be roughly") })
@@ -126,7 +123,7 @@ func TestASessionThatHoldsVacuumBackIsNamedAndEnded(t *testing.T) {
 	r.bloat()
 	late.Exec(snapshot)
 	s := r.finds(diagnose.VacuumHeldBack, "warning", fmt.Sprintf("pid %d (idle in transaction, erp_app)", holder.PID))
-	if pinning := diagnose.Pinning(s); len(pinning) != 1 {
+	if pinning := diagnose.Pinning(diagnose.About(&s, pgtest.Database)); len(pinning) != 1 {
 		t.Errorf("a snapshot in another database, or one newer than the dead rows, is blamed: %+v", pinning)
 	}
 	_, err := remedy.Plan(t.Context(), r.target, s, diagnose.CatalogBloat, remedy.Options{Rewrite: true})
@@ -206,8 +203,8 @@ func TestOrphansAreDroppedUnderAStorm(t *testing.T) {
 	r.storm(stormOfOne)
 	s := r.finds(diagnose.OrphanedTempTables, "warning", "transaction-id age")
 	left := ask[int64](r, tempTables, "Left%")
-	if clue.Open(s.Clues).Orphans.Value.Tables != left || left < 22 {
-		t.Errorf("found %d of %d orphans", clue.Open(s.Clues).Orphans.Value.Tables, left)
+	if s.Focused().Orphans.Value.Tables != left || left < 22 {
+		t.Errorf("found %d of %d orphans", s.Focused().Orphans.Value.Tables, left)
 	}
 	results := r.fix(s, diagnose.OrphanedTempTables, remedy.Options{})
 	if !strings.Contains(results, "dropped 22 of 22") {

@@ -71,14 +71,11 @@ func (r *rig) judge(cases []churnCase) {
 	r.t.Helper()
 	right := map[string]bool{}
 	pgtest.Eventually(r.t, func() (wrong error) {
-		s, err := monitor.Take(r.t.Context(), monitor.Config{ConnString: r.target.ConnString, AllDatabases: true, Thorough: true}, 4*time.Second)
+		s, err := monitor.Take(r.t.Context(), r.config(""), pgstat.Thorough, 4*time.Second)
 		pgtest.Must(r.t, err)
 		for i := range s.Databases.Value {
 			c := &s.Databases.Value[i].Churn.Value
 			*c = pgstat.Churn{Created: 5 * c.Created, Truncated: 5 * c.Truncated, Dropped: 5 * c.Dropped, Emptied: 5 * c.Emptied}
-			if s.Databases.Value[i].Name == s.Database {
-				s.Churn.Value = *c
-			}
 		}
 		findings := diagnose.Findings(s)
 		for _, c := range cases {
@@ -87,7 +84,7 @@ func (r *rig) judge(cases []churnCase) {
 			if len(c.says) == 0 && said != "" || has("s3cret") || has("innocent") || slices.ContainsFunc(c.absent, has) {
 				r.t.Fatalf("of %s it says:\n%s", c.database, said)
 			}
-			churn := diagnose.About(s, c.database).Churn
+			churn := s.Database(c.database).Churn
 			right[c.database] = right[c.database] || churn.Known() && !slices.ContainsFunc(c.says, func(part string) bool { return !has(part) })
 			if !right[c.database] {
 				wrong = fmt.Errorf("of %s, with churn %+v, it does not say all of %q:\n%s", c.database, churn, c.says, said)
@@ -248,7 +245,7 @@ func TestFromAnotherHostAnUnseenHabitIsNotCalledAbsent(t *testing.T) {
 	r.clears(diagnose.ChurnPattern)
 	r.Contain()
 	r.load(r.AppString(), "erp", often, "CREATE TEMP TABLE t"+keyed+" ON COMMIT DELETE ROWS", insertSecret)
-	if s := r.look(); diagnose.Unchecked(s)[diagnose.ChurnPattern] == "" {
+	if s := r.look(); diagnose.Unchecked(s)[diagnose.ChurnPattern].Reason == "" {
 		t.Errorf("it claims to have checked, and found %+v", diagnose.Findings(s))
 	}
 }

@@ -14,7 +14,6 @@ import (
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
-	"github.com/pgtempest/pgtempest/pgstat/monitor"
 )
 
 // onSmallDisk starts a server whose data is on a disk of its own.
@@ -66,15 +65,14 @@ func TestOnlyARiseOfTempFilesIsAWarningBeforeTheDiskIsFull(t *testing.T) {
 	session := r.App()
 	session.Exec("CREATE TABLE ledger (note text)", "CREATE TEMP TABLE hog AS "+rowsOf(14*units.MiB))
 	for _, table := range []string{"ledger", "hog"} {
-		m, err := monitor.Watch(t.Context(), monitor.Config{ConnString: r.AdminString(), Interval: 250 * time.Millisecond})
-		pgtest.Must(t, err)
+		m := r.watch(pgtest.Database)
 		pgtest.Eventually(t, func() error {
 			session.Exec("INSERT INTO " + table + " " + rowsOf(64*units.KiB))
 			s := <-m.Snapshots()
 			if table == "hog" {
 				return shows(s, diagnose.DiskFilling, "full in about", fmt.Sprint("pid ", session.PID), "it grows by")
 			}
-			disks := clue.Open(s.Clues).Disks.Value
+			disks := s.Disks.Value
 			if len(disks) == 0 || disks[0].Bytes.Burst || disks[0].Bytes.FullIn == 0 || disks[0].Bytes.FullIn > 10*time.Minute {
 				return fmt.Errorf("no steady rise: %+v", disks)
 			}
@@ -112,8 +110,7 @@ func TestSpillsFillADiskOfTheirOwnAndOutliveACrash(t *testing.T) {
 func TestABurstOnARAMDiskIsNotForecastHopefully(t *testing.T) {
 	r := start(t)
 	r.MountByHand("by_hand", "32m")
-	m, err := monitor.Watch(t.Context(), monitor.Config{ConnString: r.AdminString(), Interval: 250 * time.Millisecond})
-	pgtest.Must(t, err)
+	m := r.watch(pgtest.Database)
 	defer m.Close()
 	await := func(holds func(pgstat.RAMDisk) bool) (s pgstat.Snapshot) {
 		pgtest.Until(t, "the RAM disk shows it", func() bool {
@@ -149,7 +146,7 @@ func TestSmallOldTablesMissTheRAMDiskAndSequencesDoNot(t *testing.T) {
 	r.App().Exec("CREATE TEMP TABLE numbered (id serial)")
 	s := r.finds(diagnose.RoleOnDisk, "warning", "empty in erp: old connections; 2 files (0 B)",
 		"paged in erp: old connections; 1 file (8 KiB)")
-	if misses := diagnose.Misses(s); len(misses) != 2 {
+	if misses := diagnose.Misses(diagnose.About(&s, "")); len(misses) != 2 {
 		t.Errorf("a sequence is taken for a miss: %+v", misses)
 	}
 }

@@ -179,7 +179,7 @@ func TestAnInterruptedRunIsFinished(t *testing.T) {
 		if !errors.Is(err, context.Canceled) {
 			t.Fatalf("%s was not interrupted: %v", run.command, err)
 		}
-		r.fix(r.finds(diagnose.SetupDrift, fmt.Sprintf("%s got as far as step %q", run.command, run.step)), diagnose.SetupDrift, remedy.Options{})
+		r.fix(r.finds(diagnose.SetupDrift, run.command+" stopped at the step"), diagnose.SetupDrift, remedy.Options{})
 		r.clears(diagnose.SetupDrift)
 		fstab, _ := os.ReadFile(r.Fstab)
 		if strings.Contains(string(fstab), "tmpfs") != (run.command == "setup") {

@@ -94,11 +94,7 @@ func (r request) grow(ctx context.Context) (*provision.Plan, error) {
 			}
 		}
 	}
-	survey, err := r.target.Survey(ctx, disk.Database)
-	if err != nil {
-		return nil, err
-	}
-	spec := provision.Spec{Size: disk.SizeBytes + more, MayGrow: survey.Proposal.MayGrow} // a default size stays one
+	spec := provision.Spec{Size: disk.SizeBytes + more, KeepMayGrow: true}
 	if disk.Database != "" {
 		spec.Databases = []string{disk.Database}
 	}

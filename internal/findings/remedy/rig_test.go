@@ -38,11 +38,25 @@ func rigOn(t *testing.T, c *pgtest.Cluster) *rig {
 	return &rig{c, t, provision.Target{ConnString: c.AdminString(), Fstab: c.Fstab, StateDir: c.StateDir, Wait: pgtest.Patience}}
 }
 
+// config is for one database, or for all if only is empty.
+func (r *rig) config(only string) monitor.Config {
+	return monitor.Config{Server: pgtest.Parse(r.t, r.target.ConnString), Only: only, Fstab: r.Fstab, StateDir: r.StateDir}
+}
+
+// watch starts a monitor like the console's, which ends with the test.
+func (r *rig) watch(only string) *monitor.Monitor {
+	config := r.config(only)
+	config.Interval = 250 * time.Millisecond
+	m := monitor.Watch(r.t.Context(), config)
+	r.t.Cleanup(m.Close)
+	return m
+}
+
 func (r *rig) look() pgstat.Snapshot { return r.lookFor(1600 * time.Millisecond) }
 
 func (r *rig) lookFor(watch time.Duration) pgstat.Snapshot {
 	r.t.Helper()
-	s, err := monitor.Take(r.t.Context(), monitor.Config{ConnString: r.target.ConnString, Fstab: r.Fstab, StateDir: r.StateDir, Thorough: true}, watch)
+	s, err := monitor.Take(r.t.Context(), r.config(pgtest.Database), pgstat.Thorough, watch)
 	pgtest.Must(r.t, err)
 	return s
 }
@@ -114,7 +128,7 @@ func lacks(s pgstat.Snapshot, ids ...string) error {
 		if f, found := findingIn(s, id); found {
 			return fmt.Errorf("%s is there:\n%s", id, text(f))
 		}
-		if why := diagnose.Unchecked(s)[id]; why != "" {
+		if why := diagnose.Unchecked(s)[id].Reason; why != "" {
 			return fmt.Errorf("%s was not checked: %s", id, why)
 		}
 	}
@@ -152,6 +166,7 @@ func wantRefusal(t *testing.T, err error, part string) {
 
 func (r *rig) setup(spec provision.Spec) {
 	r.t.Helper()
+	spec.NoService = new(true)
 	plan, err := r.target.PlanSetup(r.t.Context(), spec)
 	pgtest.Must(r.t, err)
 	pgtest.Must(r.t, plan.Apply(r.t.Context(), nil))

@@ -120,7 +120,8 @@ func (r request) figure(s diagnose.Subject) string {
 		}
 		return fmt.Sprintf(" (the catalogs take %s, with %s)", units.Bytes(bytes), units.Plural(dead, "dead row"))
 	case (id == diagnose.RoleOnDisk || id == diagnose.TempOnDisk || id == diagnose.OrphanedTempTables) && s.DB.TempFiles.Known():
-		return fmt.Sprintf(" (%s on disk, %s in RAM)", units.Plural(s.DB.TempFiles.Value.OnDisk, "temp file"), units.Count(s.DB.TempFiles.Value.InRAM))
+		return fmt.Sprintf(" (%s on disk, %s in RAM)", units.Plural(s.DB.TempFiles.Value.OnDisk, "temp file"),
+			units.Count(s.DB.TempFiles.Value.InRAM))
 	case id == diagnose.RAMDiskFilling:
 		if fullest, ok := diagnose.Fullest(s.Snapshot); ok {
 			return fmt.Sprintf(" (%s of %s is used)", units.Bytes(fullest.Mounted.UsedBytes), units.Bytes(fullest.Mounted.SizeBytes))

@@ -26,8 +26,8 @@ func (r *rig) wantNoWarning() {
 		}
 	}
 	for id, why := range diagnose.Unchecked(s) {
-		if !strings.Contains(why, "LockManager") {
-			r.t.Errorf("%s was not checked: %s", id, why)
+		if !strings.Contains(why.Reason, "LockManager") {
+			r.t.Errorf("%s was not checked: %s", id, why.Reason)
 		}
 	}
 }
@@ -90,7 +90,8 @@ func TestStatementCountsComeFromATrustedSchemaOnly(t *testing.T) {
 	r := start(t, "shared_preload_libraries = pg_stat_statements")
 	r.sql("CREATE SCHEMA theirs AUTHORIZATION erp_app", "CREATE EXTENSION pg_stat_statements SCHEMA theirs")
 	r.storm(stormOfOne)
-	if shapes := clue.Open(r.look().Clues).Shapes; !strings.Contains(shapes.Missing, "erp_app controls") {
+	shapes := new(r.look()).Focused().Shapes
+	if !strings.Contains(shapes.Missing.Error(), "erp_app controls") {
 		t.Errorf("the extension in the application's schema gave %+v", shapes)
 	}
 	r.Connect("postgres", pgtest.Superuser).Exec("CREATE EXTENSION pg_stat_statements")

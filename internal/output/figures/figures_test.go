@@ -23,7 +23,8 @@ func TestTheTableIsWellFormed(t *testing.T) {
 			t.Errorf("metric %s has no help", f.Metric)
 		}
 		if f.Metric != "" && metrics[f.Metric] {
-			if last := All[i-1]; last.Metric != f.Metric || last.Label.Name != f.Label.Name || last.Label == f.Label {
+			last := All[i-1]
+			if last.Metric != f.Metric || last.Label.Name != f.Label.Name || last.Label == f.Label {
 				t.Errorf("the figures of metric %s must stand together, and differ in one label", f.Metric)
 			}
 		}
@@ -31,18 +32,36 @@ func TestTheTableIsWellFormed(t *testing.T) {
 	}
 }
 
-func TestAFigureIsUnknownWhileItsSectionIs(t *testing.T) {
-	for _, f := range All {
-		var s pgstat.Snapshot
-		never := f.Of(&s)
-		section := reflect.ValueOf(&s).Elem().FieldByName(f.Section.Field)
-		section.FieldByName("At").Set(reflect.ValueOf(time.Now()))
-		if !f.Section.Of(&s).Known() {
-			t.Errorf("section %s is not the field %s", f.Section.Name, f.Section.Field)
-		}
-		section.FieldByName("Problem").SetString("gone")
-		if stale := f.Of(&s); !math.IsNaN(never) || !math.IsNaN(stale) {
-			t.Errorf("%+v is %v before it is read, and %v when it is stale", f, never, stale)
+// setEach sets one field of each reading in a struct.
+func setEach(readings reflect.Value, field string, value reflect.Value) {
+	for _, reading := range readings.Fields() {
+		if strings.HasPrefix(reading.Type().Name(), "Reading[") {
+			reading.FieldByName(field).Set(value)
 		}
 	}
+}
+
+func TestAFigureIsUnknownWhileItsSectionIs(t *testing.T) {
+	s := pgstat.Snapshot{Databases: pgstat.Reading[[]pgstat.Database]{Value: make([]pgstat.Database, 1)}}
+	set := func(field string, value reflect.Value) {
+		setEach(reflect.ValueOf(&s).Elem(), field, value)
+		setEach(reflect.ValueOf(&s.Cluster).Elem(), field, value)
+		setEach(reflect.ValueOf(s.Focused()).Elem(), field, value)
+	}
+	wantUnknown := func(when string) {
+		for _, f := range All {
+			if !math.IsNaN(f.Of(&s)) {
+				t.Errorf("%+v is %v %s", f, f.Of(&s), when)
+			}
+		}
+	}
+	wantUnknown("before it is read")
+	set("At", reflect.ValueOf(time.Now()))
+	for _, section := range Sections {
+		if !section.Of(&s).Known() {
+			t.Errorf("section %s is not known once it is read", section.Name)
+		}
+	}
+	set("Missing", reflect.ValueOf(&pgstat.Reason{Text: "gone"}))
+	wantUnknown("when it is stale")
 }

@@ -15,6 +15,8 @@ import (
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
 	"github.com/pgtempest/pgtempest/internal/host/safedir"
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
+	"github.com/pgtempest/pgtempest/internal/setup/protection"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
 
@@ -30,24 +32,32 @@ func reading() Reading {
 		Findings:  []diagnose.Finding{{ID: "temp-on-disk", Database: "erp", Severity: diagnose.Warning, Statements: []string{"select secret"}}},
 		Growths:   map[string]int64{"/ram": 1},
 		Snapshot: pgstat.Snapshot{
-			TakenAt: now, Database: "erp", AllDatabases: true, Server: known(pgstat.Server{VersionNum: 170010}),
-			Clues: &clue.Set{Protections: pgstat.Reading[[]protection.Protection]{Known: true, Value: []protection.Protection{
-				{Path: "/ram", Set: safedir.Limits{Size: 1000}, Ceiling: safedir.Limits{Size: 8000, Inodes: 400}},
-			}}},
-			Host:      known(pgstat.Host{MemoryBytes: 512 << 30, AvailableBytes: 31 << 30}),
-			TempFiles: known(pgstat.Split{InRAM: 20, OnDisk: 3}), TempBytes: known(pgstat.Split{InRAM: 900, OnDisk: 40}),
-			Ownership: known(pgstat.Ownership{Leftover: pgstat.Usage{Files: 1, Bytes: 8}}), Spills: known(pgstat.Usage{Files: 2, Bytes: 1200}),
-			RAMDisks: known([]pgstat.RAMDisk{{Path: "/ram", Database: "erp", SizeBytes: 2000, UsedBytes: 900, Inodes: 50, InodesUsed: 21}}),
-			Permanent:  known([]pgstat.PermanentObject{}),
-			Sessions: known([]pgstat.Session{{State: "idle", Statement: "select secret", XminAge: 77, TempBytes: pgstat.Split{InRAM: 500}}, {State: "disabled"}}),
-			Waits:    known(pgstat.Waits{Average: []pgstat.Wait{{Type: "LWLock", Event: "LockManager", Sessions: 11.4}}}),
-			Churn:    known(pgstat.Churn{Created: 310, Truncated: 1530, Dropped: 305.5}),
-			Catalogs: known([]pgstat.Catalog{{Name: "pg_class", Bytes: 611319808, DeadRows: 9}}),
+			TakenAt: now, Focus: "erp",
+			Cluster: pgstat.Cluster{
+				Server: known(pgstat.Server{VersionNum: 170010}),
+				Protections: known([]protection.Protection{
+					{Path: "/ram", Set: safedir.Limits{Size: 1000}, Ceiling: safedir.Limits{Size: 8000, Inodes: 400}},
+				}),
+				Host:      known(pgstat.Host{MemoryBytes: 512 << 30, AvailableBytes: 31 << 30}),
+				TempFiles: known(pgstat.Split{InRAM: 20, OnDisk: 3}), TempBytes: known(pgstat.Split{InRAM: 900, OnDisk: 40}),
+				Ownership: known(pgstat.Ownership{Leftover: pgstat.Usage{Files: 1, Bytes: 8}}),
+				Spills:    known(pgstat.Spills{Usage: pgstat.Usage{Files: 2, Bytes: 1200}}),
+				RAMDisks:  known([]pgstat.RAMDisk{{Path: "/ram", Database: "erp", SizeBytes: 2000, UsedBytes: 900, Inodes: 50, InodesUsed: 21}}),
+				Permanent: known([]pgstat.PermanentObject{}),
+				Sessions: known([]pgstat.Session{
+					{State: "idle", Statement: "select secret", XminAge: 77, TempBytes: pgstat.Split{InRAM: 500}}, {State: "disabled"},
+				}),
+				Waits: known(pgstat.Waits{Average: []pgstat.Wait{{Type: "LWLock", Event: "LockManager", Sessions: 11.4}}}),
+			},
 			Databases: known([]pgstat.Database{
-				{Name: "crm", CatalogLock: "locked", Catalogs: pgstat.Reading[[]pgstat.Catalog]{Problem: "locked"}},
+				{
+					Name: "crm", CatalogLock: &connect.CatalogLockError{},
+					Catalogs: pgstat.Reading[[]pgstat.Catalog]{Missing: &pgstat.Reason{Text: "locked"}},
+				},
 				{
 					Name: "erp", TempFiles: known(pgstat.Split{InRAM: 20, OnDisk: 3}), TempBytes: known(pgstat.Split{InRAM: 900, OnDisk: 40}),
-					Churn: known(pgstat.Churn{Created: 310, Truncated: 1530}), CatalogBytes: known[int64](611319808),
+					Churn:    known(pgstat.Churn{Created: 310, Truncated: 1530, Dropped: 305.5}),
+					Catalogs: known([]pgstat.Catalog{{Name: "pg_class", Bytes: 611319808, DeadRows: 9}}), CatalogBytes: known[int64](611319808),
 				},
 			}),
 		},
@@ -72,7 +82,8 @@ func TestNamesAndValuesStayAsPromised(t *testing.T) {
 	if *update {
 		pgtest.Must(t, os.WriteFile("testdata/metrics.txt", got, 0o644))
 	}
-	if want, _ := os.ReadFile("testdata/metrics.txt"); !slices.Equal(sortedLines(got), sortedLines(want)) {
+	want, _ := os.ReadFile("testdata/metrics.txt")
+	if !slices.Equal(sortedLines(got), sortedLines(want)) {
 		t.Errorf("the metrics have changed:\n%s", got)
 	}
 	promtool(t, got, "check", "metrics")
@@ -84,9 +95,10 @@ func sortedLines(page []byte) []string { return slices.Sorted(strings.Lines(stri
 func TestLabelsStayTextAndAreBounded(t *testing.T) {
 	r := reading()
 	s := &r.Snapshot
-	s.Database = "a\"} 1\nevil_metric 1 \\\xff\x1b[2J"
+	s.Focus = "a\"} 1\nevil_metric 1 \\\xff\x1b[2J"
+	s.Databases.Value[1].Name = s.Focus
 	for i := range 1000 {
-		s.RAMDisks.Value = append(s.RAMDisks.Value, pgstat.RAMDisk{Path: fmt.Sprint("/", i), Database: s.Database, SizeBytes: 1})
+		s.RAMDisks.Value = append(s.RAMDisks.Value, pgstat.RAMDisk{Path: fmt.Sprint("/", i), Database: s.Focus, SizeBytes: 1})
 		s.Waits.Value.Average = append(s.Waits.Value.Average, pgstat.Wait{Type: "Extension", Event: fmt.Sprint(i), Sessions: 1})
 		s.Sessions.Value = append(s.Sessions.Value, pgstat.Session{PID: int32(i), State: fmt.Sprint(i)})
 	}
@@ -94,7 +106,8 @@ func TestLabelsStayTextAndAreBounded(t *testing.T) {
 	promtool(t, page, "check", "metrics")
 	lines := strings.Split(strings.TrimSpace(string(page)), "\n")
 	foreign := func(line string) bool { return !strings.HasPrefix(line, "# ") && !strings.HasPrefix(line, prefix) }
-	if len(lines) > 300 || slices.ContainsFunc(lines, foreign) || !slices.Contains(lines, `pgtempest_waiting_sessions{type="other",event="other"} 981`) {
+	if len(lines) > 300 || slices.ContainsFunc(lines, foreign) ||
+		!slices.Contains(lines, `pgtempest_waiting_sessions{type="other",event="other"} 981`) {
 		t.Errorf("%d lines:\n%s", len(lines), page)
 	}
 }
@@ -106,7 +119,8 @@ func TestTheWorstAreKeptWhenSomeAreLeftOut(t *testing.T) {
 		name := fmt.Sprint("db", i)
 		s.RAMDisks.Value = append(s.RAMDisks.Value, pgstat.RAMDisk{Path: "/" + name, Database: name, SizeBytes: 1000, UsedBytes: 1, Inodes: 100})
 		// Two names that are not UTF-8 can come to the same label.
-		s.Databases.Value = append(s.Databases.Value, pgstat.Database{Name: string([]byte{0xe0 + byte(i%2), byte('0' + i/2%40)}), CatalogBytes: known[int64](1)})
+		s.Databases.Value = append(s.Databases.Value,
+			pgstat.Database{Name: string([]byte{0xe0 + byte(i%2), byte('0' + i/2%40)}), CatalogBytes: known[int64](1)})
 		r.Findings = append(r.Findings, diagnose.Finding{ID: "temp-on-disk", Database: name, Severity: diagnose.Info})
 	}
 	s.RAMDisks.Value[150].UsedBytes, s.RAMDisks.Value[200].InodesUsed = 990, 99
@@ -132,9 +146,10 @@ func namesIn(text []byte) []string {
 }
 
 func TestWhatIsUnknownIsLeftOut(t *testing.T) {
-	stale := pgstat.Reading[pgstat.Split]{Value: pgstat.Split{InRAM: 5}, At: now, Problem: "gone"}
-	got := namesIn(Text(Reading{Snapshot: pgstat.Snapshot{TakenAt: now, TempFiles: stale}}))
-	want := "pgtempest_history_recording pgtempest_section_age_seconds pgtempest_section_known pgtempest_snapshot_timestamp_seconds pgtempest_up"
+	stale := pgstat.Reading[pgstat.Split]{Value: pgstat.Split{InRAM: 5}, At: now, Missing: &pgstat.Reason{Text: "gone"}}
+	got := namesIn(Text(Reading{Snapshot: pgstat.Snapshot{TakenAt: now, Cluster: pgstat.Cluster{TempFiles: stale}}}))
+	want := "pgtempest_history_recording pgtempest_section_age_seconds pgtempest_section_known " +
+		"pgtempest_snapshot_timestamp_seconds pgtempest_up"
 	if strings.Join(got, " ") != want {
 		t.Errorf("got %v", got)
 	}
@@ -169,7 +184,8 @@ func TestParseAddress(t *testing.T) {
 		"9792": "127.0.0.1:9792", ":9792": ":9792", "[::1]:9792": "[::1]:9792", "http://db1:9792/metrics": "db1:9792",
 		"": "", "db1": "", "db1:99999": "", "::1": "",
 	} {
-		if got, err := ParseAddress(text); got != want || (err == nil) != (want != "") {
+		got, err := ParseAddress(text)
+		if got != want || (err == nil) != (want != "") {
 			t.Errorf("%q is %q, %v", text, got, err)
 		}
 	}

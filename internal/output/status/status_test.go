@@ -23,21 +23,35 @@ func known[T any](value T) pgstat.Reading[T] { return pgstat.Reading[T]{Value: v
 func snapshots() []pgstat.Snapshot {
 	rate := func(perSecond float64) pgstat.Rate { return pgstat.Rate{PerSecond: perSecond, Known: true} }
 	whole := pgstat.Snapshot{
-		TakenAt: now, Address: "db1:5432", Database: "r&d", Server: known(pgstat.Server{VersionNum: 170010}),
-		Host:      known(pgstat.Host{MemoryBytes: 512 << 40, AvailableBytes: 31 << 30, SwapUsedBytes: 4096, Busy: rate(0.61234), IOWait: rate(0), DiskWrites: rate(5e6)}),
-		TempFiles: known(pgstat.Split{InRAM: 20, OnDisk: 3}), TempBytes: known(pgstat.Split{InRAM: 900, OnDisk: 40}),
-		Ownership: known(pgstat.Ownership{Leftover: pgstat.Usage{Files: 1, Bytes: 8}}), Spills: known(pgstat.Usage{Files: 2, Bytes: 1200}),
-		RAMDisks: known([]pgstat.RAMDisk{{Path: "/ram", Database: "erp", SizeBytes: 2000, UsedBytes: 900, Inodes: 50, InodesUsed: 21, FullIn: time.Minute}}),
-		Permanent:  known([]pgstat.PermanentObject{{Database: "erp", Name: "ledger", InRAM: true}}),
-		Sessions: known([]pgstat.Session{{PID: 7, User: "app", State: "idle", TempKnown: true, TempBytes: pgstat.Split{InRAM: 500}}}),
-		Waits:    known(pgstat.Waits{Average: []pgstat.Wait{{Type: "LWLock", Event: "LockManager", Sessions: 11.4}}}),
+		TakenAt: now, Address: "db1:5432", Only: "r&d", Focus: "r&d",
+		Cluster: pgstat.Cluster{
+			Server: known(pgstat.Server{VersionNum: 170010}),
+			Host: known(pgstat.Host{
+				MemoryBytes: 512 << 40, AvailableBytes: 31 << 30, SwapUsedBytes: 4096, Busy: rate(0.61234), IOWait: rate(0), DiskWrites: rate(5e6),
+			}),
+			TempFiles: known(pgstat.Split{InRAM: 20, OnDisk: 3}), TempBytes: known(pgstat.Split{InRAM: 900, OnDisk: 40}),
+			Ownership: known(pgstat.Ownership{Leftover: pgstat.Usage{Files: 1, Bytes: 8}}),
+			Spills:    known(pgstat.Spills{Usage: pgstat.Usage{Files: 2, Bytes: 1200}}),
+			RAMDisks: known([]pgstat.RAMDisk{{
+				Path: "/ram", Database: "erp", SizeBytes: 2000, UsedBytes: 900, Inodes: 50, InodesUsed: 21, FullIn: time.Minute,
+			}}),
+			Permanent: known([]pgstat.PermanentObject{{Database: "erp", Name: "ledger", InRAM: true}}),
+			Sessions:  known([]pgstat.Session{{PID: 7, User: "app", State: "idle", TempKnown: true, TempBytes: pgstat.Split{InRAM: 500}}}),
+			Waits:     known(pgstat.Waits{Average: []pgstat.Wait{{Type: "LWLock", Event: "LockManager", Sessions: 11.4}}}),
+		},
+	}
+	d := pgstat.Database{
+		Name:     "r&d",
 		Churn:    known(pgstat.Churn{Created: 310, Truncated: 1530, Dropped: 305.55555}),
 		Catalogs: known([]pgstat.Catalog{{Name: "pg_class", HeapBytes: 8192, Bytes: 611319808}}),
 	}
+	whole.Databases = known([]pgstat.Database{d})
 	gaps := whole
+	d.Churn.Missing = &pgstat.Reason{Text: "a system catalog is locked"}
+	gaps.Databases = known([]pgstat.Database{d})
 	gaps.Host.Value = pgstat.Host{MemoryBytes: 1 << 30}
-	gaps.TempBytes.Missing, gaps.Churn.Missing, gaps.Permanent.Value = "no answer", "a system catalog is locked", nil
-	return []pgstat.Snapshot{whole, gaps, {TakenAt: now}}
+	gaps.TempBytes.Missing, gaps.Permanent.Value = &pgstat.Reason{Text: "no answer"}, nil
+	return []pgstat.Snapshot{whole, gaps, {TakenAt: now, Only: "r&d"}}
 }
 
 // released.json holds what the first release wrote. Later ones may add keys, and change nothing.
