@@ -51,17 +51,17 @@ grant or grow a RAM disk. Changes to the application or to cluster-wide settings
 		if err != nil {
 			return err
 		}
-		batch, err := remedy.PlanAll(ctx, target, snapshot, id, choice)
+		fix, err := remedy.Plan(ctx, target, snapshot, id, choice)
 		if err != nil {
 			return plan.carryOut(ctx, nil, err)
 		}
-		if len(batch.Review.Steps) == 0 {
-			fmt.Fprintf(os.Stderr, "%s.\n", plain.Line(batch.Review.Title))
+		if len(fix.Steps) == 0 {
+			fmt.Fprintf(os.Stderr, "%s.\n", plain.Line(fix.Title))
 		}
 		if choice.Recycle {
 			plan.command = "fix " + id + " --recycle"
 		}
-		return plan.carryOutWith(ctx, batch.Review, batch.Apply, nil)
+		return plan.carryOut(ctx, fix, nil)
 	}
 	cmd.Flags().BoolVar(&choice.Rewrite, "rewrite", false,
 		"for catalog-bloat: give the space back with VACUUM FULL, which blocks the database meanwhile")

@@ -100,17 +100,10 @@ func (o *options) refuseToGuess() error {
 
 // carryOut takes the result of planning: it shows the plan, gets consent and applies it.
 func (f *planFlags) carryOut(ctx context.Context, plan *provision.Plan, err error) error {
-	return f.carryOutWith(ctx, plan, plan.Apply, err)
-}
-
-// An applier carries out the steps that were shown.
-type applier func(context.Context, func(provision.Progress)) error
-
-func (f *planFlags) carryOutWith(ctx context.Context, plan *provision.Plan, apply applier, err error) error {
 	var outcome planOutcome
 	if err == nil {
 		outcome = newPlanOutcome(plan)
-		err = f.reviewAndApply(ctx, plan, apply, &outcome)
+		err = f.reviewAndApply(ctx, plan, &outcome)
 	}
 	if f.json {
 		if printErr := outcome.print(err); err == nil {
@@ -124,7 +117,7 @@ func (f *planFlags) carryOutWith(ctx context.Context, plan *provision.Plan, appl
 	return err
 }
 
-func (f *planFlags) reviewAndApply(ctx context.Context, plan *provision.Plan, apply applier, outcome *planOutcome) error {
+func (f *planFlags) reviewAndApply(ctx context.Context, plan *provision.Plan, outcome *planOutcome) error {
 	results, asks := os.Stdout, !f.yes && !f.dryRun && len(plan.Steps) > 0
 	if f.json {
 		results = os.Stderr
@@ -146,7 +139,7 @@ func (f *planFlags) reviewAndApply(ctx context.Context, plan *provision.Plan, ap
 	}
 	signal.Ignore(syscall.SIGHUP)
 	defer context.AfterFunc(ctx, func() { fmt.Fprintln(os.Stderr, "Stopping. Waiting until the server has ended what is under way.") })()
-	err := apply(ctx, func(progress provision.Progress) {
+	err := plan.Apply(ctx, func(progress provision.Progress) {
 		outcome.record(progress)
 		printProgress(os.Stderr, plan, progress)
 	})

@@ -156,3 +156,10 @@ func (r request) endSession(ctx context.Context) (*provision.Plan, error) {
 func (r request) dropOrphans(ctx context.Context) (*provision.Plan, error) {
 	return r.target.PlanDropOrphans(ctx)
 }
+
+func addNew(list []string, name string) []string {
+	if slices.Contains(list, name) {
+		return list
+	}
+	return append(list, name)
+}

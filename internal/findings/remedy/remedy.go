@@ -10,6 +10,7 @@ import (
 
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
+	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/provision"
 )
@@ -43,43 +44,55 @@ func Check(id string, options Options) error {
 	return nil
 }
 
-// Plan plans the remedy of a finding in one database: the worst, if several are in question. The plan
-// has no steps if the snapshot does not show the finding. The error is a [*provision.RefusalError]
-// if the finding could not be checked, or if its remedy is only advice.
-func Plan(ctx context.Context, target provision.Target, snapshot pgstat.Snapshot, id string, options Options) (*provision.Plan, error) {
+// Plan plans the remedy of a finding, in each database that is in question and has it. The plan has no
+// steps if the snapshot does not show the finding. The error is a [*provision.RefusalError] if the finding
+// could not be checked, or if its remedy is only advice.
+func Plan(ctx context.Context, target provision.Target, s pgstat.Snapshot, id string, options Options) (plan *provision.Plan, err error) {
 	if err := Check(id, options); err != nil {
 		return nil, err
 	}
-	requests, elsewhere := choose(target, snapshot, id, options)
-	if len(requests) == 0 {
-		return nothingToFix(snapshot, id, options, elsewhere)
-	}
-	if options.Recycle {
-		return planRecycling(ctx, requests)
-	}
-	return requests[0].plan(ctx)
-}
-
-// PlanAll is [Plan] for every database that is in question and has the finding.
-func PlanAll(ctx context.Context, target provision.Target, snapshot pgstat.Snapshot, id string, options Options) (batch *Batch, err error) {
-	var plan *provision.Plan
-	switch requests, _ := choose(target, snapshot, id, options); {
-	case len(requests) < 2 || options.PID != 0 || options.Recycle:
-		plan, err = Plan(ctx, target, snapshot, id, options)
+	switch requests, elsewhere := choose(target, s, id, options); {
+	case len(requests) == 0:
+		plan, err = nothingToFix(s, id, options, elsewhere)
+	case options.Recycle:
+		plan, err = planRecycling(ctx, requests)
+	case len(requests) == 1 || options.PID != 0:
+		plan, err = requests[0].plan(ctx)
 	case specs[id] != nil && requests[0].finding.Fixable:
 		plan, err = planSetup(ctx, requests...)
 	default:
-		batch, err = planEach(ctx, id, requests)
+		plan, err = planEach(ctx, id, requests)
 	}
-	if err != nil {
-		return nil, err
+	why := diagnose.Unchecked(s)[id].Reason
+	if err == nil && why != "" && s.Only == "" && options.Database == "" {
+		plan.Warnings = append(plan.Warnings, fmt.Sprintf("%s was not checked everywhere (%s).", id, why))
 	}
-	batch = cmp.Or(batch, batchOf(plan))
-	why := diagnose.Unchecked(snapshot)[id].Reason
-	if why != "" && snapshot.Only == "" {
-		batch.Review.Warnings = append(batch.Review.Warnings, fmt.Sprintf("%s was not checked everywhere (%s).", id, why))
+	return plan, err
+}
+
+// planEach leaves out a database whose plan is refused or fails, so that it does not keep the others from their remedy.
+func planEach(ctx context.Context, id string, requests []request) (*provision.Plan, error) {
+	whole := &provision.Plan{}
+	var titles []string
+	var firstErr error
+	for _, r := range requests {
+		part, err := r.plan(ctx)
+		switch {
+		case ctx.Err() != nil:
+			return nil, ctx.Err()
+		case err != nil:
+			whole.Warnings = append(whole.Warnings, fmt.Sprintf("Database %s is left out: %v", r.finding.Database, err))
+			firstErr = cmp.Or(firstErr, err)
+		case len(part.Steps) > 0 && !slices.Contains(titles, part.Title): // one session can be the cause in several, and is ended once
+			titles = append(titles, part.Title)
+			whole.Append(r.finding.Database+": ", part)
+		}
 	}
-	return batch, nil
+	if len(titles) == 0 && firstErr != nil {
+		return nil, firstErr
+	}
+	whole.Title = fmt.Sprintf("Fix %s in %s", id, units.Plural(int64(len(titles)), "database"))
+	return whole, nil
 }
 
 // A request is one finding, with the subject and the target of its database.
