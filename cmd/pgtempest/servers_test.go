@@ -1,6 +1,8 @@
 package main
 
 import (
+	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"strings"
@@ -40,13 +42,15 @@ func TestACommandThatChangesNeverGuessesAmongServers(t *testing.T) {
 		wantResult(t, run(line), exitUsage, `-p 5432 +for `+other.DataDir()+` \(running\)`, `-p 5433 +for `+meant.DataDir()+` \(running\)`)
 	}
 	meant.Stop(syscall.SIGINT)
-	wantResult(t, run("undo --yes"), exitUsage, `-p 5433 +for `+meant.DataDir()+` \(stopped\)`)
+	wantResult(t, run("undo --yes"), exitFailed, meant.DataDir()+" is stopped")
+	wantResult(t, run("setup --yes"), exitUsage, `-p 5433 +for `+meant.DataDir()+` \(stopped\)`)
 	wantResult(t, run("setup --dry-run --no-service -p 5432", "PGPORT=5433"), 0, other.Home)
 
 	// With one port, only the socket's directory tells them apart.
 	meant.Port = 5432
+	pgtest.Must(t, os.WriteFile(meant.DataDir()+"/pg_hba.conf", []byte("local all all trust\n"), 0o600))
 	meant.Up()
-	wantResult(t, run("undo --yes -p 5432"), exitUsage, `-h `+meant.Home+` -p 5432 +for `+meant.DataDir(), `-h /var/run/postgresql -p 5432`)
+	wantResult(t, run("setup --yes -p 5432"), exitUsage, `-h `+meant.Home+` -p 5432 +for `+meant.DataDir(), `-h /var/run/postgresql -p 5432`)
 }
 
 func TestAnAbstractSocketIsFoundAsPsqlFindsIt(t *testing.T) {
@@ -63,4 +67,24 @@ func TestAnAbstractSocketIsFoundAsPsqlFindsIt(t *testing.T) {
 	cmd := c.Pgtempest("setup", "--dry-run", "--no-service", "-h", "@"+c.Home)
 	cmd.Env = append(cmd.Env, "PGUSER=")
 	wantResult(t, pgtest.Finish(t, cmd), 0, "CREATE TABLESPACE")
+}
+
+func TestFixMayTakeTheSlotThatWatchingLeavesFree(t *testing.T) {
+	t.Parallel()
+	c := pgtest.Start(t, "max_connections = 6", "superuser_reserved_connections = 3")
+	holder, waiter := c.App(), c.App()
+	holder.Exec("CREATE TEMP TABLE t ()")
+	admin := c.Admin()
+	admin.Exec("BEGIN", "LOCK pg_depend")
+	waiter.Background("CREATE TEMP TABLE t (note text)")
+	c.Admin()
+	c.Admin()
+	pgtest.Eventually(t, func() error {
+		result := pgtest.Finish(t, c.Pgtempest("fix", "blocked-sessions", "--yes", "--pid", fmt.Sprint(admin.PID)))
+		if result.Code != 0 || !strings.Contains(result.Stderr, "is gone") {
+			t.Logf("%+v", result)
+			return errors.New("the session was not ended")
+		}
+		return nil
+	})
 }
