@@ -151,9 +151,6 @@ func cutShort(err error) bool {
 	return errors.Is(err, errHungUp) || HasCode(err, QueryCanceled, transactionTimeout, idleSessionTimeout)
 }
 
-// CloseAndWait is [Conn.Close].
-func (c *Conn) CloseAndWait() { c.Close() }
-
 // Close ends the connection, and waits up to a second for the backend to end, so that
 // the next connection does not overlap it. It does nothing to a nil one.
 func (c *Conn) Close() {

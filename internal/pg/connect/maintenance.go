@@ -130,12 +130,3 @@ func (c Config) DialUnlocked(ctx context.Context, purpose Purpose) (*Conn, error
 	}
 	return c.Dial(ctx, purpose)
 }
-
-// DialMaintenanceDB is [Parse] and [Config.DialMaintenance].
-func DialMaintenanceDB(ctx context.Context, connString string, purpose Purpose) (*Conn, error) {
-	config, err := Parse(connString)
-	if err != nil {
-		return nil, err
-	}
-	return config.DialMaintenance(ctx, purpose)
-}
