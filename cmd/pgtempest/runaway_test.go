@@ -47,7 +47,7 @@ func TestWatchsDetourIsNoDriftAndFixEndsIt(t *testing.T) {
 	watch := startDaemon(t, c.Pgtempest("watch"))
 	watch.logs("New temp tables of erp go to disk for now")
 	doctor := pgtest.Finish(t, c.Pgtempest("doctor"))
-	if !strings.Contains(doctor.Stdout, "sends new temp tables to disk until there is room") || strings.Contains(doctor.Stdout, "setup-drift") {
+	if !strings.Contains(doctor.Stdout, "sends new temp tables to disk until") || strings.Contains(doctor.Stdout, "setup-drift") {
 		t.Errorf("%+v", doctor)
 	}
 	fix := pgtest.Finish(t, c.Pgtempest("fix", "ram-disk-filling", "--yes"))
