@@ -135,7 +135,7 @@ func (c *Console) footer(width int) draw.Line {
 	if c.scene.Notice != (draw.Span{}) {
 		return draw.Line{draw.Gap(1), c.scene.Notice}
 	}
-	keys := c.Bindings()
+	keys := c.bindings()
 	if c.focusedField() != nil {
 		keys = c.front().Bindings() // the field would take the global keys as text
 	} else if c.scene.Do.Replay != nil && c.overlay == nil {
@@ -143,8 +143,8 @@ func (c *Console) footer(width int) draw.Line {
 	}
 	if c.scene.Opened != "" && c.focusedField() == nil {
 		// The way back must not be crowded out.
-		if i := slices.IndexFunc(c.Bindings(), isEscape); i >= 0 {
-			keys = slices.Insert(keys, 0, c.Bindings()[i])
+		if i := slices.IndexFunc(c.bindings(), isEscape); i >= 0 {
+			keys = slices.Insert(keys, 0, c.bindings()[i])
 		}
 	}
 	var hints, always draw.Line

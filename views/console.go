@@ -105,7 +105,7 @@ func (c *Console) Press(key string) {
 	if f != nil && f.Press(key) {
 		return
 	}
-	for _, b := range c.Bindings() {
+	for _, b := range c.bindings() {
 		if b.Enabled() && slices.Contains(b.Keys(), key) {
 			b.Run(key)
 			return

@@ -10,8 +10,8 @@ import (
 	"github.com/pgtempest/pgtempest/views/internal/list"
 )
 
-// Bindings lists the front pane's keys before the global ones, which they override.
-func (c *Console) Bindings() []input.Binding {
+// bindings lists the front pane's keys before the global ones, which they override.
+func (c *Console) bindings() []input.Binding {
 	return slices.Concat(c.front().Bindings(), c.globalBindings())
 }
 

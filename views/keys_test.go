@@ -41,7 +41,7 @@ func TestNoKeyCallsAnActionThatIsNil(t *testing.T) {
 					return c
 				}
 				reach().Render(80, 24)
-				for _, b := range reach().Bindings() { // disabled ones too
+				for _, b := range reach().bindings() { // disabled ones too
 					for _, key := range b.Keys() {
 						reach(key)
 					}

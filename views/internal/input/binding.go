@@ -11,10 +11,12 @@ type Binding struct {
 	Run       func(pressed string)
 }
 
+// BindKeys binds several keys under one label. Run is told which was pressed.
 func BindKeys(label, does string, run func(pressed string), keys ...string) Binding {
 	return Binding{Binding: key.NewBinding(key.WithKeys(keys...), key.WithHelp(label, does)), Run: run}
 }
 
+// Bind binds one key, named as Bubble Tea names it.
 func Bind(name, does string, run func()) Binding {
 	label := name
 	if name == " " {
@@ -35,4 +37,5 @@ func (b Binding) HintIf(ok bool) Binding {
 	return b
 }
 
+// InHelpOnly keeps a binding out of the footer.
 func (b Binding) InHelpOnly() Binding { return b.HintIf(false) }

@@ -21,6 +21,7 @@ type Field struct {
 	Proposed bool
 }
 
+// NewField returns a field with the cursor at the end of its text.
 func NewField(text string) *Field {
 	f := &Field{Model: textinput.New()}
 	f.CharLimit = 4096
@@ -52,6 +53,7 @@ func (f *Field) Press(name string) bool {
 	return true
 }
 
+// Insert types text at the cursor.
 func (f *Field) Insert(text string) {
 	if f.Proposed {
 		f.Proposed = false

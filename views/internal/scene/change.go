@@ -95,6 +95,7 @@ func (s *Scene) Propose(plan Planner) {
 	}
 }
 
+// Title implements [Pane].
 func (c *Change) Title() string {
 	if c.plan == nil {
 		return "Plan"
@@ -102,6 +103,7 @@ func (c *Change) Title() string {
 	return c.plan.Title
 }
 
+// Field implements [Form].
 func (c *Change) Field() *input.Field {
 	if c.phase == reviewing {
 		return c.confirm
@@ -109,6 +111,7 @@ func (c *Change) Field() *input.Field {
 	return nil
 }
 
+// Bindings implements [Pane].
 func (c *Change) Bindings() []input.Binding {
 	leave := input.Bind("esc", "back", c.leave)
 	switch {
@@ -173,6 +176,7 @@ func (c *Change) apply() {
 		})
 }
 
+// Render implements [Pane].
 func (c *Change) Render(width, height int) draw.Block {
 	innerWidth, innerHeight := draw.InnerWidth(width), draw.InnerHeight(height)
 	var content draw.Block

@@ -15,6 +15,7 @@ type Profiler struct {
 	OnDisk *TakenProfile
 }
 
+// A TakenProfile is a profile, or the failure to take one.
 type TakenProfile struct {
 	cpuprofile.Profile
 	Err error
@@ -29,8 +30,8 @@ func (t *TakenProfile) Problem() string {
 	return t.WhyUnknown
 }
 
-// RamDiskCount is -1 while it is unknown, or may be changing.
-func (s *Scene) RamDiskCount() int {
+// RAMDiskCount is -1 while it is unknown, or may be changing.
+func (s *Scene) RAMDiskCount() int {
 	if !s.Snapshot.RAMDisks.Known() || s.changing != nil {
 		return -1
 	}
@@ -39,14 +40,14 @@ func (s *Scene) RamDiskCount() int {
 
 // Sample starts a profile, unless one is under way.
 func (s *Scene) Sample() {
-	p, disks := s.Profiler, s.RamDiskCount()
+	p, disks := s.Profiler, s.RAMDiskCount()
 	if p.Running || s.Do.Profile == nil {
 		return
 	}
 	p.Running = true
 	s.Do.Profile(func(profile cpuprofile.Profile, err error) {
 		p.Running, p.Latest = false, &TakenProfile{profile, err, s.Now()}
-		if p.Latest.Problem() == "" && disks == 0 && s.RamDiskCount() == 0 {
+		if p.Latest.Problem() == "" && disks == 0 && s.RAMDiskCount() == 0 {
 			p.OnDisk = p.Latest
 		}
 	})
@@ -59,6 +60,7 @@ func (s *Scene) SampleUnlessRecent(taken *TakenProfile) {
 	}
 }
 
+// SampleBinding takes a new profile.
 func (s *Scene) SampleBinding() input.Binding {
 	return input.Bind("p", "sample again", s.Sample).OnlyIf(s.Do.Profile != nil && !s.Profiler.Running)
 }

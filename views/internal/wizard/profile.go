@@ -10,7 +10,7 @@ import (
 // The wizard shows the file system's share of the CPU before setup and after it. No stage waits for a profile.
 
 func (w *Wizard) sampleForWizard() {
-	if w.RamDiskCount() == 0 {
+	if w.RAMDiskCount() == 0 {
 		w.SampleUnlessRecent(w.Profiler.OnDisk)
 	}
 }
@@ -19,7 +19,7 @@ func (w *Wizard) sampleForWizard() {
 func (w *Wizard) mostToSave(width int) draw.Block {
 	var block draw.Block
 	switch p := w.Profiler; {
-	case w.RamDiskCount() != 0:
+	case w.RAMDiskCount() != 0:
 		return nil
 	case p.Running:
 		block = draw.Faint.Wrap(scene.SamplingNow+" You need not wait.", width)
@@ -42,7 +42,7 @@ func (w *Wizard) samplingNote(width int) draw.Block {
 	case p.Latest == nil:
 	case p.Latest.Problem() != "":
 		return draw.Faint.Wrap("The last profile has no shares: "+p.Latest.Problem()+".", width)
-	case w.RamDiskCount() > 0 && movedFiles(&w.Snapshot).OnDisk > 0:
+	case w.RAMDiskCount() > 0 && movedFiles(&w.Snapshot).OnDisk > 0:
 		return draw.Faint.Wrap("Some temp tables are still on disk. Press p when they have moved.", width)
 	}
 	return nil

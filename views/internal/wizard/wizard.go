@@ -22,8 +22,10 @@ var stageNames = []string{"Check", "Choose", "Review", "Apply", "Migration", "Pr
 // New returns a wizard that picks its first stage when it is entered.
 func New(s *scene.Scene) *Wizard { return &Wizard{Scene: s} }
 
-func (*Wizard) Title() string { return "Setup" }
+// Title implements [scene.Pane].
+func (w *Wizard) Title() string { return "Setup" }
 
+// Bindings implements [scene.Pane].
 func (w *Wizard) Bindings() []input.Binding {
 	if w.stage == nil {
 		return nil
@@ -31,6 +33,7 @@ func (w *Wizard) Bindings() []input.Binding {
 	return w.stage.Bindings()
 }
 
+// Field implements [scene.Form].
 func (w *Wizard) Field() *input.Field {
 	if stage, ok := w.stage.(scene.Form); ok {
 		return stage.Field()
@@ -81,6 +84,7 @@ func (w *Wizard) review(plan scene.Planner, from scene.Pane, confirmStandbys fun
 	}
 }
 
+// Render implements [scene.Pane].
 func (w *Wizard) Render(width, height int) draw.Block {
 	if w.stage == nil {
 		return draw.Box(w.Title(), nil, scene.WhyUnknown(w.Snapshot.RAMDisks, width), width, height)
