@@ -10,6 +10,7 @@ type Session struct {
 	Database    string
 	Application string
 	Client      string // its address, "local" for a socket, or empty if that is not known
+	Leader      int32  // of a parallel worker, which has its leader's Client; zero for others
 
 	State       string // as in pg_stat_activity; empty if this role may not see it
 	StateSince  time.Time

@@ -52,6 +52,7 @@ type Cluster struct {
 	SessionCosts Reading[SessionCosts]
 	Poolers      Reading[pgbouncer.Poolers]
 	Waits        Reading[Waits]
+	ServerTime   Reading[ServerTime]
 	Activity     Reading[[]Activity]
 	LockWaits    Reading[[]LockWait] // the longest first
 	Locks        Reading[Locks]
@@ -63,6 +64,9 @@ type Database struct {
 	Name string
 	// CatalogLock is a lock that keeps everybody out of it, if there is one.
 	CatalogLock *connect.CatalogLockError
+
+	// Busy is its [ServerTime]. CPU is in cores, over the same time, and takes the server's host.
+	Busy, CPU Reading[float64]
 
 	// On the server's host, these need no connection to the database.
 	TempFiles, TempBytes Reading[Split]

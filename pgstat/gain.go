@@ -1,0 +1,27 @@
+package pgstat
+
+import "github.com/pgtempest/pgtempest/internal/pg/cpuprofile"
+
+// A Gain is the share of some server time that a remedy is expected to save, from 0 to 1.
+type Gain struct{ Low, High float64 }
+
+// Times turns the gain of a part into that of the whole, given the part's share.
+func (g Gain) Times(share float64) Gain { return Gain{g.Low * share, g.High * share} }
+
+// Speedup is how many times faster the same work would run.
+func (g Gain) Speedup() (low, high float64) { return 1 / (1 - g.Low), 1 / (1 - g.High) }
+
+// Worthwhile reports whether the gain pays for a change to a production server.
+func (g Gain) Worthwhile() bool { return (g.Low+g.High)/2 >= 0.05 }
+
+// RAMDiskGain is the share of a database's own time that a RAM disk would save.
+// It is unknown if the database did too little to judge.
+func (s *Snapshot) RAMDiskGain(database string) (_ Gain, known bool) {
+	const leastSessions = 0.02
+	its := s.ServerTime.OrZero().In(database)
+	if its.Sessions() < leastSessions {
+		return Gain{}, false
+	}
+	share := its.DueTo(cpuprofile.FileSystem).ShareOf(its)
+	return Gain{0.6 * share, min(0.9, 1.2*share+0.03)}, true
+}
