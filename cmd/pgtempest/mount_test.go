@@ -180,7 +180,7 @@ func TestUnmountAndMountWorkWithEverythingEmptied(t *testing.T) {
 	h.want("unmount --yes -p 5439", 0, "Nothing to change")
 	unnamed := h.Pgtempest("unmount", "--yes")
 	unnamed.Env = nil
-	result := pgtest.Finish(t, unnamed)
+	result = pgtest.Finish(t, unnamed)
 	if result.Code != exitRefused || !strings.Contains(result.Stderr, "name one with -p") {
 		t.Errorf("with two servers and no port: %+v", result)
 	}

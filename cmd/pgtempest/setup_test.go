@@ -65,7 +65,7 @@ func TestSetupChangesNothingWithoutConsent(t *testing.T) {
 	if got.Changed || len(got.Steps) == 0 || got.Steps[0].Done {
 		t.Errorf("a dry run gave %+v", got)
 	}
-	got := planJSON(t, planRun(t, c, exitRefused, "Nothing was changed", "setup", "--yes", "--json", "--role", "ghost"))
+	got = planJSON(t, planRun(t, c, exitRefused, "Nothing was changed", "setup", "--yes", "--json", "--role", "ghost"))
 	if got.Changed || got.Refused == nil {
 		t.Errorf("a refusal gave %+v", got)
 	}
