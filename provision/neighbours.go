@@ -34,7 +34,7 @@ func checkNoCopyOnHost(place setup.Place) error {
 	for _, other := range place.Neighbours() {
 		_, err := os.Lstat(other.Proc("cwd/standby.signal"))
 		replays := err == nil || place.Standby
-		isCopy := other.UID == place.Process.UID && other.SystemIdentifier() == place.Process.SystemIdentifier()
+		isCopy := other.UID == place.Process.UID && other.Identity().SystemID == place.SystemID
 		if replays && isCopy && (place.Tablespace == nil || place.UsedBy(other)) {
 			return refuse("move the standby to another host, or give it a mount namespace in which that path is its own",
 				"the server in %s is a copy of this one on the same host, and sharing %s can crash both", other.DataDir, place.Location)

@@ -215,7 +215,7 @@ func (p *Plan) port() uint16 {
 	if !slices.Contains([]string{"setup", "undo", "fix"}, p.command) {
 		return 0
 	}
-	address, _ := connect.AddressOf(p.target.ConnString) // the plan has connected with it
+	address, _ := connect.Parse(p.target.ConnString) // the plan has connected with it
 	return address.Port
 }
 
