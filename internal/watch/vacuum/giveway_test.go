@@ -84,7 +84,6 @@ func TestAStandbyIsLeftAlone(t *testing.T) {
 	s := pgstat.Snapshot{TakenAt: now, Focus: "erp"}
 	catalogs := pgstat.Reading[[]pgstat.Catalog]{At: now, Value: []pgstat.Catalog{{DeadRows: 1e6, Counted: now}}}
 	s.Server.At, s.Databases.Value = now, []pgstat.Database{{Name: "erp", Catalogs: catalogs}}
-	s.Databases.Value = []pgstat.Database{{Name: "erp"}}
 	for inRecovery, want := range map[bool]string{false: "erp", true: ""} {
 		s.Server.Value.InRecovery = inRecovery
 		v.Note(&metrics.Reading{Snapshot: s})
