@@ -2,6 +2,7 @@ package watch
 
 import (
 	"fmt"
+	"maps"
 	"strings"
 
 	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
@@ -48,8 +49,12 @@ func (c *changeLog) logLocks(s pgstat.Snapshot) {
 	}
 }
 
+// logFindings calls none gone while the server cannot be read.
 func (c *changeLog) logFindings(findings []diagnose.Finding) {
 	now := map[string]diagnose.Severity{}
+	if c.lost {
+		maps.Copy(now, c.findings)
+	}
 	for _, f := range findings {
 		if f.Severity < diagnose.Warning {
 			continue

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
 	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/internal/watch/job"
 	"github.com/pgtempest/pgtempest/pgstat"
@@ -28,5 +29,20 @@ func TestSnapshotsThatEndByThemselvesAreAFailure(t *testing.T) {
 	stop()
 	if err := record(stopped); err != nil {
 		t.Errorf("after a signal: %v", err)
+	}
+}
+
+func TestAFindingIsNotCalledGoneWhileTheServerCannotBeRead(t *testing.T) {
+	var lines []string
+	c := changeLog{Reporter: job.NewReporter(state.Dir(t.TempDir()), func(line string) { lines = append(lines, line) })}
+	c.logFindings([]diagnose.Finding{{ID: diagnose.CatalogBloat, Severity: diagnose.Warning}})
+	c.lost = true
+	c.logFindings(nil)
+	c.Log("contact again")
+	c.lost = false
+	c.logFindings(nil)
+	c.Close()
+	if len(lines) != 3 || !strings.HasSuffix(lines[2], "is gone") {
+		t.Errorf("it logged %q", lines)
 	}
 }
