@@ -1,6 +1,8 @@
 package guard_test
 
 import (
+	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -76,7 +78,10 @@ func TestAnUpgradeLeavesTheGuardBehind(t *testing.T) {
 func TestTheGuardGoesByHandOrWithItsLanguage(t *testing.T) {
 	t.Parallel()
 	r := startWithHabits(t, pgtest.Start(t))
-	for _, removal := range []string{guard.RemoveByHand, "DROP EXTENSION plpgsql"} {
+	manual, err := os.ReadFile("../../../docs/hazards.md")
+	pgtest.Must(t, err)
+	documented := regexp.MustCompile("(?s)```sql(.*?)```").FindStringSubmatch(string(manual))[1]
+	for _, removal := range []string{guard.RemoveByHand, documented, "DROP EXTENSION plpgsql"} {
 		r.install(pgtest.Database)
 		r.admin.Exec(removal, "CREATE TEMP TABLE draft (id int)", "DROP TABLE draft")
 		const left = "select (select count(*) from pg_event_trigger) + count(*) from pg_proc where proname ~ 'pgtempest'"
