@@ -179,8 +179,9 @@ const leaveExtension = "ALTER EXTENSION plpgsql DROP %1$s %2$s"
 // forEachMember takes event triggers before functions.
 func forEachMember(name, statement string) string {
 	return "DO $$ DECLARE o record; BEGIN FOR o IN SELECT type, identity FROM pg_depend, pg_identify_object(classid, objid, 0) " +
-		"WHERE deptype = 'e' AND refobjid = (SELECT oid FROM pg_extension WHERE extname = 'plpgsql') AND identity ~ '" + name +
-		"' ORDER BY 1 LOOP EXECUTE format('" + statement + "', o.type, o.identity); END LOOP; END $$;"
+		"WHERE refclassid = 'pg_extension'::regclass AND refobjid = (SELECT oid FROM pg_extension WHERE extname = 'plpgsql') " +
+		"AND deptype = 'e' AND identity ~ '" + name + "' ORDER BY 1 " +
+		"LOOP EXECUTE format('" + statement + "', o.type, o.identity); END LOOP; END $$;"
 }
 
 // leaveFormerSchemaSQL leaves a lesser role's schema alone, since that is not ours.
