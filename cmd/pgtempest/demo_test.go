@@ -72,6 +72,10 @@ func TestTheDemoMountsARAMDiskAsRootOrNot(t *testing.T) {
 		if len(ramDisksIn(t, folderOf(server))) > 0 {
 			t.Error("the mount shows outside the demo")
 		}
+		pgtest.Until(t, "the demo's own watch protects the RAM disk", func() bool {
+			locks, _ := filepath.Glob(folderOf(server) + "/state/protection-[0-9a-f]*") // the pattern is well formed
+			return len(locks) > 0
+		})
 		term.Press("q")
 		if code := term.Wait(); code != 0 || server.Running() || !gone(folderOf(server))() || !term.Restored() {
 			t.Errorf("exit %d, and something stays:\n%s", code, term.Screen())

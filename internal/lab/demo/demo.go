@@ -6,11 +6,15 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/lab/sandbox"
 	"github.com/pgtempest/pgtempest/internal/lab/storm"
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
+	"github.com/pgtempest/pgtempest/internal/text/crash"
+	"github.com/pgtempest/pgtempest/internal/watch"
+	"github.com/pgtempest/pgtempest/pgstat/monitor"
 )
 
 const ms = time.Millisecond
@@ -25,8 +29,9 @@ var applications = []struct {
 type Scene struct {
 	ConnString, Fstab, StateDir string
 
-	storms []*storm.Storm
-	remove func()
+	storms    []*storm.Storm
+	stopWatch func()
+	remove    func()
 }
 
 // Start returns once the storm has begun.
@@ -47,7 +52,27 @@ func Start(ctx context.Context) (*Scene, error) {
 	for _, app := range applications {
 		scene.storms = append(scene.storms, storm.Start(ctx, cluster.ConnString(app.database, app.role), app.clients()...))
 	}
+	scene.startWatch(ctx, cluster)
 	return scene, nil
+}
+
+// startWatch stands in for the service, which the wizard must not install on the machine.
+func (s *Scene) startWatch(ctx context.Context, cluster *sandbox.Cluster) {
+	config := watch.Config{
+		Connection: connect.Flags{Database: cluster.ConnString("", sandbox.Superuser)}, DataDir: cluster.DataDir(),
+		Monitor: monitor.Config{Fstab: s.Fstab, StateDir: s.StateDir},
+		Protect: sandbox.Isolated(), Follow: sandbox.Isolated(), Log: func(string) {},
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() {
+		defer crash.Guard()
+		_ = watch.Run(ctx, config) // the console then says that nothing protects the RAM disks
+	})
+	s.stopWatch = func() {
+		cancel()
+		running.Wait()
+	}
 }
 
 func (s *Scene) prepare(ctx context.Context, cluster *sandbox.Cluster) error {
@@ -106,8 +131,9 @@ func touchesCustomer(round int) []string {
 	return []string{touchCustomer}
 }
 
-// Stop ends the storm and the server, and removes their files.
+// Stop ends the service, the storm and the server, and removes their files.
 func (s *Scene) Stop() {
+	s.stopWatch()
 	for _, running := range s.storms {
 		running.Stop()
 	}
