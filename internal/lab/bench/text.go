@@ -103,7 +103,7 @@ func (p *page) line(text string) {
 }
 
 func (p *page) paragraph(text string) {
-	for line := range strings.SplitSeq(ansi.Wrap(text, p.width, ""), "\n") {
+	for _, line := range plain.Wrap(text, p.width, "") {
 		p.line(line)
 	}
 }

@@ -104,11 +104,11 @@ func Of(ctx context.Context, pid int, length time.Duration) (Profile, error) {
 }
 
 // prepare reads the names before the timers start, since samples would be lost meanwhile.
-func prepare(pid int) (names *namer, err error) {
+func prepare(pid int) (names *stackNamer, err error) {
 	if err := perf.Check(); err != nil {
 		return nil, err
 	}
-	names = &namer{}
+	names = &stackNamer{}
 	if names.program, err = symbols.Open(pid); errors.Is(err, fs.ErrPermission) {
 		return nil, errors.New("this account may not look into the server's processes: run it with sudo")
 	} else if err != nil {
@@ -118,7 +118,7 @@ func prepare(pid int) (names *namer, err error) {
 	return names, err
 }
 
-func sample(ctx context.Context, names *namer, pid int, children []int) (Profile, error) {
+func sample(ctx context.Context, names *stackNamer, pid int, children []int) (Profile, error) {
 	sampler, err := perf.Start()
 	if err != nil {
 		return Profile{}, err

@@ -26,8 +26,8 @@ func (c *counts) shares(of int64) (shares Shares) {
 	return shares
 }
 
-// A meaning is what a function's name tells.
-type meaning struct {
+// A functionClass is what a function's name tells.
+type functionClass struct {
 	marks mark
 	kind  kind
 }
@@ -42,15 +42,15 @@ type tally struct {
 	all        counts
 	functions  map[function]*counts
 	statements map[function]*counts // by the kind's name
-	meanings   map[function]meaning
+	classes    map[function]functionClass
 }
 
 func newTally() *tally {
-	return &tally{functions: map[function]*counts{}, statements: map[function]*counts{}, meanings: map[function]meaning{}}
+	return &tally{functions: map[function]*counts{}, statements: map[function]*counts{}, classes: map[function]functionClass{}}
 }
 
-func (t *tally) meaning(f function) meaning {
-	m, ok := t.meanings[f]
+func (t *tally) classOf(f function) functionClass {
+	m, ok := t.classes[f]
 	if ok {
 		return m
 	}
@@ -62,15 +62,15 @@ func (t *tally) meaning(f function) meaning {
 			m.kind = k.kind
 		}
 	}
-	t.meanings[f] = m
+	t.classes[f] = m
 	return m
 }
 
 // add counts one stack. Both parts have the innermost function first.
 func (t *tally) add(kernel []string, user []symbols.Frame) {
-	stack := meaning{kind: unknownKind}
+	stack := functionClass{kind: unknownKind}
 	include := func(f function) {
-		m := t.meaning(f)
+		m := t.classOf(f)
 		stack.marks |= m.marks
 		if m.kind.name != "" && m.kind.rank >= stack.kind.rank {
 			stack.kind = m.kind
@@ -120,8 +120,8 @@ func (t *tally) ranked(in map[function]*counts, most int) []Part {
 	return slices.Clone(parts[:min(len(parts), most)])
 }
 
-// A namer turns samples into stacks of names.
-type namer struct {
+// A stackNamer turns samples into stacks of names.
+type stackNamer struct {
 	kernel  symbols.Table
 	program *symbols.Program
 
@@ -130,7 +130,7 @@ type namer struct {
 }
 
 // stack returns slices that are reused for the next sample.
-func (n *namer) stack(s *perf.Sample) (kernel []string, user []symbols.Frame) {
+func (n *stackNamer) stack(s *perf.Sample) (kernel []string, user []symbols.Frame) {
 	n.kernelNames = n.kernelNames[:0]
 	for i, address := range s.Kernel {
 		n.kernelNames = append(n.kernelNames, n.kernel.Name(address-uint64(min(i, 1))))
