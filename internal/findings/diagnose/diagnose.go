@@ -31,7 +31,14 @@ type Finding struct {
 	ID       string
 	Database string // that it is about; empty for the whole cluster
 	Severity Severity
-	Summary  string   // one line, at best under 76 characters
+	// Impact is the share of the server's time that a cost takes. It is nil for a risk. Estimated is set if no profile has measured it.
+	Impact    *float64
+	Estimated bool
+	Gain      *pgstat.Gain // of the remedy, as a share of the server's time too; nil if it is not known
+	Who       []Culprit    // the largest first
+	// Cause is the id of the finding above it, if it is a symptom of that.
+	Cause    string
+	Summary  string   // one line, with the culprit at its end
 	Evidence []string // figures, one statement to a line
 	// Statements are the only place for statement text, which history and metrics never hold.
 	Statements []string
@@ -50,7 +57,7 @@ func (f Finding) Title() string {
 	return f.ID + " in database " + f.Database
 }
 
-// A priority is the kind of harm that a rule is about. It orders findings of the same severity.
+// A priority is the kind of harm that a rule is about. It orders findings that are otherwise equal.
 type priority int
 
 const (
@@ -70,6 +77,8 @@ type rule struct {
 	whyUnchecked func(Subject) *pgstat.Reason
 	// sampled marks a rule on rates or samples. They wobble around a threshold, so [Steady] holds its finding.
 	sampled bool
+	// causes are the ids of which it is a symptom, the likeliest first.
+	causes []string
 }
 
 var rules []rule
@@ -77,6 +86,13 @@ var rules []rule
 func register(r rule) {
 	rules = append(rules, r)
 	slices.SortFunc(rules, func(a, b rule) int { return cmp.Or(cmp.Compare(a.priority, b.priority), cmp.Compare(a.id, b.id)) })
+}
+
+func ruleOf(id string) rule {
+	if i := slices.IndexFunc(rules, func(r rule) bool { return r.id == id }); i >= 0 {
+		return rules[i]
+	}
+	return rule{}
 }
 
 // IDs lists the ids that findings can have.
@@ -144,6 +160,5 @@ func (t *Steady) Findings(s pgstat.Snapshot) []Finding {
 		}
 	}
 	t.held = held
-	slices.SortStableFunc(findings, func(a, b Finding) int { return cmp.Compare(b.Severity, a.Severity) })
-	return findings
+	return ordered(findings)
 }

@@ -178,9 +178,6 @@ func fillOutlook(fill float64, fullIn time.Duration, ofInodes bool) string {
 	return fmt.Sprintf("is %s full", units.Percent(fill))
 }
 
-// Below this share, no one session is to blame.
-const blamedShare = 0.2
-
 // noteSpills names the largest spill on a RAM disk that holds a whole tablespace.
 func noteSpills(f *Finding, s Subject, path string) {
 	for _, disk := range s.Disks.OrZero() {

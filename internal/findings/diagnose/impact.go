@@ -1,0 +1,55 @@
+package diagnose
+
+import (
+	"fmt"
+
+	"github.com/pgtempest/pgtempest/internal/text/units"
+	"github.com/pgtempest/pgtempest/pgstat"
+)
+
+// price makes a finding a cost: a part of the server's time, of which its remedy saves some.
+// A zero gain is not known. It reports whether the cost is large. That is a warning only if it also lasts.
+func (f *Finding) price(s Subject, part pgstat.ServerTime, saves pgstat.Gain) (large bool) {
+	if !s.ServerTime.Known() {
+		return false
+	}
+	share := part.ShareOf(s.ServerTime.Value)
+	f.Impact, f.Estimated = &share, part.Estimated()
+	if saves != (pgstat.Gain{}) {
+		f.Gain = new(saves.Times(share))
+	}
+	// A share of an idle server is nothing, and a small share of a large one can be a whole core.
+	const largeShare, leastSessions, manySessions = 0.05, 0.02, 1
+	return share >= largeShare && part.Sessions() >= leastSessions || part.Sessions() >= manySessions
+}
+
+// warnIf raises a finding to a warning.
+func (f *Finding) warnIf(harmful bool) {
+	if harmful {
+		f.Severity = max(f.Severity, Warning)
+	}
+}
+
+// ImpactText is "31% of server time", or empty for a risk.
+func (f Finding) ImpactText() string {
+	switch {
+	case f.Impact == nil:
+		return ""
+	case *f.Impact < 0.01:
+		return "under 1% of server time"
+	case f.Estimated:
+		return "roughly " + units.Percent(*f.Impact) + " of server time"
+	}
+	return units.Percent(*f.Impact) + " of server time"
+}
+
+// GainText is "12% to 25% of server time", or empty if that is not known.
+func (f Finding) GainText() string {
+	switch {
+	case f.Gain == nil:
+		return ""
+	case f.Gain.High < 0.01:
+		return "under 1% of server time"
+	}
+	return fmt.Sprintf("%.0f%% to %.0f%% of server time", 100*f.Gain.Low, 100*f.Gain.High)
+}
