@@ -13,7 +13,7 @@ func TestServiceOptionsChangeOnlyWhatTheyName(t *testing.T) {
 	for want, options := range map[string]ServiceOptions{
 		"--follow-server --grow-to=8G --keep-shapes --keep=1h0m0s --listen=127.0.0.1:9792": {},
 		"--grow-to=1331M --keep-shapes --keep=48h0m0s": {
-			GrowTo: new(int64(13 * units.GiB / 10)), Listen: new(""), Keep: new(48 * time.Hour), FollowServer: new(true),
+			GrowTo: new(13 * units.GiB / 10), Listen: new(""), Keep: new(48 * time.Hour), FollowServer: new(true),
 		},
 		"--follow-server=false --keep=1h0m0s --listen=127.0.0.1:9792 --vacuum-catalogs": {
 			GrowTo: new(int64(0)), FollowServer: new(false), VacuumCatalogs: new(true), KeepShapes: new(false),
@@ -23,7 +23,7 @@ func TestServiceOptionsChangeOnlyWhatTheyName(t *testing.T) {
 			t.Errorf("got  %s\nwant %s", got, want)
 		}
 	}
-	for _, bad := range []ServiceOptions{{GrowTo: new(int64(-units.GiB))}, {GrowTo: new(int64(units.MiB - 1))}, {Listen: new("a b:1")}} {
+	for _, bad := range []ServiceOptions{{GrowTo: new(-units.GiB)}, {GrowTo: new(units.MiB - 1)}, {Listen: new("a b:1")}} {
 		if bad.check() == nil {
 			t.Errorf("%+v is accepted", bad)
 		}
