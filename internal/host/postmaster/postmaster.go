@@ -119,12 +119,6 @@ func (p Process) Major() (string, error) {
 	return strings.TrimSpace(version), err
 }
 
-// SystemIdentifier is the same for a server and its copies. It is empty if it cannot be read.
-func (p Process) SystemIdentifier() string {
-	control, _ := readSmallFile(p.Proc("cwd/global/pg_control"))
-	return control[:min(8, len(control))]
-}
-
 // Running reports whether the process is still this server.
 func (p Process) Running() bool {
 	now, err := inspect(p.PID)

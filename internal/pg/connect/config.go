@@ -91,9 +91,3 @@ func (c Config) String() string { return fmt.Sprint(c.Address) }
 func With(connString, key, value string) string {
 	return connString + " " + key + "='" + strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(value) + "'"
 }
-
-// AddressOf resolves connString against the environment and the service file.
-func AddressOf(connString string) (Address, error) {
-	config, err := Parse(connString)
-	return config.Address, err
-}

@@ -145,9 +145,7 @@ func (g *Guest) reasonToLeave(ctx context.Context, conn *Conn) error {
 		}
 		return nil // a server in trouble is a reason to stay
 	}
-	visiting := g.endVisits(func(string) error { return nil })
-	elsewhere := conn.Database != MaintenanceDatabase
-	if room.Command || room.Hidden && (visiting || elsewhere) {
+	if room.Command {
 		_ = g.readObstacles(ctx, conn) // the next check tries again
 		g.endVisits(g.changed)
 		if err := g.changed(conn.Database); err != nil {
@@ -158,7 +156,7 @@ func (g *Guest) reasonToLeave(ctx context.Context, conn *Conn) error {
 		g.endVisits(func(string) error { return err })
 		return err
 	}
-	if time.Since(g.since) > longestStay && (elsewhere || g.process.PID == 0) {
+	if time.Since(g.since) > longestStay && (conn.Database != MaintenanceDatabase || g.process.PID == 0) {
 		return errStayedLong
 	}
 	return nil
@@ -178,8 +176,8 @@ func (g *Guest) readObstacles(ctx context.Context, conn *Conn) (err error) {
 	return err
 }
 
-// endVisits cancels each visit for whose database there is a reason, and reports whether there were any visits.
-func (g *Guest) endVisits(reason func(database string) error) bool {
+// endVisits cancels each visit for whose database there is a reason.
+func (g *Guest) endVisits(reason func(database string) error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for v := range g.visits {
@@ -187,7 +185,6 @@ func (g *Guest) endVisits(reason func(database string) error) bool {
 			v.end(err)
 		}
 	}
-	return len(g.visits) > 0
 }
 
 // Visit enters a database, runs f and leaves. If it may not enter or has to leave early, it gives a

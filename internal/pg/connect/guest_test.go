@@ -106,6 +106,20 @@ func TestAGuestMakesWayForCommandsOnDatabases(t *testing.T) {
 	pgtest.Eventually(t, func() error { return guest.Use(t.Context(), run("select")) })
 }
 
+func TestAGuestThatSeesNoStatementsMakesWayToo(t *testing.T) {
+	c := pgtest.Start(t)
+	pgtest.Must(t, newGuest(t, c.AppString()).Use(t.Context(), run("select")))
+	c.Admin().Exec("create database copy template postgres")
+}
+
+func TestAGuestVisitsADatabaseWhoseNameIsInAnotherEncoding(t *testing.T) {
+	const name, options = "\xf1\xea", " encoding 'SQL_ASCII' locale 'C' template template0"
+	c := pgtest.Start(t)
+	c.Admin().Exec("create database legacy" + options)
+	c.Connect("legacy", pgtest.Superuser).Exec(`create database "` + name + `"` + options)
+	pgtest.Must(t, visit(t, newGuest(t, c.AdminString()), name, "select"))
+}
+
 func TestAnIdleGuestLetsASmartShutdownFinish(t *testing.T) {
 	c := pgtest.Start(t)
 	pgtest.Must(t, newGuest(t, c.AdminString()).Use(t.Context(), run("select")))

@@ -23,8 +23,8 @@ func (e *NoSlotError) Error() string {
 type room struct {
 	Server, Reserved, Database, Role int
 	Superuser                        bool
-	// Command is set if a session may be waiting for a database to be empty. Hidden is set if that cannot be seen.
-	Command, Hidden bool
+	// Command is set if a session may be waiting for a database to be empty, or if this role cannot see that.
+	Command bool
 }
 
 // roomSQL avoids pg_stat_activity, which copies every statement. Background workers have no client, and they and
@@ -38,19 +38,19 @@ const roomSQL = `
 		  and pg_stat_get_backend_pid(id) not in (select pid from pg_stat_get_wal_senders()))
 	select current_setting('max_connections')::int - count(*),
 	       current_setting('superuser_reserved_connections')::int + coalesce(current_setting('reserved_connections', true)::int, 0),
-	       coalesce((select datconnlimit from pg_database where datname = $1 and datconnlimit > 0), 1000000)
-	           - count(*) filter (where db = (select oid from pg_database where datname = $1)),
+	       coalesce((select datconnlimit from pg_database where namesend(datname) = $1 and datconnlimit > 0), 1000000)
+	           - count(*) filter (where db = (select oid from pg_database where namesend(datname) = $1)),
 	       coalesce((select rolconnlimit from pg_roles where rolname = session_user and rolconnlimit > 0 and not rolsuper), 1000000)
 	           - count(*) filter (where role = (select oid from pg_roles where rolname = session_user)),
 	       current_setting('is_superuser')::bool,
 	       count(*) filter (where case
 	           when pg_stat_get_backend_activity_start(id) < now() - interval '0.3 s' and pg_stat_get_backend_wait_event(id) is null
-	           then encode(textsend(pg_stat_get_backend_activity(id)), 'escape') ~* '(create|drop|alter)\s+database' end) > 0,
-	       not pg_has_role('pg_read_all_stats', 'usage') or not current_setting('track_activities')::bool
+	           then encode(textsend(pg_stat_get_backend_activity(id)), 'escape') ~* '(create|drop|alter)\s+database' end) > 0
+	       or not pg_has_role('pg_read_all_stats', 'usage') or not current_setting('track_activities')::bool
 	from sessions`
 
 func roomIn(ctx context.Context, conn *Conn, database string) (room, error) {
-	return Row[room](ctx, conn, roomSQL, database)
+	return Row[room](ctx, conn, roomSQL, []byte(database)) // a name need not be valid in this database's encoding
 }
 
 // after returns an error if, with that many more connections of ours, nobody else could log in.
