@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"path/filepath"
 	"slices"
 
 	"github.com/pgtempest/pgtempest/internal/host/postmaster"
@@ -66,8 +67,13 @@ func (s Selection) among(all []recorded) []recorded {
 	}
 	// A stopped server is where its configuration says, or where it was at its last setup: a rebuild removes the configuration.
 	return filtered(all, func(r recorded) bool {
+		host, port := s.Address.Named()
+		_, err := postmaster.IdentityOf(r.DataDir)
+		if err != nil && r.SocketDir == "" && len(there) == 0 && filepath.IsAbs(host) {
+			host = "" // an older record has only the port, and nothing else is left to tell
+		}
 		return slices.ContainsFunc(there, func(server postmaster.Server) bool { return server.DataDir == r.DataDir }) ||
-			postmaster.Server{Port: r.Port, SocketDirs: []string{r.SocketDir}}.IsAt(s.Address.Named())
+			postmaster.Server{Port: r.Port, SocketDirs: []string{r.SocketDir}}.IsAt(host, port)
 	})
 }
 
