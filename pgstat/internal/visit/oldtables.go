@@ -29,7 +29,7 @@ const oldTablesSQL = `
 	      from pg_class c join pg_namespace n on n.oid = c.relnamespace left join pg_class toast on toast.oid = c.reltoastrelid
 	      where c.relpersistence = 't' and c.relkind = 'r' and nspname ~ '^pg_temp_\d{1,9}$') temp
 	where xid_age >= ` + collect.OldXIDAgeSQL + ` or multixact_age >= ` + collect.OldMultiXactAgeSQL + `
-	order by nspname, greatest(xid_age, multixact_age) desc, oid`
+	order by nspname, greatest(xid_age, multixact_age) desc, temp.oid`
 
 // An oldSchema is a temp schema with old tables, and the oldest of them.
 type oldSchema struct {
