@@ -87,7 +87,7 @@ func (c Config) dialMaintenance(ctx context.Context, mayBeLocked bool, dial func
 		if err == nil {
 			found, _ := obstacles(ctx, conn) // if it fails, the next dial meets the same trouble
 			if found[MaintenanceDatabase] != nil {
-				return conn, nil
+				return conn, nil //nolint:nilerr // the obstacle is the reason to stay here
 			}
 			conn.Close()
 		} else if !turnedAway(err) {
