@@ -95,9 +95,9 @@ func (p *Plan) add(step Step, do action) {
 	p.Steps, p.actions = append(p.Steps, step), append(p.actions, do)
 }
 
-// addSQL adds a step that runs statements in a database.
-func (p *Plan) addSQL(db *lazyConn, database, id, title string, statements ...string) {
-	p.add(Step{ID: id, Title: title, Commands: statements}, db.sql(database, statements...))
+// addSQL adds a step that runs statements in any database.
+func (p *Plan) addSQL(db *lazyConn, id, title string, statements ...string) {
+	p.add(Step{ID: id, Title: title, Commands: statements}, db.sql(anyDatabase, statements...))
 }
 
 func (p *Plan) has(ids ...string) bool {

@@ -64,7 +64,7 @@ func (r *rig) standInForService() {
 	}
 	marker, err := protection.Mark(dir, r.DataDir())
 	pgtest.Must(r.t, err)
-	marker.Renew(time.Hour)
+	pgtest.Must(r.t, marker.Renew(time.Hour))
 	r.t.Cleanup(marker.Close)
 }
 

@@ -109,7 +109,7 @@ func (s *setupPlanner) planGrants(_ context.Context, gaps setup.Gaps) error {
 	grants := mapped(gaps, func(gap setup.Gap) string {
 		return withRole("GRANT CREATE ON TABLESPACE "+quote.Identifier(s.Name)+" TO ", *gap.Role, "")
 	})
-	s.plan.addSQL(s.db, anyDatabase, "grant", "Let the application use the tablespace", grants...)
+	s.plan.addSQL(s.db, "grant", "Let the application use the tablespace", grants...)
 	return nil
 }
 
@@ -119,7 +119,7 @@ func planRevoke(ctx context.Context, p *Plan, db *lazyConn, place setup.Place) e
 		return withRole("REVOKE CREATE ON TABLESPACE "+quote.Identifier(place.Name)+" FROM ", role, " CASCADE")
 	})
 	if len(revokes) > 0 {
-		p.addSQL(db, anyDatabase, "revoke", "Close the tablespace to the application", revokes...)
+		p.addSQL(db, "revoke", "Close the tablespace to the application", revokes...)
 	}
 	return err
 }

@@ -47,10 +47,10 @@ func formerRooms(place setup.Place) []room {
 
 // checkSpillRoom refuses a new place that leaves spills, and temp tables of databases without a RAM disk, less room than they have.
 func checkSpillRoom(place setup.Place) *RefusalError {
-	_, existing, err := safedir.Resolve(place.Location)
-	if err != nil || place.Stored != nil || place.Setting.Names(place.Name) {
+	if place.Stored != nil || place.Setting.Names(place.Name) {
 		return nil
 	}
+	_, existing, _ := safedir.Resolve(place.Location) // it resolved a moment ago
 	next := roomAt(existing)
 	for _, now := range formerRooms(place) {
 		// Two readings of one file system differ a little, and so do datasets of one pool.

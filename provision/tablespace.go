@@ -22,13 +22,13 @@ func (s *setupPlanner) planTablespace(ctx context.Context, _ setup.Gaps) error {
 		fmt.Sprintf("CREATE TABLESPACE %s LOCATION %s;", quote.Identifier(s.Name), quote.Literal(s.Location)),
 		labelSQL(s.Place, s.wanted), checkpointSQL,
 	})
-	s.plan.addSQL(s.db, anyDatabase, "tablespace", "Create the tablespace, and checkpoint (a burst of writes)", create...)
+	s.plan.addSQL(s.db, "tablespace", "Create the tablespace, and checkpoint (a burst of writes)", create...)
 	return nil
 }
 
 func (s *setupPlanner) planMissedCheckpoint(context.Context, setup.Gaps) error {
 	if !s.NeedsCreating() && stoppedAt(s.Place, "tablespace", "checkpoint") {
-		s.plan.addSQL(s.db, anyDatabase, "checkpoint", "Checkpoint the new tablespace (a burst of writes)", checkpointSQL)
+		s.plan.addSQL(s.db, "checkpoint", "Checkpoint the new tablespace (a burst of writes)", checkpointSQL)
 	}
 	return nil
 }
@@ -84,5 +84,5 @@ func (s *setupPlanner) planLabel(context.Context, setup.Gaps) error {
 }
 
 func planLabel(p *Plan, db *lazyConn, place setup.Place, w setup.Wanted) {
-	p.addSQL(db, anyDatabase, "label", "Note the RAM disks on the tablespace, for standbys and restored servers", labelSQL(place, w))
+	p.addSQL(db, "label", "Note the RAM disks on the tablespace, for standbys and restored servers", labelSQL(place, w))
 }

@@ -22,10 +22,13 @@ var ErrStopped = errors.New("undo needs it running. " +
 // PlanUndoDropped plans to remove what the setup of a cluster that no longer exists has left on the host.
 // If the cluster exists, the plan is nil: connect to it for [Target.PlanUndo]. Its postmaster is then returned, if it is known.
 func (t Target) PlanUndoDropped(ctx context.Context, which Selection) (*Plan, *postmaster.Process, error) {
-	all, err := t.recordedServers()
+	all, unread := t.recordedServers()
 	matching := which.among(all)
-	if err != nil || len(matching) == 0 && which.DataDir == "" {
+	if len(matching) == 0 && which.DataDir == "" {
 		return nil, nil, nil // the connection's plan says what is wrong
+	}
+	if unread != nil {
+		return nil, nil, unread
 	}
 	// A new cluster in the same directory may have a setup too. Only -D then means the old one.
 	gone := filtered(matching, func(r recorded) bool { return dropped(r.Setup) })
