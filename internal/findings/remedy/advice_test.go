@@ -1,6 +1,7 @@
 package remedy_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -50,11 +51,13 @@ func TestLargerBuffersAreNoAdviceForAFullDisk(t *testing.T) {
 
 func TestLocksOfPermanentTablesAreNotCalledTempTables(t *testing.T) {
 	r := start(t, "max_locks_per_transaction = 10", "max_connections = 20")
-	const each = "DO $$ BEGIN FOR i IN 1..300 LOOP EXECUTE format('%s', i); END LOOP; END $$"
+	each := func(from, to int, statement string) string {
+		return fmt.Sprintf("DO $$ BEGIN FOR i IN %d..%d LOOP EXECUTE format('%s', i); END LOOP; END $$", from, to, statement)
+	}
 	session := r.Admin()
-	session.Exec("CREATE TEMP TABLE idle (id int)", "BEGIN", strings.Replace(each, "%s", "CREATE TABLE t%s (id int)", 1))
+	session.Exec("CREATE TEMP TABLE idle (id int)", "BEGIN", each(1, 300, "CREATE TABLE t%s (id int)"))
 	r.neverSays(r.finds(diagnose.LockTableFilling, "Commit more often"), "temp table")
-	session.Exec("COMMIT", "BEGIN", strings.Replace(each, "%s", "LOCK t%s IN ACCESS SHARE MODE", 1))
+	session.Exec("COMMIT", each(301, 450, "CREATE TABLE t%s (id int)"), "BEGIN", each(1, 450, "LOCK t%s IN ACCESS SHARE MODE"))
 	r.neverSays(r.finds(diagnose.LockTableFilling, "only reads"), "temp table")
 	session.Exec("COMMIT", "INSERT INTO t1 SELECT generate_series(1, 100000)")
 

@@ -13,6 +13,8 @@ import (
 	"github.com/pgtempest/pgtempest/internal/findings/remedy"
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 	"github.com/pgtempest/pgtempest/internal/lab/storm"
+	"github.com/pgtempest/pgtempest/internal/setup/protection"
+	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/pgstat/monitor"
@@ -34,7 +36,12 @@ func start(t *testing.T, configuration ...string) *rig {
 	return rigOn(t, pgtest.Start(t, configuration...))
 }
 
+// rigOn stands in for the service, without which every setup would need repair.
 func rigOn(t *testing.T, c *pgtest.Cluster) *rig {
+	marker, err := protection.Mark(state.Dir(c.StateDir), protection.EveryServer)
+	pgtest.Must(t, err)
+	t.Cleanup(marker.Close)
+	pgtest.Must(t, marker.Renew(time.Hour))
 	return &rig{c, t, provision.Target{ConnString: c.AdminString(), Fstab: c.Fstab, StateDir: c.StateDir, Wait: pgtest.Patience}}
 }
 
@@ -166,7 +173,6 @@ func wantRefusal(t *testing.T, err error, part string) {
 
 func (r *rig) setup(spec provision.Spec) {
 	r.t.Helper()
-	spec.NoService = new(true)
 	plan, err := r.target.PlanSetup(r.t.Context(), spec)
 	pgtest.Must(r.t, err)
 	pgtest.Must(r.t, plan.Apply(r.t.Context(), nil))
