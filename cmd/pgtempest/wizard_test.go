@@ -7,8 +7,11 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/internal/setup/protection"
+	"github.com/pgtempest/pgtempest/internal/setup/state"
 )
 
 // throughWizard accepts everything that the wizard proposes.
@@ -21,6 +24,16 @@ func throughWizard(term *pgtest.Terminal) {
 	term.Press(pgtest.Enter)
 	term.Await("Type yes")
 	term.Press("yes", pgtest.Enter)
+}
+
+// startProtected stands in for the service, which the wizard cannot install without systemd.
+func startProtected(t *testing.T) *pgtest.Cluster {
+	c := pgtest.Start(t)
+	marker, err := protection.Mark(state.Dir(c.StateDir), protection.EveryServer)
+	pgtest.Must(t, err)
+	t.Cleanup(marker.Close)
+	pgtest.Must(t, marker.Renew(time.Hour))
+	return c
 }
 
 func TestTheWizardMovesTablesToRAMAndBack(t *testing.T) {
@@ -82,7 +95,7 @@ func TestTheWizardMovesTablesToRAMAndBack(t *testing.T) {
 
 func TestTheWizardAddsSeveralDatabasesAndTakesOneOut(t *testing.T) {
 	t.Parallel()
-	c := pgtest.Start(t)
+	c := startProtected(t)
 	admin := c.Admin()
 	admin.Exec("CREATE DATABASE crm", `CREATE DATABASE "Склад"`)
 	if result := pgtest.Finish(t, c.Pgtempest("setup", "--yes", "--size", "8M")); result.Code != 0 {
@@ -134,7 +147,7 @@ func TestTheWizardAddsSeveralDatabasesAndTakesOneOut(t *testing.T) {
 
 func TestTheWizardStopsForStandbysAndShowsWhatSlipsPastTheGuard(t *testing.T) {
 	t.Parallel()
-	c := pgtest.Start(t)
+	c := startProtected(t)
 	app := c.App()
 	c.Admin().Exec("SELECT pg_create_physical_replication_slot('offline_standby')")
 	term := console(t, c)
