@@ -5,7 +5,7 @@ import (
 	"maps"
 	"strings"
 
-	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
+	"github.com/pgtempest/pgtempest/internal/diagnose"
 	"github.com/pgtempest/pgtempest/internal/watch/history"
 	"github.com/pgtempest/pgtempest/internal/watch/job"
 	"github.com/pgtempest/pgtempest/pgstat"

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
+	"github.com/pgtempest/pgtempest/internal/diagnose"
 	"github.com/pgtempest/pgtempest/internal/output/metrics"
 	"github.com/pgtempest/pgtempest/internal/watch/history"
 	"github.com/pgtempest/pgtempest/pgstat"

@@ -3,7 +3,7 @@ package autogrow
 import (
 	"time"
 
-	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
+	"github.com/pgtempest/pgtempest/internal/diagnose"
 	"github.com/pgtempest/pgtempest/internal/host/safedir"
 	"github.com/pgtempest/pgtempest/internal/setup/protection"
 	"github.com/pgtempest/pgtempest/internal/text/units"

@@ -11,7 +11,7 @@
 package history
 
 import (
-	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
+	"github.com/pgtempest/pgtempest/internal/diagnose"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
 

@@ -3,7 +3,7 @@ package scene
 import (
 	"cmp"
 
-	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
+	"github.com/pgtempest/pgtempest/internal/diagnose"
 )
 
 // UncheckedIn says what could not be checked in a database, or in all that is shown if the name is empty.

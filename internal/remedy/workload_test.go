@@ -9,10 +9,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
-	"github.com/pgtempest/pgtempest/internal/findings/remedy"
+	"github.com/pgtempest/pgtempest/internal/diagnose"
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 	"github.com/pgtempest/pgtempest/internal/lab/storm"
+	"github.com/pgtempest/pgtempest/internal/remedy"
 )
 
 var stormOfOne = storm.Client{Name: "erp", Habit: storm.Pooled(3, 10), Pause: 5 * time.Millisecond}

@@ -6,10 +6,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pgtempest/pgtempest/internal/findings/diagnose"
-	"github.com/pgtempest/pgtempest/internal/findings/remedy"
+	"github.com/pgtempest/pgtempest/internal/diagnose"
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 	"github.com/pgtempest/pgtempest/internal/lab/storm"
+	"github.com/pgtempest/pgtempest/internal/remedy"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 )
 
