@@ -128,6 +128,9 @@ func (m *Monitor) SetInterval(interval time.Duration) { m.set.SetInterval(interv
 // Refresh has the cluster and the database in focus read now, whatever that costs.
 func (m *Monitor) Refresh() { m.set.Urge(pgstat.Complete) }
 
+// Profile asks for a short profile, which makes the causes of the server time sure. At most one is taken in ten minutes.
+func (m *Monitor) Profile() { m.set.WantProfile() }
+
 // Pin keeps the focus on a database, which is then read as closely as the worst. An empty name lets go.
 func (m *Monitor) Pin(database string) { m.visitor.Pin(database) }
 

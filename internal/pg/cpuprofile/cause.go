@@ -19,6 +19,7 @@ const (
 	Locks
 	TempBuffers
 	WAL
+	Spills
 	Other
 	causeCount
 )
@@ -31,6 +32,7 @@ var causes = [causeCount]struct{ key, title, cure string }{
 	Locks:        {"locks", "locks", "Use fewer tables and indexes in a transaction, and fewer active sessions."},
 	TempBuffers:  {"temp_buffers", "temp-buffer scans", "Lower temp_buffers: each TRUNCATE and DROP scans all of them."},
 	WAL:          {"wal", "WAL writes", "Put more statements in one transaction. A RAM disk does not help."},
+	Spills:       {"spills", "spills", "Raise work_mem for the role that spills. A RAM disk does not help."},
 	Other:        {"other", "the rest", ""},
 }
 
@@ -58,6 +60,7 @@ const (
 	sharedMemory
 	writesWAL
 	insertsWAL
+	spills
 	scansTempBuffers
 	invalidates
 	managesLocks
@@ -84,6 +87,7 @@ var serverRules = []markRule{
 	{sharedMemory, "dsm_impl_op"},
 	{writesWAL, "XLogFlush XLogBackgroundFlush XLogFileInit issue_xlog_fsync WALRead"},
 	{insertsWAL, "XLogInsert"},
+	{spills, "BufFile LogicalTape OpenTemporaryFile PathNameCreateTemporary PathNameDeleteTemporary FileSet SharedFileSet"},
 	{scansTempBuffers, "DropRelFileNodeLocalBuffers DropRelFileNodeAllLocalBuffers DropRelationLocalBuffers DropRelationAllLocalBuffers"},
 	{invalidates, "AcceptInvalidationMessages ReceiveSharedInvalidMessages SendSharedInvalidMessages LocalExecuteInvalidationMessage " +
 		"CommandEndInvalidationMessages ProcessCatchupInterrupt AtEOXact_Inval AtInplace_Inval CacheInvalidate InvalidateSystemCaches " +
@@ -122,6 +126,8 @@ func (m mark) cause() Cause {
 	switch {
 	case has(writesWAL), has(insertsWAL) && has(fileCall):
 		return WAL
+	case has(spills):
+		return Spills
 	case has(diskDriver) && !forMemory:
 		return FileSystem
 	case has(tmpfsDriver) && has(fileCall) && !forMemory:

@@ -38,6 +38,7 @@ type Profile struct {
 	Shares     Shares
 	// Functions and Statements have the largest first.
 	Functions, Statements []Part
+	Processes             map[int]*Counts // by pid
 }
 
 // Shares add up to 1.
@@ -124,14 +125,14 @@ func sample(ctx context.Context, names *stackNamer, pid int, children []int) (Pr
 		return Profile{}, err
 	}
 	defer sampler.Close()
-	t := newTally()
-	sampler.Run(ctx, pid, children, func(s *perf.Sample) { t.add(names.stack(s)) })
-	p := Profile{Samples: t.all.total(), Lost: sampler.Lost}
+	t, processes := newTally(), map[int]*Counts{}
+	sampler.Run(ctx, pid, children, func(s *perf.Sample) { count(processes, s.PID, t.add(names.stack(s))) })
+	p := Profile{Samples: t.all.Total(), Lost: sampler.Lost}
 	if p.Samples < fewestSamples {
 		return p, fmt.Errorf("the server did too little to judge (%s, and %d are needed): sample it while it is busy, or for longer",
 			units.Plural(p.Samples, "sample"), fewestSamples)
 	}
-	p.Shares = t.all.shares(p.Samples)
+	p.Shares, p.Processes = t.all.Shares(), processes
 	p.Functions, p.Statements = t.ranked(t.functions, mostFunctions), t.ranked(t.statements, len(t.statements))
 	return p, nil
 }

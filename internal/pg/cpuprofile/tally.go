@@ -9,19 +9,29 @@ import (
 	"github.com/pgtempest/pgtempest/internal/host/symbols"
 )
 
-// counts holds samples by cause.
-type counts [causeCount]int64
+// Counts holds samples by cause.
+type Counts [causeCount]int64
 
-func (c *counts) total() (sum int64) {
+// Total is all the samples.
+func (c Counts) Total() (sum int64) {
 	for _, n := range c {
 		sum += n
 	}
 	return sum
 }
 
-func (c *counts) shares(of int64) (shares Shares) {
+// Plus returns the sum of two.
+func (c Counts) Plus(more Counts) Counts {
+	for cause, n := range more {
+		c[cause] += n
+	}
+	return c
+}
+
+// Shares needs at least one sample.
+func (c Counts) Shares() (shares Shares) {
 	for cause, n := range c {
-		shares[cause] = float64(n) / float64(of)
+		shares[cause] = float64(n) / float64(c.Total())
 	}
 	return shares
 }
@@ -39,14 +49,14 @@ type function struct {
 
 // A tally counts samples, and keeps none of them.
 type tally struct {
-	all        counts
-	functions  map[function]*counts
-	statements map[function]*counts // by the kind's name
+	all        Counts
+	functions  map[function]*Counts
+	statements map[function]*Counts // by the kind's name
 	classes    map[function]functionClass
 }
 
 func newTally() *tally {
-	return &tally{functions: map[function]*counts{}, statements: map[function]*counts{}, classes: map[function]functionClass{}}
+	return &tally{functions: map[function]*Counts{}, statements: map[function]*Counts{}, classes: map[function]functionClass{}}
 }
 
 func (t *tally) classOf(f function) functionClass {
@@ -66,8 +76,8 @@ func (t *tally) classOf(f function) functionClass {
 	return m
 }
 
-// add counts one stack. Both parts have the innermost function first.
-func (t *tally) add(kernel []string, user []symbols.Frame) {
+// add counts one stack, and returns its cause. Both parts have the innermost function first.
+func (t *tally) add(kernel []string, user []symbols.Frame) Cause {
 	stack := functionClass{kind: unknownKind}
 	include := func(f function) {
 		m := t.classOf(f)
@@ -86,11 +96,12 @@ func (t *tally) add(kernel []string, user []symbols.Frame) {
 	t.all[cause]++
 	count(t.functions, innermost(kernel, user), cause)
 	count(t.statements, function{name: stack.kind.name}, cause)
+	return cause
 }
 
-func count(in map[function]*counts, key function, cause Cause) {
+func count[K comparable](in map[K]*Counts, key K, cause Cause) {
 	if in[key] == nil {
-		in[key] = &counts{}
+		in[key] = &Counts{}
 	}
 	in[key][cause]++
 }
@@ -111,10 +122,10 @@ func innermost(kernel []string, user []symbols.Frame) function {
 }
 
 // ranked lists the largest parts first.
-func (t *tally) ranked(in map[function]*counts, most int) []Part {
+func (t *tally) ranked(in map[function]*Counts, most int) []Part {
 	var parts []Part
 	for key, c := range in {
-		parts = append(parts, Part{strings.Clone(key.name), key.inKernel, float64(c.total()) / float64(t.all.total()), c.shares(c.total())})
+		parts = append(parts, Part{strings.Clone(key.name), key.inKernel, float64(c.Total()) / float64(t.all.Total()), c.Shares()})
 	}
 	slices.SortFunc(parts, func(a, b Part) int { return cmp.Or(cmp.Compare(b.Share, a.Share), cmp.Compare(a.Name, b.Name)) })
 	return slices.Clone(parts[:min(len(parts), most)])

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"iter"
 	"slices"
+	"sync/atomic"
 
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/setup/state"
@@ -21,8 +22,9 @@ type Set struct {
 	Fstab    string
 	StateDir state.Dir
 
-	sources []source
-	closers []func()
+	sources       []source
+	closers       []func()
+	profileWanted atomic.Bool
 }
 
 // A source is a *[schedule.Source] of some type, which its [Collector] knows.

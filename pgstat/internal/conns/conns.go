@@ -28,14 +28,18 @@ var (
 // MostVisits is how many databases may be entered at a time.
 const MostVisits = 2
 
+// BackendCost is the usual CPU time of a backend's start and end.
+const BackendCost = 4 * time.Millisecond
+
 // Conns are the standing connection, and brief visits.
 type Conns struct {
 	// OnHost is set once the server's processes are known to be visible from here.
 	OnHost atomic.Bool
 
-	guest     *connect.Guest
-	turns     chan struct{}
-	roundTrip atomic.Int64 // the quickest so far
+	guest      *connect.Guest
+	turns      chan struct{}
+	roundTrip  atomic.Int64 // the quickest so far
+	visitsCost atomic.Int64
 }
 
 // New does not connect yet.
@@ -54,7 +58,6 @@ func (c *Conns) Use(ctx context.Context, meter *schedule.Meter, queries connect.
 
 // Visit enters a database. Queries that go through [Conns.During] are charged too.
 func (c *Conns) Visit(ctx context.Context, meter *schedule.Meter, database string, visit connect.Func) error {
-	const backendCost = 4 * time.Millisecond // of its start and its end
 	meter.Allow(visiting.StatementTimeout)
 	select {
 	case c.turns <- struct{}{}:
@@ -63,7 +66,8 @@ func (c *Conns) Visit(ctx context.Context, meter *schedule.Meter, database strin
 		return ctx.Err()
 	}
 	defer meter.Progress()
-	meter.Cost += backendCost
+	meter.Cost += BackendCost
+	defer c.visitsCost.Add(int64(BackendCost))
 	err := c.guest.Visit(ctx, database, visiting, visit)
 	if _, ok := errors.AsType[*connect.NoSlotError](err); ok || errors.Is(err, connect.ErrBeingChanged) {
 		return &pgstat.Reason{Kind: pgstat.Postponed, Text: err.Error()}
@@ -75,8 +79,14 @@ func (c *Conns) Visit(ctx context.Context, meter *schedule.Meter, database strin
 func (c *Conns) During(ctx context.Context, meter *schedule.Meter, conn *connect.Conn, queries connect.Func) error {
 	meter.Allow(visiting.StatementTimeout)
 	defer meter.Progress()
-	return explain(c.run(ctx, meter, conn, visiting.StatementTimeout, visiting.StatementTimeout, queries))
+	before := meter.Cost
+	err := c.run(ctx, meter, conn, visiting.StatementTimeout, visiting.StatementTimeout, queries)
+	c.visitsCost.Add(int64(meter.Cost - before))
+	return explain(err)
 }
+
+// VisitsCost is the CPU time that the backends of all visits have used.
+func (c *Conns) VisitsCost() time.Duration { return time.Duration(c.visitsCost.Load()) }
 
 // run charges the backend's CPU time on the server's host. Elsewhere it charges the time taken, less the quickest round trip.
 func (c *Conns) run(ctx context.Context, meter *schedule.Meter, conn *connect.Conn, timeout, most time.Duration, f connect.Func) error {

@@ -25,6 +25,7 @@ const backendColumns = `
 	select pid, coalesce(datid, 0), coalesce(usesysid, 0), backend_start,
 	       case when usesysid is not null then pg_get_userbyid(usesysid)::text else '' end,
 	       coalesce(application_name, ''), coalesce(host(client_addr), case client_port when -1 then 'local' else '' end),
+	       coalesce(nullif(leader_pid, pid), 0),
 	       coalesce(state, ''), state_change, xact_start,
 	       coalesce(greatest(age(backend_xmin), age(backend_xid)), 0),
 	       coalesce(wait_event_type, ''), coalesce(wait_event, ''), substr(textsend(query), 1, 240), statement_timestamp(),
@@ -111,6 +112,11 @@ func (t *Tracker) read(ctx context.Context, conn *connect.Conn, server Server, s
 	t.awake = t.awake[:0]
 	for _, b := range rows {
 		t.byPID[b.PID] = b
+	}
+	for _, b := range rows {
+		if leader := t.byPID[b.Leader]; leader != nil {
+			b.User, b.Application, b.Client = leader.User, leader.Application, leader.Client
+		}
 		if !b.dormant() || b.DatabaseOID != 0 && !server.Database(b.DatabaseOID).Listed {
 			t.awake = append(t.awake, b.PID)
 		}
@@ -158,8 +164,8 @@ type backendScanner struct {
 func (s *backendScanner) scan(row pgx.CollectableRow) (*Backend, error) {
 	if r := &s.row; s.targets == nil {
 		s.targets = []any{
-			&r.PID, &r.DatabaseOID, &r.Role, &s.started, &r.User, &r.Application, &r.Client, &r.State, &s.since, &s.transaction,
-			&r.XminAge, &s.wait.Type, &s.wait.Event, &s.statement, &s.at, &s.slots,
+			&r.PID, &r.DatabaseOID, &r.Role, &s.started, &r.User, &r.Application, &r.Client, &r.Leader, &r.State, &s.since,
+			&s.transaction, &r.XminAge, &s.wait.Type, &s.wait.Event, &s.statement, &s.at, &s.slots,
 		}
 	}
 	if err := row.Scan(s.targets...); err != nil {

@@ -23,7 +23,7 @@ func wasted(d *pgstat.Database) (bytes int64) {
 	return bytes
 }
 
-// trouble ranks databases. Each part is about 1 at the level that gives a warning.
+// trouble weighs a database's symptoms. Each part is about 1 at the level that gives a warning.
 func trouble(d *pgstat.Database) float64 {
 	if d.CatalogLock != nil {
 		return math.MaxFloat32
@@ -38,8 +38,57 @@ func trouble(d *pgstat.Database) float64 {
 		float64(d.TempBytes.Value.Total())/float64(256*units.MiB) + float64(d.TempFiles.Value.Total())/50_000
 }
 
+// A tier is the first key of the ranking.
+type tier int
+
+const (
+	quiet tier = iota // these go by their symptoms, and all others by their server time
+	busy
+	atRisk
+	locked
+)
+
+// rank returns the keys of the ranking.
+func (c *candidate) rank() (tier, float64) {
+	const leastBusy = 0.05 // sessions
+	switch sessions := c.Busy.OrZero(); {
+	case c.CatalogLock != nil:
+		return locked, sessions
+	case c.trouble >= nearRisk:
+		return atRisk, sessions
+	case sessions >= leastBusy:
+		return busy, sessions
+	}
+	return quiet, c.trouble
+}
+
+// nearRisk is the trouble of a near risk. No symptom comes close to it.
+const nearRisk = 1e6
+
+// hasNearRisk reports whether a database may soon lose data, or fail to write.
+func hasNearRisk(s *pgstat.Snapshot, d *pgstat.Database) bool {
+	const nearlyFull, soon, nearWraparound = 0.9, 10 * time.Minute, 1_000_000_000
+	fills := func(disk pgstat.RAMDisk) bool {
+		full := max(units.Share(disk.UsedBytes, disk.SizeBytes), units.Share(disk.InodesUsed, disk.Inodes)) >= nearlyFull
+		return disk.Database == d.Name && (full || disk.FullIn > 0 && disk.FullIn <= soon && !disk.Burst)
+	}
+	inRAM := func(o pgstat.PermanentObject) bool { return o.Database == d.Name && o.InRAM }
+	old := func(t pgstat.OldTable) bool { return max(t.XIDAge, t.MultiXactAge) >= nearWraparound }
+	return slices.ContainsFunc(s.RAMDisks.OrZero(), fills) || slices.ContainsFunc(s.Permanent.OrZero(), inRAM) ||
+		slices.ContainsFunc(d.OldTables.OrZero(), old) || d.Orphans.OrZero().XIDAge >= nearWraparound
+}
+
 func worstFirst(a, b *candidate) int {
-	return cmp.Or(cmp.Compare(b.trouble, a.trouble), cmp.Compare(a.Name, b.Name))
+	aTier, aSize := a.rank()
+	bTier, bSize := b.rank()
+	return cmp.Or(cmp.Compare(bTier, aTier), cmp.Compare(bSize, aSize), cmp.Compare(a.Name, b.Name))
+}
+
+func (c *candidate) clearlyWorseThan(other *candidate) bool {
+	const margin, factor = 0.1, 1.5
+	tier, size := c.rank()
+	otherTier, otherSize := other.rank()
+	return tier > otherTier || tier == otherTier && size > factor*otherSize+margin
 }
 
 // A focus is the database that is read closely.
@@ -55,7 +104,6 @@ const patience = 5 * time.Second
 
 // follow moves the focus to the worst database that can be entered. At first, and for one snapshot, it is not patient.
 func (f *focus) follow(ranking []*candidate, now time.Time, patient bool) {
-	const margin, factor = 0.1, 1.5
 	if len(ranking) == 0 {
 		return
 	}
@@ -64,7 +112,7 @@ func (f *focus) follow(ranking []*candidate, now time.Time, patient bool) {
 	switch {
 	case slices.ContainsFunc(ranking, func(c *candidate) bool { return c.Name == f.pinned }):
 		f.name = f.pinned
-	case i >= 0 && worst.trouble <= factor*ranking[i].trouble+margin:
+	case i >= 0 && !worst.clearlyWorseThan(ranking[i]):
 		f.rival = ""
 	case i < 0, !patient, f.rival == worst.Name && now.Sub(f.rivalSince) >= patience:
 		f.name, f.rival = worst.Name, ""

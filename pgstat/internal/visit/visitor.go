@@ -10,6 +10,7 @@ import (
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/pgstat/internal/collect"
 	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
+	"github.com/pgtempest/pgtempest/pgstat/internal/servertime"
 )
 
 // A Visitor completes the snapshots with what is read inside the databases.
@@ -26,6 +27,7 @@ type Visitor struct {
 	mu        sync.Mutex
 	only      string
 	focus     focus
+	causes    servertime.Explainer
 	databases map[collect.ListedDatabase]*visited // one that is changed starts anew
 	ranking   []*candidate                        // those that pass the filter, as in the latest snapshot
 }
@@ -56,6 +58,7 @@ func (v *Visitor) Assemble(to *pgstat.Snapshot) {
 	defer v.mu.Unlock()
 	to.Only, to.Focus = v.only, v.focus.name
 	ranking := v.candidates(a)
+	v.causes.Explain(to, collect.ServerTime.Latest(v.set).Value.Cores, collect.Profile.Latest(v.set))
 	slices.SortFunc(ranking, worstFirst)
 	to.Databases.Value = make([]pgstat.Database, len(ranking))
 	for i, c := range ranking {
@@ -104,6 +107,9 @@ func (v *Visitor) candidates(a *collect.Assembly) []*candidate {
 			addHostSizes(d, pgstat.Derive(onHost, sizes))
 		}
 		c.trouble = trouble(d)
+		if hasNearRisk(a.Snapshot, d) {
+			c.trouble += nearRisk
+		}
 		unused := listed.Builtin && !c.inUse && d.TempFiles.Value.Total() == 0 && listed.Name != v.focus.name
 		if !unused && !c.last.gone {
 			all = append(all, c)

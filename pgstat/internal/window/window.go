@@ -45,6 +45,25 @@ func (t *Tally[K]) Mean(now time.Time, over time.Duration) map[K]float64 {
 	return means
 }
 
+// Sums returns the total of each count.
+func (t *Tally[K]) Sums() map[K]float64 {
+	sums := map[K]float64{}
+	for _, second := range t.seconds {
+		for key, sum := range second.sums {
+			sums[key] += sum
+		}
+	}
+	return sums
+}
+
+// Samples is how many were taken.
+func (t *Tally[K]) Samples() (samples float64) {
+	for _, second := range t.seconds {
+		samples += second.samples
+	}
+	return samples
+}
+
 // A Series is the recent readings of one figure.
 type Series struct{ points []point }
 

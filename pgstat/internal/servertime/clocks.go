@@ -1,0 +1,218 @@
+package servertime
+
+import (
+	"runtime"
+	"time"
+
+	"github.com/pgtempest/pgtempest/internal/host/postmaster"
+	"github.com/pgtempest/pgtempest/pgstat"
+	"github.com/pgtempest/pgtempest/pgstat/internal/conns"
+	"github.com/pgtempest/pgtempest/pgstat/internal/sessions"
+	"github.com/pgtempest/pgtempest/pgstat/internal/window"
+)
+
+// Clocks follow the CPU of the server's processes for the last minute.
+//
+// A backend may begin and end between two readings. The kernel then adds its time to the postmaster's, where it has no database.
+type Clocks struct {
+	Postmaster int // zero until it is found
+	// LatestCores is the CPU of all sessions between the last two readings.
+	LatestCores float64
+
+	processes  map[int32]*process
+	at         time.Time
+	ended, own time.Duration // at the last reading
+	// owed was counted already, and has not yet shown in ended.
+	owed  time.Duration
+	tally window.Tally[entry]
+}
+
+type process struct {
+	used      time.Duration
+	pool      Pool
+	sightings float64 // on CPU, since used was read
+}
+
+type entry struct {
+	figure
+	Pool // of the figures that have one
+}
+
+type figure int
+
+const (
+	elapsedSeconds figure = iota
+	usedSeconds
+	unseenSeconds
+	samples
+	// A new session that is busy tells how much of its life it had a core, and how much it waited for one.
+	newRanSeconds
+	newQueuedSeconds
+	// busySightings are those of all busy sessions but parallel workers. The last ones are
+	// those on CPU, of sessions that then ended before their clock could be read again.
+	busySightings
+	lastSightings
+)
+
+// Sample notes what the sessions of a list are doing.
+func (c *Clocks) Sample(list sessions.List, now time.Time) {
+	if c.processes == nil {
+		return
+	}
+	busy := map[entry]float64{{figure: samples}: 1}
+	for _, b := range list.Sessions {
+		if b.Busy() && b.Leader == 0 {
+			busy[entry{busySightings, Pool{Database: b.Database}}]++
+		}
+		if b.Wait != onCPU {
+			continue
+		}
+		if c.processes[b.PID] == nil {
+			c.processes[b.PID] = &process{}
+		}
+		p := c.processes[b.PID]
+		p.pool, p.sightings = PoolOf(b, time.Time{}), p.sightings+1
+	}
+	c.tally.Add(now, busy)
+}
+
+// Read reads the clocks. Own is the CPU that the monitor's own backends have used and taken with them, in all.
+func (c *Clocks) Read(list sessions.List, own time.Duration, now time.Time) error {
+	pid, err := postmaster.ParentOf(list.All.Backends[len(list.All.Backends)-1].PID) // the last are there for life
+	if err == nil && pid != c.Postmaster {
+		*c = Clocks{Postmaster: pid, processes: map[int32]*process{}}
+	}
+	// This comes first, so that a process that ends meanwhile is missed once, and not counted twice.
+	ended, err := postmaster.EndedCPU(c.Postmaster)
+	if err != nil {
+		*c = Clocks{}
+		return err
+	}
+	for _, b := range list.All.Backends {
+		if c.processes[b.PID] == nil {
+			c.processes[b.PID] = &process{}
+		}
+	}
+	figures, pools := map[entry]float64{}, make(map[int32]Pool, len(list.Sessions))
+	for _, b := range list.Sessions {
+		pools[b.PID] = PoolOf(b, now.Add(-max(idleAfter, now.Sub(c.at))))
+	}
+	counted, seen := own-c.own, 0.0
+	for pid, p := range c.processes {
+		used, alive := postmaster.CPUUsed(pid)
+		if !alive || used < p.used {
+			counted += p.used
+			if p.sightings > 0 {
+				figures[entry{lastSightings, p.pool}] += p.sightings
+			}
+			delete(c.processes, pid)
+			continue
+		}
+		if pool, listed := pools[pid]; listed {
+			p.pool = pool
+		}
+		if p.used == 0 && p.sightings > 0 {
+			ran, queued := postmaster.Scheduled(pid)
+			figures[entry{figure: newRanSeconds}] += ran.Seconds()
+			figures[entry{figure: newQueuedSeconds}] += queued.Seconds()
+		}
+		if p.pool.Database != "" && used > p.used {
+			figures[entry{usedSeconds, p.pool}] += (used - p.used).Seconds()
+			seen += (used - p.used).Seconds()
+		}
+		p.used, p.sightings = used, 0
+	}
+	if !c.at.IsZero() {
+		unseen, elapsed := ended-c.ended-counted-c.owed, now.Sub(c.at)
+		c.owed = min(max(0, -unseen), counted)
+		// A process that is in no list, such as the logger, may end with the time of months.
+		unseen = min(max(0, unseen), elapsed*time.Duration(runtime.NumCPU()))
+		figures[entry{figure: unseenSeconds}], figures[entry{figure: elapsedSeconds}] = unseen.Seconds(), elapsed.Seconds()
+		c.tally.Add(now, figures)
+		c.LatestCores = (seen + unseen.Seconds()) / elapsed.Seconds()
+	}
+	c.at, c.ended, c.own = now, ended, own
+	return nil
+}
+
+// Traffic is what the server's counters say of a database: its new connections a second, and its average number of active sessions.
+type Traffic struct{ Connects, Active float64 }
+
+// Cores gives the CPU of each pool, or nil until the clocks have been read twice. It calls
+// traffic only if backends end unseen. That may give nil: the samples alone then share out their time.
+func (c *Clocks) Cores(traffic func() map[string]Traffic) map[Pool]float64 {
+	const noticeable = 0.01 // cores
+	sums := c.tally.Sums()
+	elapsed := sums[entry{figure: elapsedSeconds}]
+	if elapsed == 0 {
+		return nil
+	}
+	cores := map[Pool]float64{}
+	for e, seconds := range sums {
+		if e.figure == usedSeconds {
+			cores[e.Pool] = seconds / elapsed
+		}
+	}
+	if unseen := sums[entry{figure: unseenSeconds}] / elapsed; unseen >= noticeable {
+		shareOut(unseen, traffic(), sums, cores)
+	}
+	return cores
+}
+
+// shareOut splits the unseen CPU in two. The start and end of backends, which no sample shows, go by
+// the number of each database's connections. The rest goes by how long its short-lived sessions ran.
+func shareOut(unseen float64, traffic map[string]Traffic, sums map[entry]float64, cores map[Pool]float64) {
+	sighted := map[string]float64{}
+	for e, sightings := range sums {
+		if e.figure == lastSightings {
+			sighted[e.Database] += sightings
+		}
+	}
+	connecting, running := map[string]float64{}, map[string]float64{}
+	for database, sightings := range sighted {
+		running[database] = sightings / sums[entry{figure: samples}]
+	}
+	for database, t := range traffic {
+		const often = 1 // a second
+		if t.Connects >= often {
+			// The counter is exact, but includes waits and lasting sessions. The samples tell which part to take.
+			part := (sighted[database] + 0.5) / (sums[entry{busySightings, Pool{Database: database}}] + 0.5)
+			connecting[database], running[database] = t.Connects*conns.BackendCost.Seconds(), t.Active*part
+		}
+	}
+	shares := map[string]float64{}
+	rest := unseen
+	if total(connecting) > 0 {
+		// With no queue for a core, the time of statements is their CPU. The longer the queue, the more the usual cost must do.
+		onCore, ran := 1.0, sums[entry{figure: newRanSeconds}]
+		if ran > 0 {
+			onCore = ran / (ran + sums[entry{figure: newQueuedSeconds}])
+		}
+		rest = onCore*min(unseen, onCore*total(running)) + (1-onCore)*min(max(0, unseen-total(connecting)), total(running))
+	}
+	for database, weight := range connecting {
+		shares[database] += (unseen - rest) * weight / total(connecting)
+	}
+	for database, weight := range running {
+		if weight > 0 {
+			shares[database] += rest * weight / total(running)
+		}
+	}
+	for e, sightings := range sums {
+		if e.figure == lastSightings {
+			cores[e.Pool] += shares[e.Database] * sightings / sighted[e.Database]
+		}
+	}
+	for database, share := range shares {
+		if sighted[database] == 0 {
+			cores[Pool{Database: database, Client: pgstat.Client{Application: "short connections"}}] = share
+		}
+	}
+}
+
+func total[K comparable](parts map[K]float64) (sum float64) {
+	for _, part := range parts {
+		sum += part
+	}
+	return sum
+}
