@@ -20,6 +20,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/output/profile"
 	"github.com/pgtempest/pgtempest/internal/output/status"
 	"github.com/pgtempest/pgtempest/internal/pg/cpuprofile"
+	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
 
@@ -117,6 +118,8 @@ func fill(v reflect.Value) {
 	switch kind := v.Kind(); {
 	case v.Type() == reflect.TypeFor[time.Time]():
 		v.Set(reflect.ValueOf(time.Unix(1, 0)))
+	case v.Type() == reflect.TypeFor[advice.Action]():
+		v.Set(reflect.ValueOf(advice.Text("x")))
 	case kind == reflect.Struct:
 		for field, value := range v.Fields() {
 			if field.IsExported() && field.Name != "Missing" {
