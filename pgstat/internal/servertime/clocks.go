@@ -29,6 +29,7 @@ type Clocks struct {
 
 type process struct {
 	used      time.Duration
+	lasts     bool // it has been alive at a reading
 	pool      Pool
 	sightings float64 // on CPU, since used was read
 }
@@ -111,16 +112,20 @@ func (c *Clocks) Read(list sessions.List, own time.Duration, now time.Time) erro
 		if pool, listed := pools[pid]; listed {
 			p.pool = pool
 		}
-		if p.used == 0 && p.sightings > 0 {
-			ran, queued := postmaster.Scheduled(pid)
-			figures[entry{figure: newRanSeconds}] += ran.Seconds()
-			figures[entry{figure: newQueuedSeconds}] += queued.Seconds()
+		if !p.lasts && !c.at.IsZero() { // a short-lived one is left to the samples, whole
+			p.lasts = true
+			if p.sightings > 0 {
+				ran, queued := postmaster.Scheduled(pid)
+				figures[entry{figure: newRanSeconds}] += ran.Seconds()
+				figures[entry{figure: newQueuedSeconds}] += queued.Seconds()
+			}
+			continue
 		}
 		if p.pool.Database != "" && used > p.used {
 			figures[entry{usedSeconds, p.pool}] += (used - p.used).Seconds()
 			seen += (used - p.used).Seconds()
 		}
-		p.used, p.sightings = used, 0
+		p.used, p.lasts, p.sightings = used, true, min(p.sightings, 0.5) // one that ends does so halfway to the next sample
 	}
 	if !c.at.IsZero() {
 		unseen, elapsed := ended-c.ended-counted-c.owed, now.Sub(c.at)
