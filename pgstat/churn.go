@@ -18,8 +18,9 @@ func (c Churn) Plus(more Churn) Churn {
 
 // A ChurnStatement is what a session was running when something happened to a temp relation's file of its own.
 type ChurnStatement struct {
-	Application string
-	Act         Act
+	Client
+	PID int32
+	Act Act
 	// Statement has no literals. It is empty if the session had moved on, or this role may not see it.
 	Statement string
 	// Explicit is set if the text itself names the act, as CREATE TEMP does and a function call does not.

@@ -8,6 +8,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/host/pgbouncer"
 	"github.com/pgtempest/pgtempest/internal/pg/bloat"
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
+	"github.com/pgtempest/pgtempest/internal/pg/cpuprofile"
 	"github.com/pgtempest/pgtempest/internal/setup"
 	"github.com/pgtempest/pgtempest/internal/setup/protection"
 )
@@ -16,6 +17,8 @@ import (
 // slices are shared with other snapshots and must not be changed.
 type Snapshot struct {
 	TakenAt time.Time
+	// WatchedFor is the length of a single look. It is zero for a monitor that goes on.
+	WatchedFor time.Duration
 	// Address and Only are what was asked for, so they are known even when nothing answers.
 	Address string
 	// Only is the filter: if it is set, no other database is entered.
@@ -53,6 +56,7 @@ type Cluster struct {
 	Poolers      Reading[pgbouncer.Poolers]
 	Waits        Reading[Waits]
 	ServerTime   Reading[ServerTime]
+	Profile      Reading[cpuprofile.Profile] // the latest, if any was taken
 	Activity     Reading[[]Activity]
 	LockWaits    Reading[[]LockWait] // the longest first
 	Locks        Reading[Locks]
@@ -72,6 +76,7 @@ type Database struct {
 	TempFiles, TempBytes Reading[Split]
 	Ownership            Reading[Ownership]
 	Churn                Reading[Churn]
+	ChurnLog             Reading[ChurnLog]
 	ChurnStatements      Reading[[]ChurnStatement]
 	// CatalogBytes is the size of its own catalogs that temp tables bloat, with their indexes.
 	CatalogBytes Reading[int64]
@@ -84,6 +89,9 @@ type Database struct {
 	OldTables    Reading[[]OldTable]
 	Neglected    Reading[[]NeglectedTable]
 	Shapes       Reading[[]Shape]
+	PastChurn    Reading[PastChurn]
+	// SampledChurn stands in for ChurnStatements where there are no file events. It comes from samples of pg_locks.
+	SampledChurn Reading[[]ChurnStatement]
 	// Analyzed is columns a second, and TempAnalyzed the share of temp tables among those that were lately analyzed.
 	Analyzed, TempAnalyzed Reading[float64]
 }

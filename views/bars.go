@@ -101,10 +101,10 @@ func (c *Console) banner(width int) draw.Block {
 		return alarm("Reconnecting: " + s.Snapshot.Server.Missing.Text)
 	case lock != "":
 		return alarm(lock)
-	case len(s.Findings) > 0 && s.Findings[0].Severity == diagnose.Critical:
-		return alarm(s.Headline(s.Findings[0]))
+	case len(s.Findings) > 0 && diagnose.Worst(s.Findings).Severity == diagnose.Critical:
+		return alarm(s.Headline(diagnose.Worst(s.Findings)))
 	case len(s.Findings) > 0:
-		worst, pointer := s.Findings[0], draw.Line{draw.Faint.Text(" press 5 ")}
+		worst, pointer := diagnose.Worst(s.Findings), draw.Line{draw.Faint.Text(" press 5 ")}
 		block := twoLines(severityInk(worst.Severity).Wrap(s.Headline(worst), width, draw.Gap(1), severityMark(worst.Severity), draw.Gap(1)))
 		if last := &block[len(block)-1]; last.Width()+pointer.Width() <= width {
 			*last = draw.Spread(*last, pointer, width)

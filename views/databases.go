@@ -35,7 +35,7 @@ func (r databaseRow) alarm() int {
 	if len(r.findings) == 0 {
 		return 0
 	}
-	return int(r.findings[0].Severity)
+	return int(diagnose.Worst(r.findings).Severity)
 }
 
 func (r databaseRow) churn() float64 { return r.Churn.Value.PerSecond() }
@@ -163,7 +163,7 @@ func (p *databasesPane) verdict(r databaseRow, width int) draw.Span {
 	case len(r.findings) == 0:
 		return draw.Faint.Text("none")
 	}
-	worst := r.findings[0]
+	worst := diagnose.Worst(r.findings)
 	ink, glyph := severityLook(worst.Severity)
 	text := glyph + " " + units.Count(int64(len(r.findings)))
 	if width >= roomForSummary {

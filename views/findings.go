@@ -2,11 +2,14 @@ package views
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/pgtempest/pgtempest/internal/diagnose"
 	"github.com/pgtempest/pgtempest/internal/remedy"
+	"github.com/pgtempest/pgtempest/internal/text/advice"
+	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/provision"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
 	"github.com/pgtempest/pgtempest/views/internal/input"
@@ -76,9 +79,16 @@ func (p *findingsPane) Render(width, height int) draw.Block {
 	if len(unchecked) > 0 {
 		pointer = draw.Faint.Block(" ? Not everything was checked: see the end of the text below.")
 	}
+	lead := p.lead(width, height)
+	height -= len(lead)
 	top := min(len(p.Findings)+len(pointer)+2, height*2/5)
 	view := p.Draw(nil, innerWidth, top-2-len(pointer), func(f diagnose.Finding) draw.Line {
-		return draw.Line{severityMark(f.Severity), draw.Plain.Text(" " + p.Headline(f))}
+		var impact string
+		if f.Impact != nil {
+			impact = units.Percent(*f.Impact)
+		}
+		headline := draw.If(f.Cause == "", " ", "   ") + p.Headline(f)
+		return draw.Line{severityMark(f.Severity), draw.Faint.Text(fmt.Sprintf("%5s", impact)), draw.Plain.Text(headline)}
 	})
 	f := view.Chosen
 	if subjectOf(f) != p.textOf {
@@ -86,12 +96,33 @@ func (p *findingsPane) Render(width, height int) draw.Block {
 	}
 	detail := slices.Concat(
 		severityInk(f.Severity).Wrap(f.Summary, innerWidth),
+		labelled("impact", f.ImpactText(), innerWidth), listed("who", f.WhoLines(), innerWidth),
 		listed("evidence", f.Evidence, innerWidth), listed("statements", f.Statements, innerWidth),
 		draw.Labelled("cost", f.Cost, innerWidth), draw.Labelled("remedy", p.WithKeys(f.Remedy, f.ID), innerWidth),
-		draw.Labelled("risk", f.Risk, innerWidth), make(draw.Block, len(pointer)), unchecked)
-	title := f.ID + ", " + f.Severity.String() + ", " + draw.If(f.Database == "", "whole cluster", "database "+f.Database)
-	return slices.Concat(draw.Box(p.Title(), p.Note(), append(view.Lines, pointer...), width, top),
+		labelled("gain", f.GainText(), innerWidth), draw.Labelled("risk", f.Risk, innerWidth), make(draw.Block, len(pointer)), unchecked)
+	title := f.ID + ", " + f.Severity.String() + ", " + draw.If(f.Database == "", "whole cluster", "database "+f.Database) + f.CauseText()
+	return slices.Concat(lead, draw.Box(p.Title(), p.Note(), append(view.Lines, pointer...), width, top),
 		p.text.Box(title, detail, width, height-top))
+}
+
+// lead is the few lines that say where to begin. A low pane has no room for them.
+func (p *findingsPane) lead(width, height int) draw.Block {
+	const lowest = 20
+	lead, ok := diagnose.LeadOf(p.Findings)
+	if !ok || height < lowest {
+		return nil
+	}
+	var lines draw.Block
+	for _, row := range lead.Rows(func(r advice.Remedy) string { return p.WithKeys(r, "") }) {
+		label := draw.Faint.Text(" " + strings.ToLower(row.Label)).Left(draw.LabelWidth + 1)
+		lines = append(lines, draw.Line{label, draw.Plain.Text(draw.Shorten(row.Text, width-draw.LabelWidth-1))})
+	}
+	return lines
+}
+
+// labelled is nothing for an empty text.
+func labelled(label, text string, width int) draw.Block {
+	return draw.If(text == "", nil, draw.Labelled(label, text, width))
 }
 
 func notChecked(group diagnose.UncheckedGroup) string {

@@ -55,7 +55,7 @@ func TestTheTreeHasEachWaiterOnceBehindTheNearestRoot(t *testing.T) {
 	})
 	c.Show(frame)
 	screen := press(c, "4")
-	expect(t, screen, "▸pid 977 (idle in transaction, report) holds up 4 sessions", "a prepared transaction holds up 3", "no:pid 20")
+	expect(t, screen, "▸pid 977 (idle in transaction) of role report holds up 4 sessions", "a prepared transaction holds up 3", "no:pid 20")
 	for _, line := range []string{"│  ╰─ pid 10 waits 40s for a lock on pg_depend", "│    ╰─ pid 11 waits", "│  ╰─ pid 12 waits"} {
 		if strings.Count(screen, line) != 1 {
 			t.Errorf("%q is not once in\n%s", line, screen)

@@ -44,7 +44,7 @@ of 0 is none, and ranges such as 10:20, 10:, ~:20 and @10:20 work as in other pl
 				fill.Critical = fill.Warning
 			}
 			if flags.Changed("warning") || flags.Changed("critical") { // the operator's own thresholds replace the rule's
-				limits.Ignored = append(limits.Ignored, diagnose.RAMDiskFilling)
+				limits.Ignored, limits.NeedsFill = append(limits.Ignored, diagnose.RAMDiskFilling), true
 			}
 			result, err := o.check(cmd.Context(), args, limits, timeout)
 			if err != nil {
@@ -94,14 +94,27 @@ func (o *options) check(ctx context.Context, args []string, limits nagios.Limits
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	o.noPassword = !o.connection.AskPassword
-	snapshot, err := o.takeSnapshot(ctx, args, pgstat.Complete, diagnosisTime)
+	snapshot, findings, err := o.examineForCheck(ctx, args, timeout)
 	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		err = fmt.Errorf("no answer within %s: check the server, or raise --timeout", timeout)
 	}
 	if err != nil {
 		return nagios.Result{}, err
 	}
-	return nagios.Judge(snapshot, diagnose.Findings(snapshot), diagnose.Unchecked(snapshot), limits), nil
+	return nagios.Judge(snapshot, findings, diagnose.Unchecked(snapshot), limits), nil
+}
+
+// examineForCheck leaves most of the time unused: with the default, a look stays within NRPE's ten seconds.
+func (o *options) examineForCheck(ctx context.Context, args []string, timeout time.Duration) (pgstat.Snapshot, []diagnose.Finding, error) {
+	if err := o.accept(args); err != nil {
+		return pgstat.Snapshot{}, nil, err
+	}
+	choices, err := o.resolve(ctx, monitorConnectTimeout)
+	if err != nil {
+		return pgstat.Snapshot{}, nil, err
+	}
+	longest := min(longestDiagnosis, max(timeout*2/5, timeout-12*time.Second))
+	return o.examine(ctx, choices, look{effort: pgstat.Complete, least: diagnosisTime, most: longest, quiet: true})
 }
 
 func printResult(cmd *cobra.Command, result nagios.Result) error {

@@ -2,35 +2,41 @@ package main
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/pgtempest/pgtempest/internal/diagnose"
 	"github.com/pgtempest/pgtempest/internal/output/doctor"
 )
 
 func newDoctorCommand(o *options) *cobra.Command {
 	var asJSON bool
+	l := thoroughLook
 	cmd := &cobra.Command{
 		Use:   "doctor [URI]",
 		Short: "Say what is wrong, worst first, and what will help",
-		Long: `Doctor watches the server for a few seconds, scans any large catalog once, and prints each finding
-with its evidence and its remedy. It changes nothing, and exits 0 whatever it finds.
+		Long: `Doctor says what costs the server most, who causes it, and what a cure would gain. It watches for a few
+seconds, and for up to 45 if there are signs of storms and no history. It changes nothing, and exits 0 whatever it finds.
 
 With no database named, it checks every database of the server.`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := o.accept(args); err != nil {
 				return err
 			}
+			if l.least < 2*time.Second || l.least > time.Hour {
+				return usageError(fmt.Errorf("--for %s is out of range: give from 2s to 1h, or leave history to pgtempest watch", l.least))
+			}
+			if cmd.Flags().Changed("for") {
+				l.most = l.least
+			}
 			choices, err := o.resolve(cmd.Context(), monitorConnectTimeout)
 			if err != nil {
 				return err
 			}
-			snapshot, err := o.examine(cmd.Context(), choices)
+			snapshot, findings, err := o.examine(cmd.Context(), choices, l)
 			if err != nil {
 				return err
 			}
-			findings := diagnose.Findings(snapshot)
 			if asJSON {
 				return writeJSON(cmd.OutOrStdout(), doctor.Document(snapshot, findings))
 			}
@@ -39,5 +45,6 @@ With no database named, it checks every database of the server.`,
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	cmd.Flags().Var((*seconds)(&l.least), "for", "watch for exactly this long, and not longer when there are signs of storms")
 	return cmd
 }

@@ -47,7 +47,9 @@ grant or grow a RAM disk. Changes to the application or to cluster-wide settings
 			return err
 		}
 		choices.All[0].TakesLastSlot = true
-		snapshot, err := o.examine(ctx, choices)
+		l := thoroughLook
+		l.only = id
+		snapshot, _, err := o.examine(ctx, choices, l)
 		if err != nil {
 			return err
 		}

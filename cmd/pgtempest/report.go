@@ -9,7 +9,6 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/pgtempest/pgtempest/internal/diagnose"
 	"github.com/pgtempest/pgtempest/internal/output/proof"
 	"github.com/pgtempest/pgtempest/internal/output/report"
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
@@ -75,13 +74,13 @@ func (o *options) reportOfNow(ctx context.Context) (report.Document, error) {
 		taken, err = cpuprofile.Take(ctx, choices.All[0].ConnString, diagnosisTime)
 		return err
 	})
-	now, err := o.examine(ctx, choices)
+	now, findings, err := o.examine(ctx, choices, thoroughLook)
 	whyNoProfile := sampling.Wait()
 	if err != nil {
 		return report.Document{}, err
 	}
 	recording, _ := o.historyPlace(ctx, choices).Open() // the report then has no timeline and no charts
-	extras := report.Extras{Now: &now, NowFindings: diagnose.Findings(now), Ledger: recording.Proof(), WhyNoProfile: taken.WhyUnknown}
+	extras := report.Extras{Now: &now, NowFindings: findings, Ledger: recording.Proof(), WhyNoProfile: taken.WhyUnknown}
 	if whyNoProfile != nil {
 		extras.WhyNoProfile = whyNoProfile.Error()
 	} else if taken.WhyUnknown == "" {

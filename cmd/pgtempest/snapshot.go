@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"os"
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
@@ -30,7 +28,13 @@ func (o *options) takeSnapshot(ctx context.Context, args []string, effort pgstat
 
 // take watches for a while and returns a snapshot. It fails only if nothing at all can be read.
 func (o *options) take(ctx context.Context, choices connect.Choices, effort pgstat.Effort, watch time.Duration) (pgstat.Snapshot, error) {
-	snapshot, err := monitor.Take(ctx, o.monitorConfig(choices), effort, watch)
+	return o.takeWhile(ctx, choices, effort, watch, func(*pgstat.Snapshot) bool { return false })
+}
+
+func (o *options) takeWhile(
+	ctx context.Context, choices connect.Choices, effort pgstat.Effort, watch time.Duration, goOn func(*pgstat.Snapshot) bool,
+) (pgstat.Snapshot, error) {
+	snapshot, err := monitor.TakeWhile(ctx, o.monitorConfig(choices), effort, watch, goOn)
 	if err == nil && !snapshot.Server.Known() && !snapshot.TempFiles.Known() && !errors.Is(snapshot.Server.Missing, lockTableFull) {
 		err = cmp.Or(choices.All[0].Trouble, snapshot.Server.WhyUnknown().Err())
 	}
@@ -54,15 +58,4 @@ func onlyOf(choices connect.Choices, choice connect.Choice) string {
 		return ""
 	}
 	return choice.Database
-}
-
-// diagnosisTime is long enough for steady rates.
-const diagnosisTime = 4 * time.Second
-
-// examine takes a snapshot with all that the rules need.
-func (o *options) examine(ctx context.Context, choices connect.Choices) (pgstat.Snapshot, error) {
-	if choices.All[0].Trouble == nil && isTerminal(os.Stderr) {
-		fmt.Fprintf(os.Stderr, "Watching the server for %s...\n", diagnosisTime)
-	}
-	return o.take(ctx, choices, pgstat.Thorough, diagnosisTime)
 }

@@ -66,7 +66,7 @@ with at most 5% of a core. That blocks no statement. With --listen it serves /me
 	flags.StringVar(&f.growTo, "grow-to", "", "let each RAM disk grow to this `size`, like 8G or 25% (default: only a default size grows)")
 	flags.BoolVar(&f.follow, "follow-server", true, "unmount the RAM disks when the server stops, and mount them when it starts")
 	flags.BoolVar(&f.vacuum, "vacuum-catalogs", false, "vacuum the catalogs that churn is filling, before they grow")
-	flags.BoolVar(&f.shapes, "keep-shapes", false, "keep the statements of findings in history, without their literals")
+	flags.BoolVar(&f.shapes, "keep-shapes", true, "keep statements in history, without their values; =false keeps none")
 	flags.StringVar(&f.listen, "listen", "", "serve /metrics at this `address`, like 127.0.0.1:9792 (default: do not listen)")
 	flags.StringVar(&f.keep, "keep", "", "keep history for this `long`, like 36h or 30d (default: as before, at first 7d)")
 	flags.BoolVar(&f.enable, "enable", false, "run as a systemd service with these flags, now and after each boot")

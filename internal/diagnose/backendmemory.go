@@ -3,6 +3,7 @@ package diagnose
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/text/units"
@@ -18,39 +19,38 @@ func init() {
 	}})
 }
 
-const largeBackend, shareOfMemory = 128 * units.MiB, 0.2
+const largeBackend, largePool, shareOfMemory = 128 * units.MiB, 256 * units.MiB, 0.2
 
 func backendMemory(s Subject) (Finding, bool) {
 	var total int64
-	var sessions []pgstat.Session
+	var stakes []stake
 	for _, kept := range s.SessionCosts.OrZero().Kept {
 		if session := listedSession(s, kept.PID); session != nil {
-			sessions, total = append(sessions, *session), total+kept.Bytes
-			sessions[len(sessions)-1].MemoryBytes = kept.Bytes
+			stakes, total = append(stakes, stakeOf(session, kept.Bytes)), total+kept.Bytes
 		}
 	}
-	host := s.Host.OrZero()
-	share := units.Share(total, host.MemoryBytes)
-	if len(sessions) == 0 || sessions[0].MemoryBytes < largeBackend && share < shareOfMemory {
-		return Finding{}, false
-	}
-	largest := sessions[0]
 	f := Finding{
-		Summary: fmt.Sprintf("%s keeps %s of memory until it disconnects", sessionName(largest), units.Bytes(largest.MemoryBytes)),
 		Cost: "A session keeps its temp buffers, and a cache entry for every table name that it has looked up. " +
 			"DISCARD ALL frees neither, and a RAM disk cannot use that memory.",
 		Risk: "A session that is ended loses its temp tables and its open transaction.",
 	}
+	f.blame(stakes, 0, units.Bytes)
+	host := s.Host.OrZero()
+	share := units.Share(total, host.MemoryBytes)
+	if f.Who == nil || int64(stakes[0].amount) < largeBackend && int64(f.Who[0].Share*float64(total)) < largePool && share < shareOfMemory {
+		return Finding{}, false
+	}
+	top := f.Who[0]
+	largest := sessionByPID(s, top.PIDs[0])
+	largest.MemoryBytes = int64(stakes[slices.IndexFunc(stakes, func(s stake) bool { return s.pid == largest.PID })].amount)
+	f.Summary = fmt.Sprintf("%s of memory is kept until a disconnect, by %s", top.Amount, top.Name())
 	if share >= shareOfMemory {
 		f.Severity = Warning
 		f.Summary = fmt.Sprintf("Sessions keep %s, or %s of the memory, until they disconnect", units.Bytes(total), units.Percent(share))
+		f.nameCulprit(", above all ")
 	}
-	lines := make([]string, len(sessions))
-	for i, session := range sessions[:min(len(sessions), maxListed)] {
-		lines[i] = fmt.Sprintf("%s of %s in %s keeps %s, after %s", sessionName(session), applicationName(session.Application), session.Database,
-			units.Bytes(session.MemoryBytes), units.Duration(s.TakenAt.Sub(session.Started)))
-	}
-	f.noteEach(lines)
+	f.note("pid %d in %s keeps %s, after %s",
+		largest.PID, largest.Database, units.Bytes(largest.MemoryBytes), units.Duration(s.TakenAt.Sub(largest.Started)))
 	if host.MemoryBytes > 0 {
 		f.note("%s of %s memory is available", units.Bytes(host.AvailableBytes), units.Bytes(host.MemoryBytes))
 	}
@@ -65,6 +65,8 @@ func backendMemory(s Subject) (Finding, bool) {
 		f.note("temp_buffers is %s, so the rest is caches, unless the session set its own", units.Bytes(buffers))
 		f.advise("Have the application reuse its table names.")
 	}
-	f.propose(endSession(BackendMemory, largest.PID).Run("To free it now, ", "."))
+	if units.Share(largest.MemoryBytes, total) >= blamedShare {
+		f.propose(endSession(BackendMemory, largest.PID).Run("To free the most now, ", "."))
+	}
 	return f, true
 }

@@ -4,15 +4,26 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/pgtempest/pgtempest/pgstat"
 )
 
-func caughtIn(s Subject, act pgstat.Act) []pgstat.ChurnStatement {
-	return filter(s.DB.ChurnStatements.OrZero(), func(seen pgstat.ChurnStatement) bool { return seen.Act == act })
+// hasFileEvents is false from another host, and on a kernel that gives none.
+func hasFileEvents(s Subject) bool { return s.DB.ChurnStatements.Missing == nil }
+
+func caught(s Subject) []pgstat.ChurnStatement {
+	if hasFileEvents(s) {
+		return s.DB.ChurnStatements.OrZero()
+	}
+	return s.DB.SampledChurn.OrZero()
 }
 
-// A tally is the caught statements that have something in common, such as their application.
+func caughtIn(s Subject, act pgstat.Act) []pgstat.ChurnStatement {
+	return filter(caught(s), func(seen pgstat.ChurnStatement) bool { return seen.Act == act })
+}
+
+// A tally is the caught statements that have something in common, such as their client.
 type tally struct {
 	name  string
 	seen  []pgstat.ChurnStatement
@@ -36,27 +47,60 @@ func tallyBy(all []pgstat.ChurnStatement, nameOf func(pgstat.ChurnStatement) str
 
 func isExplicit(seen pgstat.ChurnStatement) bool { return seen.Explicit }
 
-// culprits are the applications that were caught in an act, the worst first.
-func culprits(s Subject, act pgstat.Act) []tally {
-	// A look that comes a moment late can mistake the next statement for the one that did it, but seldom.
-	const fairShare, repeatedly = 0.2, 3
+// caughtClients are those that were caught in an act, the worst first.
+func caughtClients(s Subject, act pgstat.Act) []tally {
+	// A look that comes a moment late can mistake the next statement for the one that did it, but seldom. A lock is no such guess.
+	const repeatedly = 3
 	all := caughtIn(s, act)
-	application := func(seen pgstat.ChurnStatement) string { return seen.Application }
-	everybody := tallyBy(all, application)
-	if len(everybody) == 1 && len(all) >= repeatedly {
+	client := func(seen pgstat.ChurnStatement) string { return seen.Client.String() }
+	everybody := tallyBy(all, client)
+	if len(everybody) == 1 && len(all) >= repeatedly || !hasFileEvents(s) {
 		return everybody // even if no statement was caught
 	}
-	caught := tallyBy(filter(all, func(seen pgstat.ChurnStatement) bool { return seen.Statement != "" }), application)
-	return filter(caught, func(t tally) bool {
-		return slices.ContainsFunc(t.seen, isExplicit) || t.share >= fairShare && len(t.seen) >= repeatedly
+	inTime := tallyBy(filter(all, func(seen pgstat.ChurnStatement) bool { return seen.Statement != "" }), client)
+	return filter(inTime, func(t tally) bool {
+		return slices.ContainsFunc(t.seen, isExplicit) || t.share >= blamedShare && len(t.seen) >= repeatedly
 	})
 }
 
-// statementsOf returns the statements that an application was caught in, the most frequent first.
+// blameHabit sets Who from the statements that were caught. Without file events, the samples of the sessions may have to do.
+func (f *Finding) blameHabit(s Subject, h habit) {
+	var stakes []stake
+	if len(h.acts) > 0 {
+		for _, client := range caughtClients(s, h.acts[0]) {
+			stakes = append(stakes, stake{client: client.seen[0].Client, amount: client.share})
+		}
+	}
+	if stakes == nil && (len(h.acts) == 0 || !hasFileEvents(s)) {
+		stakes = h.sampledStakes(s)
+	}
+	for _, session := range sessionsWhere(s, func(session *pgstat.Session) bool { return session.Database == s.DB.Name }) {
+		stakes = append(stakes, stakeOf(session, 0.0))
+	}
+	f.blame(stakes, 0, nil)
+}
+
+// sampledStakes go by the kind of statement. That says little, so the client must be seen to have temp tables.
+func (h habit) sampledStakes(s Subject) (stakes []stake) {
+	users := h.users(s)
+	for _, part := range h.time(s).Clients() {
+		stakes = append(stakes, stake{client: part.Key, amount: part.Sessions})
+	}
+	for _, session := range sessionsWhere(s, func(session *pgstat.Session) bool {
+		recent := session.State == "active" || s.TakenAt.Sub(session.StateSince) < 2*time.Second
+		return recent && session.Database == s.DB.Name && slices.Contains(h.kinds, session.Kind) && users[pool{session.Who(), s.DB.Name}]
+	}) {
+		const glimpse = 0.01 // sessions
+		stakes = append(stakes, stakeOf(session, glimpse))
+	}
+	return stakes
+}
+
+// statementsOf returns the statements that a client was caught in, the most frequent first.
 // If some name the act, it leaves out the others.
-func statementsOf(s Subject, act pgstat.Act, application string) []tally {
+func statementsOf(s Subject, act pgstat.Act, client pgstat.Client) []tally {
 	const notByChance = 0.15
-	all := filter(caughtIn(s, act), func(seen pgstat.ChurnStatement) bool { return seen.Application == application && seen.Statement != "" })
+	all := filter(caughtIn(s, act), func(seen pgstat.ChurnStatement) bool { return seen.Client == client && seen.Statement != "" })
 	tallies := tallyBy(all, func(seen pgstat.ChurnStatement) string { return seen.Statement })
 	explicit := filter(tallies, func(t tally) bool { return t.seen[0].Explicit })
 	if len(explicit) > 0 {

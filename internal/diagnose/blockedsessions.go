@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -81,6 +80,11 @@ func blockedSessions(s Subject) (Finding, bool) {
 		return f, true
 	}
 	f.Summary += ", by " + roots[0].Name()
+	var stakes []stake
+	for _, root := range roots {
+		stakes = append(stakes, stakeOf(cmp.Or(root.Session, &pgstat.Session{}), int64(root.Holds)))
+	}
+	f.blame(stakes, 0, nil)
 	for _, root := range roots[:min(len(roots), maxListed)] {
 		noteTree(&f, s, root)
 	}
@@ -98,9 +102,8 @@ func blockedSessions(s Subject) (Finding, bool) {
 func noteTree(f *Finding, s Subject, root *Block) {
 	line := fmt.Sprintf("%s is first in the chain, and holds up %s", root.Name(), units.Plural(int64(root.Holds), "session"))
 	if session := root.Session; session != nil {
-		line += "; its application is " + applicationName(session.Application)
 		if !session.Transaction.IsZero() {
-			line += ", in a transaction for " + units.Duration(s.TakenAt.Sub(session.Transaction))
+			line += "; its transaction began " + units.Duration(s.TakenAt.Sub(session.Transaction)) + " ago"
 		}
 		f.addStatement(session.Statement)
 	}
@@ -110,17 +113,14 @@ func noteTree(f *Finding, s Subject, root *Block) {
 		if len(blocker.Behind) == 0 {
 			return
 		}
-		first, pids := blocker.Behind[0], make([]string, min(len(blocker.Behind), maxListed))
+		first, pids := blocker.Behind[0], make([]int32, len(blocker.Behind))
 		for i := range pids {
-			pids[i] = strconv.Itoa(int(blocker.Behind[i].PID))
-		}
-		if more := len(blocker.Behind) - len(pids); more > 0 {
-			pids[len(pids)-1] += fmt.Sprintf(" and %d more", more)
+			pids[i] = blocker.Behind[i].PID
 		}
 		session := cmp.Or(first.Session, &pgstat.Session{})
 		name, waited := (&Block{PID: blocker.PID}).Name(), units.Duration(s.TakenAt.Sub(first.Wait.Since))
-		lines = append(lines, fmt.Sprintf("%s blocks pid %s: %s has waited %s for %s",
-			name, strings.Join(pids, ", "), cmp.Or(session.Kind, "a statement"), waited, first.Wants()))
+		lines = append(lines, fmt.Sprintf("%s blocks %s: %s has waited %s for %s",
+			name, namePIDs(pids, len(pids)), cmp.Or(session.Kind, "a statement"), waited, first.Wants()))
 		f.addStatement(session.Statement)
 	})
 	f.noteEach(lines)

@@ -21,9 +21,11 @@ type Block struct {
 	Holds int
 }
 
-// Name says who it is: "pid 4121 (idle in transaction, erp_app)".
+// Name says who it is: "pid 4121 (idle in transaction) of role erp_app at 10.0.0.7".
 func (b *Block) Name() string {
 	switch {
+	case b.Session != nil && b.Session.State != "":
+		return fmt.Sprintf("pid %d (%s) of %s", b.PID, b.Session.State, b.Session.Who())
 	case b.Session != nil:
 		return sessionName(*b.Session)
 	case b.PID == 0:

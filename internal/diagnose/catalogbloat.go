@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pgtempest/pgtempest/internal/pg/cpuprofile"
 	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
@@ -18,13 +19,15 @@ func init() {
 	register(rule{
 		id: CatalogBloat, priority: slowness, scope: watchedDatabase, check: catalogBloat,
 		whyUnchecked: func(s Subject) *pgstat.Reason { return s.DB.Bloat.WhyUnknown() },
+		causes:       []string{VacuumHeldBack, ChurnPattern},
 	})
 }
 
 const (
 	// A table or index is bloated when it is this many times its true size, and wastes this much.
-	bloatFactor, leastWaste     = 2, units.MiB
-	wasteWarning, wasteCritical = 16 * units.MiB, units.GiB
+	bloatFactor, leastWaste = 2, units.MiB
+	// Waste is a warning from the first mark if it gets worse, and from the second in any case.
+	wasteThatMayGrow, wasteWarning, wasteCritical = 16 * units.MiB, 256 * units.MiB, units.GiB
 )
 
 const reload = "SELECT pg_reload_conf();"
@@ -74,6 +77,12 @@ func deadRows(catalogs []pgstat.Catalog) (total int64) {
 	return total
 }
 
+// hasDeadRows does not believe counters that know of neither dead rows nor a vacuum in bloated catalogs: those were reset.
+func hasDeadRows(bloated []pgstat.Catalog) bool {
+	vacuumed := slices.ContainsFunc(bloated, func(c pgstat.Catalog) bool { return !c.Vacuumed.IsZero() })
+	return deadRows(bloated) >= manyDeadRows || len(bloated) > 0 && !vacuumed
+}
+
 func catalogBloat(s Subject) (Finding, bool) {
 	relations := bloated(s)
 	if len(relations) == 0 {
@@ -104,20 +113,26 @@ func catalogBloat(s Subject) (Finding, bool) {
 		f.note("%s is %s, and would be %s %s", b.Name, units.Bytes(b.Bytes), about, units.Bytes(b.Compact))
 	}
 	f.Summary = fmt.Sprintf("The catalogs waste %s, most of all in %s", units.Bytes(wasted), relations[0].Name)
-	switch {
-	case wasted >= wasteCritical:
-		f.Severity = Critical
-	case wasted >= wasteWarning:
-		f.Severity = Warning
+	f.price(s, s.ServerTime.OrZero().In(s.DB.Name).DueTo(cpuprofile.Catalog), pgstat.Gain{Low: 0, High: 0.5})
+	f.Estimated = true // a profile cannot tell the dead rows' part of the work on catalogs
+	st := stormIn(s, heavyChurn)
+	if h, isHabit := dominantHabit(s, st); isHabit {
+		f.blameHabit(s, h)
+		f.nameCulprit(", from ")
 	}
-	noteAutovacuum(&f, s)
+	getsWorse := noteAutovacuum(&f, s, st)
+	f.warnIf(wasted >= wasteWarning || wasted >= wasteThatMayGrow && getsWorse)
+	if wasted >= wasteCritical && getsWorse {
+		f.Severity = Critical
+	}
 	return f, true
 }
 
-func noteAutovacuum(f *Finding, s Subject) {
+// noteAutovacuum reports whether the bloat grows, or has dead rows that nothing is going to remove.
+func noteAutovacuum(f *Finding, s Subject, st storm) (getsWorse bool) {
 	catalogs := bloatedCatalogStatistics(s)
 	if len(catalogs) == 0 || s.Server.OrZero().InRecovery {
-		return // a standby has no statistics of its primary's vacuuming
+		return false // a standby has no statistics of its primary's vacuuming
 	}
 	var growth float64
 	for _, c := range catalogs {
@@ -129,22 +144,28 @@ func noteAutovacuum(f *Finding, s Subject) {
 		last = "was vacuumed " + units.Duration(s.TakenAt.Sub(worst.Vacuumed)) + " ago"
 	}
 	f.note("%s has about %s, and %s", worst.Name, units.Plural(worst.DeadRows, "dead row"), last)
+	sinceVacuum := min(s.TakenAt.Sub(worst.Vacuumed), s.TakenAt.Sub(s.Server.OrZero().Started))
 	switch {
 	case len(Pinning(s)) > 0:
+		getsWorse = holdsForLong(s)
 		f.note("autovacuum cannot keep up: see vacuum-held-back")
 		f.adviseFirst("First clear vacuum-held-back: until then no vacuum helps.")
 	case s.Settings.Known() && !s.Settings.OrZero().Autovacuum:
+		getsWorse = hasDeadRows(catalogs) || st.lasts
 		f.note("autovacuum is off")
 		f.propose(advice.Setting{Before: "Turn autovacuum on: ", For: "SYSTEM", Name: "autovacuum", Value: "on", After: " " + reload})
 	case growth > 0:
+		getsWorse = st.lasts || st.bursts == 0 // a job that runs once makes them grow too
 		f.note("autovacuum does not keep up: they grow by %s a minute", units.Bytes(int64(60*growth)))
-	case worst.DeadRows >= manyDeadRows && s.TakenAt.Sub(worst.Vacuumed) > 5*time.Minute:
+	case worst.DeadRows >= manyDeadRows && sinceVacuum > 5*time.Minute:
+		getsWorse = true
 		f.note("autovacuum is behind")
 	case worst.Growth.Known:
 		f.note("they are not growing now")
 	}
 	f.propose(command(advice.KeepCatalogsSmall).Run("To keep them small, ", "."))
 	adviseOnAutovacuum(f, s)
+	return getsWorse
 }
 
 // adviseOnAutovacuum is for an operator who would rather tune the server than run a service.

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
+	"github.com/pgtempest/pgtempest/internal/pg/cpuprofile"
 	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/internal/text/sqltext"
 	"github.com/pgtempest/pgtempest/internal/text/units"
@@ -18,7 +18,7 @@ const ChurnPattern = "churn-pattern"
 func init() {
 	register(rule{
 		id: ChurnPattern, priority: goodPractice, scope: watchedDatabase, check: churnPattern, sampled: true,
-		whyUnchecked: whyHabitIsUnknown,
+		whyUnchecked: whyHabitIsUnknown, inDoubt: habitIsInDoubt,
 	})
 }
 
@@ -28,30 +28,59 @@ func whyHabitIsUnknown(s Subject) *pgstat.Reason {
 	if s.DB.Churn.Missing != nil || noEvents == nil {
 		return s.DB.Churn.Missing
 	}
-	if _, found := dominantHabit(s); found {
+	if _, found := dominantHabit(s, stormIn(s, heavyChurn)); found {
 		return nil
 	}
 	return noEvents
 }
 
+func habitIsInDoubt(s Subject) bool {
+	st := stormIn(s, heavyChurn)
+	_, found := dominantHabit(s, st)
+	return stormIsInDoubt(s) || found && !st.found() && !hasLasted(s)
+}
+
+// overheads are the causes on which churn spends time.
+var overheads = []cpuprofile.Cause{
+	cpuprofile.FileSystem, cpuprofile.Tmpfs, cpuprofile.Catalog, cpuprofile.Invalidation, cpuprofile.Locks, cpuprofile.TempBuffers,
+	cpuprofile.WAL,
+}
+
+// costTo is the time that the blamed clients spend on the habit, and not on their own rows.
+func (h habit) costTo(s Subject, f *Finding) pgstat.ServerTime {
+	if h.name == analyze.name {
+		return h.time(s)
+	}
+	return s.ServerTime.OrZero().In(s.DB.Name).Where(func(w *pgstat.Work) bool {
+		// An estimate from another host spreads the churn over all that run. Waits for rows and tables are no part of it.
+		return (f.isBlamed(w.Client) || w.Type == pgstat.OnCPU && (w.Estimated || f.Who == nil)) && w.Type != "Lock" && !w.Idle
+	}).DueTo(overheads...)
+}
+
 func churnPattern(s Subject) (Finding, bool) {
-	h, ok := dominantHabit(s)
+	st := stormIn(s, heavyChurn)
+	h, ok := dominantHabit(s, st)
 	if !ok {
 		return Finding{}, false
 	}
 	f := Finding{Summary: "Most temp-table churn is " + h.name, Cost: h.cost, Remedy: advice.Remedy{advice.Text(h.adviceFor(s))}, Risk: h.risk}
-	noteChurn(&f, s)
+	f.blameHabit(s, h)
+	part := h.costTo(s, &f)
+	large := f.price(s, part, pgstat.Gain{Low: 0.4, High: 0.9})
+	// With a RAM disk, the operator has done what can be done without the application.
+	const manySessions = 2
+	if _, inRAM := ramDiskOf(s, s.DB.Name); inRAM {
+		large = large && part.Sessions() >= manySessions
+	}
+	f.warnIf(large && (st.lasts || !st.found() && hasLasted(s)))
+	st.note(&f, s)
 	if analyzed := s.DB.Analyzed.OrZero(); analyzed >= 1 {
 		f.note("each second %s columns are analyzed", perSecond(analyzed))
 	}
 	if emptiedAtCommit(s) {
 		noteEmptying(&f, s)
 	}
-	if len(h.acts) > 0 && s.DB.ChurnStatements.Missing == nil {
-		blameFromCatches(&f, s, h)
-	} else {
-		blameFromSamples(&f, s, h)
-	}
+	noteCatches(&f, s, h)
 	if s.DB.Shapes.Missing != nil {
 		f.note("statement counts are unknown: %s", s.DB.Shapes.Missing)
 	}
@@ -64,30 +93,38 @@ func churnPattern(s Subject) (Finding, bool) {
 			f.addShape(fmt.Sprintf("%s -- %s in pg_stat_statements", shape.Shape, units.Plural(shape.Calls, "call")))
 		}
 	}
-	noteWAL(&f, s)
+	noteWAL(&f, s, st.Churn)
 	noteFlood(&f, s)
 	f.propose(command(advice.BenchLevers).Run("To measure what each change would gain, ", "."))
 	return f, true
 }
 
-func blameFromCatches(f *Finding, s Subject, h habit) {
-	blamed := culprits(s, h.acts[0])
-	if len(blamed) == 0 {
-		f.note("no application has been caught doing it yet")
-		return
+// noteCatches names the culprit and its statements, and says how sure that is.
+func noteCatches(f *Finding, s Subject, h habit) {
+	wasCaught := len(h.acts) > 0 && len(caughtClients(s, h.acts[0])) > 0
+	switch {
+	case f.Who == nil:
+		f.note("nobody has been caught doing it yet")
+	case wasCaught:
+		f.nameCulprit(", from ")
+		f.note("its sessions were caught doing it %s", units.Plural(int64(len(caughtIn(s, h.acts[0]))), "time"))
+	default:
+		f.nameCulprit(", probably from ")
+		f.note("who does it is a guess, from the kinds of statement that were sampled")
+		f.quoteStatements(h.time(s))
 	}
-	f.Summary += ", from " + applicationName(blamed[0].name)
-	var lines []string
-	for _, culprit := range blamed {
-		lines = append(lines, applicationName(culprit.name)+" was caught doing it "+units.Plural(int64(len(culprit.seen)), "time"))
+	if !hasFileEvents(s) {
+		f.Summary += " (an estimate)"
+		f.note("the rates are estimated from the catalog's counters and from samples of pg_locks: %s", s.DB.ChurnStatements.Missing)
+	}
+	for _, culprit := range f.Who {
 		for _, act := range h.acts {
-			statements := statementsOf(s, act, culprit.name)
+			statements := statementsOf(s, act, culprit.Client)
 			for _, statement := range statements[:min(len(statements), 2)] {
 				f.addShape(statement.name)
 			}
 		}
 	}
-	f.noteEach(lines)
 	if slices.Contains(h.acts, pgstat.Drop) {
 		noteDiscard(f, s)
 	}
@@ -95,8 +132,8 @@ func blameFromCatches(f *Finding, s Subject, h habit) {
 
 // noteDiscard looks at every application: a pooler sends DISCARD ALL under a name of its own.
 func noteDiscard(f *Finding, s Subject) {
-	caught := filter(caughtIn(s, pgstat.Drop), func(seen pgstat.ChurnStatement) bool { return seen.Statement != "" })
-	drops := tallyBy(caught, func(seen pgstat.ChurnStatement) string { return sqltext.Kind(seen.Statement) })
+	inTime := filter(caughtIn(s, pgstat.Drop), func(seen pgstat.ChurnStatement) bool { return seen.Statement != "" })
+	drops := tallyBy(inTime, func(seen pgstat.ChurnStatement) string { return sqltext.Kind(seen.Statement) })
 	if len(drops) == 0 || drops[0].name != "DISCARD" || drops[0].share <= 0.5 || len(drops[0].seen) < 2 {
 		return
 	}
@@ -105,19 +142,4 @@ func noteDiscard(f *Finding, s Subject) {
 	f.note("%s is what drops the tables", discard)
 	f.adviseFirst("No table can be reused while %s drops it. A pooler or a driver sends that when a connection is given back: "+
 		"see server_reset_query in PgBouncer. Have it reset the session without DISCARD ALL or DISCARD TEMP.", discard)
-}
-
-// blameFromSamples does without file events. A kind of statement says little, so its application must be seen to have temp tables.
-func blameFromSamples(f *Finding, s Subject, h habit) {
-	sources := h.workSources(s)
-	for _, session := range sessionsWhere(s, func(session *pgstat.Session) bool {
-		recent := session.State == "active" || s.TakenAt.Sub(session.StateSince) < 2*time.Second
-		return recent && session.Database == s.DB.Name && slices.Contains(h.kinds, session.Kind) && hasTempTables(session)
-	}) {
-		sources = append(sources, workSource{s.DB.Name, session.Application, session.Kind, 0})
-	}
-	if len(sources) > 0 {
-		f.Summary += ", probably from " + applicationName(sources[0].application)
-	}
-	f.noteWorkSources(s, sources)
 }

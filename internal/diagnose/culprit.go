@@ -23,13 +23,21 @@ type Culprit struct {
 // Name is for a summary: "pid 4121 of role usr1c at 10.0.0.7", or only the client if it has several sessions.
 func (c Culprit) Name() string {
 	if c.Sessions == 1 {
-		return pidName(pgstat.Session{PID: c.PIDs[0], User: c.Role, Application: c.Application, Client: c.Address})
+		return sessionName(pgstat.Session{PID: c.PIDs[0], User: c.Role, Application: c.Application, Client: c.Address})
 	}
 	return c.Client.String()
 }
 
-// Line has all that is known: "role usr1c at 10.0.0.7: 91% (400 MiB), in 20 sessions: pid 7, 8, 9, 10, 11 and 15 more".
-func (c Culprit) Line() string {
+// WhoLines has a line for each culprit.
+func (f Finding) WhoLines() (lines []string) {
+	for _, c := range f.Who {
+		lines = append(lines, c.line())
+	}
+	return lines
+}
+
+// line has all that is known: "role usr1c at 10.0.0.7: 91% (400 MiB), in 20 sessions: pid 7, 8, 9, 10, 11 and 15 more".
+func (c Culprit) line() string {
 	line := c.Client.String() + ": " + units.Percent(c.Share)
 	if c.Amount != "" {
 		line += " (" + c.Amount + ")"
@@ -102,6 +110,17 @@ func (f *Finding) blame(stakes []stake, whole float64, format func(int64) string
 	}
 }
 
+// holdsMuch reports whether ending one session, with its workers, would free a fair part of a whole.
+func holdsMuch(stakes []stake, pid int32, whole int64) bool {
+	var held float64
+	for _, s := range stakes {
+		if s.pid == pid {
+			held += s.amount
+		}
+	}
+	return held >= blamedShare*float64(whole)
+}
+
 // blameSession is for a finding that one session causes.
 func (f *Finding) blameSession(session *pgstat.Session) {
 	if session != nil {
@@ -111,14 +130,10 @@ func (f *Finding) blameSession(session *pgstat.Session) {
 
 // blameTime blames the clients that spent a part of the server's time, with their sessions in its databases.
 func (f *Finding) blameTime(s Subject, part pgstat.ServerTime) {
-	type pool struct {
-		client   pgstat.Client
-		database string
-	}
 	var stakes []stake
 	took := map[pool]bool{}
 	for _, w := range part {
-		stakes, took[pool{w.Client, w.Database}] = append(stakes, stake{client: w.Client, amount: w.Sessions}), true
+		stakes, took[poolOf(&w)] = append(stakes, stake{client: w.Client, amount: w.Sessions}), true
 	}
 	for _, session := range sessionsWhere(s, func(s *pgstat.Session) bool { return took[pool{s.Who(), s.Database}] }) {
 		stakes = append(stakes, stakeOf(session, 0.0))
@@ -134,15 +149,15 @@ func (f Finding) Culprit() (Culprit, bool) {
 	return f.Who[0], true
 }
 
-// nameCulprit ends the summary with some words and the culprit, if there is one.
+// nameCulprit ends the summary with some words and the culprit's pool, if there is one.
 func (f *Finding) nameCulprit(words string) {
 	if culprit, ok := f.Culprit(); ok {
-		f.Summary += words + culprit.Name()
+		f.Summary += words + culprit.Client.String()
 	}
 }
 
-// pidName names a session as its pool is named: "pid 4121 of role usr1c at 10.0.0.7".
-func pidName(s pgstat.Session) string {
+// sessionName names a session as its pool is named: "pid 4121 of role usr1c at 10.0.0.7".
+func sessionName(s pgstat.Session) string {
 	if s.Who() == (pgstat.Client{}) {
 		return fmt.Sprintf("pid %d", s.PID)
 	}

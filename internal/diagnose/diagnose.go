@@ -38,7 +38,7 @@ type Finding struct {
 	Who       []Culprit    // the largest first
 	// Cause is the id of the finding above it, if it is a symptom of that.
 	Cause    string
-	Summary  string   // one line, with the culprit at its end
+	Summary  string   // one line, which names the culprit
 	Evidence []string // figures, one statement to a line
 	// Statements are the only place for statement text, which history and metrics never hold.
 	Statements []string
@@ -77,6 +77,8 @@ type rule struct {
 	whyUnchecked func(Subject) *pgstat.Reason
 	// sampled marks a rule on rates or samples. They wobble around a threshold, so [Steady] holds its finding.
 	sampled bool
+	// inDoubt reports whether a longer look could change the verdict. It may be nil.
+	inDoubt func(Subject) bool
 	// causes are the ids of which it is a symptom, the likeliest first.
 	causes []string
 }

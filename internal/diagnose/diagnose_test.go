@@ -71,7 +71,7 @@ func TestThresholds(t *testing.T) {
 		"a slow rise":      {withDisk(100, 50, time.Hour), ""},
 		"at the mark":      {withDisk(100, 80, 0), "warning: RAM disk is 80% full"},
 		"about to be full": {withDisk(100, 60, time.Minute), "critical: RAM disk full in about 60s"},
-		"one holder":       {held, "warning: RAM disk full in about 4m: pid 4121 (idle, erp_app) holds 61% of it"},
+		"one holder":       {held, "warning: RAM disk full in about 4m: pid 4121 of role erp_app holds 61% of it"},
 		"ample memory":     {onHost(withDisk(1024, 512, 0), 4096, 0), ""},
 		"scarce memory": {onHost(withDisk(1024, 512, 0), 300, 0), "warning: The RAM disk may grow by 512 MiB, " +
 			"but only 300 MiB of memory is available"},
@@ -127,7 +127,7 @@ func TestARateThatWobblesDoesNotFlicker(t *testing.T) {
 }
 
 func TestTheManualListsEveryFinding(t *testing.T) {
-	manual, err := os.ReadFile("../../../docs/findings.md")
+	manual, err := os.ReadFile("../../docs/findings.md")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -84,35 +84,35 @@ func diskFilling(s Subject) (Finding, bool) {
 		if g.FullIn > 0 && g.Growth >= 1 {
 			f.note("it grows by %s a second", short.format(int64(g.Growth)))
 		}
-		short.noteHolders(&f, s, i == 0)
+		if i == 0 {
+			short.noteHolders(&f, s)
+		}
 		short.advise(&f)
 	}
 	return f, true
 }
 
-func (s shortage) noteHolders(f *Finding, snapshot Subject, worst bool) {
+func (s shortage) noteHolders(f *Finding, snapshot Subject) {
 	held := func(h pgstat.DiskHolder) int64 { return s.amount(h.Tables) + s.amount(h.Spills) }
-	holders := slices.SortedStableFunc(slices.Values(s.Holders), func(a, b pgstat.DiskHolder) int { return cmp.Compare(held(b), held(a)) })
-	lines := make([]string, len(holders))
-	for i, h := range holders[:min(len(holders), maxListed)] {
-		session := sessionByPID(snapshot, h.PID)
-		lines[i] = fmt.Sprintf("%s in %s holds %s in temp tables and %s in spills",
-			sessionName(session), cmp.Or(session.Database, "some database"),
-			s.format(s.amount(h.Tables)), s.format(s.amount(h.Spills)))
-		if i > 0 || units.Share(held(h), s.gauge.Temp) < blamedShare {
-			continue
-		}
-		if worst {
-			f.Summary += fmt.Sprintf(": %s holds %s", sessionName(session), s.format(held(h)))
-		}
-		f.addStatement(session.Statement)
-		first := fmt.Sprintf("Have pid %d DROP its temp tables", h.PID)
-		if s.amount(h.Spills) > s.amount(h.Tables) {
-			first = fmt.Sprintf("Cancel the statement of pid %d or have it close its cursors", h.PID)
-		}
-		f.propose(endSession(DiskFilling, h.PID).Within(first+", or end it with ", "."))
+	var stakes []stake
+	for _, h := range s.Holders {
+		stakes = append(stakes, stakeOf(new(sessionByPID(snapshot, h.PID)), held(h)))
 	}
-	f.noteEach(lines)
+	f.blame(stakes, float64(s.gauge.Temp), s.format)
+	if culprit, ok := f.Culprit(); ok {
+		f.Summary += fmt.Sprintf(": %s holds %s", culprit.Name(), culprit.Amount)
+		pid := culprit.PIDs[0]
+		f.addStatement(sessionByPID(snapshot, pid).Statement)
+		first := fmt.Sprintf("Have pid %d DROP its temp tables", pid)
+		if s.amount(s.Spills) > s.amount(s.Tables) {
+			first = fmt.Sprintf("Cancel the statement of pid %d or have it close its cursors", pid)
+		}
+		if holdsMuch(stakes, pid, s.gauge.Temp) {
+			f.propose(endSession(DiskFilling, pid).Within(first+", or end it with ", "."))
+		} else {
+			f.advise("Have %s renew its connections, or run fewer at once: no one session holds much.", culprit.Client)
+		}
+	}
 	if leftover := s.amount(s.Leftover); leftover > 0 {
 		f.note("sessions that have ended left %s", s.format(leftover))
 	}
@@ -127,7 +127,7 @@ func (s shortage) advise(f *Finding) {
 		f.advise("For the files of sessions that have ended, see orphaned-temp-tables.")
 	}
 	if f.Remedy == nil {
-		f.advise("No one session is to blame. Have the pool close its idle connections.")
+		f.advise("No one client is to blame. Have the pools close their idle connections.")
 	}
 	if matters(s.Spills) {
 		f.advise("Set temp_file_limit to limit the spills of each process.")

@@ -3,7 +3,6 @@ package diagnose
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/pgtempest/pgtempest/internal/text/sqltext"
 	"github.com/pgtempest/pgtempest/internal/text/units"
@@ -68,15 +67,6 @@ func filter[T any](values []T, keep func(T) bool) []T {
 }
 
 func perSecond(rate float64) string { return units.Count(int64(rate + 0.5)) }
-
-// sessionName names a session: "pid 4121 (idle, erp_app)".
-func sessionName(s pgstat.Session) string {
-	about := filter([]string{s.State, s.User}, func(word string) bool { return word != "" })
-	if len(about) == 0 {
-		return fmt.Sprintf("pid %d", s.PID)
-	}
-	return fmt.Sprintf("pid %d (%s)", s.PID, strings.Join(about, ", "))
-}
 
 // ramDiskOf returns the RAM disk that serves a database.
 func ramDiskOf(s Subject, database string) (pgstat.RAMDisk, bool) {

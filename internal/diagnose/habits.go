@@ -26,6 +26,12 @@ var (
 		"Create each table once for the connection and reuse it, emptied with DELETE if it is small. For a few rows, use an array or a CTE.",
 		"A table that is reused must be emptied before the connection goes back to its pool.",
 	}
+	createOnly = habit{
+		"CREATE with no DROP", []pgstat.Act{pgstat.Create}, []string{"CREATE TEMP", "CREATE INDEX"},
+		"Each table keeps its files, its catalog rows and some of the session's memory until the session ends.",
+		"Reuse the tables, or drop each one when it has been used. Until then, limit the lifetime of the connections.",
+		"These are changes to the application.",
+	}
 	truncate = habit{
 		"TRUNCATE", []pgstat.Act{pgstat.Replace}, []string{"TRUNCATE"},
 		"Each one replaces the files of the table, its indexes and its TOAST table, and leaves a dead pg_class row for each.",
@@ -53,17 +59,21 @@ var (
 )
 
 // dominantHabit picks the kind of DDL by its rate. ANALYZE wins if the samples show that it takes far more time.
-func dominantHabit(s Subject) (habit, bool) {
-	churn, ddl := s.DB.Churn.OrZero(), truncate
-	switch replaced := churn.Truncated - churn.Emptied; {
-	case churn.Emptied > max(churn.Created, replaced):
+func dominantHabit(s Subject, st storm) (habit, bool) {
+	ddl := truncate
+	switch replaced := st.Truncated - st.Emptied; {
+	case st.Emptied > max(st.Created, replaced):
 		ddl = emptyingHabit(s)
-	case churn.Created > replaced:
+	case onlyCreates(st.Churn) && st.lasts:
+		ddl = createOnly
+	case onlyCreates(st.Churn) && st.ragesNow:
+		return habit{}, false // a job or a pool that begins
+	case st.Created > replaced:
 		ddl = createAndDrop
 	}
 	analyzed := s.DB.Analyzed.OrZero()
-	switch heavy := heavilyChurns(s); {
-	case heavy && analyzed >= heavyChurn && totalSessions(analyze.workSources(s)) > max(1, 2*totalSessions(ddl.workSources(s))),
+	switch heavy := st.found(); {
+	case heavy && analyzed >= heavyChurn && analyze.time(s).Sessions() > max(1, 2*ddl.time(s).Sessions()),
 		!heavy && analyzed*s.DB.TempAnalyzed.OrZero() >= heavyChurn:
 		return analyze, true
 	case heavy:
@@ -94,7 +104,7 @@ func emptyingHabit(s Subject) habit {
 // emptiedAtCommit detects emptying in place from the files' times, on a host whose kernel gives no file events.
 func emptiedAtCommit(s Subject) bool {
 	const frequentCommits = 50
-	return s.DB.ChurnStatements.Missing != nil && s.DB.Ownership.OrZero().EmptiedInPlace > 0 && s.Workload.OrZero().Writes >= frequentCommits
+	return !hasFileEvents(s) && s.DB.Ownership.OrZero().EmptiedInPlace > 0 && s.Workload.OrZero().Writes >= frequentCommits
 }
 
 func noteEmptying(f *Finding, s Subject) {
@@ -102,10 +112,21 @@ func noteEmptying(f *Finding, s Subject) {
 		units.Plural(s.DB.Ownership.Value.EmptiedInPlace, "file"), perSecond(s.Workload.OrZero().Writes))
 }
 
-// workSources are the samples of the habit's kinds of statement, by this database's users of temp tables.
-func (h habit) workSources(s Subject) []workSource {
-	sources := workSources(s, func(a pgstat.Activity) bool { return a.Database == s.DB.Name && slices.Contains(h.kinds, a.Kind) })
-	return filter(sources, func(d workSource) bool { return usesTempTables(s, d.database, d.application) })
+// time is that of the habit's kinds of statement.
+func (h habit) time(s Subject) pgstat.ServerTime {
+	users := h.users(s)
+	return s.ServerTime.OrZero().Where(func(w *pgstat.Work) bool {
+		return w.Database == s.DB.Name && slices.Contains(h.kinds, w.Kind) && users[poolOf(w)]
+	})
+}
+
+// users are the pools that are seen with temp tables. For ANALYZE, which is known to be of temp tables, one that may have some will do.
+func (h habit) users(s Subject) map[pool]bool {
+	users := tempUsers(s)
+	for its, seen := range users {
+		users[its] = seen || h.name == analyze.name
+	}
+	return users
 }
 
 // adviceFor suits the remedy to the server.

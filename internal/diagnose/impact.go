@@ -11,7 +11,7 @@ import (
 // A zero gain is not known. It reports whether the cost is large. That is a warning only if it also lasts.
 func (f *Finding) price(s Subject, part pgstat.ServerTime, saves pgstat.Gain) (large bool) {
 	if !s.ServerTime.Known() {
-		return false
+		return true // what cannot be measured is judged by the rule's own marks
 	}
 	share := part.ShareOf(s.ServerTime.Value)
 	f.Impact, f.Estimated = &share, part.Estimated()
@@ -19,9 +19,12 @@ func (f *Finding) price(s Subject, part pgstat.ServerTime, saves pgstat.Gain) (l
 		f.Gain = new(saves.Times(share))
 	}
 	// A share of an idle server is nothing, and a small share of a large one can be a whole core.
-	const largeShare, leastSessions, manySessions = 0.05, 0.02, 1
+	const largeShare, leastSessions, manySessions = 0.05, 0.01, 1
 	return share >= largeShare && part.Sessions() >= leastSessions || part.Sessions() >= manySessions
 }
+
+// hasLasted is for a cost that has no log of its own. It reports whether the averages cover enough time to stand for more than a moment.
+func hasLasted(s Subject) bool { return s.WatchedFor == 0 || s.WatchedFor >= shortestProof }
 
 // warnIf raises a finding to a warning.
 func (f *Finding) warnIf(harmful bool) {

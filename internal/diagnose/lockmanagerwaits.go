@@ -2,7 +2,6 @@ package diagnose
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
@@ -14,7 +13,11 @@ const LockManagerWaits = "lock-manager-waits"
 func init() {
 	register(rule{
 		id: LockManagerWaits, priority: slowness, check: lockManagerWaits, sampled: true,
-		whyUnchecked: func(s Subject) *pgstat.Reason { return s.Waits.Missing },
+		whyUnchecked: func(s Subject) *pgstat.Reason { return s.ServerTime.Missing },
+		inDoubt: func(s Subject) bool {
+			_, found := lockManagerWaits(s)
+			return found && !hasLasted(s)
+		},
 	})
 }
 
@@ -24,27 +27,28 @@ const (
 	fastPathGroup, firstWithWiderFastPath = 16, 180000
 )
 
-func onLockManager(w pgstat.Wait) bool { return w.Type == "LWLock" && w.Event == "LockManager" }
+func onLockManager(w *pgstat.Work) bool { return w.Type == "LWLock" && w.Event == "LockManager" }
 
 func lockManagerWaits(s Subject) (Finding, bool) {
-	sessions, part := waiting(s, onLockManager)
+	waits := s.ServerTime.OrZero().Where(onLockManager)
+	sessions, part := waits.Sessions(), waits.ShareOf(s.ServerTime.OrZero())
 	if sessions < lockWaitSessions || part < lockWaitShare {
 		return Finding{}, false
 	}
 	f := Finding{
-		Severity: Warning,
-		Summary:  fmt.Sprintf("%s of active sessions queue for the lock manager", units.Percent(part)),
-		Cost:     "The whole server shares 16 partitions of one lock table, so these waits slow every database. A RAM disk does not help.",
-		Risk:     "These are changes to the application.",
+		Summary: fmt.Sprintf("%s of active sessions queue for the lock manager", units.Percent(part)),
+		Cost:    "The whole server shares 16 partitions of one lock table, so these waits slow every database. A RAM disk does not help.",
+		Risk:    "These are changes to the application.",
 	}
-	sources := workSources(s, func(a pgstat.Activity) bool { return onLockManager(a.Wait) })
-	innocent := len(sources) > 0 && !slices.ContainsFunc(sources, func(d workSource) bool { return mayUseTempTables(s, d) })
-	if innocent || s.Server.OrZero().InRecovery ||
+	large := f.price(s, waits, pgstat.Gain{Low: 0.3, High: 0.9})
+	f.blameTime(s, waits)
+	f.nameCulprit(", above all ")
+	if ofTempUsers(s, waits) == nil || s.Server.OrZero().InRecovery ||
 		s.TempFiles.Known() && s.TempFiles.Value.Total() == 0 && s.Focused().Churn.OrZero().PerSecond() < 1 {
-		f.Severity = Info
 		f.advise("The sessions that wait use no temp tables.")
 		f.advise("Look for statements that touch many partitions or indexes, or use a smaller connection pool.")
 	} else {
+		f.warnIf(large && hasLasted(s))
 		f.advise("Take fewer locks: give temp tables fewer indexes and no TOAST, read fewer of them in one statement, " +
 			"and reuse them with DELETE in place of CREATE, DROP and TRUNCATE. A smaller connection pool also shortens the queue.")
 	}
@@ -53,7 +57,7 @@ func lockManagerWaits(s Subject) (Finding, bool) {
 	}
 	f.note("%s sessions wait on LWLock LockManager on average", units.Figure(sessions))
 	noteFastPath(&f, s)
-	f.noteWorkSources(s, sources)
+	f.quoteStatements(waits)
 	return f, true
 }
 

@@ -56,6 +56,7 @@ func lockTableFilling(s Subject) (Finding, bool) {
 		session = *listed
 		holder = sessionName(session)
 		f.addStatement(session.Statement)
+		f.blame([]stake{stakeOf(listed, locks.TopLocks)}, float64(locks.Used), units.Count)
 	}
 	adviseOnLocks(&f, s, locks, session)
 	f.note("the most, %s, are held by %s", units.Count(locks.TopLocks), holder)

@@ -60,6 +60,19 @@ func ordered(findings []Finding) (inOrder []Finding) {
 	return inOrder
 }
 
+// CauseText follows a title: ", a symptom of churn-pattern".
+func (f Finding) CauseText() string {
+	if f.Cause == "" {
+		return ""
+	}
+	return ", a symptom of " + f.Cause
+}
+
+// Worst is the first of the findings that have the highest severity. There must be one.
+func Worst(findings []Finding) Finding {
+	return slices.MaxFunc(findings, func(a, b Finding) int { return cmp.Compare(a.Severity, b.Severity) })
+}
+
 // causeOf is an index, or -1.
 func causeOf(f Finding, findings []Finding) int {
 	for _, id := range ruleOf(f.ID).causes {

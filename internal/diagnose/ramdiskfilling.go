@@ -94,8 +94,8 @@ func ramDiskFilling(s Subject) (Finding, bool) {
 		Summary:  "RAM disk " + fillOutlook(Fill(disk), disk.FullIn, shortOfInodes(disk)),
 		Cost:     "Once it is full, writes to temp tables fail in every session, and so can TRUNCATE and COMMIT.",
 		Remedy: advice.Remedy{
-			fix(RAMDiskFilling).Within("Grow it in place with ", ","),
-			advice.Command{Job: advice.Resize, Size: 2 * disk.SizeBytes}.Within("or choose a size with ", "."),
+			fix(RAMDiskFilling).Within("Grow it in place with ", "."),
+			advice.Command{Job: advice.Resize, Size: 2 * disk.SizeBytes}.Within("Or choose a size with ", "."),
 			advice.Text("To free space, have a holder DROP its tables."),
 		},
 		Risk:    "A larger RAM disk may take more of the host's memory. A session that is ended loses its temp tables and its open transaction.",
@@ -194,33 +194,31 @@ func noteSpills(f *Finding, s Subject, path string) {
 
 // sessionByPID gives only the pid if the session is not listed.
 func sessionByPID(s Subject, pid int32) pgstat.Session {
-	found := sessionsWhere(s, func(session *pgstat.Session) bool { return session.PID == pid })
-	if len(found) > 0 {
-		return *found[0]
-	}
-	return pgstat.Session{PID: pid}
+	return *cmp.Or(listedSession(s, pid), &pgstat.Session{PID: pid})
 }
 
 func noteSpaceHolders(f *Finding, s Subject, disk pgstat.RAMDisk) {
-	held, used := func(s pgstat.Session) int64 { return s.TempBytes.InRAM }, disk.UsedBytes
+	held, used, format := func(s *pgstat.Session) int64 { return s.TempBytes.InRAM }, disk.UsedBytes, units.Bytes
 	if shortOfInodes(disk) {
-		held, used = func(s pgstat.Session) int64 { return s.TempFiles.InRAM }, disk.InodesUsed
+		held, used, format = func(s *pgstat.Session) int64 { return s.TempFiles.InRAM }, disk.InodesUsed, countFiles
 	}
-	holders := filter(s.Sessions.OrZero(), func(s pgstat.Session) bool {
+	var stakes []stake
+	holds := func(s *pgstat.Session) bool {
 		return held(s) > 0 && (disk.Database == "" || s.Database == disk.Database)
-	})
-	slices.SortStableFunc(holders, func(a, b pgstat.Session) int { return cmp.Compare(held(b), held(a)) })
-	if len(holders) > 0 && units.Share(held(holders[0]), used) >= blamedShare {
-		f.Summary += fmt.Sprintf(": %s holds %s of it", sessionName(holders[0]), units.Percent(min(1, units.Share(held(holders[0]), used))))
-		f.addStatement(holders[0].Statement)
-		f.propose(endSession(RAMDiskFilling, holders[0].PID).Within("Or end the largest with ", "."))
 	}
-	lines := make([]string, len(holders))
-	for i, holder := range holders {
-		lines[i] = fmt.Sprintf("%s holds %s in %s",
-			sessionName(holder), units.Bytes(holder.TempBytes.InRAM), units.Plural(holder.TempFiles.InRAM, "file"))
+	for _, session := range sessionsWhere(s, holds) {
+		stakes = append(stakes, stakeOf(session, held(session)))
 	}
-	f.noteEach(lines)
+	f.blame(stakes, float64(used), format)
+	if culprit, ok := f.Culprit(); ok {
+		f.Summary += fmt.Sprintf(": %s holds %s of it", culprit.Name(), units.Percent(culprit.Share))
+		f.addStatement(sessionByPID(s, culprit.PIDs[0]).Statement)
+		if holdsMuch(stakes, culprit.PIDs[0], used) {
+			f.propose(endSession(RAMDiskFilling, culprit.PIDs[0]).Within("Or end the largest with ", "."))
+		} else {
+			f.advise("Or have %s renew its connections: no one session holds much.", culprit.Client)
+		}
+	}
 	unknown := s.Ownership.OrZero().Unknown
 	if units.Share(unknown.Bytes, disk.UsedBytes) >= blamedShare {
 		f.note("the owner of %s is not known", units.Bytes(unknown.Bytes))

@@ -16,7 +16,7 @@ const RoleOnDisk = "role-on-disk"
 
 func init() {
 	register(rule{
-		id: RoleOnDisk, priority: slowness, scope: anyDatabase, check: roleOnDisk, sampled: true,
+		id: RoleOnDisk, priority: slowness, scope: anyDatabase, check: roleOnDisk, sampled: true, causes: []string{ChurnPattern},
 		whyUnchecked: func(s Subject) *pgstat.Reason {
 			return cmp.Or(s.Routes.Missing, s.Sessions.Missing, s.SmallTables.Missing)
 		},
@@ -52,7 +52,7 @@ func Misses(s Subject) []Miss {
 }
 
 func missOf(s Subject, route pgstat.Route) Miss {
-	miss, churns := Miss{Route: route}, churnRate(s.in(route.Database)) >= heavyChurn
+	miss, churns := Miss{Route: route}, stormIn(s.in(route.Database), heavyChurn).found()
 	for _, session := range s.Sessions.OrZero() {
 		if session.User != route.Role || session.Database != route.Database {
 			continue
@@ -77,12 +77,22 @@ func roleOnDisk(s Subject) (Finding, bool) {
 	}
 	f := Finding{
 		Summary: missSummary(misses[0]),
-		Cost:    "They stay on disk with no error, so that work gains nothing from the RAM disk.",
-		Risk:    "They then take room on a RAM disk. A grant also lets the role put a permanent table there, which setup's guard refuses.",
+		Cost:    "These temp tables are on disk, so their work gains nothing from the RAM disk. Nothing fails.",
+		Risk:    "The tables then take room on a RAM disk. A grant also lets the role put a permanent table there, which setup's guard refuses.",
 	}
-	if misses[0].Seen {
-		f.Severity = Warning
+	// A little work on disk does no harm, and may have been left there on purpose.
+	missed := func(role string) bool {
+		return slices.ContainsFunc(misses, func(m Miss) bool { return m.Role == role && m.Seen })
 	}
+	its := s.ServerTime.OrZero().Where(func(w *pgstat.Work) bool { return w.Database == s.DB.Name && missed(w.Role) })
+	f.warnIf(f.priceDisk(s, its) && misses[0].Seen && stormIn(s, heavyChurn).lasts)
+	var stakes []stake
+	onDisk := func(session *pgstat.Session) bool { return session.Database == s.DB.Name && missed(session.User) }
+	for _, session := range sessionsWhere(s, onDisk) {
+		stakes = append(stakes, stakeOf(session, float64(session.TempFiles.OnDisk)+session.Churn.PerSecond()))
+	}
+	f.blame(stakes, 0, nil)
+	f.nameCulprit(", from ")
 	var lines []string
 	for _, miss := range misses {
 		line := fmt.Sprintf("%s in %s: %s", miss.Role, miss.Database, obstacleText(miss.Obstacle))
@@ -99,7 +109,7 @@ func roleOnDisk(s Subject) (Finding, bool) {
 
 func missSummary(miss Miss) string {
 	if miss.Obstacle == pgstat.NoRAMDisk {
-		return "Database " + miss.Database + " has no RAM disk"
+		return "Temp tables of " + miss.Database + " are on disk"
 	}
 	return fmt.Sprintf("Temp tables of %s in %s miss the RAM disk: %s", miss.Role, miss.Database, obstacleText(miss.Obstacle))
 }

@@ -2,13 +2,14 @@ package diagnose
 
 import (
 	"github.com/pgtempest/pgtempest/internal/text/units"
+	"github.com/pgtempest/pgtempest/pgstat"
 )
 
 // noteWAL tells what the churn's catalog changes write. The server counts WAL only in total, so the
 // churn's part is estimated from bytes for each relation, as measured for tables with a key and TOAST.
-func noteWAL(f *Finding, s Subject) {
+func noteWAL(f *Finding, s Subject, churn pgstat.Churn) {
 	const perCreate, perTruncate, perDrop, noticeable = 3500, 450, 900, 10 * 1024
-	work, churn := s.Workload.OrZero(), s.DB.Churn.OrZero()
+	work := s.Workload.OrZero()
 	written := perCreate*churn.Created + perTruncate*(churn.Truncated-churn.Emptied) + perDrop*churn.Dropped
 	if work.SlotName != "" {
 		written *= 1.45 // wal_level = logical also logs the invalidations

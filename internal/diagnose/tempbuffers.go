@@ -6,6 +6,7 @@ import (
 	"math/bits"
 	"slices"
 
+	"github.com/pgtempest/pgtempest/internal/pg/cpuprofile"
 	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/internal/text/quote"
 	"github.com/pgtempest/pgtempest/internal/text/units"
@@ -19,6 +20,7 @@ func init() {
 	register(rule{
 		id: TempBuffers, priority: slowness, scope: watchedDatabase, check: tempBuffers, sampled: true,
 		whyUnchecked: func(s Subject) *pgstat.Reason { return cmp.Or(s.DB.TempSettings.Missing, s.DB.Churn.Missing) },
+		causes:       []string{ChurnPattern},
 	})
 }
 
@@ -37,21 +39,38 @@ func tempBuffers(s Subject) (Finding, bool) {
 	}
 	users := tempTableUsers(s)
 	ceiling, memory := buffers*int64(len(users)), s.Host.OrZero().MemoryBytes
-	discards := s.DB.Churn.OrZero().Truncated + s.DB.Churn.OrZero().Dropped
+	st, its := stormIn(s, frequentDiscards), s.ServerTime.OrZero().In(s.DB.Name)
+	discards := st.Truncated + st.Dropped
 	f := Finding{Risk: "A session keeps its value once it has used a temp table. Tables that do not fit are read back through the kernel."}
 	switch largest := slices.IndexFunc(users, func(s *pgstat.Session) bool { return s.TempBytes.Total() >= outgrown*buffers }); {
-	case buffers >= largeBuffers && discards >= frequentDiscards:
-		f.Severity, f.Remedy = Warning, advice.Remedy{lowerBuffers(s, buffers)}
+	case buffers >= largeBuffers && discards >= frequentDiscards && (memory == 0 || ceiling <= memory):
+		f.Remedy = advice.Remedy{lowerBuffers(s, buffers)}
 		f.Summary = fmt.Sprintf("temp_buffers of %s is too large for %s truncations and drops a second",
 			units.Bytes(buffers), perSecond(discards))
 		f.Cost = "Each one scans all of the session's buffers, filled or not."
-		noteChurn(&f, s)
+		st.note(&f, s)
+		h, _ := dominantHabit(s, st)
+		f.blameHabit(s, h)
+		// Only a profile sees the scans.
+		large := f.price(s, its.DueTo(cpuprofile.TempBuffers), pgstat.Gain{Low: 0.7, High: 1})
+		if its.Estimated() {
+			large = f.price(s, bufferScans(its, discards, buffers), pgstat.Gain{Low: 0.4, High: 1})
+		}
+		f.warnIf(large && st.lasts)
 	case memory > 0 && ceiling > memory:
 		f.Severity, f.Remedy = Warning, advice.Remedy{lowerBuffers(s, buffers)}
 		f.Summary = fmt.Sprintf("temp_buffers lets sessions take %s, but the server has %s", units.Bytes(ceiling), units.Bytes(memory))
 		f.Cost = "A session keeps the buffers that it has filled until it ends, so memory use only rises."
+		var stakes []stake
+		for _, session := range users {
+			stakes = append(stakes, stakeOf(session, buffers))
+		}
+		f.blame(stakes, 0, units.Bytes)
 	case largest >= 0 && largerBuffersHelp(s, users[largest]):
-		f.Summary = fmt.Sprintf("temp_buffers of %s is too small for the temp tables of pid %d", units.Bytes(buffers), users[largest].PID)
+		f.Summary = fmt.Sprintf("temp_buffers of %s is too small for the temp tables of %s", units.Bytes(buffers), sessionName(*users[largest]))
+		f.blameSession(users[largest])
+		f.price(s, its.Where(func(w *pgstat.Work) bool { return f.isBlamed(w.Client) }).DueTo(cpuprofile.FileSystem, cpuprofile.Tmpfs),
+			pgstat.Gain{Low: 0.3, High: 0.9})
 		f.Cost = "Pages that do not fit are written out, and read back on every scan."
 		f.advise("If that session reads its tables more than once, have it run this before its first temp table: SET temp_buffers = '%dMB';",
 			roundUpMiB(users[largest].TempBytes.Total()))
@@ -65,6 +84,13 @@ func tempBuffers(s Subject) (Finding, bool) {
 		f.note("that commits up to %s of memory to %s with temp tables", units.Bytes(ceiling), units.Plural(int64(len(users)), "session"))
 	}
 	return f, true
+}
+
+// bufferScans estimates the time that a database spends on scans of its temp buffers.
+func bufferScans(its pgstat.ServerTime, discards float64, buffers int64) pgstat.ServerTime {
+	const secondsPerBuffer, bufferBytes = 1.5e-9, 8192
+	sessions := min(its.Sessions()/2, discards*secondsPerBuffer*float64(buffers/bufferBytes))
+	return pgstat.ServerTime{{Wait: pgstat.Wait{Sessions: sessions}, Estimated: true}}
 }
 
 func tempTableUsers(s Subject) []*pgstat.Session {

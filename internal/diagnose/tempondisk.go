@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 
+	"github.com/pgtempest/pgtempest/internal/pg/cpuprofile"
 	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
@@ -16,6 +17,7 @@ func init() {
 	register(rule{
 		id: TempOnDisk, priority: slowness, scope: watchedDatabase, check: tempOnDisk, sampled: true,
 		whyUnchecked: func(s Subject) *pgstat.Reason { return cmp.Or(s.DB.Churn.Missing, s.DB.TempFiles.Missing) },
+		inDoubt:      stormIsInDoubt, causes: []string{ChurnPattern},
 	})
 }
 
@@ -28,30 +30,41 @@ func tempOnDisk(s Subject) (Finding, bool) {
 		return Finding{}, false
 	}
 	f := Finding{
-		Severity: Warning,
-		Cost:     "Each new or truncated relation makes and removes files, and the file system spends kernel CPU and journal writes on them.",
+		Cost: "Each new or truncated relation makes and removes files, and the file system spends kernel CPU and journal writes on them.",
 		Remedy: advice.Remedy{
-			command(advice.Setup).Within("Move them to a RAM disk with ", "."),
+			command(advice.Setup).Within("Move the temp tables to a RAM disk with ", "."),
 			command(advice.Bench).Run("To measure the gain on this host first, ", "."),
 			advice.Text("A RAM disk cures neither catalog bloat nor LockManager waits."),
 		},
 		Risk:    "The RAM disk takes memory, and temp writes fail when it is full. Every standby needs the tablespace's directory.",
 		Fixable: true,
 	}
+	st := stormIn(s, heavyChurn)
+	h, isHabit := dominantHabit(s, st)
+	many := files.OnDisk-s.DB.Ownership.OrZero().Leftover.Files >= manyFiles
 	switch {
 	case s.Server.OrZero().InRecovery:
 		return Finding{}, false // it has no temp tables, only files that were copied to it
-	case heavilyChurns(s):
-		f.Summary = fmt.Sprintf("Temp tables churn on disk: %s relations a second", perSecond(churnRate(s)))
+	case st.found() && isHabit:
+		f.Summary = fmt.Sprintf("Temp tables churn on disk: %s relations a second", perSecond(st.PerSecond()))
+		f.blameHabit(s, h)
 	case emptiedAtCommit(s) && files.OnDisk > 0:
-		f.Summary = "Temp tables on disk are emptied at every commit"
+		f.Summary, st.lasts = "Temp tables on disk are emptied at every commit", hasLasted(s)
+		f.blameHabit(s, h)
 		noteEmptying(&f, s)
-	case files.OnDisk-s.DB.Ownership.OrZero().Leftover.Files >= manyFiles:
+	case many:
 		f.Summary = fmt.Sprintf("Temp tables keep %s on disk", units.Plural(files.OnDisk, "file"))
+		var stakes []stake
+		for _, session := range sessionsWhere(s, func(session *pgstat.Session) bool { return session.Database == s.DB.Name }) {
+			stakes = append(stakes, stakeOf(session, session.TempFiles.OnDisk))
+		}
+		f.blame(stakes, float64(files.OnDisk), countFiles)
 	default:
 		return Finding{}, false
 	}
-	noteChurn(&f, s)
+	f.nameCulprit(", from ")
+	f.warnIf(f.priceDisk(s, s.ServerTime.OrZero().In(s.DB.Name)) && st.lasts || many)
+	st.note(&f, s)
 	if files.OnDisk > 0 && s.DB.TempBytes.Known() {
 		f.note("temp tables on disk take %s in %s", units.Bytes(s.DB.TempBytes.Value.OnDisk), units.Plural(files.OnDisk, "file"))
 	}
@@ -65,4 +78,17 @@ func tempOnDisk(s Subject) (Finding, bool) {
 			units.Percent(host.IOWait.PerSecond))
 	}
 	return f, true
+}
+
+func countFiles(files int64) string { return units.Plural(files, "file") }
+
+// priceDisk prices the work on temp tables' files in some of a database's time.
+func (f *Finding) priceDisk(s Subject, its pgstat.ServerTime) (large bool) {
+	large = f.price(s, its.DueTo(cpuprofile.FileSystem), pgstat.Gain{})
+	all := s.ServerTime.OrZero().In(s.DB.Name)
+	if gain, known := s.RAMDiskGain(s.DB.Name); known {
+		share := all.ShareOf(s.ServerTime.Value) * its.DueTo(cpuprofile.FileSystem).ShareOf(all.DueTo(cpuprofile.FileSystem))
+		f.Gain = new(gain.Times(share))
+	}
+	return large
 }

@@ -55,8 +55,8 @@ func tempTableAge(s Subject) (Finding, bool) {
 	owner, pid := ownerOf(s, oldest)
 	f := Finding{
 		Severity: Warning,
-		Summary: fmt.Sprintf("A temp table of %s is %s old",
-			owner, ageText(oldest)), Cost: "Autovacuum cannot freeze a temp table, so its database keeps getting older. " +
+		Summary:  fmt.Sprintf("A temp table is %s old, in %s", ageText(oldest), owner),
+		Cost: "Autovacuum cannot freeze a temp table, so its database keeps getting older. " +
 			"Near 2.1 billion, the whole server stops taking writes.",
 		Risk: "A session that is ended loses its temp tables and its open transaction.",
 	}
@@ -75,6 +75,7 @@ func tempTableAge(s Subject) (Finding, bool) {
 	f.note("writes stop after about %s more", units.Count(max(0, lastAge-age(oldest))))
 	f.advise("Only its own session can freeze it: have that run VACUUM (FREEZE) pg_temp.%s or drop it.", quote.Identifier(oldest.Name))
 	if pid != 0 {
+		f.blameSession(listedSession(s, pid))
 		f.propose(endSession(TempTableAge, pid).Within("Or end the session with ", "."))
 	} else {
 		f.advise("Or have the pool reconnect those sessions: which one owns it is not certain.")

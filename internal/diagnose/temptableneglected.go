@@ -2,8 +2,12 @@ package diagnose
 
 import (
 	"fmt"
+	"regexp"
+	"slices"
+	"strings"
 
 	"github.com/pgtempest/pgtempest/internal/text/quote"
+	"github.com/pgtempest/pgtempest/internal/text/sqltext"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
@@ -15,6 +19,7 @@ func init() {
 	register(rule{
 		id: TempTableNeglected, priority: slowness, scope: watchedDatabase, check: tempTableNeglected,
 		whyUnchecked: func(s Subject) *pgstat.Reason { return s.DB.Neglected.WhyUnknown() },
+		inDoubt:      func(s Subject) bool { return !hasLasted(s) && slowedByNeglect(s) != nil },
 	})
 }
 
@@ -26,6 +31,7 @@ func tempTableNeglected(s Subject) (Finding, bool) {
 			"Each ANALYZE adds to the catalogs' churn, so keep it to large tables.",
 	}
 	var lines []string
+	var stakes []stake
 	for _, table := range s.DB.Neglected.OrZero() {
 		session, name := listedSession(s, table.PID), quote.Identifier(table.Name)
 		if session == nil {
@@ -33,21 +39,46 @@ func tempTableNeglected(s Subject) (Finding, bool) {
 		}
 		problem, figures, cure := describeNeglect(table)
 		if lines == nil {
-			f.Summary = fmt.Sprintf("Temp table %s of pid %d %s", name, table.PID, problem)
+			f.Summary = fmt.Sprintf("Temp table %s %s, in %s", name, problem, sessionName(*session))
 		}
-		const costly = 100 * units.MiB
-		if table.Bytes >= costly {
-			f.Severity = Warning
-		}
+		stakes = append(stakes, stakeOf(session, table.Bytes))
 		if len(lines) < 2 {
 			f.advise("%s", cure)
 		}
-		owner := sessionName(*session) + ", " + applicationName(session.Application)
-		lines = append(lines, fmt.Sprintf("%s of %s, takes %s: %s", name, owner, units.Bytes(table.Bytes), figures))
+		lines = append(lines, fmt.Sprintf("%s of pid %d takes %s: %s", name, table.PID, units.Bytes(table.Bytes), figures))
 	}
+	if lines == nil {
+		return Finding{}, false
+	}
+	part := slowedByNeglect(s)
+	f.warnIf(f.price(s, part, pgstat.Gain{Low: 0, High: 0.9}) && part != nil && hasLasted(s))
+	f.blame(stakes, 0, units.Bytes)
+	f.quoteStatements(part)
 	f.noteEach(lines)
 	f.advise("Only the session that owns a table can do that.")
-	return f, len(lines) > 0
+	return f, true
+}
+
+// choosesPlan matches a statement that reads more than one table. For any other, statistics change little.
+var choosesPlan = regexp.MustCompile(
+	`(?i)\bjoin\b|\b(?:in|exists)\s*\(\s*select\b|\bfrom\s+[\w."]+(?:\s+(?:as\s+)?\w+)?\s*,|\busing\b`)
+
+// slowedByNeglect is the time of the statements that the neglected tables can slow down.
+func slowedByNeglect(s Subject) pgstat.ServerTime {
+	tables := s.DB.Neglected.OrZero()
+	if len(tables) == 0 {
+		return nil
+	}
+	return s.ServerTime.OrZero().In(s.DB.Name).Where(func(w *pgstat.Work) bool {
+		return slices.ContainsFunc(tables, func(t pgstat.NeglectedTable) bool {
+			owner := listedSession(s, t.PID)
+			if owner == nil || owner.Who() != w.Client || w.Idle {
+				return false
+			}
+			named := strings.Contains(strings.ToLower(w.Statement), strings.ToLower(sqltext.Shape(t.Name)))
+			return t.MostlyDead && (named || w.Statement == "" || w.Kind == "CALL") || named && choosesPlan.MatchString(w.Statement)
+		})
+	})
 }
 
 func describeNeglect(t pgstat.NeglectedTable) (problem, figures, cure string) {

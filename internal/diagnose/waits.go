@@ -1,99 +1,71 @@
 package diagnose
 
 import (
-	"cmp"
-	"fmt"
-	"maps"
 	"slices"
 
-	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
 
-// waiting returns the average number of sessions in some waits, and their share of all that are not idle.
-func waiting(s Subject, matches func(pgstat.Wait) bool) (sessions, share float64) {
-	var all float64
-	for _, wait := range s.Waits.OrZero().Average {
-		all += wait.Sessions
-		if matches(wait) {
-			sessions += wait.Sessions
+// quoteStatements adds the statements that took the most of some time.
+func (f *Finding) quoteStatements(part pgstat.ServerTime) {
+	for _, statement := range part.Statements() {
+		if statement.Sessions >= listedShare*part.Sessions() {
+			f.addShape(statement.Key)
 		}
 	}
-	if sessions == 0 {
-		return 0, 0
-	}
-	return sessions, sessions / all
 }
 
-// A workSource is one kind of statement of one application in one database, with its average number of sessions.
-type workSource struct {
-	database, application, kind string
-	sessions                    float64
+// isBlamed reports whether a client is among Who.
+func (f *Finding) isBlamed(client pgstat.Client) bool {
+	return slices.ContainsFunc(f.Who, func(c Culprit) bool { return c.Client == client })
 }
 
-// workSources sums the matching samples by application and kind of statement, the busiest first.
-func workSources(s Subject, matches func(pgstat.Activity) bool) []workSource {
-	sums := map[[3]string]workSource{}
-	for _, a := range filter(s.Activity.OrZero(), matches) {
-		key := [3]string{a.Database, a.Application, a.Kind}
-		sums[key] = workSource{a.Database, a.Application, a.Kind, sums[key].sessions + a.Sessions}
-	}
-	return slices.SortedFunc(maps.Values(sums), func(a, b workSource) int {
-		return cmp.Or(cmp.Compare(b.sessions, a.sessions),
-			cmp.Compare(a.application, b.application), cmp.Compare(a.kind, b.kind), cmp.Compare(a.database, b.database))
-	})
+// A pool is a client in one database.
+type pool struct {
+	pgstat.Client
+	database string
 }
 
-func applicationName(name string) string { return cmp.Or(name, "an unnamed application") }
+func poolOf(w *pgstat.Work) pool { return pool{w.Client, w.Database} }
 
-// noteWorkSources adds the sources to the evidence, each with one of its statements.
-func (f *Finding) noteWorkSources(s Subject, sources []workSource) {
-	var lines []string
-	for _, d := range sources {
-		if d.sessions >= 0.05 {
-			what := cmp.Or(d.kind, "statements") + " of " + applicationName(d.application)
-			lines = append(lines, fmt.Sprintf("%s in %s: %s sessions on average", what, d.database, units.Figure(d.sessions)))
-		}
-		i := slices.IndexFunc(s.Sessions.OrZero(), func(s pgstat.Session) bool {
-			return s.Database == d.database && s.Application == d.application && s.Kind == d.kind
-		})
-		if i >= 0 {
-			f.addStatement(s.Sessions.Value[i].Statement)
-		}
-	}
-	f.noteEach(lines)
-}
-
-func totalSessions(sources []workSource) (total float64) {
-	for _, d := range sources {
-		total += d.sessions
-	}
-	return total
-}
-
-// usesTempTables reports whether an application is seen to use temp tables in a database.
-func usesTempTables(s Subject, database, application string) bool {
+// tempUsers tells for each pool whether it is seen to use temp tables. A pool is left out if it is seen to use none.
+func tempUsers(s Subject) map[pool]bool {
+	users := map[pool]bool{}
 	for i := range s.Sessions.OrZero() {
 		session := &s.Sessions.Value[i]
-		if session.Database == database && session.Application == application && hasTempTables(session) {
-			return true
+		its := pool{session.Who(), session.Database}
+		if has := hasTempTables(session); has || !session.TempKnown && !s.Server.OrZero().InRecovery {
+			users[its] = users[its] || has
 		}
 	}
-	return slices.ContainsFunc(s.Database(database).ChurnStatements.OrZero(), func(seen pgstat.ChurnStatement) bool {
-		return seen.Application == application && seen.Statement != ""
-	}) || slices.ContainsFunc(s.Activity.OrZero(), func(a pgstat.Activity) bool {
-		return a.Database == database && a.Application == application && a.Kind == "CREATE TEMP"
+	for i := range s.Databases.Value {
+		d := &s.Databases.Value[i]
+		for _, seen := range caught(Subject{s.Snapshot, d}) {
+			if seen.Statement != "" {
+				users[pool{seen.Client, d.Name}] = true
+			}
+		}
+	}
+	for _, w := range s.ServerTime.OrZero() {
+		if w.Kind == "CREATE TEMP" {
+			users[poolOf(&w)] = true
+		}
+	}
+	return users
+}
+
+// ofTempUsers is the part of some time that is spent by pools that use temp tables, or may do so unseen.
+func ofTempUsers(s Subject, all pgstat.ServerTime) pgstat.ServerTime {
+	if len(all) == 0 {
+		return nil
+	}
+	users := tempUsers(s)
+	return all.Where(func(w *pgstat.Work) bool {
+		_, may := users[poolOf(w)]
+		return may
 	})
 }
 
 func hasTempTables(session *pgstat.Session) bool {
 	return session.TempFiles.Total() > 0 || session.Churn.PerSecond() > 0 || session.Kind == "CREATE TEMP"
-}
-
-// mayUseTempTables is usesTempTables, or else that not all of the application's files can be seen.
-func mayUseTempTables(s Subject, d workSource) bool {
-	unseen := sessionsWhere(s, func(session *pgstat.Session) bool {
-		return session.Database == d.database && session.Application == d.application && !session.TempKnown
-	})
-	return usesTempTables(s, d.database, d.application) || !s.Server.OrZero().InRecovery && len(unseen) > 0
 }

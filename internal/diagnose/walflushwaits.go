@@ -2,7 +2,6 @@ package diagnose
 
 import (
 	"cmp"
-	"fmt"
 	"strings"
 
 	"github.com/pgtempest/pgtempest/internal/text/units"
@@ -16,8 +15,13 @@ func init() {
 	register(rule{
 		id: WALFlushWaits, priority: slowness, scope: watchedDatabase, check: walFlushWaits, sampled: true,
 		whyUnchecked: func(s Subject) *pgstat.Reason {
-			return cmp.Or(s.Waits.Missing, s.DB.Churn.Missing, s.Workload.Missing)
+			return cmp.Or(s.ServerTime.Missing, s.DB.Churn.Missing, s.Workload.Missing)
 		},
+		inDoubt: func(s Subject) bool {
+			f, found := walFlushWaits(s)
+			return found && f.Severity == Info && s.WatchedFor < 2*lasting
+		},
+		causes: []string{ChurnPattern},
 	})
 }
 
@@ -28,35 +32,35 @@ const (
 )
 
 // The events are spelt WALSync on some versions and WalSync on others.
-func onWAL(w pgstat.Wait) bool {
+func onWAL(w *pgstat.Work) bool {
 	return strings.EqualFold(w.Event, "WALWrite") || strings.EqualFold(w.Event, "WALSync")
 }
 
 func walFlushWaits(s Subject) (Finding, bool) {
-	sessions, part := waiting(s, onWAL)
-	workload := s.Workload
-	if sessions < walWaitSessions || part < walWaitShare || !workload.Known() ||
-		churnRate(s) < max(walChurn, walChurnPerWrite*workload.Value.Writes) {
+	all, workload := s.ServerTime.OrZero(), s.Workload
+	waits := all.Where(onWAL)
+	if waits.Sessions() < walWaitSessions || waits.ShareOf(all) < walWaitShare || !workload.Known() {
 		return Finding{}, false
 	}
 	// The waits are the cluster's. Only the share of this database's users of temp tables counts.
-	all := workSources(s, func(a pgstat.Activity) bool { return onWAL(a.Wait) })
-	sources := filter(all, func(d workSource) bool { return d.database == s.DB.Name && mayUseTempTables(s, d) })
-	if len(sources) == 0 || sessions*totalSessions(sources)/totalSessions(all) < walWaitSessions {
+	st, part := stormIn(s, max(walChurn, walChurnPerWrite*workload.Value.Writes)), ofTempUsers(s, waits.In(s.DB.Name))
+	if !st.found() || part.Sessions() < walWaitSessions {
 		return Finding{}, false
 	}
 	f := Finding{
-		Severity: Warning,
-		Summary: fmt.Sprintf("Temp-table work spends %s of its time waiting for WAL to be flushed",
-			units.Percent(part)), Cost: "CREATE, TRUNCATE, ANALYZE and DROP change the catalog, " +
+		Summary: "Temp-table work waits for WAL to be flushed",
+		Cost: "CREATE, TRUNCATE, ANALYZE and DROP change the catalog, " +
 			"so their commits wait for the disk although the rows are not logged. A RAM disk does not help.",
 		Risk: "If such a transaction also writes to a permanent table, a crash can lose that write after it was confirmed.",
 	}
 	f.advise("Begin the transactions that touch only temp tables with SET LOCAL synchronous_commit = off, " +
 		"or put several such steps in one transaction. Do not turn it off for a role, a database or the server.")
+	f.warnIf(f.price(s, part, pgstat.Gain{Low: 0.5, High: 1}) && st.lasts)
+	f.blameTime(s, part)
+	f.nameCulprit(", from ")
 	f.note("%s sessions wait for WAL on average, among %s writing transactions a second",
-		units.Figure(sessions), perSecond(workload.Value.Writes))
-	noteChurn(&f, s)
-	f.noteWorkSources(s, sources)
+		units.Figure(waits.Sessions()), perSecond(workload.Value.Writes))
+	st.note(&f, s)
+	f.quoteStatements(part)
 	return f, true
 }

@@ -23,7 +23,7 @@ func TestATempTableThatAutovacuumCannotFreezeIsNamed(t *testing.T) {
 	r.sql("DO $$ BEGIN FOR i IN 1..101000 LOOP PERFORM txid_current(); COMMIT; END LOOP; END $$")
 	frozen.Exec("VACUUM (FREEZE) pg_temp.tended")
 	young.Exec("CREATE TEMP TABLE fresh (id int)")
-	s := r.finds(diagnose.TempTableAge, "warning", fmt.Sprintf(`."Открытые счета" in erp, of pid %d (idle, erp_app), is 101,0`, keeper.PID),
+	s := r.finds(diagnose.TempTableAge, "warning", fmt.Sprintf(`."Открытые счета" in erp, of pid %d of `, keeper.PID), "is 101,0",
 		"1 more old table", fmt.Sprint("fix temp-table-age -d erp --pid ", keeper.PID))
 	f, _ := findingIn(s, diagnose.TempTableAge)
 	if strings.Count(text(f), " in erp") != 1 || !strings.Contains(r.Log(), "multixact_age") {
@@ -58,5 +58,5 @@ func TestOnlyALiveSessionsOldTableIsTempTableAge(t *testing.T) {
 	keeper := r.App()
 	keeper.Exec("CREATE TEMP TABLE kept (id int)")
 	r.Age(pgtest.Database, "kept")
-	r.finds(diagnose.TempTableAge, "critical", fmt.Sprintf("A temp table of pid %d (idle, erp_app) is 1,900,000,0", keeper.PID))
+	r.finds(diagnose.TempTableAge, "critical", "A temp table is 1,900,000,0", fmt.Sprintf("in pid %d of ", keeper.PID))
 }

@@ -122,7 +122,7 @@ func TestASessionThatHoldsVacuumBackIsNamedAndEnded(t *testing.T) {
 	abroad.Exec(snapshot)
 	r.bloat()
 	late.Exec(snapshot)
-	s := r.finds(diagnose.VacuumHeldBack, "warning", fmt.Sprintf("pid %d (idle in transaction, erp_app)", holder.PID))
+	s := r.finds(diagnose.VacuumHeldBack, "warning", fmt.Sprintf("by pid %d of ", holder.PID), "idle in transaction")
 	if pinning := diagnose.Pinning(diagnose.About(&s, pgtest.Database)); len(pinning) != 1 {
 		t.Errorf("a snapshot in another database, or one newer than the dead rows, is blamed: %+v", pinning)
 	}

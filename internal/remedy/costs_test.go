@@ -28,7 +28,7 @@ func TestMemoryThatASessionKeepsIsNamedAndThatOfAQueryIsNot(t *testing.T) {
 
 	keeper := r.App()
 	keeper.Exec("CREATE TEMP TABLE t AS SELECT repeat('x', 1000) FROM generate_series(1, 7 * 128 * 140)", "DISCARD ALL")
-	s = r.finds(diagnose.BackendMemory, fmt.Sprintf("pid %d (idle, erp_app) keeps 14", keeper.PID), "server_lifetime = 60",
+	s = r.finds(diagnose.BackendMemory, fmt.Sprintf("pid %d in erp keeps 14", keeper.PID), "server_lifetime = 60",
 		`ALTER DATABASE "erp" SET temp_buffers = '8MB';`)
 	r.fix(s, diagnose.BackendMemory, remedy.Options{PID: keeper.PID})
 	r.clears(diagnose.BackendMemory)

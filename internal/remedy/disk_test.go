@@ -38,7 +38,7 @@ func TestTempTablesThatFillTheDataDiskAreBlamedAndOtherDataIsNot(t *testing.T) {
 
 	r.sql("DROP TABLE ledger", "CHECKPOINT")
 	hog.Exec("CREATE TEMP TABLE hog AS " + rowsOf(pgtest.RoomUpTo(t, disk, 0.96)))
-	s := r.finds(diagnose.DiskFilling, "critical", fmt.Sprintf("Disk %s is 96%% full: pid %d (idle, erp_app) holds", disk, hog.PID),
+	s := r.finds(diagnose.DiskFilling, "critical", fmt.Sprintf("Disk %s is 96%% full: pid %d of ", disk, hog.PID),
 		fmt.Sprint("fix disk-filling --pid ", hog.PID), "No setting limits temp tables")
 	f, _ := findingIn(s, diagnose.DiskFilling)
 	if strings.Contains(f.Remedy.String(), "temp_file_limit") || !strings.Contains(f.Cost, "WAL") {
@@ -144,7 +144,7 @@ func TestSmallOldTablesMissTheRAMDiskAndSequencesDoNot(t *testing.T) {
 	spec.Roles = []string{pgtest.App, "empty", "paged"}
 	r.setup(spec)
 	r.App().Exec("CREATE TEMP TABLE numbered (id serial)")
-	s := r.finds(diagnose.RoleOnDisk, "warning", "empty in erp: old connections; 2 files (0 B)",
+	s := r.finds(diagnose.RoleOnDisk, "info", "empty in erp: old connections; 2 files (0 B)",
 		"paged in erp: old connections; 1 file (8 KiB)")
 	if misses := diagnose.Misses(diagnose.About(&s, "")); len(misses) != 2 {
 		t.Errorf("a sequence is taken for a miss: %+v", misses)

@@ -23,7 +23,7 @@ func TestAnIdlePoolPaysForChurn(t *testing.T) {
 	}
 	r.clears(diagnose.IdlePoolCost)
 	r.storm(storm.Client{Name: "import", Habit: storm.CreateAndDrop}, storm.Client{Name: "import", Habit: storm.CreateAndDrop})
-	r.follows(diagnose.IdlePoolCost, "warning", "150 idle sessions take", "in erp has 150 idle sessions", "about 10 connections")
+	r.follows(diagnose.IdlePoolCost, "warning", "150 idle sessions take", "role erp_app", "about 10 connections")
 	for _, session := range pool[10:] {
 		session.Close()
 	}

@@ -44,7 +44,7 @@ func TestEachWayToMissTheRAMDisk(t *testing.T) {
 	r.Connect(pgtest.Database, "stubborn").Exec(table)
 	crm := r.Connect("crm", pgtest.App)
 	crm.Exec(table)
-	s := r.finds(diagnose.RoleOnDisk, "warning", "stranger in erp: no grant; 1 file", "stubborn in erp: an override",
+	s := r.finds(diagnose.RoleOnDisk, "info", "stranger in erp: no grant; 1 file", "stubborn in erp: an override",
 		"erp_app in erp: old connections")
 	if !slices.ContainsFunc(diagnose.Findings(s), func(f diagnose.Finding) bool {
 		return f.Database == "crm" && strings.Contains(text(f), "erp_app in crm: the database has none; 1 file")
@@ -79,7 +79,7 @@ func TestAFillingRAMDiskIsGrownAndItsHolderEnded(t *testing.T) {
 	hog := r.App()
 	const fill = "CREATE TEMP TABLE %s AS SELECT repeat('x', 1000) FROM generate_series(1, 7 * 128 * 27)" // 27 MiB
 	hog.Exec(fmt.Sprintf(fill, "first"))
-	s := r.finds(diagnose.RAMDiskFilling, fmt.Sprintf("pid %d (idle, erp_app) holds", hog.PID), "of 32 MiB")
+	s := r.finds(diagnose.RAMDiskFilling, fmt.Sprintf("pid %d of ", hog.PID), "of 32 MiB")
 	r.fix(s, diagnose.RAMDiskFilling, remedy.Options{})
 
 	hog.Exec(fmt.Sprintf(fill, "second"))

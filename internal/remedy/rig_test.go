@@ -61,6 +61,15 @@ func (r *rig) watch(only string) *monitor.Monitor {
 
 func (r *rig) look() pgstat.Snapshot { return r.lookFor(1600 * time.Millisecond) }
 
+// lookLonger goes on while a finding is in doubt, as doctor does.
+func (r *rig) lookLonger(id string) pgstat.Snapshot {
+	r.t.Helper()
+	s, err := monitor.TakeWhile(r.t.Context(), r.config(pgtest.Database), pgstat.Thorough, 1600*time.Millisecond,
+		func(s *pgstat.Snapshot) bool { return s.WatchedFor < 15*time.Second && diagnose.InDoubt(s, id) })
+	pgtest.Must(r.t, err)
+	return s
+}
+
 func (r *rig) lookFor(watch time.Duration) pgstat.Snapshot {
 	r.t.Helper()
 	s, err := monitor.Take(r.t.Context(), r.config(pgtest.Database), pgstat.Thorough, watch)
@@ -69,7 +78,8 @@ func (r *rig) lookFor(watch time.Duration) pgstat.Snapshot {
 }
 
 func text(f diagnose.Finding) string {
-	return strings.Join(slices.Concat([]string{f.Severity.String(), f.Summary}, f.Evidence, f.Statements, []string{f.Remedy.String()}), "\n")
+	return strings.Join(slices.Concat([]string{f.Severity.String(), f.Summary}, f.WhoLines(), f.Evidence, f.Statements,
+		[]string{f.Remedy.String()}), "\n")
 }
 
 func findingIn(s pgstat.Snapshot, id string) (diagnose.Finding, bool) {
@@ -118,7 +128,11 @@ func checkCommands(f diagnose.Finding) error {
 func (r *rig) finds(id string, parts ...string) (s pgstat.Snapshot) {
 	r.t.Helper()
 	pgtest.Eventually(r.t, func() error {
-		s = r.look()
+		if slices.Contains(parts, "warning") {
+			s = r.lookLonger(id)
+		} else {
+			s = r.look()
+		}
 		return shows(s, id, parts...)
 	})
 	return s

@@ -101,13 +101,22 @@ func (r request) compare(whole pgstat.Snapshot) (lines []string, next string) {
 func (r request) keptPromise(after diagnose.Subject, still diagnose.Finding) bool {
 	switch r.finding.ID {
 	case diagnose.CatalogBloat:
-		return !r.Rewrite || still.Severity < r.finding.Severity
+		rewritten := diagnose.BloatedCatalogs(r.snapshot)[0] // the worst
+		return !r.Rewrite || still.Severity < r.finding.Severity || !slices.Contains(diagnose.BloatedCatalogs(after), rewritten)
 	case diagnose.OrphanedTempTables:
 		return after.DB.Orphans.OrZero().Tables == 0
-	case diagnose.SetupDrift, diagnose.RoleOnDisk:
+	case diagnose.RoleOnDisk: // the roles that were seen with temp tables come first
+		return !still.Fixable || lacksGrantOrDisk(r.snapshot) && !lacksGrantOrDisk(after)
+	case diagnose.SetupDrift:
 		return !still.Fixable || still.Severity < r.finding.Severity
 	}
 	return false
+}
+
+func lacksGrantOrDisk(s diagnose.Subject) bool {
+	return slices.ContainsFunc(diagnose.Misses(s), func(m diagnose.Miss) bool {
+		return m.Seen && (m.Obstacle == pgstat.NotGranted || m.Obstacle == pgstat.NoRAMDisk)
+	})
 }
 
 // figure is the number that a remedy changes, where the summary lacks it.

@@ -61,7 +61,7 @@ func TestAStormInRAMGetsNoWarning(t *testing.T) {
 func TestCommitsOfTempWorkWaitForWAL(t *testing.T) {
 	r := start(t, slowWAL...)
 	r.storm(slices.Repeat([]storm.Client{stormOfOne}, 5)...)
-	r.finds(diagnose.WALFlushWaits, "warning", "SET LOCAL synchronous_commit", "of erp")
+	r.finds(diagnose.WALFlushWaits, "warning", "SET LOCAL synchronous_commit", "erp (role erp_app")
 }
 
 func TestEachHabitIsToldApart(t *testing.T) {
@@ -134,7 +134,7 @@ func TestSessionsQueueForTheLockManager(t *testing.T) {
 		}
 		return []string{lock}
 	}}}, 24)...)
-	s := r.finds(diagnose.LockManagerWaits, "fast-path locks", "DO of reports", "LOCK tN, tN")
+	s := r.finds(diagnose.LockManagerWaits, "fast-path locks", "above all reports", "LOCK tN, tN")
 	slots := map[bool]string{false: "16", true: "128"}[s.Server.Value.VersionNum >= 180000]
 	pgtest.Must(t, shows(s, diagnose.LockManagerWaits, "gets "+slots+" fast-path"))
 }

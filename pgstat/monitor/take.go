@@ -15,10 +15,19 @@ import (
 // Take returns one snapshot. It watches for the given time, which must be over
 // a second for rates to be known, and then until every reading has been tried.
 func Take(ctx context.Context, config Config, effort pgstat.Effort, watch time.Duration) (pgstat.Snapshot, error) {
+	return TakeWhile(ctx, config, effort, watch, never)
+}
+
+// TakeWhile is [Take], but goes on watching for as long as a function says so of the latest snapshot.
+func TakeWhile(ctx context.Context, config Config, effort pgstat.Effort, watch time.Duration, goOn func(*pgstat.Snapshot) bool) (
+	pgstat.Snapshot, error,
+) {
 	m := startOnce(ctx, config, effort)
 	defer m.Close()
-	return m.complete(ctx, watch)
+	return m.complete(ctx, watch, goOn)
 }
+
+func never(*pgstat.Snapshot) bool { return false }
 
 // TakeSession is a quick [Take] for one session: the snapshot's Sessions hold only that one.
 func TakeSession(ctx context.Context, config Config, watch time.Duration, pid int32) (
@@ -26,7 +35,7 @@ func TakeSession(ctx context.Context, config Config, watch time.Duration, pid in
 ) {
 	m := startOnce(ctx, config, pgstat.Quick)
 	defer m.Close()
-	s, err = m.complete(ctx, watch)
+	s, err = m.complete(ctx, watch, never)
 	if err := cmp.Or(err, s.Sessions.Missing.Err()); err != nil {
 		return s, tables, err
 	}
@@ -45,7 +54,7 @@ func startOnce(ctx context.Context, config Config, effort pgstat.Effort) *Monito
 	return start(ctx, config, schedule.New(interval, schedule.NewBudget(oneSnapshotBudget), pgstat.Quick), max(effort, pgstat.Quick))
 }
 
-func (m *Monitor) complete(ctx context.Context, watch time.Duration) (s pgstat.Snapshot, _ error) {
+func (m *Monitor) complete(ctx context.Context, watch time.Duration, goOn func(*pgstat.Snapshot) bool) (s pgstat.Snapshot, _ error) {
 	needsRates := watch > time.Second
 	for s = range m.Snapshots() {
 		if m.set.Age() < watch || !m.set.AllTried() {
@@ -56,7 +65,9 @@ func (m *Monitor) complete(ctx context.Context, watch time.Duration) (s pgstat.S
 		if needsRates && !churn.Known() && churn.Missing == nil {
 			continue
 		}
-		if s = m.snapshot(); !m.visitor.OwesReading(needsRates) && ctx.Err() == nil {
+		s = m.snapshot()
+		s.WatchedFor = m.set.Age()
+		if !m.visitor.OwesReading(needsRates) && ctx.Err() == nil && !goOn(&s) {
 			return s, nil
 		}
 	}

@@ -20,12 +20,19 @@ const (
 	keyed  = "(id int PRIMARY KEY, note text)"
 	insert = "INSERT INTO t VALUES (1, '" + secret + "')"
 	ms     = time.Millisecond
+
+	unanalyzed = "CREATE TEMP TABLE t AS SELECT g id FROM generate_series(1, 100000) g"
 )
 
 var (
 	churnOnDisk  = in(small, "temp-on-disk", "churn-pattern")
 	noAutovacuum = []string{"autovacuum = off"}
 )
+
+// function makes one that creates a table of some kind, and drops it.
+func function(kind string) string {
+	return "CREATE FUNCTION post() RETURNS void LANGUAGE plpgsql AS 'BEGIN CREATE " + kind + " TABLE t " + keyed + "; DROP TABLE t; END'"
+}
 
 func churn(pause time.Duration, habit storm.Habit) func(*cluster) {
 	return func(c *cluster) { c.load(small, "import", pause, habit) }
@@ -56,7 +63,7 @@ var causes = []trial{
 	}, want: slices.Concat(churnOnDisk, in(other, "temp-on-disk", "churn-pattern")),
 		blames: []string{"CREATE and DROP, from import", "TRUNCATE, from billing"}},
 	{name: "churn in RAM", plant: func(c *cluster) { c.setup(); c.load(small, "import", 15*ms, storm.CreateAndDrop) },
-		want: in(small, "churn-pattern"), blames: []string{"from import"}},
+		want: info(in(small, "churn-pattern")...), blames: []string{"from import"}},
 	{name: "temp_buffers too large for the churn", configuration: []string{"temp_buffers = 512MB"},
 		plant: churn(15*ms, after("CREATE TEMP TABLE t "+keyed, insert, "TRUNCATE t")),
 		want:  slices.Concat(churnOnDisk, in(small, "temp-buffers"))},
@@ -106,13 +113,14 @@ var causes = []trial{
 		c.sql(small, "CREATE ROLE favourite")
 		c.setup("--role", "favourite")
 		c.session("CREATE TEMP TABLE t AS " + rowsOf(0.1))
-	}, want: in(small, "role-on-disk"), blames: []string{"no grant"}},
+		c.load(small, "import", 15*ms, storm.CreateAndDrop)
+	}, want: append(in(small, "role-on-disk"), info(in(small, "churn-pattern")...)...), blames: []string{"no grant", "import (role"}},
 	{name: "an old connection with an empty table", plant: func(c *cluster) { c.session("CREATE TEMP TABLE t (id int)"); c.setup() },
-		want: in(small, "role-on-disk"), blames: []string{"old connections"}},
+		want: info(in(small, "role-on-disk")...), blames: []string{"old connections"}},
 	{name: "a database without a RAM disk", plant: func(c *cluster) {
 		c.setup()
 		c.Connect(other, pgtest.App).Exec("CREATE TEMP TABLE t AS " + rowsOf(0.1))
-	}, want: in(other, "role-on-disk")},
+	}, want: info(in(other, "role-on-disk")...)},
 	{name: "an idle transaction blocks an update", plant: func(c *cluster) {
 		c.blame(c.session(permanent, insert, "BEGIN", "UPDATE t SET note = ''"))
 		waiter := c.session()
@@ -121,12 +129,45 @@ var causes = []trial{
 	}, want: in(small, "blocked-sessions")},
 	{name: "a session keeps the names of old tables", plant: func(c *cluster) {
 		c.blame(c.session("CREATE TEMP TABLE t (id int)", "SELECT count(to_regclass('tt' || g)) FROM generate_series(1, 400000) g"))
-	}, want: []string{"backend-memory"}, blames: []string{"the rest is caches"}},
+	}, want: info("backend-memory"), blames: []string{"the rest is caches"}},
 	{name: "a temp table of dead rows", plant: func(c *cluster) {
 		owner := c.session("CREATE TEMP TABLE t AS SELECT g id FROM generate_series(1, 2000) g", repeat(51, "UPDATE t SET id = %s"))
 		c.blame(owner)
 		pgtest.Until(c.t, "it reports", func() bool { return pgtest.Value[bool](owner, "select pg_stat_get_dead_tuples('t'::regclass) > 0") })
-	}, want: in(small, "temp-table-neglected"), blames: []string{"102,000 dead rows"}},
+	}, want: info(in(small, "temp-table-neglected")...), blames: []string{"102,000 dead rows"}},
+	{name: "a storm of 2 s in every 20 s", plant: func(c *cluster) {
+		began := time.Now()
+		c.load(small, "import", 5*ms, func(round int) []string {
+			if time.Since(began)%(20*time.Second) > 2*time.Second {
+				return []string{"SELECT pg_sleep(0)"}
+			}
+			return storm.CreateAndDrop(round)
+		})
+		pgtest.Until(c.t, "the first storm is over", func() bool { return time.Since(began) > 3*time.Second })
+	}, want: churnOnDisk, blames: []string{"is CREATE and DROP, from import"}},
+	{name: "a storm while the counters are reset", plant: func(c *cluster) {
+		c.sql(small, "GRANT EXECUTE ON FUNCTION pg_stat_reset() TO PUBLIC")
+		c.load(small, "janitor", time.Second, each("SELECT pg_stat_reset()"))
+		c.load(small, "import", 10*ms, storm.CreateAndDrop)
+	}, want: churnOnDisk, blames: []string{"from import"}},
+	{name: "an idle transaction holds vacuum back, and the counters were reset", configuration: noAutovacuum, plant: func(c *cluster) {
+		c.blame(c.session("BEGIN ISOLATION LEVEL REPEATABLE READ", "SELECT 1"))
+		c.bloat()
+		c.sql(small, "SELECT pg_stat_reset()")
+	}, want: in(small, "catalog-bloat", "vacuum-held-back")},
+	{name: "a pool outweighs the largest session on the RAM disk", plant: func(c *cluster) {
+		c.setup()
+		for range 12 {
+			c.session("SET application_name = 'pool'", "CREATE TEMP TABLE t AS "+rowsOf(2))
+		}
+		c.session("SET application_name = 'single'", "CREATE TEMP TABLE t AS "+rowsOf(4))
+	}, want: in(small, "ram-disk-filling"), blames: []string{": pool (role erp_app", `"sessions": 12`}},
+	{name: "a join on a table that was never analyzed", plant: churn(0, after(unanalyzed, "SELECT count(*) FROM t a JOIN t b USING (id)")),
+		configuration: []string{"work_mem = 64MB"}, want: in(small, "temp-table-neglected"), blames: []string{"import (role", "JOIN t b"}},
+	{name: "from another host, CREATE and DROP", remote: true, plant: churn(5*ms, storm.CreateAndDrop),
+		want: in(small, "churn-pattern"), blames: []string{"from import", "an estimate"}},
+	{name: "from another host, churn inside a function", remote: true, plant: churn(5*ms, after(function("TEMP"), "SELECT post()")),
+		want: in(small, "churn-pattern"), blames: []string{"is CREATE and DROP, from import", "SELECT post()", "an estimate"}},
 	{name: "a RAM disk larger than memory", plant: func(c *cluster) {
 		pgtest.Must(c.t, safedir.Remount(c.setup(), safedir.Limits{Size: 1 << 46, Inodes: 1 << 20}))
 	}, want: []string{"memory-risk"}},

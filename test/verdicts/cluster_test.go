@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/moby/sys/mountinfo"
 
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
@@ -55,6 +56,21 @@ func (c *cluster) session(statements ...string) *pgtest.Session {
 	s := c.Connect(small, pgtest.App)
 	s.Exec(statements...)
 	return s
+}
+
+// reconnectOnce has a session run a statement. After a while it ends, and a new one does the same.
+func (c *cluster) reconnectOnce(after time.Duration, statement string) {
+	old, ctx, done := c.session(statement), c.t.Context(), make(chan struct{})
+	c.t.Cleanup(func() { <-done })
+	time.AfterFunc(after, func() {
+		defer close(done)
+		old.Close()
+		if conn, err := pgx.Connect(ctx, c.ConnString(small, pgtest.App)); err == nil { // else the trial is over
+			_, _ = conn.Exec(ctx, statement)
+			<-ctx.Done()
+			_ = conn.Close(ctx)
+		}
+	})
 }
 
 func (c *cluster) await(query string, args ...any) {

@@ -88,6 +88,36 @@ var innocent = []trial{
 		c.session("CREATE TEMP TABLE t "+keyed, "CREATE TABLE kept (LIKE t INCLUDING ALL)")
 	}},
 	{name: "a temp sequence beside a RAM disk", plant: func(c *cluster) { c.setup(); c.session("CREATE TEMP TABLE t (id serial)") }},
+	{name: "a script that makes 300 tables once", harmless: true, plant: func(c *cluster) {
+		c.session().Background("SELECT pg_sleep(2); " + repeat(300, "CREATE TEMP TABLE t%s "+keyed))
+	}},
+	{name: "a script that makes and drops 300 tables once", harmless: true, plant: func(c *cluster) {
+		c.session().Background("SELECT pg_sleep(2); " + repeat(300, "CREATE TEMP TABLE t%s "+keyed+"; DROP TABLE t%1$s"))
+	}},
+	{name: "a pool that restarts", harmless: true, plant: func(c *cluster) {
+		tables, lifetime := repeat(60, "CREATE TEMP TABLE t%s "+keyed), 4*time.Second
+		for range 12 {
+			lifetime += 500 * ms
+			c.reconnectOnce(lifetime, tables)
+		}
+	}},
+	{name: "bloat that was vacuumed and does not grow", harmless: true, plant: func(c *cluster) { c.bloat(); c.sql(small, "VACUUM") }},
+	{name: "a job that scans its own table, never analyzed", harmless: true, plant: busy(10*ms, unanalyzed, "SELECT sum(id) FROM t")},
+	{name: "statements of three seconds beside some bloat", harmless: true, plant: func(c *cluster) {
+		c.bloat()
+		c.load(small, "reports", 0, each("SELECT pg_sleep(3)"))
+	}},
+	{name: "a small database that was left on disk", harmless: true, plant: func(c *cluster) {
+		c.setup()
+		c.load(other, "payroll", 300*ms, storm.CreateAndDrop)
+	}},
+	{name: "a role that was left on disk", harmless: true, plant: func(c *cluster) {
+		c.sql(small, "CREATE ROLE favourite")
+		c.setup("--role", "favourite")
+		c.session("CREATE TEMP TABLE t AS " + rowsOf(20))
+	}},
+	{name: "from another host, nothing", remote: true, plant: func(*cluster) {}},
+	{name: "from another host, permanent tables inside a function", remote: true, plant: busy(5*ms, function(""), "SELECT post()")},
 	{name: "a RAM disk that has grown", plant: func(c *cluster) {
 		pgtest.Must(c.t, safedir.Remount(c.setup(), safedir.Limits{Size: 64 << 20, Inodes: 1 << 15}))
 	}},

@@ -22,9 +22,12 @@ func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }
 const (
 	small = "склад"
 	other = "crm"
+
+	monitorRole = "nagios"
 )
 
 // A trial is one load and the findings that it must give, each as "id" or "id in database".
+// One that is only info has " (info)" after that.
 type trial struct {
 	name  string
 	plant func(*cluster)
@@ -33,6 +36,17 @@ type trial struct {
 	blames []string
 	// configuration is added to the server's.
 	configuration []string
+	// harmless is set for a load that may give any info, but no warning.
+	harmless bool
+	// remote has the server looked at from another host, as pg_monitor. Only warnings count then, and check must agree.
+	remote bool
+}
+
+func info(findings ...string) (marked []string) {
+	for _, f := range findings {
+		marked = append(marked, f+" (info)")
+	}
+	return marked
 }
 
 func in(database string, ids ...string) (findings []string) {
@@ -67,23 +81,49 @@ func TestVerdicts(t *testing.T) {
 // run asks doctor once, with no database named.
 func (trial trial) run(t *testing.T) {
 	c := newCluster(t, trial.configuration)
+	if trial.remote {
+		c.sql("postgres", "CREATE ROLE "+monitorRole+" LOGIN IN ROLE pg_monitor")
+		c.Contain()
+	}
 	trial.plant(c)
 	c.addBystanders()
-	doctor := c.Pgtempest("doctor", "--json")
-	doctor.Env = slices.DeleteFunc(doctor.Env, func(variable string) bool { return strings.HasPrefix(variable, "PGDATABASE=") })
-	result := pgtest.Finish(t, doctor)
+	run := func(args ...string) pgtest.Result {
+		cmd := c.Pgtempest(args...)
+		cmd.Env = slices.DeleteFunc(cmd.Env, func(variable string) bool { return strings.HasPrefix(variable, "PGDATABASE=") })
+		if trial.remote {
+			cmd.Env = append(cmd.Env, "PGUSER="+monitorRole)
+		}
+		return pgtest.Finish(t, cmd)
+	}
+	result := run("doctor", "--json")
 	var verdict struct {
-		Findings []struct{ ID, Database string }
-		Unknown  map[string]string
+		Findings []struct {
+			ID, Database, Severity string
+			Impact                 *float64
+		}
+		Unknown map[string]string
 	}
 	if err := json.Unmarshal([]byte(result.Stdout), &verdict); err != nil {
 		t.Fatalf("%v: %+v", err, result)
 	}
 	var got []string
 	for _, f := range verdict.Findings {
-		got = append(got, strings.TrimSuffix(f.ID+" in "+f.Database, " in "))
+		switch title := strings.TrimSuffix(f.ID+" in "+f.Database, " in "); {
+		case f.Severity != "info":
+			got = append(got, title)
+		case !trial.harmless && !trial.remote:
+			got = append(got, info(title)...)
+		}
+		if f.ID == "churn-pattern" && (f.Impact == nil || *f.Impact <= 0) && f.Severity != "info" {
+			t.Errorf("%s has no impact:\n%s", f.ID, result.Stdout)
+		}
 	}
-	if len(verdict.Unknown) > 0 {
+	if trial.remote {
+		check := run("check")
+		if check.Code != min(1, len(trial.want)) || check.Code == 1 && !strings.Contains(check.Stdout, "import (role erp_app") {
+			t.Errorf("check says: %+v", check)
+		}
+	} else if len(verdict.Unknown) > 0 {
 		got = append(got, notChecked)
 	}
 	want := slices.Sorted(slices.Values(trial.want))

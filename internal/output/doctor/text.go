@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/pgtempest/pgtempest/internal/diagnose"
+	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/internal/text/plain"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
@@ -26,13 +27,22 @@ func Text(s pgstat.Snapshot, findings []diagnose.Finding) string {
 		verdict = "nothing is wrong in what could be checked"
 	}
 	fmt.Fprintf(&out, "%s: %s.\n", plain.Line(subject(s)), plain.Line(verdict))
+	if lead, ok := diagnose.LeadOf(findings); ok {
+		out.WriteString("\n")
+		for _, row := range lead.Rows(advice.Remedy.String) {
+			writeLabelled(&out, row.Label, row.Text)
+		}
+	}
 	for _, f := range findings {
-		fmt.Fprintf(&out, "\n%s %s\n", strings.ToUpper(f.Severity.String()), plain.Line(f.Title()))
+		fmt.Fprintf(&out, "\n%s %s\n", strings.ToUpper(f.Severity.String()), plain.Line(f.Title()+f.CauseText()))
 		fmt.Fprintf(&out, "  %s\n", plain.Line(f.Summary))
+		writeLabelled(&out, "Impact", f.ImpactText())
+		writeLabelled(&out, "Who", f.WhoLines()...)
 		writeLabelled(&out, "Evidence", f.Evidence...)
 		writeLabelled(&out, "SQL", f.Statements...)
 		writeLabelled(&out, "Cost", f.Cost)
 		writeRemedy(&out, f)
+		writeLabelled(&out, "Gain", f.GainText())
 		writeLabelled(&out, "Risk", f.Risk)
 	}
 	for _, group := range diagnose.GroupByReason(unchecked) {

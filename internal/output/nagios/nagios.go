@@ -36,7 +36,9 @@ type Limits struct {
 	Fill    Threshold // percent of a RAM disk's bytes or inodes
 	Files   Threshold // temp-table files on disk
 	Catalog Threshold // bytes of the largest catalog
-	Ignored []string  // ids of findings, or AllFindings
+	// NeedsFill is set if the operator gave Fill. Otherwise RAM disks that are out of reach are only not checked.
+	NeedsFill bool
+	Ignored   []string // ids of findings, or AllFindings
 }
 
 // AllFindings stands for every id in [Limits.Ignored].
@@ -71,12 +73,15 @@ func Judge(s pgstat.Snapshot, findings []diagnose.Finding, unchecked map[string]
 	for _, lock := range diagnose.CatalogLocks(&s) {
 		r.remark(Critical, "%s", lock)
 	}
-	fillState := r.fill(s, limits.Fill)
+	fillState := OK
+	if why := s.RAMDisks.Missing; !isOutOfReach(why) || limits.NeedsFill {
+		fillState = r.fill(s, limits.Fill)
+	}
 	for _, f := range findings {
 		state := [...]State{diagnose.Info: OK, diagnose.Warning: Warning, diagnose.Critical: Critical}[f.Severity]
 		saidAlready := f.ID == diagnose.RAMDiskFilling && state <= fillState
 		if state != OK && !saidAlready && !limits.ignores(f.ID) {
-			r.remark(state, "%s%s [%s]", label(s, f.Database), f.Summary, f.ID)
+			r.remark(state, "%s%s [%s]", label(s, f.Database), describe(f), f.ID)
 		}
 	}
 	r.noteUnchecked(unchecked, limits)
@@ -98,6 +103,23 @@ func Judge(s pgstat.Snapshot, findings []diagnose.Finding, unchecked map[string]
 	}
 	slices.SortStableFunc(r.remarks, func(a, b remark) int { return cmp.Compare(b.state.rank(), a.state.rank()) })
 	return r
+}
+
+// isOutOfReach is true from another host. On the server's own, sudo would help.
+func isOutOfReach(why *pgstat.Reason) bool {
+	return why != nil && (why.Kind == pgstat.Remote || why.Kind == pgstat.NeedsGrant)
+}
+
+// describe adds what the summary lacks of the culprit and the cost.
+func describe(f diagnose.Finding) string {
+	text := f.Summary
+	if culprit, ok := f.Culprit(); ok && !strings.Contains(text, culprit.Client.String()) {
+		text += ", from " + culprit.Name()
+	}
+	if f.Impact != nil {
+		text += ": " + f.ImpactText()
+	}
+	return text
 }
 
 // label begins a remark about one database, unless the operator has named it.

@@ -107,7 +107,7 @@ func (p *Period) responsible(troubles []*trouble) []block {
 		}
 	}
 	if !quoted && len(troubles) > 0 && p.recorded > 0 {
-		blocks = append(blocks, paragraph("No statement is quoted. A recording has them only if it is made by pgtempest watch --keep-shapes."))
+		blocks = append(blocks, paragraph("No statement is quoted. None was caught, or the recording was made without statements."))
 	}
 	return blocks
 }

@@ -34,7 +34,7 @@ func SessionFacts(s *pgstat.Snapshot, session pgstat.Session) []Fact {
 	}
 	facts := []Fact{
 		{"session", fmt.Sprintf("role %s in database %s, connected%s", cmp.Or(session.User, "none"), session.Database, since(session.Started))},
-		{"client", cmp.Or(session.Application, "an unnamed application") + ", address " + cmp.Or(session.Client, "unknown")},
+		{"client", session.Who().String()},
 		{"state", cmp.Or(session.State, "unknown") + since(session.StateSince)},
 	}
 	if !session.Transaction.IsZero() {

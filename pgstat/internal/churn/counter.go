@@ -29,6 +29,8 @@ type Counter struct {
 	since      time.Time // when the last batch ended
 	lost       bool      // some events since then
 	batches    []batch
+	logs       map[uint32]pgstat.ChurnLog // replaced, and never changed
+	logged     time.Time
 }
 
 // Close ends the watching. The counter may be used again.
@@ -181,7 +183,7 @@ func (c *Counter) rates() (Rates, error) {
 	if time.Since(c.batches[0].began) < LeastSpan {
 		return Rates{}, schedule.ErrNoNews
 	}
-	rates := Rates{map[uint32]pgstat.Churn{}, map[files.Slot]pgstat.Churn{}, c, slices.Clone(c.batches), c.emptying.rewritten}
+	rates := Rates{map[uint32]pgstat.Churn{}, map[files.Slot]pgstat.Churn{}, nil, c, slices.Clone(c.batches), c.emptying.rewritten}
 	for slot, emptied := range c.emptying.rates() {
 		rates.BySlot[slot] = rateOf(slot, c.batches, emptied)
 	}
@@ -195,5 +197,7 @@ func (c *Counter) rates() (Rates, error) {
 	for slot, churn := range rates.BySlot {
 		rates.ByDatabase[slot.Database] = rates.ByDatabase[slot.Database].Plus(churn)
 	}
+	c.log(rates)
+	rates.Logs = c.logs
 	return rates, nil
 }

@@ -20,6 +20,7 @@ const (
 type Rates struct {
 	ByDatabase map[uint32]pgstat.Churn
 	BySlot     map[files.Slot]pgstat.Churn
+	Logs       map[uint32]pgstat.ChurnLog // by database
 	// Counter is the one that measured them.
 	Counter *Counter
 
@@ -43,6 +44,32 @@ func (r Rates) Session(slot files.Slot, started time.Time) (pgstat.Churn, bool) 
 		return pgstat.Churn{}, false
 	}
 	return rateOf(slot, r.batches[first:], emptied), true
+}
+
+// log adds the batches since the last span to each database's log, once they make a second.
+func (c *Counter) log(rates Rates) {
+	first := slices.IndexFunc(c.batches, func(b batch) bool { return !b.began.Before(c.logged) })
+	if first < 0 || c.since.Sub(c.batches[first].began) < LeastSpan {
+		return
+	}
+	var seconds float64
+	counts := map[uint32]pgstat.Churn{}
+	for _, b := range c.batches[first:] {
+		seconds += b.length.Seconds()
+		for slot, count := range b.counts {
+			counts[slot.Database] = counts[slot.Database].Plus(count)
+		}
+	}
+	logs := map[uint32]pgstat.ChurnLog{}
+	for _, database := range c.dirs {
+		emptied := rates.ByDatabase[database].Emptied
+		churn := counts[database].Times(1 / seconds).Plus(pgstat.Churn{Truncated: emptied, Emptied: emptied})
+		churn.Created = max(0, churn.Created)
+		if _, done := logs[database]; !done && (c.logs[database] != nil || churn != pgstat.Churn{}) {
+			logs[database] = c.logs[database].With(pgstat.ChurnSpan{From: c.batches[first].began, To: c.since, Churn: churn})
+		}
+	}
+	c.logs, c.logged = logs, c.since
 }
 
 func rateOf(slot files.Slot, batches []batch, emptied float64) pgstat.Churn {

@@ -20,6 +20,19 @@ func (r Rates) Explain(event Event, shape string) pgstat.ChurnStatement {
 	return s
 }
 
+// ExplainLock says what a statement did, if its transaction held the lock of a CREATE, or else of a TRUNCATE or a DROP.
+func ExplainLock(creates bool, shape string) pgstat.ChurnStatement {
+	s := pgstat.ChurnStatement{Act: pgstat.Replace, Weight: 1}
+	switch {
+	case creates:
+		s.Act = pgstat.Create
+	case namesAct[pgstat.Drop].MatchString(shape):
+		s.Act = pgstat.Drop
+	}
+	s.Statement, s.Explicit = partThatDoes(s.Act, shape)
+	return s
+}
+
 // CreatesTemp matches a statement that creates a temp table.
 var CreatesTemp = regexp.MustCompile(`(?i)\b(?:(?:create|into)\s+(?:(?:local|global)\s+)?temp(?:orary)?\s|create\s+table\s+pg_temp\.)`)
 

@@ -43,6 +43,7 @@ func (c *churnReader) read(ctx context.Context, r Run) (churn.Rates, error) {
 func publishChurn(to *Assembly, rates pgstat.Reading[churn.Rates]) {
 	for listed, d := range to.EachDatabase() {
 		d.Churn = pgstat.Derive(rates, rates.Value.ByDatabase[listed.OID])
+		d.ChurnLog = pgstat.Derive(rates, rates.Value.Logs[listed.OID])
 	}
 	if !rates.Known() {
 		return

@@ -27,7 +27,9 @@ type churnStatements = map[uint32][]pgstat.ChurnStatement // by database
 
 // Before PostgreSQL 16 a slot cannot be asked for. Its session is then a known one, or one that is not listed yet.
 const runningSQL = `
-	select pid, coalesce(application_name, ''), coalesce(substr(textsend(query), 1, 4096), ''), query_start
+	select pid, coalesce(pg_get_userbyid(usesysid)::text, ''), coalesce(application_name, ''),
+	       coalesce(host(client_addr), case client_port when -1 then 'local' else '' end),
+	       coalesce(substr(textsend(query), 1, 4096), ''), query_start
 	from pg_stat_get_backend_idset() id, pg_stat_get_activity(pg_stat_get_backend_pid(id))
 	where pg_stat_get_backend_dbid(id) = $1::oid
 	  and (id = $2::int4 or pg_stat_get_backend_pid(id) = $3::int4 or $2 = 0 and pg_stat_get_backend_start(id) >= $4::timestamptz)`
@@ -52,10 +54,10 @@ type catch struct {
 }
 
 type runningStatement struct {
-	PID         int32
-	Application string
-	Text        []byte
-	Began       *time.Time
+	PID int32
+	pgstat.Client
+	Text  []byte
+	Began *time.Time
 }
 
 func (s *statementCatcher) read(ctx context.Context, r Run) (churnStatements, error) {
@@ -170,7 +172,7 @@ func statementsOf(catches []catch, rates churn.Rates, facts ServerFacts) churnSt
 			shape = sqltext.Shape(sqltext.Decode(c.running.Text, facts.database(c.Database).Encoding))
 		}
 		statement := rates.Explain(c.Event, shape)
-		statement.Application, statement.Weight = c.running.Application, statement.Weight/alike[c.Event]
+		statement.Client, statement.PID, statement.Weight = c.running.Client, c.running.PID, statement.Weight/alike[c.Event]
 		caught[c.Database] = append(caught[c.Database], statement)
 	}
 	return caught

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 )
 
 // listings are worked out once for each layout, when they are first needed. So a
@@ -160,4 +161,22 @@ func (l Layout) findTmpfses() []Tmpfs {
 		return cmp.Or(cmp.Compare(a.Path, b.Path), cmp.Compare(a.Tablespace, b.Tablespace))
 	})
 	return slices.CompactFunc(found, func(a, b Tmpfs) bool { return a.Path == b.Path })
+}
+
+// FilesChanged is when a file was last made or removed in a database. It is zero if that cannot be seen.
+func (l Layout) FilesChanged(database uint32) (last time.Time) {
+	if l.Unreachable != nil || l.listings == nil {
+		return last
+	}
+	dirs, _ := l.AllDatabaseDirs() // the readings of the files report a failure
+	for _, dir := range dirs {
+		if dir.Database != database {
+			continue
+		}
+		info, err := os.Stat(l.Process.Path(dir.Path))
+		if err == nil && info.ModTime().After(last) {
+			last = info.ModTime()
+		}
+	}
+	return last
 }

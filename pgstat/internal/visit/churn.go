@@ -18,18 +18,25 @@ import (
 
 // estimatedChurn stands in where the files cannot be watched.
 var estimatedChurn = register(schedule.Tick, (*churnEstimator).read).
-	publish(func(a *collect.Assembly, to *pgstat.Database, r pgstat.Reading[pgstat.Churn]) {
+	publish(func(a *collect.Assembly, to *pgstat.Database, r pgstat.Reading[estimate]) {
 		if collect.FileChurn.Latest(a.Set).Missing != nil {
-			to.Churn = r
+			to.Churn, to.ChurnLog = pgstat.Derive(r, r.Value.Churn), pgstat.Derive(r, r.Value.log)
+			to.SampledChurn = pgstat.Derive(r, r.Value.caught)
 		}
 	})
+
+type estimate struct {
+	pgstat.Churn
+	log    pgstat.ChurnLog
+	caught []pgstat.ChurnStatement
+}
 
 // churn is the database's churn, from the files or else from the counters.
 func (v Visit) churn() pgstat.Churn {
 	if rates := collect.FileChurn.Latest(v.set); rates.Missing == nil {
 		return rates.Value.ByDatabase[v.OID]
 	}
-	return estimatedChurn.latest(v.database).OrZero()
+	return estimatedChurn.latest(v.database).OrZero().Churn
 }
 
 // churnBetweenVisits ages an estimate. A database in which no row was written has no churn.
@@ -90,6 +97,12 @@ type churnEstimator struct {
 	created, truncated, dropped window.Series
 	began                       time.Time
 
+	log               pgstat.ChurnLog
+	logged            churnCounters
+	loggedAt          time.Time
+	caught            []pgstat.ChurnStatement
+	caughtAt, catchAt time.Time // when that was, and when pg_locks may be sampled again
+
 	ofNew, ofReplaced tempShare
 	sawNew            bool      // in the last scan of pg_class
 	lookAt            time.Time // when it may be scanned again
@@ -98,7 +111,15 @@ type churnEstimator struct {
 	blockLasted             time.Duration
 }
 
-func (e *churnEstimator) read(ctx context.Context, v Visit) (pgstat.Churn, error) {
+func (e *churnEstimator) read(ctx context.Context, v Visit) (estimate, error) {
+	rates, err := e.estimate(ctx, v)
+	if time.Since(e.caughtAt) > time.Minute {
+		e.caught = nil
+	}
+	return estimate{rates, e.log, e.caught}, err
+}
+
+func (e *churnEstimator) estimate(ctx context.Context, v Visit) (pgstat.Churn, error) {
 	noEvents := collect.FileChurn.Fresh(v.Run).Missing
 	if noEvents == nil {
 		*e = churnEstimator{}
@@ -109,7 +130,10 @@ func (e *churnEstimator) read(ctx context.Context, v Visit) (pgstat.Churn, error
 		err = errors.New("needs track_counts = on")
 	}
 	if err != nil || !e.first.Tracked || counters.ClassInserts < e.last.ClassInserts || counters.ClassUpdates < e.last.ClassUpdates {
-		*e = churnEstimator{first: counters, began: time.Now()} // the counters were reset, or may have been
+		// The counters were reset, or may have been. What was seen before still holds.
+		*e = churnEstimator{
+			first: counters, logged: counters, began: time.Now(), loggedAt: time.Now(), log: e.log, caught: e.caught, caughtAt: e.caughtAt,
+		}
 	}
 	if err != nil {
 		return pgstat.Churn{}, err
@@ -125,11 +149,10 @@ func (e *churnEstimator) read(ctx context.Context, v Visit) (pgstat.Churn, error
 	}
 	rate := func(s *window.Series) float64 { return believed * max(0, s.Rate(0).PerSecond) }
 	all := pgstat.Churn{Created: rate(&e.created), Truncated: rate(&e.truncated), Dropped: rate(&e.dropped)}
-	if all == (pgstat.Churn{}) {
-		return all, nil
-	}
-	if err := e.findTempShares(ctx, v, list); err != nil {
-		return pgstat.Churn{}, err
+	if all != (pgstat.Churn{}) {
+		if err := errors.Join(e.findTempShares(ctx, v, list), e.catch(ctx, v, all)); err != nil {
+			return pgstat.Churn{}, err
+		}
 	}
 	// Updates that replace no file, such as those of GRANT, count as the relations that they leave changed.
 	ofNew, ofReplaced := e.ofNew, e.ofReplaced
@@ -140,7 +163,39 @@ func (e *churnEstimator) read(ctx context.Context, v Visit) (pgstat.Churn, error
 	if !ofNew.known() && max(all.Created, all.Dropped) >= negligible || !ofReplaced.known() && all.Truncated >= negligible {
 		return pgstat.Churn{}, fmt.Errorf("tables come and go, but only their files show whether they are temporary, and %w", noEvents)
 	}
-	return pgstat.Churn{Created: all.Created * ofNew.part, Truncated: all.Truncated * ofReplaced.part, Dropped: all.Dropped * ofNew.part}, nil
+	temp := func(c pgstat.Churn) pgstat.Churn {
+		return pgstat.Churn{Created: c.Created * ofNew.part, Truncated: c.Truncated * ofReplaced.part, Dropped: c.Dropped * ofNew.part}
+	}
+	if length := now.Sub(e.loggedAt); length >= churn.LeastSpan {
+		n := counters.since(e.logged)
+		counts := pgstat.Churn{
+			Created: float64(n.ClassInserts), Truncated: float64(max(0, n.truncations(v.conn.VersionNum))), Dropped: float64(n.ClassDeletes),
+		}
+		e.log = e.log.With(pgstat.ChurnSpan{From: e.loggedAt, To: now, Churn: temp(counts.Times(believed / length.Seconds()))})
+		e.logged, e.loggedAt = counters, now
+	}
+	return temp(all), nil
+}
+
+// catch looks for who causes the churn. Each sample of pg_locks stops all locking for a moment, so it rests once it has found out.
+func (e *churnEstimator) catch(ctx context.Context, v Visit, all pgstat.Churn) error {
+	const worthCatching, enough, rest = 20, 3, 30 * time.Second
+	if all.PerSecond() < worthCatching || time.Now().Before(e.catchAt) {
+		return nil
+	}
+	caught, tempOfNew, err := catchByLocks(ctx, v)
+	if !e.sawNew || tempOfNew != nil && *tempOfNew > e.ofNew.part {
+		e.ofNew.note(tempOfNew)
+	}
+	if len(caught) > 0 {
+		const most = 24
+		all := slices.Concat(caught, e.caught)
+		e.caught, e.caughtAt = all[:min(len(all), most)], time.Now()
+	}
+	if len(e.caught) >= enough || len(caught) == 0 && tempOfNew != nil || v.set.Age() > time.Minute {
+		e.catchAt = time.Now().Add(rest)
+	}
+	return err
 }
 
 // noteBlocks follows the DO blocks and procedures. The server reports their commits only when they end,
@@ -210,8 +265,7 @@ func (e *churnEstimator) findTempShares(ctx context.Context, v Visit, list colle
 
 // createsTempTables does not count a session that has made one table, and rests.
 func createsTempTables(list collect.SessionList, database string) bool {
-	return slices.ContainsFunc(list.Activity, func(a pgstat.Activity) bool { return a.Database == database && a.Kind == "CREATE TEMP" }) ||
-		slices.ContainsFunc(list.Sessions, func(b *sessions.Backend) bool {
-			return b.Database == database && b.WorkedSince(list.All.At.Add(-time.Second)) && churn.CreatesTemp.MatchString(b.Statement)
-		})
+	return slices.ContainsFunc(list.Sessions, func(b *sessions.Backend) bool {
+		return b.Database == database && b.WorkedSince(list.All.At.Add(-time.Second)) && churn.CreatesTemp.MatchString(b.Statement)
+	})
 }

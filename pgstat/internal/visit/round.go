@@ -112,6 +112,7 @@ func (v *Visitor) due(r collect.Run, now time.Time) (due []appointment) {
 				effort = v.effort
 			}
 		case v.effort > pgstat.Steady && c.owesReading(now, v.effort, true) && unseen >= min(rest, p.rare):
+		case v.effort >= pgstat.Complete && !c.hostKnowsChurn && i < few && c.working(now) && unseen >= p.slow: // only visits show its storms
 		case c.isFocus && urged:
 			effort = pgstat.Complete
 		case !c.isFocus || unseen < rest:

@@ -1,0 +1,66 @@
+package diagnose
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/pgtempest/pgtempest/internal/text/advice"
+)
+
+// A Lead is the few lines that come before the findings: what to look at first, and what to do about it.
+type Lead struct {
+	Finding
+	// Cure is the finding whose remedy to begin with. It is the same one, or a symptom of it.
+	Cure Finding
+}
+
+// LeadOf takes findings in their order. It reports false if none is a warning or worse.
+func LeadOf(findings []Finding) (Lead, bool) {
+	first := slices.IndexFunc(findings, func(f Finding) bool { return f.Severity > Info })
+	if first < 0 {
+		return Lead{}, false
+	}
+	lead := Lead{findings[first], findings[first]}
+	if lead.ID != ChurnPattern {
+		return lead, true
+	}
+	// Only the application's developers can change a habit. The operator begins with the symptom that gains the most.
+	var best float64
+	for _, f := range findings[first+1:] {
+		if f.Cause != "" && f.Database == lead.Database && f.Fixable && f.Severity > Info && f.Gain != nil && f.Gain.High > best {
+			lead.Cure, best = f, f.Gain.High
+		}
+	}
+	return lead, true
+}
+
+// A Row is a line of a [Lead], with its label.
+type Row struct{ Label, Text string }
+
+// Rows leaves out what is not known. It takes the function that puts a remedy into words.
+func (l Lead) Rows(words func(advice.Remedy) string) []Row {
+	var who string
+	if culprit, ok := l.Culprit(); ok {
+		who = culprit.Name()
+	}
+	problem := Row{"Problem", l.Summary}
+	if l.Impact != nil {
+		problem = Row{"Cost", l.ImpactText() + ", for " + l.ID}
+	}
+	// Long advice is cut to its first sentence. A line to paste is left to the finding.
+	action := l.Cure.Remedy[:min(1, len(l.Cure.Remedy))]
+	first, paste, _ := strings.Cut(words(action), "\n")
+	if end := strings.Index(first, ". "); paste != "" {
+		first += " see the remedy of " + l.Cure.ID + "."
+	} else if end > 0 {
+		first = first[:end+1]
+	}
+	return filter([]Row{
+		{"Database", cmp.Or(l.Database, "the whole cluster")},
+		{"Who", who},
+		problem,
+		{"Do first", first},
+		{"Gain", l.Cure.GainText()},
+	}, func(row Row) bool { return row.Text != "" })
+}
