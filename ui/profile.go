@@ -22,6 +22,7 @@ func (l *live) profile(done func(cpuprofile.Profile, error)) {
 			// A profile that a setup came in the middle of belongs to neither side.
 			steady := disks.Known() && !changing && l.change == nil && len(disks.Value) == len(l.latest.RAMDisks.Value)
 			if err == nil && p.WhyUnknown == "" && steady && f == l.feed {
+				f.monitor.UseProfile(p)
 				l.feed.recorder.AddProfile(proof.ProfileOf(p, l.latest.TakenAt, len(disks.Value) > 0))
 			}
 			done(p, err)

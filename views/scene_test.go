@@ -12,6 +12,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/diagnose"
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 	"github.com/pgtempest/pgtempest/internal/output/proof"
+	"github.com/pgtempest/pgtempest/internal/pg/cpuprofile"
 	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/internal/text/units"
@@ -66,9 +67,15 @@ func stormy(now time.Time, text string) Frame {
 					Path: text, Database: text, SizeBytes: units.GiB, UsedBytes: 798 * units.MiB, Inodes: 524288, InodesUsed: 212409,
 					Growth: rate(1 << 20), FullIn: 4 * time.Minute,
 				}}),
-				Waits:    at(now, pgstat.Waits{Average: waits, Latest: waits}),
-				Activity: at(now, []pgstat.Activity{{Application: text, Kind: "TRUNCATE", Wait: lockManager}}),
-				Routes:   at(now, []pgstat.Route{{Role: "report", Database: text, Obstacle: pgstat.NotGranted}}),
+				Waits: at(now, pgstat.Waits{Average: waits, Latest: waits}),
+				ServerTime: at(now, pgstat.ServerTime{
+					{
+						Database: text, Client: pgstat.Client{Application: text}, Kind: "TRUNCATE", Wait: lockManager,
+						Causes: cpuprofile.Shares{cpuprofile.FileSystem: 0.2},
+					},
+					{Database: "crm", Wait: pgstat.Wait{Type: pgstat.OnCPU, Sessions: 1}},
+				}),
+				Routes: at(now, []pgstat.Route{{Role: "report", Database: text, Obstacle: pgstat.NotGranted}}),
 				Sessions: at(now, []pgstat.Session{
 					{PID: 4121, User: text, Application: text, State: "idle", Statement: text, TempKnown: true,
 						TempFiles: pgstat.Split{InRAM: 96}, TempBytes: pgstat.Split{InRAM: 487 * units.MiB}},

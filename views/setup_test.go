@@ -8,10 +8,9 @@ import (
 func TestAProposalIsOnlyForItsOwnDatabase(t *testing.T) {
 	c := open(&fakeUI{text: "erp", more: []string{"crm"}})
 	press(c, "6", "e")
-	expect(t, press(c, " ", "down", " ", "down", " "), "[x] erp 215,528 … 1,840 will get one", "[x] other ? ? ? in RAM",
-		"[x] crm ? ? ? will get one",
-		"3 of 3 ticked")
-	expect(t, press(c, "enter"), "erp, other, crm", "no:1 GiB", "the others keep theirs")
+	expect(t, press(c, " ", "down", " ", "down", " "), "[x] erp 1,840 yes, saves 1", "[x] other ? - in RAM",
+		"[x] crm ? no, saves 0-", "will get one", "3 of 3 ticked")
+	expect(t, press(c, "enter"), "erp, other, crm", "Not worth it: crm (", "Worth it: erp (", "no:1 GiB", "the others keep theirs")
 
 	expect(t, press(c, "up", "up", "up", "2", "G"), "That resizes other.")
 	expect(t, press(c, "down", "down", "down", " ", "down", " ", "enter"), "erp, crm", "2G", "no:resizes")
@@ -28,7 +27,7 @@ func TestTheListCopesWithTwoHundredDatabases(t *testing.T) {
 	expect(t, press(c, "6", "e", " ", "end", " "), "▸[x] Бухгалтерия_филиала_197", "of 200", "2 of 200 ticked", "no:take out")
 	expect(t, press(c, "/", "б", "у", "х", " ", "_", "0", "5", "enter", "a"), "[x] Бухгалтерия_филиала_059", "12 of 200 ticked")
 	expect(t, press(c, "esc", "a"), "199 of 200 ticked")
-	expect(t, press(c, "home", "down"), "▸[ ] other ? ? ? in RAM", "u take out")
+	expect(t, press(c, "home", "down"), "▸[ ] other ? - in RAM", "u take out")
 	expect(t, press(c, "u"), "● Review", "Type yes")
 	expect(t, press(c, "esc", "enter"), "and 197 more")
 }

@@ -104,44 +104,35 @@ func (p *waitsPane) Render(width, height int) draw.Block {
 			scene.Panel(p.Scene, "Last minute", p.Snapshot.Waits, left, height-top, func(waits pgstat.Waits, width, height int) draw.Block {
 				return p.list.Follow(waitBars(waits.Average, width), height)
 			}),
-			scene.Panel(p.Scene, "Which statements wait on what", p.Snapshot.Activity, width-left, height-top, p.activity),
+			scene.Panel(p.Scene, "Which statements wait on what", p.Snapshot.ServerTime, width-left, height-top, p.work),
 		),
 	)
 }
 
-func (p *waitsPane) activity(activity []pgstat.Activity, width, height int) draw.Block {
+func (p *waitsPane) work(all pgstat.ServerTime, width, height int) draw.Block {
 	if !p.Snapshot.Waits.Known() {
 		return scene.WhyUnknown(p.Snapshot.Waits, width)
 	}
-	const roomForApplication = 62
-	activity = mergeActivity(activity, width >= roomForApplication)
+	const roomForClient = 62
+	type row struct {
+		kind, client string
+		wait         pgstat.Wait
+	}
+	parts := pgstat.SumBy(all, func(w *pgstat.Work) row {
+		client := draw.If(width >= roomForClient, cmp.Or(w.Application, w.Role), "")
+		return row{draw.If(w.Idle, "idle", w.Kind), client, pgstat.Wait{Type: w.Type, Event: w.Event}}
+	})
 	table := draw.Table{Width: width, Columns: []draw.Column{
 		{Title: "AVG", Width: 5, Right: true},
 		{Title: "STATEMENT", Width: 12},
-		{Title: "APPLICATION", Width: 18, From: roomForApplication},
+		{Title: "CLIENT", Width: 18, From: roomForClient},
 		{Title: "WAIT"},
 	}}
 	var rows draw.Block
-	for _, a := range activity {
-		wait := classOf(a.Wait).Ink.Text(a.String())
-		rows = append(rows, table.Row(sessionCount(a.Sessions), draw.Plain.Text(a.Kind), draw.Plain.Text(a.Application), wait))
+	for _, part := range parts {
+		r := part.Key
+		wait := classOf(r.wait).Ink.Text(r.wait.String())
+		rows = append(rows, table.Row(sessionCount(part.Sessions), draw.Plain.Text(r.kind), draw.Plain.Text(r.client), wait))
 	}
 	return append(draw.Block{table.Heading()}, p.list.Window(rows, height-1)...)
-}
-
-// mergeActivity adds up the databases, and the applications too unless they are shown.
-func mergeActivity(activity []pgstat.Activity, byApplication bool) []pgstat.Activity {
-	var merged []pgstat.Activity
-	for _, a := range activity {
-		i := slices.IndexFunc(merged, func(m pgstat.Activity) bool {
-			return m.Kind == a.Kind && m.Type == a.Type && m.Event == a.Event && (!byApplication || m.Application == a.Application)
-		})
-		if i >= 0 {
-			merged[i].Sessions += a.Sessions
-		} else {
-			merged = append(merged, a)
-		}
-	}
-	slices.SortStableFunc(merged, func(a, b pgstat.Activity) int { return cmp.Compare(b.Sessions, a.Sessions) })
-	return merged
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/diagnose"
@@ -49,11 +50,11 @@ func (s *service) record(ctx context.Context, server target) error {
 	}
 	readings := monitor.Watch(ctx, s.Monitor)
 	defer readings.Close()
-	return s.recordEach(ctx, server, readings.Snapshots())
+	return s.recordEach(ctx, server, readings.Snapshots(), readings.Profile)
 }
 
 // recordEach fails if the snapshots end before ctx does, so that a service manager starts the service again.
-func (s *service) recordEach(ctx context.Context, server target, snapshots <-chan pgstat.Snapshot) error {
+func (s *service) recordEach(ctx context.Context, server target, snapshots <-chan pgstat.Snapshot, profile func()) error {
 	place := history.PlaceOf(ctx, string(s.env.StateDir), server.Config, s.Monitor.Only)
 	loss := history.Loss(place.Dir(), s.Retention)
 	if loss != "" && s.ConfirmLoss != nil {
@@ -75,6 +76,9 @@ func (s *service) recordEach(ctx context.Context, server target, snapshots <-cha
 			return errMoved
 		}
 		findings := steady.Findings(snapshot)
+		if slices.ContainsFunc(findings, func(f diagnose.Finding) bool { return f.Severity >= diagnose.Warning && f.Estimated }) {
+			profile()
+		}
 		recorder.Add(history.Sample{Snapshot: snapshot, Findings: findings})
 		recording, whyNot := recorder.Status()
 		s.note(metrics.Reading{Snapshot: snapshot, Findings: findings, Recording: recording})

@@ -19,7 +19,7 @@ func TestSnapshotsThatEndByThemselvesAreAFailure(t *testing.T) {
 		dir := state.Dir(t.TempDir())
 		s := &service{env: job.Env{Reporter: job.NewReporter(dir, func(string) {}), StateDir: dir}}
 		defer s.env.Close()
-		return s.recordEach(ctx, target{}, snapshots)
+		return s.recordEach(ctx, target{}, snapshots, nil)
 	}
 	err := record(t.Context())
 	if err == nil || !strings.Contains(err.Error(), "the timer broke") {

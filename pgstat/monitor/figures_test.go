@@ -69,10 +69,10 @@ func TestWaitsCountEveryBusySessionAndNoIdleOne(t *testing.T) {
 	}
 	c.App().Background("SELECT pg_sleep(600)")
 	await(t, watch(t, c.AdminString()), func(s pgstat.Snapshot) error {
-		latest := s.Waits.Value.Latest
+		latest, work := s.Waits.Value.Latest, s.ServerTime.Value
 		return errors.Join(
 			holds(len(latest) == 2 && waiting(latest, "Lock relation") == 3 && waiting(latest, "Timeout PgSleep") == 1, s.Waits),
-			holds(len(s.Activity.Value) > 0 && s.Activity.Value[0].Kind == "TRUNCATE" && s.Activity.Value[0].Type == "Lock", s.Activity),
+			holds(len(work) > 0 && work[0].Kind == "TRUNCATE" && work[0].Type == "Lock", work),
 			holds(sessionOf(s, blocker.PID).State == "idle in transaction" && !sessionOf(s, blocker.PID).Transaction.IsZero(), s.Sessions),
 		)
 	})
@@ -102,7 +102,7 @@ func TestASessionThatWaitsForItsClientIsNotOnCPU(t *testing.T) {
 		s, err := Take(t.Context(), configOf(t, c.AdminString()), pgstat.Quick, 0)
 		want := pgstat.Wait{Type: "Client", Event: "ClientWrite", Sessions: 1}
 		return errors.Join(err, holds(slices.Equal(s.Waits.Value.Average, []pgstat.Wait{want}), s.Waits),
-			holds(len(s.Activity.Value) == 1 && s.Activity.Value[0].Wait == want, s.Activity))
+			holds(len(s.ServerTime.Value) > 0 && s.ServerTime.Value[0].Wait == want, s.ServerTime))
 	})
 }
 

@@ -54,6 +54,15 @@ func (p *page) databases(s pgstat.Snapshot) {
 			f.set(d.Churn.Value.PerSecond(), d.Name)
 		}
 	})
+	mean := func(f *family, database string, r pgstat.Reading[float64]) {
+		if r.Known() {
+			f.set(r.Value, database)
+		}
+	}
+	each("busy_sessions", "A database's server time in the last minute: sessions that run or wait, plus the CPU of idle ones.", "",
+		func(f *family, d *pgstat.Database) { mean(f, d.Name, d.Busy) })
+	each("cpu_cores", "The CPU of a database's sessions in the last minute.", "",
+		func(f *family, d *pgstat.Database) { mean(f, d.Name, d.CPU) })
 	each("catalog_bytes", "The size of a database's catalogs that temp tables bloat.", "", func(f *family, d *pgstat.Database) {
 		if d.CatalogBytes.Known() {
 			f.count(d.CatalogBytes.Value, d.Name)

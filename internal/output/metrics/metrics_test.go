@@ -56,7 +56,7 @@ func reading() Reading {
 				},
 				{
 					Name: "erp", TempFiles: known(pgstat.Split{InRAM: 20, OnDisk: 3}), TempBytes: known(pgstat.Split{InRAM: 900, OnDisk: 40}),
-					Churn:    known(pgstat.Churn{Created: 310, Truncated: 1530, Dropped: 305.5}),
+					Churn: known(pgstat.Churn{Created: 310, Truncated: 1530, Dropped: 305.5}), Busy: known(12.5), CPU: known(3.25),
 					Catalogs: known([]pgstat.Catalog{{Name: "pg_class", Bytes: 611319808, DeadRows: 9}}), CatalogBytes: known[int64](611319808),
 				},
 			}),

@@ -102,6 +102,8 @@ type database struct {
 	TempBytes    *int64   `json:"temp_bytes"`
 	Churn        *float64 `json:"churn_per_s"`
 	CatalogBytes *int64   `json:"catalog_bytes"`
+	Busy         *float64 `json:"busy_sessions"`
+	CPU          *float64 `json:"cpu"`
 }
 
 type wait struct {
@@ -157,6 +159,7 @@ func newDocument(s pgstat.Snapshot) *document {
 		return database{
 			plain.Line(v.Name), when(v.TempFiles.Known(), v.TempFiles.Value.Total()), when(v.TempBytes.Known(), v.TempBytes.Value.Total()),
 			when(v.Churn.Known(), rounded(v.Churn.Value.PerSecond())), when(v.CatalogBytes.Known(), v.CatalogBytes.Value),
+			when(v.Busy.Known(), rounded(v.Busy.Value)), when(v.CPU.Known(), rounded(v.CPU.Value)),
 		}
 	}))
 	addSection(doc, "sessions", s.Sessions, each(func(v pgstat.Session) session {

@@ -98,8 +98,11 @@ func databaseLines(databases []pgstat.Database) []string {
 		if d.CatalogLock != nil {
 			return d.Name + ": " + d.CatalogLock.Error()
 		}
-		return fmt.Sprintf("%s: temp tables %s, churn %s, catalogs %s", d.Name, orUnknown(d.TempBytes.Known(), units.Bytes(d.TempBytes.Value.Total())),
-			orUnknown(d.Churn.Known(), units.Figure(d.Churn.Value.PerSecond())+"/s"), orUnknown(d.CatalogBytes.Known(), units.Bytes(d.CatalogBytes.Value)))
+		return fmt.Sprintf("%s: busy sessions %s, cores %s, temp tables %s, churn %s, catalogs %s", d.Name,
+			orUnknown(d.Busy.Known(), units.Figure(d.Busy.Value)), orUnknown(d.CPU.Known(), units.Figure(d.CPU.Value)),
+			orUnknown(d.TempBytes.Known(), units.Bytes(d.TempBytes.Value.Total())),
+			orUnknown(d.Churn.Known(), units.Figure(d.Churn.Value.PerSecond())+"/s"),
+			orUnknown(d.CatalogBytes.Known(), units.Bytes(d.CatalogBytes.Value)))
 	})(firstFew(databases))
 	if rest := len(databases) - len(lines); rest > 0 {
 		lines = append(lines, fmt.Sprintf("and %d more", rest))

@@ -13,6 +13,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/output/profile"
 	"github.com/pgtempest/pgtempest/internal/output/proof"
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
+	"github.com/pgtempest/pgtempest/internal/pg/cpuprofile"
 	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
@@ -26,7 +27,7 @@ var (
 	obstacles  = []pgstat.Obstacle{pgstat.NoObstacle, pgstat.NoRAMDisk, pgstat.NotSet, pgstat.Overridden, pgstat.NotGranted}
 )
 
-// storeSample keeps the statements of findings only if keepShapes is set.
+// storeSample keeps the shapes of statements only if keepShapes is set.
 func storeSample(s Sample, keepShapes bool) *sample {
 	sessions := &s.Snapshot.Sessions.Value
 	leftOut := s.SessionsLeftOut + max(0, len(*sessions)-mostSessions)
@@ -35,7 +36,11 @@ func storeSample(s Sample, keepShapes bool) *sample {
 	for i := 0; !keepShapes && i < len(findings); i++ {
 		findings[i].Statements = nil
 	}
-	return &sample{storeSnapshot(&s.Snapshot), findings, leftOut}
+	stored := storeSnapshot(&s.Snapshot)
+	for i := 0; !keepShapes && i < len(stored.Activity.Value); i++ {
+		stored.Activity.Value[i].Statement = ""
+	}
+	return &sample{stored, findings, leftOut}
 }
 
 func loadSample(s *sample) Sample {
@@ -60,7 +65,7 @@ func storeSnapshot(s *pgstat.Snapshot) snapshot {
 		Sessions:  store(s.Sessions, all(storeSession)),
 		Routes:    store(s.Routes, list(storeRoute, mostOfAny)),
 		Waits:     store(s.Waits, storeWaits),
-		Activity:  store(s.Activity, list(storeActivity, mostWaits)),
+		Activity:  store(s.ServerTime, func(t pgstat.ServerTime) []activity { return list(storeWork, mostWaits)(t) }),
 		LockWaits: store(s.LockWaits, list(storeLockWait, mostOfAny)),
 		Databases: store(databases, list(storeDatabase, mostDatabases)),
 		Churn:     store(focus.Churn, storeChurn),
@@ -84,19 +89,19 @@ func loadSnapshot(s *snapshot) pgstat.Snapshot {
 
 func loadCluster(s *snapshot) pgstat.Cluster {
 	return pgstat.Cluster{
-		Server:    load(s.Server, func(s server) pgstat.Server { return pgstat.Server(s) }),
-		Host:      load(s.Host, loadHost),
-		TempFiles: load(s.TempFiles, loadSplit),
-		TempBytes: load(s.TempBytes, loadSplit),
-		Ownership: load(s.Ownership, loadOwnership),
-		Spills:    load(s.Spills, func(u usage) pgstat.Spills { return pgstat.Spills{Usage: pgstat.Usage(u)} }),
-		RAMDisks:  load(s.RAMDisks, all(loadRAMDisk)),
-		Permanent: load(s.Lasting, all(func(o permanentObject) pgstat.PermanentObject { return pgstat.PermanentObject(o) })),
-		Sessions:  load(s.Sessions, all(loadSession)),
-		Routes:    load(s.Routes, all(loadRoute)),
-		Waits:     load(s.Waits, loadWaits),
-		Activity:  load(s.Activity, all(loadActivity)),
-		LockWaits: load(s.LockWaits, all(loadLockWait)),
+		Server:     load(s.Server, func(s server) pgstat.Server { return pgstat.Server(s) }),
+		Host:       load(s.Host, loadHost),
+		TempFiles:  load(s.TempFiles, loadSplit),
+		TempBytes:  load(s.TempBytes, loadSplit),
+		Ownership:  load(s.Ownership, loadOwnership),
+		Spills:     load(s.Spills, func(u usage) pgstat.Spills { return pgstat.Spills{Usage: pgstat.Usage(u)} }),
+		RAMDisks:   load(s.RAMDisks, all(loadRAMDisk)),
+		Permanent:  load(s.Lasting, all(func(o permanentObject) pgstat.PermanentObject { return pgstat.PermanentObject(o) })),
+		Sessions:   load(s.Sessions, all(loadSession)),
+		Routes:     load(s.Routes, all(loadRoute)),
+		Waits:      load(s.Waits, loadWaits),
+		ServerTime: load(s.Activity, func(stored []activity) pgstat.ServerTime { return all(loadWork)(stored) }),
+		LockWaits:  load(s.LockWaits, all(loadLockWait)),
 	}
 }
 
@@ -151,6 +156,7 @@ func storeDatabase(d pgstat.Database) database {
 		Name: d.Name, CatalogLock: storeLock(d.CatalogLock),
 		TempFiles: store(d.TempFiles, storeSplit), TempBytes: store(d.TempBytes, storeSplit),
 		Churn: store(d.Churn, storeChurn), CatalogBytes: store(d.CatalogBytes, unchanged),
+		Busy: store(d.Busy, rounded), CPU: store(d.CPU, rounded),
 	}
 	stored.stamp(time.Unix(1, 0))
 	return stored
@@ -162,12 +168,13 @@ func loadDatabase(d database, readAt time.Time) pgstat.Database {
 		Name: d.Name, CatalogLock: loadLock(d.CatalogLock), Catalogs: pgstat.Reading[[]pgstat.Catalog]{Missing: errNotRecorded},
 		TempFiles: load(d.TempFiles, loadSplit), TempBytes: load(d.TempBytes, loadSplit),
 		Churn: load(d.Churn, loadChurn), CatalogBytes: load(d.CatalogBytes, unchanged),
+		Busy: load(d.Busy, unchanged), CPU: load(d.CPU, unchanged),
 	}
 }
 
 // stamp gives one time of reading to all of a database's sections that have one.
 func (d *database) stamp(at time.Time) {
-	for _, readAt := range []*time.Time{&d.TempFiles.At, &d.TempBytes.At, &d.Churn.At, &d.CatalogBytes.At} {
+	for _, readAt := range []*time.Time{&d.TempFiles.At, &d.TempBytes.At, &d.Churn.At, &d.CatalogBytes.At, &d.Busy.At, &d.CPU.At} {
 		if !readAt.IsZero() {
 			*readAt = at
 		}
@@ -268,12 +275,34 @@ func loadWaits(w waits) pgstat.Waits {
 	return pgstat.Waits{Average: all(loadWait)(w.Average), Latest: all(loadWait)(w.Latest)}
 }
 
-func storeActivity(a pgstat.Activity) activity {
-	return activity{Application: a.Application, Kind: a.Kind, Database: a.Database, Wait: storeWait(a.Wait)}
+func (c *causes) each() map[cpuprofile.Cause]*uint8 {
+	return map[cpuprofile.Cause]*uint8{
+		cpuprofile.FileSystem: &c.FileSystem, cpuprofile.Tmpfs: &c.Tmpfs, cpuprofile.Catalog: &c.Catalog,
+		cpuprofile.Invalidation: &c.Invalidation, cpuprofile.Locks: &c.Locks, cpuprofile.TempBuffers: &c.TempBuffers,
+		cpuprofile.WAL: &c.WAL, cpuprofile.Spills: &c.Spills, cpuprofile.Other: &c.Other,
+	}
 }
 
-func loadActivity(a activity) pgstat.Activity {
-	return pgstat.Activity{Application: a.Application, Kind: a.Kind, Database: a.Database, Wait: loadWait(a.Wait)}
+func storeWork(w pgstat.Work) activity {
+	a := activity{
+		Database: w.Database, Role: w.Role, Application: w.Application, Address: w.Address,
+		Statement: w.Statement, Kind: w.Kind, Idle: w.Idle, Wait: storeWait(w.Wait), Estimated: w.Estimated,
+	}
+	for cause, percent := range a.Causes.each() {
+		*percent = uint8(math.Round(100 * w.Causes[cause]))
+	}
+	return a
+}
+
+func loadWork(a activity) pgstat.Work {
+	w := pgstat.Work{
+		Database: a.Database, Client: pgstat.Client{Role: a.Role, Application: a.Application, Address: a.Address},
+		Statement: a.Statement, Kind: a.Kind, Idle: a.Idle, Wait: loadWait(a.Wait), Estimated: a.Estimated,
+	}
+	for cause, percent := range a.Causes.each() {
+		w.Causes[cause] = float64(*percent) / 100
+	}
+	return w
 }
 
 func storeLockWait(w pgstat.LockWait) lockWait {
@@ -299,17 +328,42 @@ func loadCatalog(c catalog) pgstat.Catalog {
 }
 
 func storeFinding(f diagnose.Finding) finding {
-	return finding{
+	stored := finding{
 		ID: f.ID, Database: f.Database, Severity: slices.Index(severities, f.Severity), Summary: f.Summary, Cost: f.Cost, Risk: f.Risk,
 		Evidence: head(f.Evidence, mostOfAny), Statements: f.Statements, Remedy: f.Remedy.String(), Fixable: f.Fixable,
+		Estimated: f.Estimated, Who: list(storeCulprit, mostOfAny)(f.Who), Cause: f.Cause,
 	}
+	if f.Impact != nil {
+		stored.IsCost, stored.Impact = true, toPercent(*f.Impact)
+	}
+	if f.Gain != nil {
+		stored.HasGain, stored.GainLow, stored.GainHigh = true, toPercent(f.Gain.Low), toPercent(f.Gain.High)
+	}
+	return stored
 }
 
 func loadFinding(f finding) diagnose.Finding {
-	return diagnose.Finding{
+	loaded := diagnose.Finding{
 		ID: f.ID, Database: f.Database, Severity: nearest(severities, f.Severity), Summary: f.Summary, Cost: f.Cost, Risk: f.Risk,
 		Evidence: f.Evidence, Statements: f.Statements, Remedy: loadRemedy(f.Remedy), Fixable: f.Fixable,
+		Estimated: f.Estimated, Who: all(loadCulprit)(f.Who), Cause: f.Cause,
 	}
+	if f.IsCost {
+		loaded.Impact = &f.Impact
+	}
+	if f.HasGain {
+		loaded.Gain = &pgstat.Gain{Low: f.GainLow, High: f.GainHigh}
+	}
+	return loaded
+}
+
+func storeCulprit(c diagnose.Culprit) culprit {
+	return culprit{c.Role, c.Application, c.Address, c.Amount, c.Sessions, c.PIDs, toPercent(c.Share)}
+}
+
+func loadCulprit(c culprit) diagnose.Culprit {
+	client := pgstat.Client{Role: c.Role, Application: c.Application, Address: c.Address}
+	return diagnose.Culprit{Client: client, Sessions: c.Sessions, PIDs: c.PIDs, Share: c.Share, Amount: c.Amount}
 }
 
 // loadRemedy reads format 1, in which lines of sentences alternate with lines to paste.
@@ -373,6 +427,8 @@ func unchanged[T any](value T) T { return value }
 func nearest[T any](values []T, index int) T { return values[max(0, min(index, len(values)-1))] }
 
 func toSecond(t time.Time) time.Time { return t.Truncate(time.Second) }
+
+func toPercent(share float64) float64 { return math.Round(100*share) / 100 }
 
 // rounded keeps about three figures.
 func rounded(x float64) float64 {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/pgtempest/pgtempest/internal/diagnose"
 	"github.com/pgtempest/pgtempest/internal/host/safedir"
+	"github.com/pgtempest/pgtempest/internal/pg/cpuprofile"
 	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
@@ -83,9 +84,13 @@ func busy(n int) Sample {
 			Name: name, HeapBytes: size, Bytes: 2 * size, Growth: rate(1e5), DeadRows: random.Int64N(1e6), Vacuumed: at(n / 60 * 60),
 		})
 	}
-	var activity []pgstat.Activity
+	var work pgstat.ServerTime
 	for _, wait := range slices.Concat(waits(), waits()) {
-		activity = append(activity, pgstat.Activity{Application: "1CV8", Kind: pick("SELECT", "INSERT", "TRUNCATE"), Wait: wait})
+		kind, files := pick("SELECT", "INSERT", "TRUNCATE"), random.Float64()/4
+		work = append(work, pgstat.Work{
+			Client: pgstat.Client{Role: "usr1c", Application: "1CV8"}, Kind: kind, Statement: kind + " pg_temp.ttN", Wait: wait,
+			Causes: cpuprofile.Shares{cpuprofile.FileSystem: files, cpuprofile.Other: 1 - files},
+		})
 	}
 	p := &s.Snapshot
 	p.Server = known(at(n/5*5), pgstat.Server{VersionNum: 170010, Started: at(-86400)})
@@ -98,7 +103,7 @@ func busy(n int) Sample {
 		Path: "/mnt/dbtemp/PG_17_202406281/16384", Tablespace: "temp_ram", Database: "erp", SizeBytes: 1 << 30,
 		UsedBytes: p.TempBytes.Value.InRAM, Inodes: 1 << 19, InodesUsed: random.Int64N(1 << 19), Growth: rate(1e6),
 	}})
-	p.Sessions, p.Focused().Catalogs, p.Activity = known(now, sessions), known(now, catalogs), known(now, activity)
+	p.Sessions, p.Focused().Catalogs, p.ServerTime = known(now, sessions), known(now, catalogs), known(now, work)
 	p.Waits = known(now, pgstat.Waits{Average: waits(), Latest: waits()})
 	churn := pgstat.Churn{Created: rate(500).PerSecond, Truncated: rate(2000).PerSecond, Dropped: rate(500).PerSecond}
 	p.Focused().Churn = known(now, churn)

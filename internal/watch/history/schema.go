@@ -111,10 +111,17 @@ type wait struct {
 	Sessions    float64
 }
 
+// An activity is a part of the server time.
 type activity struct {
 	Application, Kind, Database string
 	Wait                        wait
+	Role, Address, Statement    string
+	Idle, Estimated             bool
+	Causes                      causes
 }
+
+// The causes are in percent.
+type causes struct{ FileSystem, Tmpfs, Catalog, Invalidation, Locks, TempBuffers, WAL, Spills, Other uint8 }
 
 type lockWait struct {
 	PID                 int32
@@ -129,6 +136,7 @@ type database struct {
 	TempFiles, TempBytes section[split]
 	Churn                section[churn]
 	CatalogBytes         section[int64]
+	Busy, CPU            section[float64]
 }
 
 type catalog struct {
@@ -144,6 +152,18 @@ type finding struct {
 	Summary, Cost, Risk, Remedy string
 	Evidence, Statements        []string
 	Fixable                     bool
+	// Impact counts only if IsCost, and the gain only if HasGain.
+	IsCost, Estimated, HasGain bool
+	Impact, GainLow, GainHigh  float64
+	Who                        []culprit
+	Cause                      string
+}
+
+type culprit struct {
+	Role, Application, Address, Amount string
+	Sessions                           int
+	PIDs                               []int32
+	Share                              float64
 }
 
 // A ledger is proof format 1, which is JSON.

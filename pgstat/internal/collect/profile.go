@@ -21,6 +21,9 @@ var Profile = register(schedule.Tick, (*profiler).read)
 // WantProfile asks for a profile, unless there is one that still counts.
 func (s *Set) WantProfile() { s.profileWanted.Store(true) }
 
+// GiveProfile hands over a profile that somebody else has just taken.
+func (s *Set) GiveProfile(p cpuprofile.Profile) { s.givenProfile.Store(&p) }
+
 type profiler struct {
 	thorough     bool
 	began        time.Time // of the last one, as are the figures
@@ -29,6 +32,10 @@ type profiler struct {
 
 func (p *profiler) read(ctx context.Context, r Run) (servertime.Profile, error) {
 	const length, leastCores, leastChurn = 2500 * time.Millisecond, 0.1, 20
+	if given := r.givenProfile.Swap(nil); given != nil {
+		p.began = time.Now().Add(-given.Length)
+		return p.byPool(*given, Sessions.Latest(r.Set).Value), nil
+	}
 	p.thorough = p.thorough || r.Effort == pgstat.Thorough
 	wanted := r.profileWanted.Swap(false) && time.Since(p.began) >= servertime.ProfileLasts
 	if !wanted && !p.thorough {

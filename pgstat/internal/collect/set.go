@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
+	"github.com/pgtempest/pgtempest/internal/pg/cpuprofile"
 	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/pgstat/internal/conns"
@@ -25,6 +26,7 @@ type Set struct {
 	sources       []source
 	closers       []func()
 	profileWanted atomic.Bool
+	givenProfile  atomic.Pointer[cpuprofile.Profile]
 }
 
 // A source is a *[schedule.Source] of some type, which its [Collector] knows.

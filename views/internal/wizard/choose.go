@@ -170,7 +170,7 @@ func (c *chooseStage) databasesReason() string {
 	if len(c.survey.InRAM) > 0 {
 		reason = "In RAM already, and staying there: " + someOf(c.survey.InRAM) + "."
 	}
-	return reason + " Press Space for the list of " + units.Plural(int64(len(c.survey.Databases)), "database") + "."
+	return c.worth() + reason + " Press Space for the list of " + units.Plural(int64(len(c.survey.Databases)), "database") + "."
 }
 
 func (c *chooseStage) rolesReason() string {

@@ -2,9 +2,12 @@ package wizard
 
 import (
 	"context"
+	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/pgtempest/pgtempest/internal/text/units"
+	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/provision"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
 	"github.com/pgtempest/pgtempest/views/internal/input"
@@ -69,10 +72,13 @@ func (l *tickList) Bindings() []input.Binding {
 func (l *tickList) Render(width, height int) draw.Block {
 	c := l.choose
 	innerWidth, innerHeight := draw.InnerWidth(width), draw.InnerHeight(height)
+	const wide = 100
+	rest := draw.If(innerWidth > wide, 72, 52)
 	table := draw.Table{Width: innerWidth - 1, Columns: []draw.Column{
-		{Width: 3}, {Title: "DATABASE", Width: min(max(innerWidth-52, 8), 63)},
-		{Title: "TEMP FILES", Width: 10, Right: true}, {Title: "SIZE", Width: 8, Right: true}, {Title: "CHURN/S", Width: 7, Right: true},
-		{Title: "RAM DISK"},
+		{Width: 3}, {Title: "DATABASE", Width: min(max(innerWidth-rest, 8), 63)},
+		{Title: "TEMP FILES", Width: 10, Right: true, From: wide}, {Title: "SIZE", Width: 8, Right: true, From: wide},
+		{Title: "CHURN/S", Width: 7, Right: true},
+		{Title: "WORTH IT?", Width: 17}, {Title: "RAM DISK"},
 	}}
 	view := l.Draw(table.Heading(), innerWidth, innerHeight, func(name string) draw.Line {
 		d := c.Snapshot.Database(name)
@@ -80,7 +86,7 @@ func (l *tickList) Render(width, height int) draw.Block {
 			draw.If(slices.Contains(c.ticked, name), draw.Accent.Text("[x]"), draw.Faint.Text("[ ]")),
 			draw.Plain.Text(draw.Shorten(name, table.Columns[1].Width)),
 			scene.Files(d.TempFiles), scene.Bytes(d.TempBytes),
-			scene.Figure(d.Churn, scene.Whole(d.Churn.Value.PerSecond())), l.ramDisk(name))
+			scene.Figure(d.Churn, scene.Whole(d.Churn.Value.PerSecond())), l.worthIt(name), l.ramDisk(name))
 	})
 	content := view.Lines
 	if view.Rows == 0 {
@@ -88,6 +94,42 @@ func (l *tickList) Render(width, height int) draw.Block {
 	}
 	title := "Which databases? " + units.Count(int64(len(c.ticked))) + " of " + units.Count(int64(len(l.names))) + " ticked"
 	return draw.Box(title, l.Note(), content, width, height)
+}
+
+func (l *tickList) worthIt(name string) draw.Span {
+	gain, known := l.choose.Snapshot.RAMDiskGain(name)
+	switch {
+	case l.choose.inRAM(name):
+		return draw.Faint.Text("-")
+	case !known:
+		return draw.Faint.Text(draw.If(l.choose.Snapshot.ServerTime.Known(), "no work seen", "?"))
+	case gain.Worthwhile():
+		return draw.Good.Text("yes, saves " + percents(gain))
+	}
+	return draw.Plain.Text("no, saves " + percents(gain))
+}
+
+func percents(g pgstat.Gain) string { return fmt.Sprintf("%.0f-%.0f%%", 100*g.Low, 100*g.High) }
+
+// worth says whether a RAM disk pays for the ticked databases that have none yet. It is empty if there is no such database.
+func (c *chooseStage) worth() string {
+	var yes, no, unseen, sentences []string
+	for _, name := range slices.DeleteFunc(slices.Clone(c.ticked), c.inRAM) {
+		switch gain, known := c.Snapshot.RAMDiskGain(name); {
+		case !known:
+			unseen = append(unseen, name)
+		case gain.Worthwhile():
+			yes = append(yes, name+" ("+percents(gain)+" of its time saved)")
+		default:
+			no = append(no, name+" ("+percents(gain)+" of its time saved)")
+		}
+	}
+	for i, names := range [][]string{no, yes, unseen} {
+		if len(names) > 0 {
+			sentences = append(sentences, []string{"Not worth it: ", "Worth it: ", "Too little work to judge: "}[i]+someOf(names)+". ")
+		}
+	}
+	return strings.Join(sentences, "")
 }
 
 // ramDisk says what a database has, or will get.
