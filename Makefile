@@ -12,7 +12,7 @@ export LDFLAGS := -s -w -X 'main.release=$(VERSION), commit $(shell git describe
 GO_TEST := go test -count=1 -p 4 -parallel 4 -timeout 14m
 SLOW_TEST := go test -count=1 -parallel 4 -timeout 30m -tags slow
 
-.PHONY: bench bench-gain bench-soak build demo dist lint test test-boot test-chores test-deps test-dist test-ha test-profile test-regress test-slow test-verdicts test-versions
+.PHONY: bench bench-gain bench-soak build demo dist lint test test-blind test-boot test-chores test-deps test-dist test-ha test-profile test-regress test-slow test-verdicts test-versions
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags "$$LDFLAGS" -o bin/pgtempest ./cmd/pgtempest
@@ -53,6 +53,10 @@ test-profile: test-deps
 
 test-verdicts: test-deps
 	$(GO_TEST) -v -tags verdicts ./test/verdicts
+
+# RUN selects a set or a load, as in: make test-blind RUN=TestSet1/g07
+test-blind: test-deps
+	go test -count=1 -timeout 30m -v -run '$(RUN)' -tags blind ./test/blind
 
 test-chores: test-deps
 	@bindir=$$(scripts/postgres-bindir) && scripts/apt-install postgresql-$$($$bindir/postgres -V | grep -oE '[0-9]+' | head -1)-repack && \

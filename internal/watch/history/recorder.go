@@ -75,19 +75,20 @@ func (r *Recorder) run(p Place) {
 	}
 	r.mergeLedger(proofOf(p.Dir()))
 	for sample := range r.queue {
-		if r.noteWrite(w.write(sample)) {
+		began := time.Now() // before the lease is renewed, so that Status never outlasts it
+		if r.noteWrite(began, w.write(sample)) {
 			r.saveLedger(w)
 		}
 	}
 	r.saveLedger(w)
 }
 
-func (r *Recorder) noteWrite(err error) (ledgerIsDue bool) {
+func (r *Recorder) noteWrite(began time.Time, err error) (ledgerIsDue bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.err = err
 	if err == nil {
-		r.written = time.Now()
+		r.written = began
 	}
 	return time.Since(r.ledgerSaved) >= saveProofEvery
 }
