@@ -162,7 +162,7 @@ func (p *player) step(by time.Duration) {
 		to = first
 	}
 	sample, ok := p.recording.At(to)
-	if by > 0 && !sample.Snapshot.TakenAt.After(p.at) {
+	if by > 0 && !sample.Snapshot.TakenAt.After(now) {
 		sample, ok = p.recording.After(now)
 	}
 	p.show(sample, ok)

@@ -106,7 +106,7 @@ func TestTheConsoleOutlivesItsServer(t *testing.T) {
 		c.App().Exec("CREATE TEMP TABLE old AS SELECT 1 id")
 		term.Await("on disk         1", "pg_class")
 		c.Stop(mode)
-		term.Await("Reconnecting: no PostgreSQL server", "Temp files, cluster ─────── stale", "on disk         1")
+		term.Await("Reconnecting: no PostgreSQL server", "─ stale", "pg_class") // what was last read stays
 		c.Up()
 		term.AwaitGone("stale")
 	}

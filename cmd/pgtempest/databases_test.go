@@ -170,7 +170,7 @@ func TestAClosedDatabaseIsSaidToBeUnchecked(t *testing.T) {
 	got := sideBySide(t, c, "check", "doctor", "check -U monitor", "check -U "+pgtest.App, "check -d erp", "fix catalog-bloat --yes")
 	wantResult(t, got[0], 0, `not checked: .*catalog-bloat.*in database archive: connections are turned off`)
 	wantResult(t, got[1], 0, "nothing is wrong in what could be checked", "in database archive")
-	wantResult(t, got[2], 0, `not checked: .*in database archive: .*in database payroll: role "monitor" needs GRANT CONNECT`)
+	wantResult(t, got[2], 0, `not checked: .*in database payroll: role "monitor" needs GRANT CONNECT, in database archive: `)
 	wantResult(t, got[3], 0, `not checked: .*payroll`)
 	wantResult(t, got[5], 0, "not checked everywhere .in database archive")
 	if got[4].Code != 0 || strings.Contains(got[4].Stdout, "not checked") {

@@ -107,7 +107,7 @@ const smallBuffers = "temp_buffers = 1MB"
 
 func withRAMDisk(t *testing.T, c *pgtest.Cluster) (*pgtest.Cluster, string) {
 	t.Helper()
-	if result := pgtest.Finish(t, c.Pgtempest("setup", "--size", "16M", "--role", pgtest.App, "--yes")); result.Code != 0 {
+	if result := pgtest.Finish(t, c.Pgtempest("setup", "--size", "16M", "--role", pgtest.App, "--no-service", "--yes")); result.Code != 0 {
 		t.Fatalf("setup: %+v", result)
 	}
 	setups, err := state.Dir(c.StateDir).Setups()
