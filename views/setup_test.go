@@ -10,7 +10,7 @@ func TestAProposalIsOnlyForItsOwnDatabase(t *testing.T) {
 	press(c, "6", "e")
 	expect(t, press(c, " ", "down", " ", "down", " "), "[x] erp 1,840 yes, saves 1", "[x] other ? - in RAM",
 		"[x] crm ? no, saves 0-", "will get one", "3 of 3 ticked")
-	expect(t, press(c, "enter"), "erp, other, crm", "Not worth it: crm (", "Worth it: erp (", "no:1 GiB", "the others keep theirs")
+	expect(t, press(c, "enter"), "erp, other, crm", "Not worth it: crm (", "Worth it: erp", "no:1 GiB", "the others keep theirs")
 
 	expect(t, press(c, "up", "up", "up", "2", "G"), "That resizes other.")
 	expect(t, press(c, "down", "down", "down", " ", "down", " ", "enter"), "erp, crm", "2G", "no:resizes")
