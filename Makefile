@@ -45,7 +45,7 @@ test-versions: test-deps
 
 # PGTEMPEST_REGRESS_SQL names a copy of PostgreSQL's src/test/regress/sql.
 test-regress:
-	$(GO_TEST) -v -tags regress -run RegressionSQL ./provision
+	$(GO_TEST) -v -tags regress -run RegressionSQL ./provision/ramdisk
 
 test-profile: test-deps
 	@scripts/apt-install linux-perf xfsprogs

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/pgtempest/pgtempest/internal/text/lists"
 )
 
 // Append makes part a part of the plan, which must have no steps of its own. The parts are
@@ -41,5 +43,5 @@ func (p *Plan) applyParts(ctx context.Context, progress func(Progress)) (notCure
 }
 
 func appendNew(list, more []string) []string {
-	return append(list, filtered(more, func(text string) bool { return !slices.Contains(list, text) })...)
+	return append(list, lists.Filter(more, func(text string) bool { return !slices.Contains(list, text) })...)
 }

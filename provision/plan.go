@@ -9,7 +9,8 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/pgtempest/pgtempest/internal/pg/connect"
+	"github.com/aymanbagabas/go-udiff"
+
 	"github.com/pgtempest/pgtempest/internal/setup/state"
 )
 
@@ -31,27 +32,27 @@ type Plan struct {
 	// Verify, if set, measures again after the last step. Apply puts what it returns first in Afterwards, or fails with its error.
 	Verify func(context.Context) ([]string, error)
 
+	// Premises are the facts, beyond its steps, that the review rested on.
+	Premises []string
+	// Exclusive, if set, is the data directory of a server that only one plan may change at a time.
+	Exclusive string
+	// Remember, if set, stores the step that is about to begin. Finish, if set, runs after the last.
+	Remember func(state.Run) error
+	Finish   func() error
+
 	target  Target
 	command string // as the journal names it
-	only    string // the database of an undo that leaves the others
-	remake  maker
-	actions []action // one for each step
+	remake  Maker
+	actions []Action // one for each step
 	parts   []*Plan  // in place of actions
-	// premises are the facts, beyond its steps, that the review rested on.
-	premises []string
-	// exclusive, if set, is the data directory of a server that only one plan may change at a time.
-	exclusive string
-	// remember, if set, stores the step that is about to begin. finish, if set, runs after the last.
-	remember func(state.Run) error
-	finish   func() error
 }
 
-// A maker observes and plans. It runs once for the review and again under the
+// A Maker observes and plans. It runs once for the review and again under the
 // lock, and only the actions of the second plan are used.
-type maker func(context.Context, *lazyConn) (*Plan, error)
+type Maker func(context.Context, *DB) (*Plan, error)
 
-// An action carries out a step, and may return a result to show.
-type action func(context.Context, waiter) (string, error)
+// An Action carries out a step, and may return a result to show.
+type Action func(context.Context, Waiter) (string, error)
 
 // A StepState is how far a step has come.
 type StepState int
@@ -70,45 +71,42 @@ type Progress struct {
 	Detail string // what it waits for, or its result
 }
 
-func (t Target) plan(ctx context.Context, command string, observe maker) (*Plan, error) {
-	db := &lazyConn{connString: t.ConnString, command: command}
-	defer db.close()
-	plan, err := observe(ctx, db)
+// Plan returns what a maker plans for a command.
+func (t Target) Plan(ctx context.Context, command string, maker Maker) (*Plan, error) {
+	db := t.DB(command)
+	defer db.Close()
+	plan, err := maker(ctx, db)
 	if err != nil {
 		return nil, err
 	}
-	plan.target, plan.command = t, command
-	if t.Recycle && plan.has(drainStep) {
-		if err := checkCanRecycle(ctx, db); err != nil {
-			return nil, err
-		}
-		const ends = "While it waits, this plan ends the idle sessions that are in its way. "
-		plan.Warnings = slices.Insert(plan.Warnings, 0, ends+recycleRule, recycleRisk)
-	}
-	if plan.remake == nil {
-		plan.remake = observe
-	}
+	plan.target, plan.command, plan.remake = t, command, maker
 	return plan, nil
 }
 
-func (p *Plan) add(step Step, do action) {
+// Add appends a step.
+func (p *Plan) Add(step Step, do Action) {
 	p.Steps, p.actions = append(p.Steps, step), append(p.actions, do)
 }
 
-// addSQL adds a step that runs statements in any database.
-func (p *Plan) addSQL(db *lazyConn, id, title string, statements ...string) {
-	p.add(Step{ID: id, Title: title, Commands: statements}, db.sql(anyDatabase, statements...))
+// AddSQL appends a step that runs statements.
+func (p *Plan) AddSQL(db *DB, id, title string, statements ...string) {
+	p.Add(Step{ID: id, Title: title, Commands: statements}, func(ctx context.Context, _ Waiter) (string, error) {
+		return "", db.Exec(ctx, statements...)
+	})
 }
 
-func (p *Plan) has(ids ...string) bool {
+// Has reports whether the plan has a step of one of these kinds.
+func (p *Plan) Has(ids ...string) bool {
 	return slices.ContainsFunc(p.Steps, func(step Step) bool { return slices.Contains(ids, step.ID) })
 }
 
-func (p *Plan) warn(format string, args ...any) {
+// Warn adds to the Warnings.
+func (p *Plan) Warn(format string, args ...any) {
 	p.Warnings = append(p.Warnings, fmt.Sprintf(format, args...))
 }
 
-func (p *Plan) note(format string, args ...any) {
+// Note adds to Afterwards.
+func (p *Plan) Note(format string, args ...any) {
 	p.Afterwards = append(p.Afterwards, fmt.Sprintf(format, args...))
 }
 
@@ -128,36 +126,36 @@ func (p *Plan) Apply(ctx context.Context, progress func(Progress)) error {
 	}
 	release, err := p.lock()
 	if errors.Is(err, state.ErrLocked) {
-		return refuse("wait for it to end, then run this again", "%v", err)
+		return Refuse("wait for it to end, then run this again", "%v", err)
 	}
 	if err != nil {
 		return err
 	}
 	defer release()
 
-	db := &lazyConn{connString: p.target.ConnString, command: p.command}
-	defer db.close()
+	db := p.target.DB(p.command)
+	defer db.Close()
 	fresh, err := p.remake(ctx, db)
 	if err != nil {
 		return err
 	}
-	if !slices.EqualFunc(p.Steps, fresh.Steps, sameStep) || !slices.Equal(p.premises, fresh.premises) {
-		return refuse("review a new plan", "the server or the host has changed since this plan was made")
+	if !slices.EqualFunc(p.Steps, fresh.Steps, sameStep) || !slices.Equal(p.Premises, fresh.Premises) {
+		return Refuse("review a new plan", "the server or the host has changed since this plan was made")
 	}
 	fresh.target, fresh.command = p.target, p.command
 	for i, step := range fresh.Steps {
-		db.endVisit()
-		if err := fresh.run(ctx, db, i, progress); err != nil {
+		db.EndVisit()
+		if err := fresh.run(ctx, i, progress); err != nil {
 			return fmt.Errorf("step %d of %d (%s) stopped: %w", i+1, len(p.Steps), step.Title, asFailure(err))
 		}
 	}
-	if fresh.finish != nil {
-		err = fresh.finish()
+	if fresh.Finish != nil {
+		err = fresh.Finish()
 	}
 	if err != nil || p.Verify == nil {
 		return err
 	}
-	db.close()
+	db.Close()
 	return p.verify(ctx)
 }
 
@@ -188,10 +186,10 @@ func sameStep(a, b Step) bool {
 // lock takes the state directory, and also the data directory, since two runs
 // may name different state directories.
 func (p *Plan) lock() (release func(), err error) {
-	if p.exclusive == "" {
+	if p.Exclusive == "" {
 		return func() {}, nil
 	}
-	dataDir, err := os.OpenFile(p.exclusive, os.O_RDONLY|syscall.O_DIRECTORY, 0)
+	dataDir, err := os.OpenFile(p.Exclusive, os.O_RDONLY|syscall.O_DIRECTORY, 0)
 	if errors.Is(err, os.ErrNotExist) { // mount and unmount work without it
 		return state.Dir(p.target.StateDir).Lock()
 	}
@@ -210,49 +208,44 @@ func (p *Plan) lock() (release func(), err error) {
 	return func() { releaseHost(); releaseServer() }, nil
 }
 
-// port is that of the server that the plan changes, or zero for a plan that works without one.
-func (p *Plan) port() uint16 {
-	if !slices.Contains([]string{"setup", "undo", "fix"}, p.command) {
-		return 0
-	}
-	address, _ := connect.Parse(p.target.ConnString) // the plan has connected with it
-	return address.Port
-}
-
-func (p *Plan) run(ctx context.Context, db *lazyConn, i int, progress func(Progress)) error {
+func (p *Plan) run(ctx context.Context, i int, progress func(Progress)) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	step, journal := p.Steps[i], state.Dir(p.target.StateDir)
-	event := state.Event{Command: p.command, DataDir: p.exclusive, Port: p.port(), Step: step.ID, Title: step.Title}
+	event := state.Event{Command: p.command, DataDir: p.Exclusive, Step: step.ID, Title: step.Title}
+	if p.command != "service" {
+		event.Port = p.target.Server.Port
+	}
 	begun := event
 	begun.Outcome, begun.Commands, begun.Detail = state.Begun, step.Commands, step.Diff
 	err := journal.Append(begun)
-	if err == nil && p.remember != nil {
-		err = p.remember(state.Run{Command: p.command, Step: step.ID, Title: step.Title, Only: p.only})
+	if err == nil && p.Remember != nil {
+		err = p.Remember(state.Run{Command: p.command, Step: step.ID, Title: step.Title})
 	}
 	if err != nil {
 		return fmt.Errorf("it cannot be journaled, so it was not begun: %w", err)
 	}
 
 	progress(Progress{Step: i, State: Started})
-	wait := waiter{limit: p.target.Wait, report: func(what string) { progress(Progress{i, Waiting, what}) }}
-	if p.target.Recycle && step.ID == drainStep {
-		wait.recycler = &recycler{db: db}
-	}
+	wait := Waiter{Limit: p.target.Wait, Command: p.command, Recycle: p.target.Recycle, Report: func(what string) { progress(Progress{i, Waiting, what}) }}
 	event.Outcome = state.Done
 	event.Detail, err = p.actions[i](ctx, wait)
 	if err != nil {
-		err = wait.recycler.partly(err)
 		event.Outcome, event.Detail = state.Failed, err.Error()
-	}
-	r := wait.recycler
-	if r != nil && len(r.ended) > 0 {
-		event.Detail = strings.TrimSuffix(r.summary()+"; "+event.Detail, "; ")
 	}
 	if err := errors.Join(err, journal.Append(event)); err != nil {
 		return err
 	}
 	progress(Progress{i, Done, event.Detail})
 	return nil
+}
+
+// Diff shows the changed lines alone, since others may hold passwords. A missing final
+// line break would bring in the last of those.
+func Diff(path, before, after string) (string, error) {
+	if before != "" && !strings.HasSuffix(before, "\n") {
+		before, after = before+"\n", after+"\n"
+	}
+	return udiff.ToUnified(path, path, before, udiff.Lines(before, after), 0)
 }

@@ -7,17 +7,18 @@ import (
 	"time"
 )
 
-// A waiter lets a step wait for something that it cannot bring about itself.
-type waiter struct {
-	limit  time.Duration
-	report func(what string)
-	// recycler is nil unless the step may end the idle sessions that it waits for.
-	recycler *recycler
+// A Waiter lets a step wait for something that it cannot bring about itself.
+type Waiter struct {
+	Limit  time.Duration
+	Report func(what string)
+	// Command is the plan's, and Recycle its target's.
+	Command string
+	Recycle bool
 }
 
-// until asks what is pending until nothing is. The answer completes "waiting for".
-func (w waiter) until(ctx context.Context, pending func() (string, error)) error {
-	limit := cmp.Or(w.limit, time.Minute)
+// Until asks what is pending until nothing is. The answer completes "waiting for".
+func (w Waiter) Until(ctx context.Context, pending func() (string, error)) error {
+	limit := cmp.Or(w.Limit, time.Minute)
 	deadline, reported := time.Now().Add(limit), ""
 	for pause := 20 * time.Millisecond; ; pause = min(2*pause, time.Second) {
 		what, err := pending()
@@ -29,7 +30,7 @@ func (w waiter) until(ctx context.Context, pending func() (string, error)) error
 		}
 		if what != reported {
 			reported = what
-			w.report(what)
+			w.Report(what)
 		}
 		select {
 		case <-ctx.Done():

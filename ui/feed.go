@@ -60,7 +60,7 @@ func openFeed(ctx context.Context, config Config, choice Choice) *feed {
 			Server: choice.Server, Only: choice.Only, Interval: config.Interval, Fstab: config.Fstab, StateDir: config.StateDir,
 		}),
 		target: provision.Target{
-			ConnString: choice.Server.ConnString(), Fstab: config.Fstab, StateDir: config.StateDir, AllDatabases: choice.Only == "",
+			Server: choice.Server, Fstab: config.Fstab, StateDir: config.StateDir,
 		},
 		history: history.PlaceOf(ctx, config.StateDir, choice.Server, choice.Only),
 		past:    make(chan []pgstat.Snapshot),

@@ -11,10 +11,10 @@ import (
 	tea "github.com/charmbracelet/bubbletea"
 
 	"github.com/pgtempest/pgtempest/internal/lab/bench"
-	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/text/plain"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/provision"
+	"github.com/pgtempest/pgtempest/provision/ramdisk"
 )
 
 // This file turns the slow actions of the panes into commands.
@@ -55,15 +55,15 @@ func (l *live) tempTables(session pgstat.Session, done func([]pgstat.TempTable, 
 	l.queue(query(f, done, func() ([]pgstat.TempTable, error) { return f.monitor.TempTables(f.ctx, session) }))
 }
 
-func (l *live) survey(database string, done func(provision.Survey, error)) {
+func (l *live) survey(database string, done func(ramdisk.Survey, error)) {
 	f := l.feed
-	l.queue(query(f, done, func() (provision.Survey, error) { return f.target.Survey(f.ctx, database) }))
+	l.queue(query(f, done, func() (ramdisk.Survey, error) { return ramdisk.TakeSurvey(f.ctx, f.target, database) }))
 }
 
 func (l *live) plan(planner func(context.Context, provision.Target) (*provision.Plan, error), done func(*provision.Plan, error)) {
 	f, target := l.feed, l.feed.target
 	if l.latest.Only == "" && l.latest.Focus != "" { // the one that the console started on may be gone
-		target.ConnString = connect.With(target.ConnString, "dbname", l.latest.Focus)
+		target.Server = target.Server.In(l.latest.Focus)
 	}
 	l.queue(query(f, done, func() (*provision.Plan, error) { return planner(f.ctx, target) }))
 }
@@ -168,7 +168,7 @@ func (c *runningChange) finishWithoutConsole() error {
 
 func (l *live) benchmark(progress func(float64, string), done func(func(int) []string, error)) (stop func()) {
 	ctx, stop := context.WithCancel(l.feed.ctx)
-	connString := l.feed.target.ConnString
+	connString := l.feed.target.Server.ConnString()
 	var lines func(width int) []string
 	run := newJob(func(report func(bench.Progress)) error {
 		defer stop()

@@ -11,6 +11,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/provision"
+	"github.com/pgtempest/pgtempest/provision/service"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
 	"github.com/pgtempest/pgtempest/views/internal/input"
 	"github.com/pgtempest/pgtempest/views/internal/list"
@@ -56,8 +57,9 @@ func (p *findingsPane) Bindings() []input.Binding {
 }
 
 func (p *findingsPane) keepCatalogsSmall() {
+	options := service.Options{VacuumCatalogs: new(true), Database: p.Snapshot.Only}
 	p.Propose(func(ctx context.Context, target provision.Target) (*provision.Plan, error) {
-		return target.PlanService(ctx, provision.ServiceOptions{VacuumCatalogs: new(true)})
+		return service.PlanRunning(ctx, target, options)
 	})
 }
 

@@ -18,6 +18,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/provision"
+	"github.com/pgtempest/pgtempest/provision/ramdisk"
 	"github.com/pgtempest/pgtempest/views/internal/scene"
 )
 
@@ -113,12 +114,12 @@ func (f *fakeUI) actions() Actions {
 		TempTables: func(_ pgstat.Session, done func([]pgstat.TempTable, error)) {
 			done([]pgstat.TempTable{{Name: f.text}}, nil)
 		},
-		Survey: func(_ string, done func(provision.Survey, error)) {
-			done(provision.Survey{
-				Checks: []provision.Check{{Name: f.text, Detail: f.text}}, Databases: append([]string{f.text, "other"}, f.more...),
+		Survey: func(_ string, done func(ramdisk.Survey, error)) {
+			done(ramdisk.Survey{
+				Checks: []ramdisk.Check{{Name: f.text, Detail: f.text}}, Databases: append([]string{f.text, "other"}, f.more...),
 				InRAM:    []string{"other"},
 				Memory:   8 * units.GiB,
-				Proposal: provision.Spec{Databases: []string{f.text}, Location: f.text, Roles: []string{f.text}, Size: units.GiB}, SizeReason: f.text,
+				Proposal: ramdisk.Spec{Databases: []string{f.text}, Location: f.text, Roles: []string{f.text}, Size: units.GiB}, SizeReason: f.text,
 			}, nil)
 		},
 		Plan: func(_ scene.Planner, done func(*provision.Plan, error)) {

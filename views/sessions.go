@@ -8,6 +8,7 @@ import (
 
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/provision"
+	"github.com/pgtempest/pgtempest/provision/fix"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
 	"github.com/pgtempest/pgtempest/views/internal/input"
 	"github.com/pgtempest/pgtempest/views/internal/list"
@@ -125,15 +126,15 @@ func wholeStatement(s *scene.Scene, session pgstat.Session, done func(string, er
 }
 
 func signalBindings(s *scene.Scene, withSession func(func(pgstat.Session)) func()) []input.Binding {
-	type signaller func(provision.Target, context.Context, provision.Session) (*provision.Plan, error)
+	type signaller func(context.Context, provision.Target, fix.Session) (*provision.Plan, error)
 	signal := func(key, does string, plan signaller) input.Binding {
 		return s.ChangeBinding(key, does, withSession(func(session pgstat.Session) {
 			s.Propose(func(ctx context.Context, target provision.Target) (*provision.Plan, error) {
-				return plan(target, ctx, provision.Session{PID: session.PID, Started: session.Started, Named: true})
+				return plan(ctx, target, fix.Session{PID: session.PID, Started: session.Started, Named: true})
 			})
 		}))
 	}
 	return []input.Binding{
-		signal("K", "terminate", provision.Target.PlanEndSession), signal("C", "cancel", provision.Target.PlanCancelStatement),
+		signal("K", "terminate", fix.PlanEndSession), signal("C", "cancel", fix.PlanCancelStatement),
 	}
 }

@@ -7,10 +7,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/pgtempest/pgtempest/provision"
+	"github.com/pgtempest/pgtempest/provision/ramdisk"
 )
 
 func newMountCommand(o *options) *cobra.Command {
-	return withRecordedPlan(o, provision.Target.PlanMount, &cobra.Command{
+	return withRecordedPlan(o, ramdisk.PlanMount, &cobra.Command{
 		Use:   "mount",
 		Short: "Mount the RAM disks again after a rewind, rebuild or restore",
 		Long: `Mount mounts the RAM disks that setup recorded on this host, and makes the directories that they need. ` +
@@ -22,7 +23,7 @@ Run it after a rewind, rebuild or restore, before you start the server. It also 
 	})
 }
 
-type recordedPlanner func(provision.Target, context.Context, provision.Selection) (*provision.Plan, error)
+type recordedPlanner func(context.Context, provision.Target, ramdisk.Selection) (*provision.Plan, error)
 
 // withRecordedPlan completes a command that plans from the setup record alone, with no connection.
 func withRecordedPlan(o *options, makePlan recordedPlanner, cmd *cobra.Command) *cobra.Command {
@@ -33,7 +34,7 @@ func withRecordedPlan(o *options, makePlan recordedPlanner, cmd *cobra.Command) 
 		if err != nil {
 			return err
 		}
-		plan, err := makePlan(flags.hostTarget(o), cmd.Context(), which)
+		plan, err := makePlan(cmd.Context(), flags.hostTarget(o), which)
 		return flags.carryOut(cmd.Context(), plan, err)
 	}
 	return cmd
@@ -50,7 +51,7 @@ func (f *recordFlags) register(cmd *cobra.Command) {
 	cmd.Flags().StringVarP(&f.dataDir, "data-dir", "D", "", "name the server by its data `directory`, which may be gone")
 }
 
-func (f *recordFlags) selection(o *options, args []string) (which provision.Selection, err error) {
+func (f *recordFlags) selection(o *options, args []string) (which ramdisk.Selection, err error) {
 	if err := f.check(o, args); err != nil {
 		return which, err
 	}

@@ -73,8 +73,7 @@ func (f *planFlags) target(ctx context.Context, o *options, args []string) (prov
 		return provision.Target{}, choices, usageError(errors.New("this host has several servers: name one with -p"))
 	}
 	target := f.hostTarget(o)
-	// The -d of setup names what to set up, and does not narrow the service that setup may add.
-	target.ConnString, target.AllDatabases = choices.All[0].ConnString, choices.GuessedDatabase || f.command != enableCommand
+	target.Server = choices.All[0].Config
 	return target, choices, choices.All[0].Trouble
 }
 

@@ -11,12 +11,13 @@ import (
 
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/provision"
+	"github.com/pgtempest/pgtempest/provision/ramdisk"
 )
 
 func newSetupCommand(o *options) *cobra.Command {
 	var (
 		plan      planFlags
-		spec      provision.Spec
+		spec      ramdisk.Spec
 		sizes     []string
 		noGuard   bool
 		noService bool
@@ -37,7 +38,7 @@ that are set up.`,
 		ctx := cmd.Context()
 		// A mistyped size is reported before any server is asked.
 		anyMemory := func(size string) (int64, error) { return units.ParseSize(size, units.TiB) }
-		if err := applySizes(new(provision.Spec), sizes, anyMemory); err != nil {
+		if err := applySizes(new(ramdisk.Spec), sizes, anyMemory); err != nil {
 			return usageError(err)
 		}
 		if follow && noService {
@@ -70,7 +71,7 @@ that are set up.`,
 		if err != nil {
 			return err
 		}
-		planned, err := target.PlanSetup(ctx, spec)
+		planned, err := ramdisk.PlanSetup(ctx, target, spec)
 		return plan.carryOut(ctx, planned, err)
 	}
 	flags := cmd.Flags()
@@ -94,7 +95,7 @@ func sizeOn(ctx context.Context, target provision.Target, size string) (int64, e
 	if !strings.Contains(size, "%") {
 		return units.ParseSize(size, 0)
 	}
-	survey, err := target.Survey(ctx, "")
+	survey, err := ramdisk.TakeSurvey(ctx, target, "")
 	if err != nil || survey.Memory == 0 {
 		return 0, err // a check failed, and planning refuses for the same cause
 	}
@@ -102,8 +103,8 @@ func sizeOn(ctx context.Context, target provision.Target, size string) (int64, e
 }
 
 // applySizes reads values such as 2G, erp=2G and erp=2G+.
-func applySizes(spec *provision.Spec, values []string, parse func(string) (int64, error)) error {
-	spec.Sizes = map[string]provision.Size{}
+func applySizes(spec *ramdisk.Spec, values []string, parse func(string) (int64, error)) error {
+	spec.Sizes = map[string]ramdisk.Size{}
 	for _, value := range values {
 		equals := strings.LastIndexByte(value, '=')
 		text, mayGrow := strings.CutSuffix(value[equals+1:], "+")
@@ -114,7 +115,7 @@ func applySizes(spec *provision.Spec, values []string, parse func(string) (int64
 		case equals < 0:
 			spec.Size, spec.MayGrow = bytes, mayGrow
 		default:
-			spec.Sizes[value[:equals]] = provision.Size{Bytes: bytes, MayGrow: mayGrow}
+			spec.Sizes[value[:equals]] = ramdisk.Size{Bytes: bytes, MayGrow: mayGrow}
 		}
 	}
 	return nil

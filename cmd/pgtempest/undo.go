@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/pgtempest/pgtempest/internal/text/quote"
+	"github.com/pgtempest/pgtempest/provision/ramdisk"
 )
 
 func newUndoCommand(o *options) *cobra.Command {
@@ -35,7 +36,7 @@ If the cluster has been dropped, undo removes what its setup has left on the hos
 			if err != nil {
 				return err
 			}
-			leftovers, server, err := plan.hostTarget(o).PlanUndoDropped(cmd.Context(), which)
+			leftovers, server, err := ramdisk.PlanUndoDropped(cmd.Context(), plan.hostTarget(o), which)
 			switch {
 			case leftovers != nil && len(only) == 1:
 				return usageError(errors.New("the cluster no longer exists, so no database can stay in RAM: leave out --only"))
@@ -52,10 +53,10 @@ If the cluster has been dropped, undo removes what its setup has left on the hos
 			}
 			if len(only) == 1 {
 				plan.command = "undo --only " + quote.Shell(only[0])
-				planned, err := target.PlanUndoOnly(cmd.Context(), only[0])
+				planned, err := ramdisk.PlanUndoOnly(cmd.Context(), target, only[0])
 				return plan.carryOut(cmd.Context(), planned, err)
 			}
-			planned, err := target.PlanUndo(cmd.Context())
+			planned, err := ramdisk.PlanUndo(cmd.Context(), target)
 			return plan.carryOut(cmd.Context(), planned, err)
 		},
 	}

@@ -3,11 +3,11 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/pgtempest/pgtempest/provision"
+	"github.com/pgtempest/pgtempest/provision/ramdisk"
 )
 
 func newUnmountCommand(o *options) *cobra.Command {
-	return withRecordedPlan(o, provision.Target.PlanUnmount, &cobra.Command{
+	return withRecordedPlan(o, ramdisk.PlanUnmount, &cobra.Command{
 		Use:   "unmount",
 		Short: "Unmount the RAM disks of a stopped server, before a rewind, rebuild or restore",
 		Long: `Unmount unmounts the RAM disks that setup recorded on this host. pg_rewind, pg_basebackup and backup tools ` +

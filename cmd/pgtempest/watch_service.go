@@ -11,10 +11,8 @@ import (
 	"github.com/pgtempest/pgtempest/internal/host/postmaster"
 	"github.com/pgtempest/pgtempest/internal/watch"
 	"github.com/pgtempest/pgtempest/internal/watch/history"
-	"github.com/pgtempest/pgtempest/provision"
+	"github.com/pgtempest/pgtempest/provision/service"
 )
-
-const enableCommand = "watch --enable"
 
 // ifGiven is nil for a flag that was left out.
 func ifGiven[T any](cmd *cobra.Command, flag string, value T) *T {
@@ -26,7 +24,7 @@ func ifGiven[T any](cmd *cobra.Command, flag string, value T) *T {
 
 func (f *watchFlags) enableService(cmd *cobra.Command, o *options, args []string, config watch.Config) error {
 	ctx := cmd.Context()
-	f.plan.command = enableCommand
+	f.plan.command = "watch --enable"
 	if config.DataDir != "" {
 		server, running := postmaster.In(config.DataDir)
 		if !running {
@@ -46,7 +44,12 @@ func (f *watchFlags) enableService(cmd *cobra.Command, o *options, args []string
 				"run this with sudo on its host, or give --grow-to as a size like 8G")}))
 		}
 	}
-	plan, err := target.PlanService(ctx, provision.ServiceOptions{
+	only := target.Server.Database
+	if choices.GuessedDatabase {
+		only = ""
+	}
+	plan, err := service.PlanRunning(ctx, target, service.Options{
+		Database:       only,
 		GrowTo:         ifGiven(cmd, "grow-to", ceiling),
 		Listen:         ifGiven(cmd, "listen", config.Listen),
 		Keep:           ifGiven(cmd, "keep", config.Retention),
@@ -72,6 +75,6 @@ func (f *watchFlags) disableService(ctx context.Context, o *options, args []stri
 	if err != nil {
 		return usageError(err)
 	}
-	plan, err := f.plan.hostTarget(o).PlanServiceRemoval(ctx, named, dataDir)
+	plan, err := service.PlanRemoval(ctx, f.plan.hostTarget(o), named, dataDir)
 	return f.plan.carryOut(ctx, plan, err)
 }

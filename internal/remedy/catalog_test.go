@@ -19,6 +19,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/remedy"
 	"github.com/pgtempest/pgtempest/provision"
+	"github.com/pgtempest/pgtempest/provision/fix"
 )
 
 func TestBloatEstimateIsWithinAFifthOfVacuumFull(t *testing.T) {
@@ -108,9 +109,9 @@ func TestARewriteNeedsFreeDisk(t *testing.T) {
 	pgtest.Must(t, unix.Mount("tmpfs", wal, "tmpfs", 0, "size=40m"))
 	r.Run("/bin/cp", "-r", moved+"/.", wal)
 	r.Up()
-	_, err := r.target.PlanRewrite(t.Context(), []string{"pg_class"})
+	_, err := fix.PlanRewrite(t.Context(), r.target, []string{"pg_class"})
 	wantRefusal(t, err, "free in "+wal)
-	_, err = r.target.PlanVacuum(t.Context(), []string{"pg_class; select 1"})
+	_, err = fix.PlanVacuum(t.Context(), r.target, []string{"pg_class; select 1"})
 	wantRefusal(t, err, "not a system catalog")
 }
 
@@ -178,7 +179,7 @@ func TestEveryOtherKindOfHolderIsNamed(t *testing.T) {
 	pgtest.Until(t, "the table is replayed",
 		func() bool { return ask[bool](replica, "select count(*) > 0 from pg_class where relname = 'lively'") })
 	pgtest.Must(t, lacks(replica.look(), diagnose.OrphanedTempTables))
-	_, err = replica.target.PlanDropOrphans(t.Context())
+	_, err = fix.PlanDropOrphans(t.Context(), replica.target)
 	wantRefusal(t, err, "primary")
 }
 
@@ -222,9 +223,9 @@ func TestASlotReusedAfterTheReviewKeepsItsTable(t *testing.T) {
 	const create = "CREATE TEMP TABLE t AS SELECT 7 id"
 	r.orphan(5, create)
 	schemas := ask[[]string](r, "select array_agg(relnamespace::regnamespace::text) from pg_class where relname = 't'")
-	reviewed, err := r.target.PlanDropOrphans(t.Context())
+	reviewed, err := fix.PlanDropOrphans(t.Context(), r.target)
 	pgtest.Must(t, err)
-	late, err := r.target.PlanDropOrphans(t.Context())
+	late, err := fix.PlanDropOrphans(t.Context(), r.target)
 	pgtest.Must(t, err)
 
 	// A slot is taken at the last moment, after the plan has been checked again.

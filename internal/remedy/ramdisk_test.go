@@ -19,9 +19,10 @@ import (
 	"github.com/pgtempest/pgtempest/internal/remedy"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/provision"
+	"github.com/pgtempest/pgtempest/provision/ramdisk"
 )
 
-var small = provision.Spec{Size: 32 * units.MiB, Roles: []string{pgtest.App}}
+var small = ramdisk.Spec{Size: 32 * units.MiB, Roles: []string{pgtest.App}}
 
 func TestChurnOnDiskIsMovedToRAM(t *testing.T) {
 	r := start(t)
@@ -164,8 +165,8 @@ func TestAnInterruptedRunIsFinished(t *testing.T) {
 		command, step string
 		plan          func() (*provision.Plan, error)
 	}{
-		{"setup", "mount", func() (*provision.Plan, error) { return r.target.PlanSetup(t.Context(), small) }},
-		{"undo", "unmount", func() (*provision.Plan, error) { return r.target.PlanUndo(t.Context()) }},
+		{"setup", "mount", func() (*provision.Plan, error) { return ramdisk.PlanSetup(t.Context(), r.target, small) }},
+		{"undo", "unmount", func() (*provision.Plan, error) { return ramdisk.PlanUndo(t.Context(), r.target) }},
 	} {
 		plan, err := run.plan()
 		pgtest.Must(t, err)

@@ -14,6 +14,8 @@ import (
 	"github.com/pgtempest/pgtempest/internal/setup"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/provision"
+	"github.com/pgtempest/pgtempest/provision/fix"
+	"github.com/pgtempest/pgtempest/provision/ramdisk"
 )
 
 func (r *rig) session(statements ...string) *pgtest.Session {
@@ -38,7 +40,7 @@ func TestRecyclingEndsOnlySessionsWithNothingToLose(t *testing.T) {
 		"has a partition": r.session("CREATE TEMP TABLE p (k int PRIMARY KEY) PARTITION BY LIST (k)",
 			"CREATE TEMP TABLE p1 PARTITION OF p DEFAULT", "INSERT INTO p VALUES (1)"),
 	}
-	r.setup(provision.Spec{Size: 16 * units.MiB})
+	r.setup(ramdisk.Spec{Size: 16 * units.MiB})
 	bystander := r.session(emptyTable)
 
 	plan := r.plan(r.finds(diagnose.RoleOnDisk, "--recycle", "of 11 sessions"), diagnose.RoleOnDisk, remedy.Options{Recycle: true})
@@ -73,36 +75,36 @@ func TestRecyclingEndsOnlySessionsWithNothingToLose(t *testing.T) {
 
 func TestRecyclingIsRefusedWhereFilesProveNothing(t *testing.T) {
 	r := start(t)
-	_, err := r.target.PlanRecycle(t.Context(), []int32{r.session("CREATE TEMP TABLE t (id int)").PID})
+	_, err := fix.PlanRecycle(t.Context(), r.target, []int32{r.session("CREATE TEMP TABLE t (id int)").PID})
 	pgtest.Must(t, err)
 	s := r.session("CREATE TEMP TABLE t (id int)")
 	r.Run("/bin/rm", r.DataDir()+"/"+pgtest.Value[string](s, "select pg_relation_filepath('t')")) // as a 1C build would not have made it
-	_, err = r.target.PlanRecycle(t.Context(), []int32{s.PID})
+	_, err = fix.PlanRecycle(t.Context(), r.target, []int32{s.PID})
 	wantRefusal(t, err, "no session can be ended safely")
 }
 
 func TestRecyclingIsRefusedAtTheReviewOnABuildThatHidesTempTables(t *testing.T) {
 	r := start(t)
-	r.setup(provision.Spec{Size: 16 * units.MiB})
+	r.setup(ramdisk.Spec{Size: 16 * units.MiB})
 	pooled := r.session(emptyTable)
 	for _, database := range []string{pgtest.Database, "postgres", "template1"} { // only a 1C build has the setting itself
 		r.Connect(database, pgtest.Superuser).Exec("ALTER FUNCTION pg_catalog.current_setting(text, bool) RENAME TO real_setting",
 			`CREATE FUNCTION pg_catalog.current_setting(text, bool) RETURNS text LANGUAGE sql
 			AS $$ SELECT CASE $1 WHEN 'enable_temp_rd_buffers' THEN 'off' ELSE pg_catalog.real_setting($1, $2) END $$`)
 	}
-	_, err := r.target.PlanRecycle(t.Context(), []int32{pooled.PID})
+	_, err := fix.PlanRecycle(t.Context(), r.target, []int32{pooled.PID})
 	wantRefusal(t, err, "enable_temp_rd_buffers")
-	_, err = r.target.PlanUndo(t.Context())
+	_, err = ramdisk.PlanUndo(t.Context(), r.target)
 	pgtest.Must(t, err)
 	r.target.Recycle = true
-	_, err = r.target.PlanUndo(t.Context())
+	_, err = ramdisk.PlanUndo(t.Context(), r.target)
 	wantRefusal(t, err, "leave out --recycle")
 }
 
 func TestRecyclingFailsIfASessionLeavesItsTables(t *testing.T) {
 	r := start(t, "max_locks_per_transaction = 10", "autovacuum = off")
 	pooled := r.session(`DO $$ BEGIN FOR i IN 1..30 LOOP EXECUTE format('CREATE TEMP TABLE t%s (id int)', i); END LOOP; END $$`)
-	plan, err := r.target.PlanRecycle(t.Context(), []int32{pooled.PID})
+	plan, err := fix.PlanRecycle(t.Context(), r.target, []int32{pooled.PID})
 	pgtest.Must(t, err)
 	// This leaves room to connect, but not to drop.
 	r.session(`DO $$ BEGIN
@@ -116,10 +118,10 @@ func TestRecyclingFailsIfASessionLeavesItsTables(t *testing.T) {
 
 func TestAnUndoThatWaitsForAPoolRecyclesItOnlyIfAsked(t *testing.T) {
 	r := start(t)
-	r.setup(provision.Spec{Size: 16 * units.MiB})
+	r.setup(ramdisk.Spec{Size: 16 * units.MiB})
 	pooled, idle := r.session(emptyTable), r.session("SELECT 1")
 	undo := func(target provision.Target) error {
-		plan, err := target.PlanUndo(t.Context())
+		plan, err := ramdisk.PlanUndo(t.Context(), target)
 		pgtest.Must(t, err)
 		warned := strings.Contains(strings.Join(plan.Warnings, " "), "ends the idle sessions")
 		if warned != target.Recycle {
@@ -142,11 +144,11 @@ func TestAnUndoThatWaitsForAPoolRecyclesItOnlyIfAsked(t *testing.T) {
 
 func TestAnUndoRecyclesAPoolThatGotTheTablespaceAtLogin(t *testing.T) {
 	r := start(t)
-	r.setup(provision.Spec{Size: 16 * units.MiB})
+	r.setup(ramdisk.Spec{Size: 16 * units.MiB})
 	r.sql("ALTER ROLE " + pgtest.App + " SET temp_tablespaces = " + setup.DefaultName)
 	pooled := r.session("SELECT 1")
 	r.target.Recycle = true
-	plan, err := r.target.PlanUndo(t.Context())
+	plan, err := ramdisk.PlanUndo(t.Context(), r.target)
 	pgtest.Must(t, err)
 	pgtest.Must(t, plan.Apply(t.Context(), func(p provision.Progress) {
 		if p.State == provision.Waiting && strings.Contains(p.Detail, "RESET temp_tablespaces") {
@@ -162,7 +164,7 @@ func TestAFixThatFreesNothingFails(t *testing.T) {
 	r := start(t, "max_locks_per_transaction = 10", "max_connections = 20", "autovacuum = off")
 	hoarder := r.session(`DO $$ BEGIN FOR i IN 1..1500 LOOP
 		EXECUTE format('CREATE TEMP TABLE t%s (id int, note text)', i); COMMIT; END LOOP; END $$`)
-	plan, err := r.target.PlanEndSession(t.Context(), provision.Session{PID: hoarder.PID, Started: startOf(hoarder)})
+	plan, err := fix.PlanEndSession(t.Context(), r.target, fix.Session{PID: hoarder.PID, Started: startOf(hoarder)})
 	pgtest.Must(t, err)
 	if !strings.Contains(strings.Join(plan.Warnings, " "), "This may free nothing") {
 		t.Errorf("the review does not warn: %q", plan.Warnings)

@@ -10,6 +10,8 @@ import (
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/provision"
+	"github.com/pgtempest/pgtempest/provision/fix"
+	"github.com/pgtempest/pgtempest/provision/ramdisk"
 )
 
 // Every finding that can be Fixable has an entry in remedies or in specs.
@@ -23,13 +25,13 @@ var remedies = map[string]func(request, context.Context) (*provision.Plan, error
 }
 
 // specs are the remedies that add to the setup. A setup is one plan, whatever the number of databases.
-var specs = map[string]func([]request) provision.Spec{
+var specs = map[string]func([]request) ramdisk.Spec{
 	diagnose.TempOnDisk: moveToRAM,
 	diagnose.RoleOnDisk: grantToRoles,
 }
 
 func planSetup(ctx context.Context, requests ...request) (*provision.Plan, error) {
-	plan, err := requests[0].target.PlanSetup(ctx, specs[requests[0].finding.ID](requests))
+	plan, err := ramdisk.PlanSetup(ctx, requests[0].target, specs[requests[0].finding.ID](requests))
 	return verified(plan, requests...), err
 }
 
@@ -47,11 +49,11 @@ func planRecycling(ctx context.Context, requests []request) (*provision.Plan, er
 				Cause: "new connections would miss the RAM disk too, so no session is ended", Next: requests[0].finding.Remedy.String(),
 			}
 	}
-	plan, err := concerned[0].target.PlanRecycle(ctx, pids)
+	plan, err := fix.PlanRecycle(ctx, concerned[0].target, pids)
 	return verified(plan, concerned...), err
 }
 
-func moveToRAM(requests []request) (spec provision.Spec) {
+func moveToRAM(requests []request) (spec ramdisk.Spec) {
 	for _, r := range requests {
 		spec.Databases = append(spec.Databases, r.finding.Database)
 	}
@@ -60,7 +62,7 @@ func moveToRAM(requests []request) (spec provision.Spec) {
 
 // grantToRoles is for the roles that use temp tables or, if none was seen to, for all that
 // lack the grant. It also adds their databases that have no RAM disk.
-func grantToRoles(requests []request) (spec provision.Spec) {
+func grantToRoles(requests []request) (spec ramdisk.Spec) {
 	var misses []diagnose.Miss
 	for _, r := range requests {
 		misses = append(misses, slices.DeleteFunc(diagnose.Misses(r.snapshot), func(m diagnose.Miss) bool {
@@ -94,11 +96,11 @@ func (r request) grow(ctx context.Context) (*provision.Plan, error) {
 			}
 		}
 	}
-	spec := provision.Spec{Size: disk.SizeBytes + more, KeepMayGrow: true}
+	spec := ramdisk.Spec{Size: disk.SizeBytes + more, KeepMayGrow: true}
 	if disk.Database != "" {
 		spec.Databases = []string{disk.Database}
 	}
-	return r.target.PlanSetup(ctx, spec)
+	return ramdisk.PlanSetup(ctx, r.target, spec)
 }
 
 func (r request) repair(ctx context.Context) (*provision.Plan, error) {
@@ -106,12 +108,12 @@ func (r request) repair(ctx context.Context) (*provision.Plan, error) {
 	drift := drifts[slices.IndexFunc(drifts, func(d setup.Drift) bool { return d.Command != "" })]
 	switch {
 	case drift.Only != "":
-		return r.target.PlanUndoOnly(ctx, drift.Only)
+		return ramdisk.PlanUndoOnly(ctx, r.target, drift.Only)
 	case drift.Command == "undo":
-		return r.target.PlanUndo(ctx)
+		return ramdisk.PlanUndo(ctx, r.target)
 	}
 	// Setup finds the location itself: root must not take a path on the server's word.
-	return r.target.PlanSetup(ctx, provision.Spec{Name: drift.Tablespace})
+	return ramdisk.PlanSetup(ctx, r.target, ramdisk.Spec{Name: drift.Tablespace})
 }
 
 func (r request) vacuum(ctx context.Context) (*provision.Plan, error) {
@@ -122,15 +124,15 @@ func (r request) vacuum(ctx context.Context) (*provision.Plan, error) {
 		}
 	}
 	if r.Rewrite {
-		return r.target.PlanRewrite(ctx, diagnose.BloatedCatalogs(r.snapshot))
+		return fix.PlanRewrite(ctx, r.target, diagnose.BloatedCatalogs(r.snapshot))
 	}
-	return r.target.PlanVacuum(ctx, diagnose.BloatedCatalogs(r.snapshot))
+	return fix.PlanVacuum(ctx, r.target, diagnose.BloatedCatalogs(r.snapshot))
 }
 
 func (r request) endOldestSession(ctx context.Context) (*provision.Plan, error) {
 	holders := diagnose.Pinning(r.snapshot)
 	h := holders[0]
-	plan, err := r.target.PlanEndSession(ctx, provision.Session{PID: h.PID, Started: h.Started, OnlyIf: provision.HoldsVacuumBack(h.XminAge)})
+	plan, err := fix.PlanEndSession(ctx, r.target, fix.Session{PID: h.PID, Started: h.Started, OnlyIf: fix.HoldsVacuumBack(h.XminAge)})
 	if err == nil && len(holders) > 1 {
 		plan.Warnings = append(plan.Warnings, "This alone will not be enough: "+diagnose.HolderName(holders[1])+" holds vacuum back too.")
 	}
@@ -141,20 +143,20 @@ func (r request) endRootBlocker(ctx context.Context) (*provision.Plan, error) {
 	root := diagnose.RootBlockers(r.snapshot)[0]
 	waits := r.snapshot.LockWaits.Value
 	waiter := waits[slices.IndexFunc(waits, func(w pgstat.LockWait) bool { return slices.Contains(w.Blockers, root.PID) })]
-	return r.target.PlanEndSession(ctx, provision.Session{PID: root.PID, Started: root.Session.Started, OnlyIf: provision.Blocks(waiter.PID)})
+	return fix.PlanEndSession(ctx, r.target, fix.Session{PID: root.PID, Started: root.Session.Started, OnlyIf: fix.Blocks(waiter.PID)})
 }
 
 func (r request) endSession(ctx context.Context) (*provision.Plan, error) {
 	for _, session := range r.snapshot.Sessions.Value {
 		if session.PID == r.PID {
-			return r.target.PlanEndSession(ctx, provision.Session{PID: session.PID, Started: session.Started, Named: true})
+			return fix.PlanEndSession(ctx, r.target, fix.Session{PID: session.PID, Started: session.Started, Named: true})
 		}
 	}
 	return nil, &provision.RefusalError{Cause: fmt.Sprintf("no session has pid %d", r.PID), Next: "take one from pgtempest doctor"}
 }
 
 func (r request) dropOrphans(ctx context.Context) (*provision.Plan, error) {
-	return r.target.PlanDropOrphans(ctx)
+	return fix.PlanDropOrphans(ctx, r.target)
 }
 
 func addNew(list []string, name string) []string {

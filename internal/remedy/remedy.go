@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/pgtempest/pgtempest/internal/diagnose"
-	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/provision"
@@ -124,7 +123,7 @@ func choose(target provision.Target, s pgstat.Snapshot, id string, options Optio
 		}
 		r := request{target, diagnose.About(&s, f.Database), f, options}
 		if f.Database != "" && f.Database != s.Only && options.PID == 0 {
-			r.target.ConnString = connect.With(target.ConnString, "dbname", f.Database)
+			r.target.Server = target.Server.In(f.Database)
 		}
 		switch {
 		case database != "" && f.Database != "" && f.Database != database:

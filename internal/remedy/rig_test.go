@@ -19,6 +19,7 @@ import (
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/pgstat/monitor"
 	"github.com/pgtempest/pgtempest/provision"
+	"github.com/pgtempest/pgtempest/provision/ramdisk"
 )
 
 func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }
@@ -42,12 +43,12 @@ func rigOn(t *testing.T, c *pgtest.Cluster) *rig {
 	pgtest.Must(t, err)
 	t.Cleanup(marker.Close)
 	pgtest.Must(t, marker.Renew(time.Hour))
-	return &rig{c, t, provision.Target{ConnString: c.AdminString(), Fstab: c.Fstab, StateDir: c.StateDir, Wait: pgtest.Patience}}
+	return &rig{c, t, provision.Target{Server: pgtest.Parse(t, c.AdminString()), Fstab: c.Fstab, StateDir: c.StateDir, Wait: pgtest.Patience}}
 }
 
 // config is for one database, or for all if only is empty.
 func (r *rig) config(only string) monitor.Config {
-	return monitor.Config{Server: pgtest.Parse(r.t, r.target.ConnString), Only: only, Fstab: r.Fstab, StateDir: r.StateDir}
+	return monitor.Config{Server: r.target.Server, Only: only, Fstab: r.Fstab, StateDir: r.StateDir}
 }
 
 // watch starts a monitor like the console's, which ends with the test.
@@ -185,9 +186,9 @@ func wantRefusal(t *testing.T, err error, part string) {
 	}
 }
 
-func (r *rig) setup(spec provision.Spec) {
+func (r *rig) setup(spec ramdisk.Spec) {
 	r.t.Helper()
-	plan, err := r.target.PlanSetup(r.t.Context(), spec)
+	plan, err := ramdisk.PlanSetup(r.t.Context(), r.target, spec)
 	pgtest.Must(r.t, err)
 	pgtest.Must(r.t, plan.Apply(r.t.Context(), nil))
 }

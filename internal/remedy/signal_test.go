@@ -8,7 +8,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/setup/state"
-	"github.com/pgtempest/pgtempest/provision"
+	"github.com/pgtempest/pgtempest/provision/fix"
 )
 
 func startOf(s *pgtest.Session) time.Time {
@@ -25,13 +25,13 @@ func TestAnOrdinaryRoleCancelsOnlyWhatItMay(t *testing.T) {
 		return pgtest.Value[bool](admin, "select count(*) = 1 from pg_stat_activity where wait_event = 'PgSleep'")
 	})
 
-	r.target.ConnString = r.AppString()
-	_, err := r.target.PlanEndSession(t.Context(), provision.Session{PID: admin.PID, Started: startOf(admin)})
+	r.target.Server = pgtest.Parse(r.t, r.AppString())
+	_, err := fix.PlanEndSession(t.Context(), r.target, fix.Session{PID: admin.PID, Started: startOf(admin)})
 	wantRefusal(t, err, "may not see and signal")
-	_, err = r.target.PlanCancelStatement(t.Context(), provision.Session{PID: victim.PID, Started: started.Add(time.Microsecond)})
+	_, err = fix.PlanCancelStatement(t.Context(), r.target, fix.Session{PID: victim.PID, Started: started.Add(time.Microsecond)})
 	wantRefusal(t, err, "has ended")
 
-	plan, err := r.target.PlanCancelStatement(t.Context(), provision.Session{PID: victim.PID, Started: started})
+	plan, err := fix.PlanCancelStatement(t.Context(), r.target, fix.Session{PID: victim.PID, Started: started})
 	pgtest.Must(t, err)
 	pgtest.Must(t, plan.Apply(t.Context(), nil))
 	if err := <-ended; !connect.HasCode(err, connect.QueryCanceled) {
@@ -45,7 +45,7 @@ func TestTheHolderOfACatalogLockIsEnded(t *testing.T) {
 	holder := r.Admin()
 	started := startOf(holder)
 	holder.Exec("BEGIN", "LOCK pg_class")
-	plan, err := r.target.PlanEndSession(t.Context(), provision.Session{PID: holder.PID, Started: started})
+	plan, err := fix.PlanEndSession(t.Context(), r.target, fix.Session{PID: holder.PID, Started: started})
 	pgtest.Must(t, err)
 	if !strings.Contains(strings.Join(plan.Warnings, " "), "cannot be counted") {
 		t.Errorf("the review does not say what it cannot check: %q", plan.Warnings)

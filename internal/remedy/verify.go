@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/diagnose"
-	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/pgstat/monitor"
@@ -34,10 +33,7 @@ func verified(plan *provision.Plan, requests ...request) *provision.Plan {
 	}
 	plan.Verify = func(ctx context.Context) (lines []string, err error) {
 		first := requests[0]
-		server, err := connect.Parse(first.target.ConnString)
-		if err != nil {
-			return nil, err
-		}
+		server := first.target.Server
 		config := monitor.Config{Server: server, Fstab: first.target.Fstab, StateDir: first.target.StateDir}
 		if len(requests) == 1 {
 			config.Only = cmp.Or(first.finding.Database, server.Database)

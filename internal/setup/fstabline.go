@@ -9,6 +9,7 @@ import (
 
 	"github.com/pgtempest/pgtempest/internal/host/fstab"
 	"github.com/pgtempest/pgtempest/internal/host/safedir"
+	"github.com/pgtempest/pgtempest/internal/text/lists"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 )
 
@@ -31,7 +32,7 @@ func Mounting(paths ...string) func(fstab.Entry) bool {
 }
 
 func (p Place) sizeInFstab(paths ...string) int64 {
-	entry := find(p.Fstab.Entries(), Mounting(paths...))
+	entry := lists.Find(p.Fstab.Entries(), Mounting(paths...))
 	if entry == nil {
 		return 0
 	}
@@ -58,7 +59,7 @@ func (p Place) FstabEntry(d Disk) fstab.Entry {
 	if slices.Contains(strings.Split(p.Mounts.Holding(d.Path).VFSOptions, ","), "noswap") {
 		kept = append(kept, "noswap") // where the live mount lacks it, it would fail a remount
 	}
-	if former := find(p.Fstab.Entries(), Mounting(d.Path)); former != nil {
+	if former := lists.Find(p.Fstab.Entries(), Mounting(d.Path)); former != nil {
 		for _, option := range former.Options {
 			if name, _, _ := strings.Cut(option, "="); slices.Contains(kept, name) {
 				options = append(options, option)

@@ -7,6 +7,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/host/fstab"
 	"github.com/pgtempest/pgtempest/internal/host/postmaster"
 	"github.com/pgtempest/pgtempest/internal/setup/state"
+	"github.com/pgtempest/pgtempest/internal/text/lists"
 )
 
 // DefaultName is the tablespace's, unless the operator gives another.
@@ -23,14 +24,14 @@ type Observed struct {
 
 // Record returns the stored setup of this server, or nil. A server is known by its data directory and its system identifier.
 func (o *Observed) Record() *state.Setup {
-	own := find(o.Records, func(r state.Setup) bool {
+	own := lists.Find(o.Records, func(r state.Setup) bool {
 		return r.DataDir == o.Process.DataDir && (r.SystemID == o.SystemID || r.SystemID == 0)
 	})
 	if own != nil {
 		return own
 	}
 	// An upgrade or a move changes one or both, but leaves the tablespace where it was.
-	return find(o.Records, func(r state.Setup) bool {
+	return lists.Find(o.Records, func(r state.Setup) bool {
 		return r.ServerUID == o.Process.UID && o.TablespaceAt(r.Location) != nil && !o.IsAnothers(r)
 	})
 }

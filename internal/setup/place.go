@@ -11,6 +11,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/host/tempfiles"
 	"github.com/pgtempest/pgtempest/internal/setup/guard"
 	"github.com/pgtempest/pgtempest/internal/setup/state"
+	"github.com/pgtempest/pgtempest/internal/text/lists"
 )
 
 // A Place is the tablespace of a setup, whether or not it exists yet.
@@ -54,7 +55,7 @@ func (p Place) PathOf(d Database) string { return filepath.Join(p.VersionDir(), 
 
 // DatabaseAt returns the database whose directory is path, or nil.
 func (p Place) DatabaseAt(path string) *Database {
-	return find(p.Databases, func(d Database) bool { return p.PathOf(d) == path })
+	return lists.Find(p.Databases, func(d Database) bool { return p.PathOf(d) == path })
 }
 
 // StoredDatabase knows a database by name, which survives a restore, or else by
@@ -63,11 +64,11 @@ func (p Place) StoredDatabase(d Database) *state.Database {
 	if p.Stored == nil {
 		return nil
 	}
-	named := find(p.Stored.Databases, func(stored state.Database) bool { return stored.Name == d.Name })
+	named := lists.Find(p.Stored.Databases, func(stored state.Database) bool { return stored.Name == d.Name })
 	if named != nil {
 		return named
 	}
-	return find(p.Stored.Databases, func(stored state.Database) bool { return stored.MountPath == p.PathOf(d) })
+	return lists.Find(p.Stored.Databases, func(stored state.Database) bool { return stored.MountPath == p.PathOf(d) })
 }
 
 // RAMDiskPaths lists the database directories in the place that have a tmpfs, now or in fstab.

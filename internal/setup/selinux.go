@@ -9,6 +9,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/host/fstab"
 	"github.com/pgtempest/pgtempest/internal/host/mounts"
 	"github.com/pgtempest/pgtempest/internal/host/selinux"
+	"github.com/pgtempest/pgtempest/internal/text/lists"
 	"github.com/pgtempest/pgtempest/internal/text/quote"
 )
 
@@ -16,7 +17,7 @@ import (
 // disk. Those that its line in fstab has stay, if they do that.
 func (p Place) SELinuxOptions(d Disk) []string {
 	var former []string
-	if line := find(p.Fstab.Entries(), Mounting(d.Path)); line != nil {
+	if line := lists.Find(p.Fstab.Entries(), Mounting(d.Path)); line != nil {
 		former = slices.DeleteFunc(slices.Clone(line.Options), func(option string) bool { return !selinux.IsMountOption(option) })
 	}
 	if p.shutsServerOut(former) {

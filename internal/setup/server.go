@@ -2,12 +2,12 @@ package setup
 
 import (
 	"context"
-	"slices"
 	"strconv"
 
 	"github.com/pgtempest/pgtempest/internal/host/postmaster"
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/pg/routing"
+	"github.com/pgtempest/pgtempest/internal/text/lists"
 )
 
 // A Server is what any one of its databases can tell about a cluster.
@@ -72,17 +72,17 @@ func (s Server) VersionDirName() string {
 
 // DatabaseNamed returns nil if there is none.
 func (s Server) DatabaseNamed(name string) *Database {
-	return find(s.Databases, func(d Database) bool { return d.Name == name })
+	return lists.Find(s.Databases, func(d Database) bool { return d.Name == name })
 }
 
 // TablespaceNamed returns nil if there is none.
 func (s Server) TablespaceNamed(name string) *Tablespace {
-	return find(s.Tablespaces, func(t Tablespace) bool { return t.Name == name })
+	return lists.Find(s.Tablespaces, func(t Tablespace) bool { return t.Name == name })
 }
 
 // TablespaceAt returns nil if there is none.
 func (s Server) TablespaceAt(location string) *Tablespace {
-	return find(s.Tablespaces, func(t Tablespace) bool { return t.Location == location })
+	return lists.Find(s.Tablespaces, func(t Tablespace) bool { return t.Location == location })
 }
 
 // Everybody is the role name that stands for PUBLIC.
@@ -97,7 +97,7 @@ type Role struct {
 
 // ReadRoles returns those of the named roles that exist, in order. The names
 // travel as bytes, since each is in the encoding of the database where it was made.
-func ReadRoles(ctx context.Context, conn *connect.Conn, names []string) ([]Role, error) {
+func ReadRoles(ctx context.Context, conn connect.Querier, names []string) ([]Role, error) {
 	raw := make([][]byte, len(names))
 	for i, name := range names {
 		raw[i] = []byte(name)
@@ -106,11 +106,4 @@ func ReadRoles(ctx context.Context, conn *connect.Conn, names []string) ([]Role,
 		select r.oid, rolname, array(select t.oid from pg_tablespace t where has_tablespace_privilege(rolname, t.oid, 'create'))
 		from (select oid, rolname from pg_roles union all select 0, 'public') r
 		where textsend(rolname::text) = any($1::bytea[]) order by rolname`, raw)
-}
-
-func find[T any](items []T, matches func(T) bool) *T {
-	if i := slices.IndexFunc(items, matches); i >= 0 {
-		return &items[i]
-	}
-	return nil
 }

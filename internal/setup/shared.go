@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/pgtempest/pgtempest/internal/host/postmaster"
+	"github.com/pgtempest/pgtempest/internal/text/lists"
 )
 
 // A Sharer is another running server that keeps its files in the same tablespace directory,
@@ -50,5 +51,5 @@ func (p Place) Sharer() *Sharer {
 	if p.Tablespace == nil {
 		return nil
 	}
-	return find(SharersOf(p.Process), func(s Sharer) bool { return s.Location == p.Tablespace.Declared })
+	return lists.Find(SharersOf(p.Process), func(s Sharer) bool { return s.Location == p.Tablespace.Declared })
 }

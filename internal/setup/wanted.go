@@ -8,6 +8,7 @@ import (
 
 	"github.com/pgtempest/pgtempest/internal/host/safedir"
 	"github.com/pgtempest/pgtempest/internal/setup/state"
+	"github.com/pgtempest/pgtempest/internal/text/lists"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 )
 
@@ -139,7 +140,7 @@ func (p Place) Logins() (logins []state.Login) {
 		logins = slices.Clone(p.Stored.Logins)
 	}
 	for _, o := range p.Setting.OverridesNaming(p.Name) {
-		known := find(logins, func(l state.Login) bool { return l.Database == o.Database && l.Role == o.Role })
+		known := lists.Find(logins, func(l state.Login) bool { return l.Database == o.Database && l.Role == o.Role })
 		if known != nil {
 			known.Until = time.Time{}
 		} else {

@@ -8,6 +8,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/pg/cpuprofile"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/provision"
+	"github.com/pgtempest/pgtempest/provision/ramdisk"
 )
 
 // Actions are what the panes may ask the program to do. An action must return at once.
@@ -28,7 +29,7 @@ type Actions struct {
 	SetInterval func(time.Duration)
 	Statement   func(session pgstat.Session, done func(string, error))
 	TempTables  func(session pgstat.Session, done func([]pgstat.TempTable, error))
-	Survey      func(database string, done func(provision.Survey, error))
+	Survey      func(database string, done func(ramdisk.Survey, error))
 	// Profile samples the server for a few seconds.
 	Profile func(done func(cpuprofile.Profile, error))
 

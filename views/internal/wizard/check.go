@@ -3,7 +3,7 @@ package wizard
 import (
 	"slices"
 
-	"github.com/pgtempest/pgtempest/provision"
+	"github.com/pgtempest/pgtempest/provision/ramdisk"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
 	"github.com/pgtempest/pgtempest/views/internal/input"
 	"github.com/pgtempest/pgtempest/views/internal/list"
@@ -12,7 +12,7 @@ import (
 
 type checkStage struct {
 	*Wizard
-	survey *provision.Survey
+	survey *ramdisk.Survey
 	err    error
 	text   list.Scroller
 }
@@ -22,9 +22,9 @@ func (w *Wizard) startCheck(editing bool) {
 	c := &checkStage{Wizard: w}
 	w.stage = c
 	w.sampleForWizard()
-	w.Do.Survey(w.Snapshot.Focus, func(survey provision.Survey, err error) {
+	w.Do.Survey(w.Snapshot.Focus, func(survey ramdisk.Survey, err error) {
 		c.survey, c.err = &survey, err
-		allPassed := !slices.ContainsFunc(survey.Checks, func(check provision.Check) bool { return check.Status != provision.Passed })
+		allPassed := !slices.ContainsFunc(survey.Checks, func(check ramdisk.Check) bool { return check.Status != ramdisk.Passed })
 		if editing && err == nil && allPassed && w.stage == c && w.Do.Plan != nil {
 			w.stage = newChooseStage(w, survey)
 		}
@@ -36,7 +36,7 @@ func (*checkStage) Field() *input.Field { return nil }
 
 func (c *checkStage) passed() bool {
 	return c.survey != nil && c.err == nil &&
-		!slices.ContainsFunc(c.survey.Checks, func(check provision.Check) bool { return check.Status == provision.Failed })
+		!slices.ContainsFunc(c.survey.Checks, func(check ramdisk.Check) bool { return check.Status == ramdisk.Failed })
 }
 
 func (c *checkStage) Bindings() []input.Binding {
@@ -72,10 +72,10 @@ func (c *checkStage) Render(width, height int) draw.Block {
 		}
 		content = slices.Concat(draw.Block{{verdict}, nil}, c.mostToSave(innerWidth))
 		marks := [...]draw.Span{
-			provision.Passed: draw.Good.Text("✓ "), provision.Warned: draw.Warn.Text("▲ "), provision.Failed: draw.Bad.Text("✗ "),
+			ramdisk.Passed: draw.Good.Text("✓ "), ramdisk.Warned: draw.Warn.Text("▲ "), ramdisk.Failed: draw.Bad.Text("✗ "),
 		}
 		checks := slices.Clone(c.survey.Checks)
-		slices.SortStableFunc(checks, func(a, b provision.Check) int { return int(b.Status - a.Status) })
+		slices.SortStableFunc(checks, func(a, b ramdisk.Check) int { return int(b.Status - a.Status) })
 		for _, check := range checks {
 			content = append(content, draw.Plain.Wrap(check.Detail, innerWidth, marks[check.Status], draw.Strong.Text(check.Name).Left(18))...)
 		}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/pgtempest/pgtempest/internal/diagnose"
 	"github.com/pgtempest/pgtempest/internal/text/units"
-	"github.com/pgtempest/pgtempest/provision"
+	"github.com/pgtempest/pgtempest/provision/ramdisk"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
 	"github.com/pgtempest/pgtempest/views/internal/input"
 	"github.com/pgtempest/pgtempest/views/internal/list"
@@ -28,7 +28,7 @@ const (
 
 type chooseStage struct {
 	*Wizard
-	survey   provision.Survey
+	survey   ramdisk.Survey
 	ticked   []string
 	row      int
 	typed    [formRows]*input.Field // nil for the rows that are not text
@@ -38,7 +38,7 @@ type chooseStage struct {
 	text     list.Scroller
 }
 
-func newChooseStage(w *Wizard, survey provision.Survey) *chooseStage {
+func newChooseStage(w *Wizard, survey ramdisk.Survey) *chooseStage {
 	c := &chooseStage{Wizard: w, survey: survey}
 	c.on[guardRow] = survey.Proposal.Guard == nil || *survey.Proposal.Guard
 	c.on[serviceRow] = survey.Proposal.NoService == nil || !*survey.Proposal.NoService
@@ -125,9 +125,9 @@ func (c *chooseStage) submit() {
 
 // spec reads the form, or says which row is wrong. A field rounds a size and drops
 // control characters, so a proposal that was not edited is taken from the survey.
-func (c *chooseStage) spec() (spec provision.Spec, row int, err error) {
+func (c *chooseStage) spec() (spec ramdisk.Spec, row int, err error) {
 	proposal := c.survey.Proposal
-	spec = provision.Spec{
+	spec = ramdisk.Spec{
 		Databases: c.ticked, Location: proposal.Location, Name: proposal.Name,
 		Guard: new(c.on[guardRow]), NoService: new(!c.on[serviceRow]),
 	}

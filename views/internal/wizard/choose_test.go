@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/pgtempest/pgtempest/internal/text/units"
-	"github.com/pgtempest/pgtempest/provision"
+	"github.com/pgtempest/pgtempest/provision/ramdisk"
 	"github.com/pgtempest/pgtempest/views/internal/scene"
 )
 
@@ -19,9 +19,9 @@ func TestRolesSurviveTheirField(t *testing.T) {
 }
 
 func TestTheFormGivesOnlyWhatWasProposedOrTyped(t *testing.T) {
-	survey := provision.Survey{
+	survey := ramdisk.Survey{
 		Databases: []string{"erp", "crm", "hr"}, InRAM: []string{"hr"},
-		Proposal: provision.Spec{Databases: []string{"erp"}, Roles: []string{"app"}, Size: units.GiB},
+		Proposal: ramdisk.Spec{Databases: []string{"erp"}, Roles: []string{"app"}, Size: units.GiB},
 	}
 	for want, edit := range map[string]func(*chooseStage){
 		"[erp] for [app]: 1 GiB, may grow true, no service false":    func(*chooseStage) {},

@@ -9,6 +9,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/provision"
+	"github.com/pgtempest/pgtempest/provision/ramdisk"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
 	"github.com/pgtempest/pgtempest/views/internal/input"
 	"github.com/pgtempest/pgtempest/views/internal/list"
@@ -58,7 +59,7 @@ func (l *tickList) Bindings() []input.Binding {
 	name := rows[chosen]
 	takeOut := func() {
 		c.review(func(ctx context.Context, target provision.Target) (*provision.Plan, error) {
-			return target.PlanUndoOnly(ctx, name)
+			return ramdisk.PlanUndoOnly(ctx, target, name)
 		}, l, nil)
 	}
 	return l.WithFilterKeys(append(keys,

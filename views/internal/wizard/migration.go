@@ -11,6 +11,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/provision"
+	"github.com/pgtempest/pgtempest/provision/ramdisk"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
 	"github.com/pgtempest/pgtempest/views/internal/input"
 	"github.com/pgtempest/pgtempest/views/internal/list"
@@ -42,7 +43,7 @@ func (m *migrationStage) Bindings() []input.Binding {
 func (w *Wizard) undoBinding() input.Binding {
 	return w.ChangeBinding("u", "undo", func() {
 		w.Propose(func(ctx context.Context, target provision.Target) (*provision.Plan, error) {
-			return target.PlanUndo(ctx)
+			return ramdisk.PlanUndo(ctx, target)
 		})
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/pgtempest/pgtempest/provision"
+	"github.com/pgtempest/pgtempest/provision/ramdisk"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
 	"github.com/pgtempest/pgtempest/views/internal/input"
 	"github.com/pgtempest/pgtempest/views/internal/scene"
@@ -69,9 +70,9 @@ func (w *Wizard) LeaveDatabase() {
 // Waits reports whether the wizard has yet to learn if there is a RAM disk.
 func (w *Wizard) Waits() bool { return w.stage == nil }
 
-func (w *Wizard) reviewSetup(spec provision.Spec, from scene.Pane) {
+func (w *Wizard) reviewSetup(spec ramdisk.Spec, from scene.Pane) {
 	plan := func(ctx context.Context, target provision.Target) (*provision.Plan, error) {
-		return target.PlanSetup(ctx, spec)
+		return ramdisk.PlanSetup(ctx, target, spec)
 	}
 	ready := spec
 	ready.StandbysReady = true

@@ -1,0 +1,89 @@
+package ramdisk
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+
+	"github.com/pgtempest/pgtempest/internal/host/selinux"
+	"github.com/pgtempest/pgtempest/internal/setup"
+	"github.com/pgtempest/pgtempest/internal/text/lists"
+	"github.com/pgtempest/pgtempest/internal/text/quote"
+	"github.com/pgtempest/pgtempest/provision"
+)
+
+// planSELinuxRules adds all of them in one step, since each change rebuilds the whole policy.
+func (s *setupPlanner) planSELinuxRules(_ context.Context, gaps setup.Gaps) error {
+	modules := lists.Map(gaps, func(gap setup.Gap) selinux.Module { return gap.Module })
+	const title = "Add to the SELinux policy what a boot and a relabel need (this can take a minute)"
+	step := provision.Step{ID: "selinux-policy", Title: title, Commands: selinux.InstallLines(modules)}
+	s.plan.Add(step, func(ctx context.Context, _ provision.Waiter) (string, error) {
+		err := selinux.Install(ctx, modules)
+		if err != nil || !s.SELinux.Confined() {
+			return "", err
+		}
+		label, err := selinux.Default(ctx, s.Location)
+		if s.SELinux.Denies(label) {
+			err = fmt.Errorf("another rule still gives %s the type %s: "+
+				"find it with semanage fcontext -l -C and change it, or run setup with another --location",
+				s.Location, label.Type())
+		}
+		return "", err
+	})
+	return nil
+}
+
+func (s *setupPlanner) planSELinuxLabel(context.Context, setup.Gaps) error {
+	if s.record.Borrowed != nil && s.record.BorrowedLabel == "" {
+		s.record.BorrowedLabel = string(selinux.OfFile(s.Location))
+	}
+	s.plan.Add(provision.Step{
+		ID: "selinux-label", Title: "Give the tablespace the SELinux label of the data directory",
+		Commands: []string{quote.Shell("chcon", "-R", string(s.SELinux.Files), s.Location)},
+	}, func(context.Context, provision.Waiter) (string, error) {
+		return "", selinux.Relabel(s.Location, s.SELinux.Files)
+	})
+	return nil
+}
+
+// planSELinux takes back the label and the rules, except those that a server still needs.
+func (u *undoPlanner) planSELinux(ctx context.Context) {
+	if !selinux.Enabled() {
+		return
+	}
+	locationStays := u.Standby || slices.ContainsFunc(u.Neighbours(), u.UsedBy)
+	former := selinux.Label(u.record.BorrowedLabel)
+	if former != "" && !locationStays {
+		u.plan.Add(provision.Step{
+			ID: "selinux-label", Title: "Give the directory its former SELinux label",
+			Commands: []string{quote.Shell("chcon", "-R", string(former), u.Location)},
+		}, func(context.Context, provision.Waiter) (string, error) {
+			if err := selinux.Relabel(u.Location, former); !errors.Is(err, fs.ErrNotExist) {
+				return "", err
+			}
+			return "", nil
+		})
+	}
+	installed, err := selinux.Installed(ctx)
+	if err != nil {
+		u.plan.Warn("Undo cannot tell whether setup added to the SELinux policy: %v. Remove any module named pgtempest_* with semodule -r.", err)
+	}
+	var unneeded []string
+	for _, name := range installed {
+		switch ours := name == selinux.PathModuleName(u.Location); {
+		case ours && locationStays:
+			u.plan.Note("The SELinux rule for %s stays. Once that directory is gone: %s", u.Location, selinux.RemoveLine([]string{name}))
+		case ours, selinux.IsMountModule(name) && u.IsLastInFstab():
+			unneeded = append(unneeded, name)
+		}
+	}
+	if len(unneeded) > 0 {
+		const title = "Take setup's rules out of the SELinux policy (this can take a minute)"
+		u.plan.Add(provision.Step{ID: "selinux-policy", Title: title, Commands: []string{selinux.RemoveLine(unneeded)}},
+			func(ctx context.Context, _ provision.Waiter) (string, error) {
+				return "", selinux.Remove(ctx, unneeded)
+			})
+	}
+}
