@@ -24,7 +24,8 @@ func Detour(name string) Triggers {
 		"CREATE TABLE", "CREATE TABLE AS", "SELECT INTO", "CREATE INDEX", "ALTER TABLE", "REFRESH MATERIALIZED VIEW",
 	}
 	return Triggers{
-		Schema: "pgtempest_detour", function: "send_to_disk", options: " SET search_path = pg_catalog, pg_temp",
+		// It runs as its owner, since a hardened server lets no application call set_config.
+		Schema: "pgtempest_detour", function: "send_to_disk", options: " SECURITY DEFINER SET search_path = pg_catalog, pg_temp",
 		body:     fmt.Sprintf(detourTemplate, quote.Literal(name)),
 		triggers: []trigger{{"pgtempest_detour", "ddl_command_start", makeTempTables}},
 	}

@@ -3,7 +3,6 @@ package guard
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
 )
@@ -15,6 +14,8 @@ const (
 	lesserTriggersSQL = `SELECT FROM pg_event_trigger JOIN pg_proc f ON f.oid = evtfoid JOIN pg_roles r ON r.oid = proowner
           WHERE evtenabled IN ('A', 'R') AND evtevent LIKE 'ddl%' AND NOT rolsuper`
 )
+
+const withoutTriggersSQL = "SET LOCAL session_replication_role = replica;"
 
 var errLesserTrigger = errors.New("an event trigger that is always enabled would run the function of an ordinary role as a superuser")
 
@@ -44,13 +45,18 @@ func Strays(ctx context.Context, conn *connect.Conn, tablespace uint32, nodes ..
 
 // Move runs the statement, and no code of a role that is no superuser.
 func (s Stray) Move(ctx context.Context, conn *connect.Conn) error {
-	unsafe, err := connect.Value[bool](ctx, conn, "select exists ("+lesserTriggersSQL+")")
-	switch {
-	case err != nil:
+	if err := CheckOtherTriggers(ctx, conn); err != nil {
 		return err
-	case unsafe:
+	}
+	_, err := conn.Exec(ctx, withoutTriggersSQL+s.Statement)
+	return err
+}
+
+// CheckOtherTriggers fails if this package's statements would run the code of a role that is no superuser.
+func CheckOtherTriggers(ctx context.Context, conn *connect.Conn) error {
+	unsafe, err := connect.Value[bool](ctx, conn, "select exists ("+lesserTriggersSQL+")")
+	if unsafe {
 		return errLesserTrigger
 	}
-	_, err = conn.Exec(ctx, fmt.Sprint("SET LOCAL session_replication_role = replica; ", s.Statement))
 	return err
 }

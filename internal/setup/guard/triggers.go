@@ -117,9 +117,9 @@ func (t Triggers) Read(ctx context.Context, conn *connect.Conn) (State, error) {
 // Install returns the transaction that brings a database from a state to Current.
 // The triggers' function keeps its oid, since a statement under way may be about to call it.
 func (t Triggers) Install(from State) []string {
-	statements := []string{"BEGIN;"}
+	var statements []string
 	if from != Absent {
-		statements = append(append(statements, t.DropTriggers()...), t.leaveFormerSchemaSQL())
+		statements = append(t.dropTriggers(), t.leaveFormerSchemaSQL())
 	}
 	for _, f := range t.functions() {
 		statements = append(statements, fmt.Sprintf("CREATE OR REPLACE FUNCTION pg_catalog.%s(%s) RETURNS %s LANGUAGE plpgsql%s AS %s;",
@@ -131,7 +131,12 @@ func (t Triggers) Install(from State) []string {
 				trigger.name, trigger.event, strings.Join(trigger.tags, "', '"), t.calledBy(trigger)),
 			"ALTER EVENT TRIGGER "+trigger.name+" ENABLE ALWAYS;")
 	}
-	return append(statements, fmt.Sprintf(hideSQL, t.Schema), "COMMIT;")
+	return transaction(append(statements, fmt.Sprintf(hideSQL, t.Schema)))
+}
+
+// transaction keeps the database's own event triggers from firing: they would run as a superuser, and may forbid all DDL.
+func transaction(statements []string) []string {
+	return slices.Concat([]string{"BEGIN;", withoutTriggersSQL}, statements, []string{"COMMIT;"})
 }
 
 // Role 10 is the first superuser, which nobody can drop. The privileges are put back to the default, whatever ALTER DEFAULT
@@ -150,8 +155,10 @@ FOR t IN SELECT evtname FROM pg_event_trigger WHERE starts_with(evtname, '%[1]s'
   EXECUTE format('ALTER EVENT TRIGGER %%1$I OWNER TO %%s; ALTER EXTENSION plpgsql ADD EVENT TRIGGER %%1$I', t, 10::regrole);
 END LOOP; END $$;`
 
-// DropTriggers returns the statements that stop the functions from being called.
-func (t Triggers) DropTriggers() []string {
+// DropTriggers returns the transaction that stops the functions from being called.
+func (t Triggers) DropTriggers() []string { return transaction(t.dropTriggers()) }
+
+func (t Triggers) dropTriggers() []string {
 	statements := []string{forEachMember(t.Schema, leaveExtension)}
 	for _, trigger := range t.triggers {
 		statements = append(statements, "DROP EVENT TRIGGER IF EXISTS "+trigger.name+";")
@@ -159,14 +166,14 @@ func (t Triggers) DropTriggers() []string {
 	return statements
 }
 
-// DropSchema returns the statements that remove the rest. A statement that began
+// DropSchema returns the transaction that removes the rest. A statement that began
 // before DropTriggers may still call a function, so wait for those first.
 func (t Triggers) DropSchema() []string {
 	statements := []string{t.leaveFormerSchemaSQL()}
 	for _, f := range t.functions() {
 		statements = append(statements, fmt.Sprintf("DROP FUNCTION IF EXISTS pg_catalog.%s(%s);", f.name, f.parameters))
 	}
-	return statements
+	return transaction(statements)
 }
 
 // RemoveByHand is one line that removes the guard and the detour, of any format, from a database where nothing is running.

@@ -90,7 +90,7 @@ func (t *detour) begin(ctx context.Context, conn *connect.Conn) error {
 	}
 	if found != guard.Current {
 		statements := triggers.Install(found)
-		if err := execAll(ctx, conn, statements...); err != nil {
+		if err := change(ctx, conn, statements); err != nil {
 			return err
 		}
 		title := fmt.Sprintf("New temp tables of %s go to disk for now: its RAM disk can grow no further, and has %s left",
@@ -127,7 +127,7 @@ func (t *detour) end(ctx context.Context, conn *connect.Conn) error {
 		defer release()
 	}
 	if t.endedAt.IsZero() {
-		if err := execAll(ctx, conn, triggers.DropTriggers()...); err != nil {
+		if err := change(ctx, conn, triggers.DropTriggers()); err != nil {
 			return err
 		}
 		t.note(false)
@@ -145,5 +145,13 @@ func (t *detour) end(ctx context.Context, conn *connect.Conn) error {
 	if err != nil {
 		return err
 	}
-	return execAll(ctx, conn, triggers.DropSchema()...)
+	return change(ctx, conn, triggers.DropSchema())
+}
+
+// change is careful, since any role can bring a detour about by filling the disk.
+func change(ctx context.Context, conn *connect.Conn, statements []string) error {
+	if err := guard.CheckOtherTriggers(ctx, conn); err != nil {
+		return err
+	}
+	return execAll(ctx, conn, statements...)
 }
