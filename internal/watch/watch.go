@@ -66,7 +66,7 @@ func Run(ctx context.Context, config Config) error {
 	s.scope = &scope{stateDir: stateDir, flags: s.Connection, named: named, dataDir: s.DataDir, askAgain: map[string]time.Time{}}
 	s.env = job.Env{
 		Reporter: job.NewReporter(stateDir, s.Log), StateDir: stateDir,
-		Serves: s.scope.serves, ConnString: func() string { return *s.connString.Load() },
+		Serves: s.scope.serves, ServesAll: s.DataDir == "" && !named.NamesServer(), ConnString: func() string { return *s.connString.Load() },
 	}
 	defer s.env.Close()
 	s.env.LogChange("greeting", s.Greeting)

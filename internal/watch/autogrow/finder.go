@@ -14,6 +14,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/host/postmaster"
 	"github.com/pgtempest/pgtempest/internal/host/safedir"
 	"github.com/pgtempest/pgtempest/internal/setup/protection"
+	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 )
 
@@ -71,6 +72,7 @@ func (f *finder) refresh(ctx context.Context) {
 		f.keepOnly(slices.DeleteFunc(slices.Clone(*f.disks.Load()), func(d *disk) bool { return !f.hold(ctx, d.path, *d.wanted.Load()) }))
 		return
 	}
+	f.recorded.Store(new(recordedDisks(setups)))
 	var disks []*disk
 	none := fmt.Sprintf("No RAM disk is set up in %s: protection begins once pgtempest setup has made one or taken one over", f.StateDir)
 	for _, setup := range setups {
@@ -91,6 +93,15 @@ func (f *finder) refresh(ctx context.Context) {
 	}
 	f.LogChange("RAM disks", none)
 	f.keepOnly(disks)
+}
+
+func recordedDisks(setups []state.Setup) (disks []recordedDisk) {
+	for _, setup := range setups {
+		for _, d := range setup.Databases {
+			disks = append(disks, recordedDisk{d.MountPath, setup.DataDir, safedir.Limits{Size: d.Size, Inodes: d.Inodes}})
+		}
+	}
+	return disks
 }
 
 // hold takes or renews the lock of a disk. It returns false if the disk must be left alone.

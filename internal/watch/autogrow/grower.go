@@ -10,13 +10,15 @@ package autogrow
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/pgtempest/pgtempest/internal/host/memory"
 	"github.com/pgtempest/pgtempest/internal/host/postmaster"
+	"github.com/pgtempest/pgtempest/internal/host/safedir"
 	"github.com/pgtempest/pgtempest/internal/output/metrics"
 	"github.com/pgtempest/pgtempest/internal/watch/job"
 )
@@ -26,7 +28,8 @@ type Grower struct {
 	job.Env
 	growTo Ceiling
 
-	disks      atomic.Pointer[[]*disk] // those that this watch has the lock of
+	disks      atomic.Pointer[[]*disk]        // those that this watch has the lock of
+	recorded   atomic.Pointer[[]recordedDisk] // of all servers on the host
 	measuredAt atomic.Pointer[time.Time]
 	wakeFinder chan struct{} // when there is something to publish
 	leftovers  sync.Mutex    // one database at a time is searched for a detour that was left behind
@@ -34,6 +37,11 @@ type Grower struct {
 	// Tests replace these.
 	readMemory  func(postmaster.Process) (memory.Reading, error)
 	detourDelay time.Duration // for which a disk must have had room before its detour ends
+}
+
+type recordedDisk struct {
+	path, dataDir string
+	set           safedir.Limits
 }
 
 // New returns a grower. With an empty growTo, only the disks that have a default size grow.
@@ -49,13 +57,9 @@ func (g *Grower) Run(ctx context.Context) {
 	var finding sync.WaitGroup
 	defer finding.Wait()
 	finding.Go(func() { newFinder(g).run(ctx) })
-	for timer := time.NewTimer(shortestPause); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-timer.C:
-			timer.Reset(g.measureAll(time.Now()))
-		}
+	for pause := shortestPause; ctx.Err() == nil; pause = g.measureAll(time.Now()) {
+		// A timer would wake several of the runtime's threads each time, which costs more than the measuring.
+		_ = unix.Nanosleep(new(unix.NsecToTimespec(pause.Nanoseconds())), nil) // a signal only brings the next one forward
 	}
 }
 
@@ -71,11 +75,13 @@ func (g *Grower) Note(reading *metrics.Reading) {
 
 // measureAll measures and resizes every disk, and returns how soon to do so again.
 func (g *Grower) measureAll(now time.Time) time.Duration {
-	pause := longestPause
-	disks := slices.DeleteFunc(slices.Clone(*g.disks.Load()), func(d *disk) bool { return !d.measure(now) })
-	for _, d := range disks {
+	pause := quietPause
+	for _, d := range *g.disks.Load() {
+		if !d.measure(now) {
+			continue
+		}
 		if now.After(d.retryAt) {
-			g.resize(d, disks)
+			g.resize(d)
 		}
 		d.announce(g.detourDelay)
 		pause = min(pause, d.pause())

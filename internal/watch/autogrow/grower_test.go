@@ -438,6 +438,39 @@ func TestAGivenSizeIsALimitAndDefaultSizesShareHalfTheMemory(t *testing.T) {
 	}
 }
 
+func TestServersShareTheCeilingUnlessACgroupSetsIt(t *testing.T) {
+	t.Parallel()
+	for limit, want := range map[memory.Limit]int64{memory.Host: 100 - 60, memory.Cgroup: 100} {
+		r, other := newRig(t, 16*mib), newRig(t, 64*mib)
+		r.setup.Databases[0].MayGrow = true
+		pgtest.Must(t, errors.Join(r.stateDir.Save(r.setup), r.stateDir.Save(other.setup)))
+		other.hold(60 * mib)
+		c := r.steppedGrower(0)
+		c.Serves = func(setup state.Setup) bool { return setup.DataDir == r.setup.DataDir }
+		c.readMemory = func(postmaster.Process) (memory.Reading, error) {
+			return memory.Reading{Total: 200 * mib, Available: 200 * mib, TotalLimit: limit, AvailableLimit: limit}, nil
+		}
+		clear(c.finder.servers) // they know the rig's memory
+		for range 5 {
+			r.hold(r.limits().Size - mib)
+			c.pass(time.Second)
+		}
+		r.wantMiB("with the limit "+limit.Where(), want)
+	}
+}
+
+func TestOnlyAQuietDiskWithMuchRoomIsMeasuredLessOften(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, units.GiB)
+	c := r.steppedGrower(0)
+	quiet := c.measureAll(c.now)
+	r.hold(mib)
+	busy, small := c.measureAll(c.now.Add(quiet)), newRig(t, 128*mib).steppedGrower(0)
+	if quiet != quietPause || busy != longestPause || small.measureAll(small.now) >= longestPause {
+		t.Errorf("the pauses are %v while quiet, %v while busy and %v for a small disk", quiet, busy, small.measureAll(small.now))
+	}
+}
+
 func TestNoSizeIsALimitDuringRecovery(t *testing.T) {
 	t.Parallel()
 	r, c := clusterRig(t, 16*mib)

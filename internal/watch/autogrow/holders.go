@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -62,20 +63,37 @@ func (h *holding) isGrowing() bool {
 	return size() > before
 }
 
-// findBackend returns the server's process that has a file of a slot open for writing, or nil.
+// findBackend returns the server's process that writes the files of a slot, or nil if that cannot be told.
 // From Linux 5.3, a signal to the result cannot reach a later process that has the same pid.
 func findBackend(server postmaster.Process, slot int32) *os.Process {
 	family, _ := postmaster.FamilyOf(server.PID) // a server that has stopped has none
-	for _, pid := range family.Children {
-		if !writesSlot(pid, slot) {
-			continue
-		}
-		process, err := os.FindProcess(pid)
-		if err == nil && postmaster.IsChild(pid, server.PID) && writesSlot(pid, slot) { // it may have ended before FindProcess
-			return process
-		}
+	pids := slices.DeleteFunc(family.Children, func(pid int) bool { return !writesSlot(pid, slot) })
+	if len(pids) > 1 { // a superuser who has tried to read the table keeps its files open in the same way
+		pids = writingNow(pids)
 	}
-	return nil
+	if len(pids) != 1 {
+		return nil
+	}
+	process, err := os.FindProcess(pids[0])
+	if err != nil || !postmaster.IsChild(process.Pid, server.PID) { // it may have ended before FindProcess
+		return nil
+	}
+	return process
+}
+
+func writingNow(pids []int) []int {
+	written := func(pid int) string {
+		counters, _ := os.ReadFile(postmaster.Process{PID: pid}.Proc("io")) // it may have ended
+		_, rest, _ := strings.Cut(string(counters), "wchar:")
+		bytes, _, _ := strings.Cut(rest, "\n")
+		return bytes
+	}
+	before := map[int]string{}
+	for _, pid := range pids {
+		before[pid] = written(pid)
+	}
+	time.Sleep(shortestPause)
+	return slices.DeleteFunc(pids, func(pid int) bool { return written(pid) == before[pid] })
 }
 
 // writesSlot stops at the first temp file, since a backend writes those of its own slot alone.

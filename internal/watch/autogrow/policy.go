@@ -29,7 +29,8 @@ const (
 	// The pause between measurements is half the time in which writers this fast would fill the disk.
 	fastestBytes, fastestInodes = 1e9, 200e3 // a second
 	shortestPause, longestPause = 10 * time.Millisecond, 100 * time.Millisecond
-	hurriedPause                = 2 * time.Millisecond // while a disk is about to be full
+	quietPause                  = 250 * time.Millisecond // the longest while nothing is being added
+	hurriedPause                = 2 * time.Millisecond   // while a disk is about to be full
 )
 
 // A gauge follows either the bytes or the inodes of a disk.
@@ -167,5 +168,9 @@ func (p *policy) pause() time.Duration {
 	if float64(p.bytes.free()) < p.bytes.rate*(timeToStop/2).Seconds() {
 		return hurriedPause
 	}
-	return max(shortestPause, min(p.bytes.safePause(fastestBytes), p.inodes.safePause(fastestInodes), longestPause))
+	longest := longestPause
+	if p.bytes.rate < 1 && p.inodes.rate < 1 {
+		longest = quietPause
+	}
+	return max(shortestPause, min(p.bytes.safePause(fastestBytes), p.inodes.safePause(fastestInodes), longest))
 }

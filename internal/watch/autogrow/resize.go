@@ -14,8 +14,8 @@ import (
 	"github.com/pgtempest/pgtempest/internal/text/units"
 )
 
-// resize changes the limits of one of the mounted disks, if they need it.
-func (g *Grower) resize(d *disk, mounted []*disk) {
+// resize changes the limits of a mounted disk, if they need it.
+func (g *Grower) resize(d *disk) {
 	limits := d.limits()
 	switch {
 	case d.shouldShrink() && !d.setupRunning && !d.isStarting():
@@ -25,7 +25,7 @@ func (g *Grower) resize(d *disk, mounted []*disk) {
 		g.remount(d, "grow", d.set, fmt.Sprintf("Brought the RAM disk of %s up to its set size of %s", d.database, units.Bytes(d.set.Size)))
 	case d.needsRoom() || d.isGrown && d.observedAt.Sub(d.memoryReadAt) >= refreshEvery:
 		d.memoryReadAt = d.observedAt
-		g.fitToMemory(d, mounted)
+		g.fitToMemory(d)
 	}
 	if d.limits() != limits || !d.needsRoom() {
 		d.limitedSince = time.Time{}
@@ -35,7 +35,7 @@ func (g *Grower) resize(d *disk, mounted []*disk) {
 }
 
 // fitToMemory takes back growth that memory no longer covers, or else grows a disk that needs room.
-func (g *Grower) fitToMemory(d *disk, mounted []*disk) {
+func (g *Grower) fitToMemory(d *disk) {
 	usable, err := g.readMemory(d.server)
 	if err != nil {
 		g.fail(d, "grow", fmt.Sprintf("Cannot grow the RAM disk of %s, since free memory is unknown: %v", d.database, err))
@@ -43,10 +43,18 @@ func (g *Grower) fitToMemory(d *disk, mounted []*disk) {
 	}
 	spare, reserve := protection.SpareMemory(usable.Total, usable.Available)
 	var taken int64
-	for _, other := range mounted {
-		if other != d {
-			spare = max(0, spare-protection.UnusedGrowth(other.tmpfs(), other.set))
-			taken += other.bytes.used + protection.UnusedGrowth(other.tmpfs(), other.set)
+	for _, other := range *g.recorded.Load() {
+		tmpfs, err := safedir.StatTmpfs(other.path)
+		if err != nil || other.path == d.path {
+			continue
+		}
+		// Another server takes nothing of the memory that this one's cgroup allows.
+		isOwn, unused := other.dataDir == d.dataDir, protection.UnusedGrowth(tmpfs, other.set)
+		if isOwn || usable.AvailableLimit != memory.Cgroup {
+			spare = max(0, spare-unused)
+		}
+		if isOwn || usable.TotalLimit != memory.Cgroup {
+			taken += tmpfs.Used.Size + unused
 		}
 	}
 	if !d.sharesCeiling {

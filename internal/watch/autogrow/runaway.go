@@ -75,7 +75,7 @@ func (c *canceller) look(ctx context.Context, now *reading) {
 		// The statement that took the room may be over, and the next one is not to blame.
 		makesFiles := s.inodes.isRising && time.Since(c.listedBefore) < atOnce
 		if makesFiles || s.isGrowing() {
-			c.stop(s)
+			c.stop(slot, s)
 		}
 	}
 }
@@ -132,8 +132,9 @@ func (c *canceller) prepare(ctx context.Context, slot int32, s *session) bool {
 
 // stop cancels a session's statement. A cancelled INSERT keeps the room that it took,
 // so a session that goes on would still fill the disk, bit by bit. That one is blocked.
-func (c *canceller) stop(s *session) {
-	if !c.cancel(c.disk, s.process, s.held) {
+func (c *canceller) stop(slot int32, s *session) {
+	// The process may have been found long ago, and the slot be another's by now.
+	if !writesSlot(s.process.Pid, slot) || !c.cancel(c.disk, s.process, s.held) {
 		s.process, s.blocker = nil, nil
 		return
 	}

@@ -185,6 +185,42 @@ func TestTheLargestHolderIsNotCancelledForWhatAnotherDoes(t *testing.T) {
 	wantNoFailure(t, r, others)
 }
 
+func TestASuperuserWhoHasLookedAtTheTableIsNotTakenForTheRunaway(t *testing.T) {
+	r, c := clusterRig(t, 128*mib)
+	dba, session, waiting := c.Admin(), c.Admin(), make(chan error, 1)
+	session.Exec("SELECT pg_advisory_lock(1)", "CREATE TEMP TABLE big (filler text)", insert("big", 88*mib, 1e9))
+	table := pgtest.Value[string](session, "select pg_my_temp_schema()::regnamespace || '.big'")
+	for _, onlooker := range []*pgtest.Session{dba, c.Admin(), c.Admin(), c.Admin()} {
+		_ = onlooker.Try("SELECT count(*) FROM " + table) // the server refuses, but only after it has opened the file
+	}
+	go func() { waiting <- dba.Try("SELECT pg_advisory_lock(1)") }()
+	r.protect(r.grower(0))
+	wantOnlyCancels(t, r, runaways["one huge statement"](session, testRate))
+	session.Exec("SELECT pg_advisory_unlock(1)")
+	if err := <-waiting; err != nil {
+		t.Errorf("the superuser got %v\n%s", err, r.log())
+	}
+}
+
+func TestADetourFailsNoStatementAndRunsNoCodeOfALesserRole(t *testing.T) {
+	r, c := clusterRig(t, 16*mib)
+	admin, app := c.Admin(), c.App()
+	admin.Exec("GRANT CREATE ON TABLESPACE temp_ram TO PUBLIC", "CREATE SEQUENCE sprung", "REVOKE ALL ON FUNCTION set_config FROM PUBLIC")
+	app.Exec(`CREATE FUNCTION audit() RETURNS event_trigger LANGUAGE plpgsql
+		AS $$ BEGIN IF current_user <> 'erp_app' THEN PERFORM nextval('public.sprung'); END IF; END $$`)
+	admin.Exec("CREATE EVENT TRIGGER audit ON ddl_command_start EXECUTE FUNCTION audit()", "ALTER EVENT TRIGGER audit ENABLE ALWAYS")
+	r.hold(14 * mib)
+	r.protect(r.grower(0))
+	r.logs("would run the function of an ordinary role")
+	admin.Exec("ALTER EVENT TRIGGER audit ENABLE")
+	pgtest.Until(t, "new tables go to disk", func() bool { return !isInRAM(app) })
+	r.hold(mib)
+	pgtest.Until(t, "nothing is left of the detour", func() bool { return !hasDetour(t, c) })
+	if pgtest.Value[bool](admin, "select is_called from sprung") {
+		t.Error("the application's code ran as a superuser")
+	}
+}
+
 func isInRAM(s *pgtest.Session) bool {
 	s.Exec("CREATE TEMP TABLE probe (id int)")
 	defer s.Exec("DROP TABLE probe")

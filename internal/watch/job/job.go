@@ -23,6 +23,8 @@ type Env struct {
 	StateDir state.Dir
 	// Serves reports whether this watch looks after a recorded setup. It may read files.
 	Serves func(state.Setup) bool
-	// ConnString leads to the server. It is empty until that is found.
+	// ServesAll is set if no server was named.
+	ServesAll bool
+	// ConnString leads to the server that watch records. It is empty until that is found.
 	ConnString func() string
 }

@@ -25,9 +25,9 @@ const (
 
 // A directory is that of one database in the tablespace.
 type directory struct {
-	path, location string
-	identity       string // changes when something is mounted there, or it is made anew
-	watch          fileevents.Watch
+	path, location, dataDir string
+	identity                string // changes when something is mounted there, or it is made anew
+	watch                   fileevents.Watch
 
 	unwatched, unread bool
 	nextRead          time.Time
@@ -141,7 +141,7 @@ func (f *finder) refresh() {
 	if err != nil {
 		return // those known so far stay, and the job that grows RAM disks reports it
 	}
-	locations := map[string]string{} // by directory
+	found := map[string]*directory{}
 	for _, record := range setups {
 		if !f.env.Serves(record) {
 			continue
@@ -149,26 +149,26 @@ func (f *finder) refresh() {
 		for _, version := range subdirectories(record.Location) {
 			for _, path := range subdirectories(version) {
 				if setup.OIDOf(path) != 0 {
-					locations[path] = record.Location
+					found[path] = &directory{path: path, location: record.Location, dataDir: record.DataDir, identity: identityOf(path)}
 				}
 			}
 		}
 	}
 	for path, d := range f.dirs {
-		if locations[path] == "" || d.identity != identityOf(path) {
+		if found[path] == nil || d.identity != found[path].identity || d.dataDir != found[path].dataDir {
 			f.forget(d)
 		}
 	}
-	for path, location := range locations {
+	for path, d := range found {
 		if f.dirs[path] == nil {
-			f.follow(&directory{path: path, location: location, identity: identityOf(path), nodes: map[uint32]bool{}})
+			f.follow(d)
 		}
 	}
 }
 
 // follow watches a directory before it is read, so that no file falls between the two.
 func (f *finder) follow(d *directory) {
-	f.dirs[d.path], d.unread, d.unwatched = d, true, true
+	f.dirs[d.path], d.nodes, d.unread, d.unwatched = d, map[uint32]bool{}, true, true
 	if f.watcher == nil {
 		return
 	}

@@ -106,7 +106,11 @@ func TestItWaitsForACommitAndForALock(t *testing.T) {
 	r := start(t)
 	files, app := newFinder(r.env), r.App()
 	defer files.close()
-	for i, commit := range [][]string{{"COMMIT"}, {"PREPARE TRANSACTION 'p'", "COMMIT PREPARED 'p'"}} {
+	for i, commit := range [][]string{{"COMMIT"}, {"PREPARE TRANSACTION 'p'", "COMMIT PREPARED 'p'"}, {"COMMIT"}} {
+		if i == 2 {
+			app = r.Admin()
+			app.Exec("SET track_activities = off")
+		}
 		app.Exec("BEGIN", fmt.Sprintf("CREATE TABLE slow%d (id int) TABLESPACE temp_ram", i))
 		for _, statement := range commit {
 			r.attendOnce(files)
@@ -122,6 +126,19 @@ func TestItWaitsForACommitAndForALock(t *testing.T) {
 	app.Exec("COMMIT")
 	pgtest.Until(t, "nothing is left", func() bool { return !r.attendOnce(files) })
 	r.waitForLine("Moved public.busy")
+}
+
+func TestTheFileThatACrashLeftIsNamedAndKept(t *testing.T) {
+	r := start(t)
+	app := r.App()
+	app.Exec("BEGIN", "CREATE TABLE cut (id int PRIMARY KEY USING INDEX TABLESPACE temp_ram)")
+	path := filepath.Join(r.ramDisk, pgtest.Value[string](app, "select pg_relation_filenode('cut_pkey')::text"))
+	r.Stop(unix.SIGQUIT)
+	r.Up()
+	r.run()
+	r.waitForLine(path + " belongs to no table")
+	_, err := os.Stat(path)
+	pgtest.Must(t, err)
 }
 
 func TestALargeTableOnDiskAndAWholeDatabaseAreOnlyReported(t *testing.T) {

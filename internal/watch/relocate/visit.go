@@ -32,20 +32,17 @@ var (
 
 // visit returns nil once none of the directory's files needs another.
 func (j *Job) visit(ctx context.Context, d *directory) error {
-	config, err := connect.Parse(j.env.ConnString())
+	guest, err := j.env.Guest(d.dataDir, connect.Purpose{Name: "relocate", LockTimeout: lockTimeout})
 	if err != nil {
 		return err
 	}
-	purpose := connect.Purpose{Name: "relocate", LockTimeout: lockTimeout}
-	guest := connect.NewGuest(config, purpose)
 	defer guest.Close()
-	v := visit{Job: j, dir: d}
-	err = guest.Use(ctx, v.prepare)
+	v := visit{Job: j, dir: d, port: guest.Port}
+	err = guest.Ask(ctx, v.prepare)
 	if err != nil || v.database == "" {
 		return err
 	}
-	purpose.Writes = true
-	err = guest.Visit(ctx, v.database, purpose, v.moveAll)
+	err = guest.Enter(ctx, v.database, v.moveAll)
 	if err != nil || !v.uncommitted {
 		return err
 	}
@@ -54,30 +51,26 @@ func (j *Job) visit(ctx context.Context, d *directory) error {
 
 type visit struct {
 	*Job
-	dir *directory
+	dir  *directory
+	port uint16
 
-	server      postmaster.Process
 	tablespace  uint32
 	database    string // empty if there is nothing to do there
 	uncommitted bool
 }
 
 // A file is there before its row in pg_class can be seen, so this is asked before the rows are read.
+// With track_activities off, a transaction shows no start.
 const databaseSQL = `
 	select datname, dattablespace = $2, pg_is_in_recovery(),
 	       exists (select from pg_prepared_xacts where database = datname)
 	       or exists (select from pg_stat_activity where datid = d.oid and (backend_xid is not null or state = 'active')
-	                  and xact_start < clock_timestamp() - $3::float8 * interval '1 second' and pid <> pg_backend_pid())
+	                  and xact_start < clock_timestamp() - $3::float8 * interval '1 second' is not false and pid <> pg_backend_pid())
 	from pg_database d where oid = $1`
 
-func (v *visit) prepare(ctx context.Context, conn *connect.Conn) (err error) {
-	if conn.Pooled {
-		return errors.New("this is a connection through a pooler: give watch the server's own port")
-	}
-	if v.server, err = conn.Postmaster(ctx); err != nil {
-		return err
-	}
-	if v.tablespace = tablespaceAt(v.server.DataDir, v.dir.location); v.tablespace == 0 {
+func (v *visit) prepare(ctx context.Context, conn *connect.Conn) error {
+	v.tablespace = tablespaceAt(v.dir.dataDir, v.dir.location)
+	if v.tablespace == 0 {
 		return nil
 	}
 	databases, err := connect.Rows[struct {
@@ -121,6 +114,26 @@ func (v *visit) moveAll(ctx context.Context, conn *connect.Conn) error {
 			err = fmt.Errorf("%s in database %s: %w", stray.Name, v.database, failure)
 		}
 	}
+	if err != nil || v.uncommitted {
+		return err
+	}
+	return v.reportOrphans(ctx, conn)
+}
+
+// reportOrphans names the files of transactions that a crash cut short. The server never removes
+// them, and nor does watch: another server that shares the location could have such a file too.
+func (v *visit) reportOrphans(ctx context.Context, conn *connect.Conn) error {
+	const unownedSQL = `select unnest($2::oid[]) except select relfilenode from pg_class where reltablespace = $1 and relfilenode = any($2)`
+	nodes, err := connect.Values[uint32](ctx, conn, unownedSQL, v.tablespace, v.dir.suspects())
+	for _, node := range nodes {
+		path := filepath.Join(v.dir.path, fmt.Sprint(node))
+		info, err := os.Lstat(path)
+		if err == nil && info.Size() > 0 && v.dir.inRAM() { // an empty one goes at the next checkpoint
+			v.env.LogChange("relocate "+path, fmt.Sprintf("%s belongs to no table of database %s, as after a crash in a transaction. "+
+				"It keeps the RAM disk from being unmounted. If no other server uses this directory, run CHECKPOINT and delete the file",
+				path, v.database))
+		}
+	}
 	return err
 }
 
@@ -142,7 +155,7 @@ func (v *visit) move(ctx context.Context, conn *connect.Conn, stray guard.Stray)
 		return nil
 	}
 	var disk unix.Statfs_t
-	if err := unix.Statfs(filepath.Join(v.server.DataDir, found.Catalog), &disk); err != nil {
+	if err := unix.Statfs(filepath.Join(v.dir.dataDir, found.Catalog), &disk); err != nil {
 		return err
 	}
 	if int64(disk.Bavail)*disk.Bsize < 2*found.Size { // the copy, and its WAL
@@ -152,7 +165,7 @@ func (v *visit) move(ctx context.Context, conn *connect.Conn, stray guard.Stray)
 		return err
 	}
 	v.env.Journal(state.Event{
-		DataDir: v.server.DataDir, Port: v.server.Port, Step: "relocate", Outcome: state.Done, Commands: []string{stray.Statement},
+		DataDir: v.dir.dataDir, Port: v.port, Step: "relocate", Outcome: state.Done, Commands: []string{stray.Statement},
 		Title: fmt.Sprintf("Moved %s (%s) out of the tablespace for temp tables", name, units.Bytes(found.Size)),
 	}, "")
 	return nil
