@@ -31,7 +31,9 @@ func (a actor) prepare(s *stage) {
 			admin.Exec(sql)
 		}
 	}
-	once("postgres", "CREATE DATABASE "+pgx.Identifier{a.database}.Sanitize())
+	if a.database != "postgres" {
+		once("postgres", "CREATE DATABASE "+pgx.Identifier{a.database}.Sanitize())
+	}
 	once(a.database, "GRANT ALL ON SCHEMA public TO PUBLIC")
 	switch role := (pgx.Identifier{a.role}).Sanitize(); {
 	case a.role == pgtest.Superuser:
@@ -98,6 +100,15 @@ func (a actor) meanwhile(statements ...string) step {
 	}
 }
 
+// leaves is a pool that has run the statements, and disconnects a second into the watch.
+func (a actor) leaves(sessions int, statements ...string) step {
+	return func(s *stage) {
+		for range sessions {
+			s.duringWatch(a.open(s, statements...).Conn.Close)
+		}
+	}
+}
+
 // refills is a pool that starts a second into the watch: each new session runs the statements and stays.
 func (a actor) refills(sessions int, statements ...string) step {
 	return func(s *stage) {
@@ -149,12 +160,12 @@ func (a actor) blocks(lock string, victim actor, sessions int, statement string)
 	}
 }
 
-// fillsDisk gives a step the number of MiB that take the data disk to a fill.
+// fillsDisk gives a step the number of MiB that take the small disk to a fill.
 func fillsDisk(fill float64, with func(mib int) step) step {
 	return func(s *stage) {
-		with(int(pgtest.RoomUpTo(s.t, s.DataDir(), fill) >> 20))(s)
-		pgtest.Until(s.t, "the disk has filled", func() bool { return pgtest.RoomUpTo(s.t, s.DataDir(), fill-0.03) <= 0 })
-		s.proveFill(s.DataDir(), fill-0.03, fill+0.04)
+		with(int(pgtest.RoomUpTo(s.t, s.disk, fill) >> 20))(s)
+		pgtest.Until(s.t, "the disk has filled", func() bool { return pgtest.RoomUpTo(s.t, s.disk, fill-0.03) <= 0 })
+		s.proveFill(s.disk, fill-0.03, fill+0.04)
 	}
 }
 

@@ -10,6 +10,7 @@
 //
 // A load has seconds to get ready, so three things are staged: empty pages stand for months of
 // catalog bloat, an edited relfrozenxid for a table's age, and commit_delay for a slow WAL disk.
+// No load is guilty of lock-manager-waits: those do not last on one core.
 package blind
 
 import (

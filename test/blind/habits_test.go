@@ -121,7 +121,7 @@ const (
 
 // plans leaves that many MiB of cached plans over a temp table in a backend.
 func plans(mib int) string {
-	return times(mib/20, "CREATE TEMP TABLE p# (id int); PREPARE p# AS SELECT repeat('x', 20971520) FROM p#; EXECUTE p#")
+	return times(mib/20, "CREATE TEMP TABLE p# (id int); PREPARE p# AS SELECT repeat(repeat('x', 20480), 1024) FROM p#; EXECUTE p#")
 }
 
 // Conditions that prove a load.
@@ -136,10 +136,6 @@ func tempMiB(least int) string {
 
 func spillMiB(least int) string {
 	return fmt.Sprintf("sum(size) / 1048576 >= %d FROM pg_ls_tmpdir()", least)
-}
-
-func waiting(least int, event string) string {
-	return fmt.Sprintf("count(*) >= %d FROM pg_stat_activity WHERE wait_event ~ '%s'", least, event)
 }
 
 func locks(share float64) string {

@@ -31,6 +31,7 @@ type stage struct {
 	made    map[string]bool
 	proofs  []func()
 
+	disk                   string // the small one, if any
 	ramPath, ramTablespace string
 }
 
@@ -121,7 +122,7 @@ func oneCore(s *stage) {
 	pgtest.Must(s.t, unix.SchedSetaffinity(pid, &cores))
 }
 
-func smallDisk(mib int) step { return func(s *stage) { s.MoveToSmallDisk(mib, 20000) } }
+func smallDisk(mib int) step { return func(s *stage) { s.disk = s.MoveToSmallDisk(mib, 20000) } }
 
 func (s *stage) proveFill(path string, least, most float64) {
 	s.proof(func() {
@@ -187,4 +188,33 @@ func (a actor) aged(table string, millions int) step {
 		a.root().once("UPDATE pg_class SET relfrozenxid = "+old+" WHERE relname = '"+table+"'",
 			"UPDATE pg_database SET datfrozenxid = "+old+" WHERE datname = current_database()"),
 		a.sure(fmt.Sprintf("max(age(relfrozenxid)) >= %d000000 FROM pg_class WHERE relpersistence = 't' AND relkind = 'r'", millions)))
+}
+
+// spillsTo sends the temp files of the actor's database to a small disk of their own.
+func (a actor) spillsTo(mib int) step {
+	return func(s *stage) {
+		s.disk = s.SmallDisk("spills", mib, 1000)
+		location := s.disk + "/pg"
+		s.Run("/bin/mkdir", "-m", "700", location)
+		a.root().once("CREATE TABLESPACE spills LOCATION '"+location+"'", "GRANT CREATE ON TABLESPACE spills TO PUBLIC",
+			`ALTER DATABASE "`+a.database+`" SET temp_tablespaces = spills`)(s)
+	}
+}
+
+// waiting proves that on average at least that many sessions wait for an event, given as a pattern.
+func waiting(least float64, event string) step {
+	return func(s *stage) {
+		s.proof(func() {
+			const samples = 30
+			admin, mean := s.Admin(), 0.0
+			for range samples {
+				mean += pgtest.Value[float64](admin, "SELECT count(*)::float8 FROM pg_stat_activity WHERE wait_event ~ $1", event) / samples
+				time.Sleep(70 * time.Millisecond)
+			}
+			s.t.Logf("%.1f sessions wait for %s", mean, event)
+			if mean < least {
+				s.t.Errorf("want %g", least)
+			}
+		})
+	}
 }
