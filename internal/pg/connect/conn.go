@@ -182,6 +182,7 @@ const (
 	protocolViolation       = "08P01"
 	invalidAuthorization    = "28000"
 	invalidPassword         = "28P01"
+	outOfMemory             = "53200"
 	tooManyConnections      = "53300"
 	notAcceptingConnections = "55000"
 	cannotConnectNow        = "57P03"
@@ -193,4 +194,10 @@ const (
 func HasCode(err error, codes ...string) bool {
 	pgErr, ok := errors.AsType[*pgconn.PgError](err)
 	return ok && slices.Contains(codes, pgErr.Code)
+}
+
+// LockTableIsFull reports whether the server refused a statement or a login because it had no room for a lock.
+func LockTableIsFull(err error) bool {
+	pgErr, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && pgErr.Code == outOfMemory && pgErr.File == "lock.c"
 }

@@ -26,7 +26,7 @@ const (
 	NeedsPassword // it is missing or wrong
 	NotAllowed
 	NoDatabase
-	ServerFull // or the database or the role is
+	ServerFull // or the database, the role or the lock table is
 	NotReady   // it is starting or stopping
 	CatalogLocked
 )
@@ -75,6 +75,9 @@ func explain(config *driverConfig, err error) error {
 		return is(NotReady, "%s: try again in a moment", pgErr.Message)
 	case HasCode(err, LockNotAvailable):
 		return is(CatalogLocked, "a catalog of database %q is locked: wait for the session that holds it", config.Database)
+	case LockTableIsFull(err):
+		return is(ServerFull, "the server's lock table is full (%s): end the session that holds the most locks "+
+			"(on the host, kill -TERM its pid does that safely)", pgErr.Message)
 	case HasCode(err, InsufficientPrivilege, protocolViolation, notAcceptingConnections):
 		return is(NotAllowed, "%s refused the connection: %s", server, pgErr.Message)
 	case pgErr != nil:
@@ -101,7 +104,7 @@ func unanswered(err error) bool {
 
 // troubled reports whether the server is there but cannot take a connection now.
 func troubled(err error) bool {
-	return unanswered(err) || HasCode(err, tooManyConnections, cannotConnectNow, LockNotAvailable)
+	return unanswered(err) || LockTableIsFull(err) || HasCode(err, tooManyConnections, cannotConnectNow, LockNotAvailable)
 }
 
 func innermost(err error) error {
