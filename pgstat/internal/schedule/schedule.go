@@ -7,7 +7,6 @@ package schedule
 import (
 	"context"
 	"fmt"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -80,7 +79,11 @@ func (s *Schedule) Wake() {
 
 // AllTried reports whether every job has had its first chance to give a value.
 func (s *Schedule) AllTried() bool {
-	return !slices.ContainsFunc(s.jobs, func(j *Job) bool { return !j.Tried() })
+	all := true
+	for _, job := range s.jobs {
+		all = job.Tried() && all
+	}
+	return all
 }
 
 // Guard runs work, and returns a panic in it as an error. A panic in the

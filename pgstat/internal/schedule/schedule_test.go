@@ -196,3 +196,25 @@ func TestAMeterChargesTheCPUTimeOfItsThread(t *testing.T) {
 		t.Errorf("the process used %s (%v), less than one of its threads, %s", used, ok, meter.Cost)
 	}
 }
+
+func TestASlowReaderThatNeverHasNewsIsWaitedForOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const interval = 250 * time.Millisecond
+		s := newSchedule(interval)
+		add(s, Tick, func(context.Context, *Meter) (int, error) {
+			time.Sleep(2 * tickWait)
+			return 0, ErrNoNews
+		})
+		ctx, stop := context.WithTimeout(t.Context(), time.Minute)
+		defer stop()
+		s.Run(ctx, func() {
+			if s.Age() > time.Second && s.AllTried() {
+				stop()
+			}
+		})
+		if s.Age() <= time.Second+interval || s.Age() > time.Second+2*interval {
+			t.Errorf("all were tried after %s", s.Age())
+		}
+		time.Sleep(time.Second) // for the last reading
+	})
+}

@@ -38,8 +38,10 @@ type Job struct {
 	due     time.Time
 	urged   bool
 	tried   bool
-	began   time.Time
-	done    chan struct{} // nil between readings
+	// awaited is set once Tried has been asked, and passed once a reading has ended after that with nothing more to come.
+	awaited, passed bool
+	began           time.Time
+	done            chan struct{} // nil between readings
 }
 
 // A Source keeps the latest reading of one reader. Readers may use each other's sources.
@@ -126,6 +128,7 @@ func (j *Job) finish(err error, publishSoon bool) {
 	case err != nil:
 		j.missing, j.due = pgstat.ReasonOf(err), time.Time{}
 	}
+	j.passed = j.passed || j.awaited && !j.meter.again
 	if j.meter.again {
 		j.meter.again, j.due = false, time.Time{}
 	}
@@ -144,8 +147,9 @@ func (j *Job) finish(err error, publishSoon bool) {
 func (j *Job) Tried() bool {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	// One that has had no news so far counts only between readings: this one may give its first value.
-	return !j.at.IsZero() || j.missing != nil || j.meter.stuckFor() > 0 || j.tried && j.done == nil
+	// The reading under way may give its first value. Later ones are not waited for: over a slow link, one is always under way.
+	j.awaited = true
+	return !j.at.IsZero() || j.missing != nil || j.meter.stuckFor() > 0 || j.tried && j.done == nil || j.passed
 }
 
 // Latest returns the latest reading at once.
