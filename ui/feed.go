@@ -64,8 +64,8 @@ func openFeed(ctx context.Context, config Config, choice Choice) *feed {
 		},
 		history: history.PlaceOf(ctx, config.StateDir, choice.Server, choice.Only),
 		past:    make(chan []pgstat.Snapshot),
-		events:  watchEvents{dir: state.Dir(config.StateDir), port: choice.Server.Port},
 	}
+	f.events = watchEvents{dir: state.Dir(config.StateDir), server: f.history}
 	f.recorder = f.history.Record(history.Options{StandIn: true, Interval: config.Interval})
 	f.close = sync.OnceFunc(func() {
 		cancel()
@@ -144,7 +144,7 @@ func (f *feed) chartPast(delay, span time.Duration) tea.Cmd {
 type watchEvents struct {
 	dir     state.Dir
 	written time.Time
-	port    uint16 // the journal has all servers of the host
+	server  history.Place // the journal has all servers of the host
 	events  []state.Event
 }
 
@@ -153,7 +153,7 @@ func (w *watchEvents) latest() []state.Event {
 		const searched = 200
 		events, _ := w.dir.Tail(searched) // a journal that cannot be read has nothing to show
 		w.written, w.events = written, slices.DeleteFunc(events, func(e state.Event) bool {
-			return e.Command != "watch" || e.Outcome == state.Begun || e.Port != 0 && e.Port != w.port
+			return e.Command != "watch" || e.Outcome == state.Begun || !w.server.Concerns(e)
 		})
 	}
 	return w.events

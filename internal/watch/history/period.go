@@ -29,7 +29,7 @@ func (r *Recording) Period(ctx context.Context, journal state.Dir, from, to time
 		}
 	}
 	events, _ := journal.Tail(math.MaxInt) // a copy of a recording has no journal
-	events = slices.DeleteFunc(events, func(e state.Event) bool { return e.Outcome == state.Begun || !server.concerns(e) })
+	events = slices.DeleteFunc(events, func(e state.Event) bool { return e.Outcome == state.Begun || !server.Concerns(e) })
 	for len(events) > 0 {
 		steps := oneRun(events)
 		text := describeRun(events[:steps])

@@ -89,8 +89,8 @@ func shortHost(host string) string {
 	return host
 }
 
-// concerns picks a server's events from the journal, which all servers of a host share.
-func (s subject) concerns(e state.Event) bool {
+// Concerns picks a server's events from the journal, which all servers of a host share.
+func (s subject) Concerns(e state.Event) bool {
 	if s.DataDir != "" && e.DataDir != "" {
 		return s.DataDir == e.DataDir
 	}

@@ -37,7 +37,13 @@ func (r *run) visit(ctx context.Context, f func(context.Context, *connect.Guest,
 	guest := connect.NewGuest(server, connect.Purpose{Name: "vacuum", LockTimeout: time.Second})
 	defer guest.Close()
 	purpose := connect.Purpose{Name: "vacuum", LockTimeout: lookEvery, Writes: true}
-	return guest.Visit(ctx, r.database, purpose, func(ctx context.Context, conn *connect.Conn) error { return f(ctx, guest, conn) })
+	return guest.Visit(ctx, r.database, purpose, func(ctx context.Context, conn *connect.Conn) error {
+		if r.dataDir == "" {
+			identity, _ := conn.Identity(ctx) // the port must then do
+			r.dataDir = identity.DataDir
+		}
+		return f(ctx, guest, conn)
+	})
 }
 
 func (r *run) pass(ctx context.Context, relations float64) (result outcome, err error) {

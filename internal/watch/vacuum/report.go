@@ -20,6 +20,7 @@ type run struct {
 	job.Env
 	database string
 	port     uint16
+	dataDir  string // known once it has been entered
 
 	horizon    string  // that held back the last pass, if any did
 	unvacuumed float64 // relations dropped or truncated since then
@@ -42,7 +43,9 @@ func (r *run) announce(statements []string) {
 }
 
 func (r *run) journal(outcome state.Outcome, title string, commands ...string) {
-	r.Journal(state.Event{Port: r.port, Database: r.database, Step: "vacuum", Outcome: outcome, Title: title, Commands: commands}, "")
+	r.Journal(state.Event{
+		DataDir: r.dataDir, Port: r.port, Database: r.database, Step: "vacuum", Outcome: outcome, Title: title, Commands: commands,
+	}, "")
 }
 
 // report tells what is new about a pass, and returns how long the database should rest.
