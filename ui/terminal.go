@@ -153,12 +153,19 @@ func (t *terminal) suspend() error {
 	signal.Notify(resumed, syscall.SIGCONT)
 	defer signal.Stop(resumed)
 	t.screen.handBack()
-	if syscall.Kill(0, syscall.SIGTSTP) == nil {
-		// The kernel ignores the signal if no shell could resume the program, as under ssh -t.
-		select {
-		case <-resumed:
-		case <-time.After(200 * time.Millisecond):
+	stop := func() {
+		if syscall.Kill(0, syscall.SIGTSTP) == nil {
+			// The kernel ignores the signal if no shell could resume the program, as under ssh -t.
+			select {
+			case <-resumed:
+			case <-time.After(200 * time.Millisecond):
+			}
 		}
+	}
+	if l, connected := t.model.(*live); connected {
+		l.feed.monitor.Away(stop) // a stopped program could not make way for a shutdown
+	} else {
+		stop()
 	}
 	return t.screen.takeOver()
 }

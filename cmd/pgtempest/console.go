@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/text/tty"
@@ -34,14 +35,18 @@ func (o *options) consoleConfig() ui.Config {
 
 // consoleChoices lists the databases, or the servers if the console covers all of their databases.
 func consoleChoices(choices connect.Choices) (offered []ui.Choice) {
-	seen := map[uint16]bool{}
+	seen := map[string]bool{}
 	for _, choice := range choices.All {
-		label := fmt.Sprintf("%-24s port %-6d %s at the start", choice.Database, choice.Port, units.Plural(choice.Sessions, "session"))
+		server := fmt.Sprintf("port %-6d", choice.Port)
+		if slices.ContainsFunc(choices.All, func(c connect.Choice) bool { return c.Port == choice.Port && c.Host != choice.Host }) {
+			server += " in " + choice.Host
+		}
+		label := fmt.Sprintf("%-24s %s %s at the start", choice.Database, server, units.Plural(choice.Sessions, "session"))
 		if choices.GuessedDatabase {
-			if seen[choice.Port] {
+			if seen[server] {
 				continue
 			}
-			seen[choice.Port], label = true, fmt.Sprintf("port %-6d with database %s", choice.Port, choice.Database)
+			seen[server], label = true, server+" with database "+choice.Database
 		}
 		offered = append(offered, ui.Choice{Label: label, Server: choice.Config, Only: onlyOf(choices, choice)})
 	}

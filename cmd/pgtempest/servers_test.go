@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -12,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
 )
 
 // hideClusters covers the places where packages put theirs.
@@ -87,4 +89,35 @@ func TestFixMayTakeTheSlotThatWatchingLeavesFree(t *testing.T) {
 		}
 		return nil
 	})
+}
+
+func TestTheConsoleOffersBothServersOfOnePort(t *testing.T) {
+	choices := connect.Choices{GuessedDatabase: true}
+	for _, at := range []string{"host=/tmp dbname=erp", "host=/tmp dbname=crm", "host=/var/run/postgresql dbname=erp"} {
+		choices.All = append(choices.All, connect.Choice{Config: pgtest.Parse(t, at+" port=5432")})
+	}
+	if offered := consoleChoices(choices); len(offered) != 2 || offered[0].Label == offered[1].Label {
+		t.Errorf("it offers %v", offered)
+	}
+}
+
+func TestDoctorNamesALockTableThatLetsNobodyIn(t *testing.T) {
+	t.Parallel()
+	c := pgtest.Start(t, "autovacuum = off", "max_locks_per_transaction = 10")
+	c.Admin().Exec("DO $$ BEGIN FOR n IN 1..1000000 LOOP PERFORM pg_advisory_lock(n); END LOOP; EXCEPTION WHEN out_of_memory THEN END $$")
+	wantResult(t, pgtest.Finish(t, c.Pgtempest("doctor")), 0, "The lock table is full")
+	wantResult(t, pgtest.Finish(t, c.Pgtempest("setup", "--dry-run")), exitFailed, "lock table is full.*end the session")
+}
+
+func TestTheConsoleDisconnectsBeforeItIsSuspended(t *testing.T) {
+	t.Parallel()
+	c := pgtest.Start(t)
+	admin, term := c.Admin(), console(t, c)
+	standing := func() int32 {
+		return pgtest.Value[int32](admin, "select coalesce(max(pid), 0) from pg_stat_activity where application_name = 'pgtempest activity'")
+	}
+	term.Await("primary")
+	before := standing()
+	term.Press("\x1a") // with no shell to resume it, it goes on at once
+	pgtest.Until(t, "a new connection", func() bool { return !slices.Contains([]int32{0, before}, standing()) })
 }

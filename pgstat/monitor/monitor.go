@@ -134,6 +134,9 @@ func (m *Monitor) Profile() { m.set.WantProfile() }
 // Pin keeps the focus on a database, which is then read as closely as the worst. An empty name lets go.
 func (m *Monitor) Pin(database string) { m.visitor.Pin(database) }
 
+// Away runs f, which may suspend the program, while the monitor has no connection.
+func (m *Monitor) Away(f func()) { m.set.Conns.Away(f) }
+
 // Close stops the monitor and ends its connections.
 func (m *Monitor) Close() { m.close() }
 

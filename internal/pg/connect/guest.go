@@ -19,6 +19,7 @@ const (
 	longestStay = 45 * time.Second
 	// The server ends a connection that is idle for this long, as it is while the program is suspended.
 	standingIdle, visitIdle = 15 * time.Second, 4 * time.Second
+	timeToLeave             = 2 * time.Second
 )
 
 // ErrStopping means that the server is shutting down.
@@ -48,6 +49,7 @@ type Guest struct {
 type visit struct {
 	database string
 	end      context.CancelCauseFunc
+	left     chan struct{}
 }
 
 // NewGuest does not dial yet. The purpose is that of the standing connection.
@@ -61,11 +63,30 @@ func NewGuest(config Config, purpose Purpose) *Guest {
 	return g
 }
 
-// Close ends the standing connection, and cancels the visits.
+// Close ends the standing connection and the visits.
 func (g *Guest) Close() {
 	g.standing.Close()
 	g.timer.Stop()
-	g.endVisits(func(string) error { return ErrClosed })
+	g.leaveVisits()
+}
+
+// Away runs f, which may suspend the program, while the guest has no connection. It waits only briefly for one that hangs.
+func (g *Guest) Away(f func()) {
+	defer g.standing.holdClosed(timeToLeave)()
+	g.leaveVisits()
+	f()
+}
+
+// leaveVisits waits for the visits to end, because a statement that has not been cancelled yet would outlive the program.
+func (g *Guest) leaveVisits() {
+	deadline := time.After(timeToLeave)
+	for _, v := range g.endVisits(func(string) error { return ErrClosed }) {
+		select {
+		case <-v.left:
+		case <-deadline:
+			return
+		}
+	}
 }
 
 // Use runs f on the standing connection. It must be quick, and must not call the guest. Besides the errors of f, it
@@ -176,15 +197,17 @@ func (g *Guest) readObstacles(ctx context.Context, conn *Conn) (err error) {
 	return err
 }
 
-// endVisits cancels each visit for whose database there is a reason.
-func (g *Guest) endVisits(reason func(database string) error) {
+// endVisits cancels each visit for whose database there is a reason, and returns those.
+func (g *Guest) endVisits(reason func(database string) error) (ended []*visit) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for v := range g.visits {
 		if err := reason(v.database); err != nil {
 			v.end(err)
+			ended = append(ended, v)
 		}
 	}
+	return ended
 }
 
 // Visit enters a database, runs f and leaves. If it may not enter or has to leave early, it gives a
@@ -192,11 +215,12 @@ func (g *Guest) endVisits(reason func(database string) error) {
 func (g *Guest) Visit(ctx context.Context, database string, purpose Purpose, f Func) error {
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
-	v := &visit{database, end}
+	v := &visit{database, end, make(chan struct{})}
 	defer func() {
 		g.mu.Lock()
 		defer g.mu.Unlock()
 		delete(g.visits, v)
+		close(v.left)
 	}()
 	admit := func(ctx context.Context, conn *Conn) error { return g.admit(ctx, conn, v) }
 	if err := g.Use(ctx, admit); err != nil {
@@ -229,13 +253,16 @@ func (g *Guest) admit(ctx context.Context, conn *Conn, v *visit) error {
 			return err
 		}
 	}
-	if err := g.obstacles[v.database]; err != nil || conn.Pooled {
+	if err := g.obstacles[v.database]; err != nil {
 		return err
 	}
 	dialling := g.note(v, false)
+	if conn.Pooled || g.config.TakesLastSlot {
+		return nil
+	}
 	room, err := roomIn(ctx, conn, v.database)
 	switch {
-	case g.config.TakesLastSlot, HasCode(err, InsufficientPrivilege):
+	case HasCode(err, InsufficientPrivilege):
 		return nil
 	case err != nil:
 		return err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -164,6 +165,30 @@ func TestClosingALazyConnectionEndsItsStatement(t *testing.T) {
 		if !errors.Is(err, connect.ErrClosed) {
 			t.Error(err)
 		}
+	}
+}
+
+func TestAGuestLeavesNothingBehindWhenItStepsOutOrCloses(t *testing.T) {
+	c := pgtest.Start(t)
+	admin := c.Admin()
+	guest := newGuest(t, c.AdminString())
+	const sleepers = "select count(*) from pg_stat_activity where wait_event = 'PgSleep'"
+	for _, leave := range []func(func()){guest.Away, func(then func()) { guest.Close(); then() }} {
+		var ended atomic.Bool
+		sleep := func(ctx context.Context, conn *connect.Conn) error {
+			defer ended.Store(true)
+			return run("select pg_sleep(600)")(ctx, conn)
+		}
+		go func() { _ = guest.Visit(t.Context(), "erp", connect.Purpose{Name: "visit", Writes: true}, sleep) }()
+		pgtest.Until(t, "the statement", func() bool { return pgtest.Value[int](admin, sleepers) == 1 })
+		began := time.Now()
+		leave(func() {
+			if !ended.Load() && time.Since(began) < time.Second {
+				t.Error("it did not wait for the visit")
+			}
+			awaitOurs(t, admin, "visit", 0)
+			awaitOurs(t, admin, "standing", 0)
+		})
 	}
 }
 

@@ -90,6 +90,17 @@ func (l *Lazy) Drop() {
 	l.conn, l.retryAt = nil, time.Time{}
 }
 
+// holdClosed closes the connection, and has its users wait until release is called. It does nothing if its turn is too long in coming.
+func (l *Lazy) holdClosed(patience time.Duration) (release func()) {
+	select {
+	case l.turn <- struct{}{}:
+		l.conn.Close()
+		return func() { <-l.turn }
+	case <-time.After(patience):
+		return func() {}
+	}
+}
+
 // Close cancels the present use, and refuses later ones. Any goroutine but that of the use may call it.
 func (l *Lazy) Close() {
 	l.close(ErrClosed)

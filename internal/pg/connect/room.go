@@ -29,6 +29,7 @@ type room struct {
 
 // roomSQL avoids pg_stat_activity, which copies every statement. Background workers have no client, and they and
 // the WAL senders have slots of their own. DROP DATABASE and its kind wait for the other sessions with no wait event.
+// Asking for a wait event searches all processes under a lock, so that is not done for idle ones.
 const roomSQL = `
 	with sessions as materialized (
 		select id, pg_stat_get_backend_dbid(id) as db, pg_stat_get_backend_userid(id) as role
@@ -44,7 +45,7 @@ const roomSQL = `
 	           - count(*) filter (where role = (select oid from pg_roles where rolname = session_user)),
 	       current_setting('is_superuser')::bool,
 	       count(*) filter (where case
-	           when pg_stat_get_backend_activity_start(id) < now() - interval '0.3 s' and pg_stat_get_backend_wait_event(id) is null
+	           when pg_stat_get_backend_xact_start(id) < now() - interval '0.3 s' and pg_stat_get_backend_wait_event(id) is null
 	           then encode(textsend(pg_stat_get_backend_activity(id)), 'escape') ~* '(create|drop|alter)\s+database' end) > 0
 	       or not pg_has_role('pg_read_all_stats', 'usage') or not current_setting('track_activities')::bool
 	from sessions`

@@ -85,6 +85,9 @@ func (c *Conns) During(ctx context.Context, meter *schedule.Meter, conn *connect
 	return explain(err)
 }
 
+// Away is [connect.Guest.Away].
+func (c *Conns) Away(f func()) { c.guest.Away(f) }
+
 // VisitsCost is the CPU time that the backends of all visits have used.
 func (c *Conns) VisitsCost() time.Duration { return time.Duration(c.visitsCost.Load()) }
 
@@ -118,14 +121,13 @@ type refusal struct {
 func (r refusal) Unwrap() []error { return []error{r.Reason, r.cause} }
 
 func explain(err error) error {
-	const outOfMemory = "53200"
 	pgErr, ok := errors.AsType[*pgconn.PgError](err)
 	if _, explained := errors.AsType[*pgstat.Reason](err); !ok || explained {
 		return err
 	}
 	reason := &pgstat.Reason{Text: "the server said: " + pgErr.Message}
 	switch {
-	case pgErr.Code == outOfMemory && pgErr.File == "lock.c":
+	case connect.LockTableIsFull(err):
 		reason.Kind = pgstat.LockTableFull
 	case pgErr.SeverityUnlocalized != "ERROR":
 		return err // of a dial, which has its own words
