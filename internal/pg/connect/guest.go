@@ -159,7 +159,7 @@ func (g *Guest) reasonToLeave(ctx context.Context, conn *Conn) error {
 		g.endVisits(func(string) error { return ErrStopping })
 		return ErrStopping
 	}
-	room, err := roomIn(ctx, conn, conn.Database)
+	room, err := roomIn(ctx, conn, conn.Database, append(g.visited(), []byte(conn.Database))...)
 	if err != nil {
 		if g.leaveIfLocked(ctx, conn, err); conn.IsClosed() {
 			return err
@@ -195,6 +195,15 @@ func (g *Guest) readObstacles(ctx context.Context, conn *Conn) (err error) {
 		g.obstaclesRead = time.Now()
 	}
 	return err
+}
+
+func (g *Guest) visited() (databases [][]byte) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for v := range g.visits {
+		databases = append(databases, []byte(v.database))
+	}
+	return databases
 }
 
 // endVisits cancels each visit for whose database there is a reason, and returns those.

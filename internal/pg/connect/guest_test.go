@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -107,10 +108,20 @@ func TestAGuestMakesWayForCommandsOnDatabases(t *testing.T) {
 	pgtest.Eventually(t, func() error { return guest.Use(t.Context(), run("select")) })
 }
 
-func TestAGuestThatSeesNoStatementsMakesWayToo(t *testing.T) {
-	c := pgtest.Start(t)
-	pgtest.Must(t, newGuest(t, c.AppString()).Use(t.Context(), run("select")))
-	c.Admin().Exec("create database copy template postgres")
+func TestAGuestThatSeesNoStatementsMakesWayAndSparesTheLockManager(t *testing.T) {
+	c := pgtest.Start(t, "log_statement = all")
+	admin, guest := c.Connect("template1", pgtest.Superuser), newGuest(t, c.AppString())
+	app := c.App()
+	app.Exec("begin isolation level repeatable read", "select")
+	pgtest.Must(t, guest.Use(t.Context(), run("select")))
+	pgtest.Until(t, "a second check", func() bool { return strings.Count(c.Log(), "pg_stat_get_wal_senders") >= 2 })
+	if strings.Contains(c.Log(), "pg_locks") {
+		t.Error("it read pg_locks, though nobody who owns its database was at work")
+	}
+	app.Close()
+	go func() { _ = visit(t, guest, "erp", "select pg_sleep(600)") }()
+	awaitOurs(t, admin, "visit", 1)
+	admin.Exec("drop database erp", "create database copy template postgres")
 }
 
 func TestAGuestVisitsADatabaseWhoseNameIsInAnotherEncoding(t *testing.T) {

@@ -23,7 +23,8 @@ func (e *NoSlotError) Error() string {
 type room struct {
 	Server, Reserved, Database, Role int
 	Superuser                        bool
-	// Command is set if a session may be waiting for a database to be empty, or if this role cannot see that.
+	// Command is set if a session may be waiting for one of our databases to be empty. A role that
+	// sees no statements suspects every session that is running one, and that has the right to.
 	Command bool
 }
 
@@ -44,14 +45,18 @@ const roomSQL = `
 	       coalesce((select rolconnlimit from pg_roles where rolname = session_user and rolconnlimit > 0 and not rolsuper), 1000000)
 	           - count(*) filter (where role = (select oid from pg_roles where rolname = session_user)),
 	       current_setting('is_superuser')::bool,
-	       count(*) filter (where case
+	       case when pg_has_role('pg_read_all_stats', 'usage') and current_setting('track_activities')::bool
+	       then count(*) filter (where case
 	           when pg_stat_get_backend_xact_start(id) < now() - interval '0.3 s' and pg_stat_get_backend_wait_event(id) is null
 	           then encode(textsend(pg_stat_get_backend_activity(id)), 'escape') ~* '(create|drop|alter)\s+database' end) > 0
-	       or not pg_has_role('pg_read_all_stats', 'usage') or not current_setting('track_activities')::bool
+	       else exists (select from pg_stat_get_activity(null), pg_database
+	           where namesend(datname) = any($2::bytea[]) and backend_xmin is not null and pid <> pg_backend_pid()
+	             and (datistemplate or pg_has_role(usesysid, datdba, 'member'))) end
 	from sessions`
 
-func roomIn(ctx context.Context, conn *Conn, database string) (room, error) {
-	return Row[room](ctx, conn, roomSQL, []byte(database)) // a name need not be valid in this database's encoding
+// roomIn sends names as bytes, since they need not be valid in this database's encoding.
+func roomIn(ctx context.Context, conn *Conn, database string, ours ...[]byte) (room, error) {
+	return Row[room](ctx, conn, roomSQL, []byte(database), ours)
 }
 
 // after returns an error if, with that many more connections of ours, nobody else could log in.
