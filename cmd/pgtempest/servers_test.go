@@ -10,25 +10,12 @@ import (
 	"syscall"
 	"testing"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
 )
 
-// hideClusters covers the places where packages put theirs.
-func hideClusters(t *testing.T) {
-	for _, dir := range []string{"/etc/postgresql", "/var/lib/pgsql", "/var/lib/pgpro"} {
-		if _, err := os.Stat(dir); err == nil {
-			pgtest.Must(t, unix.Mount("tmpfs", dir, "tmpfs", 0, "mode=755"))
-			t.Cleanup(func() { pgtest.Must(t, unix.Unmount(dir, unix.MNT_DETACH)) })
-		}
-	}
-}
-
 func TestACommandThatChangesNeverGuessesAmongServers(t *testing.T) {
 	stockHost(t)
-	hideClusters(t)
 	meant := stockCluster(t, 5433)
 	run := func(line string, env ...string) pgtest.Result {
 		cmd := exec.Command(pgtest.Program(t), append(strings.Fields(line), "--fstab", meant.Fstab, "--state-dir", meant.StateDir)...)
@@ -47,6 +34,10 @@ func TestACommandThatChangesNeverGuessesAmongServers(t *testing.T) {
 	wantResult(t, run("undo --yes"), exitFailed, meant.DataDir()+" is stopped")
 	wantResult(t, run("setup --yes"), exitUsage, `-p 5433 +for `+meant.DataDir()+` \(stopped\)`)
 	wantResult(t, run("setup --dry-run --no-service -p 5432", "PGPORT=5433"), 0, other.Home)
+
+	// No flag could name a stopped server at the address of a running one.
+	pgtest.Must(t, os.WriteFile(meant.DataDir()+"/postmaster.opts", []byte(`postgres "-p" "5432" "-k" "/run/postgresql"`), 0o600))
+	wantResult(t, run("setup --dry-run --no-service"), 0, other.Home)
 
 	// With one port, only the socket's directory tells them apart.
 	meant.Port = 5432

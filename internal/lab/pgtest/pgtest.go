@@ -3,10 +3,12 @@
 package pgtest
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"os"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -35,7 +37,7 @@ func Main(m *testing.M) int {
 		}
 	}
 	flag.Parse()
-	err := sandbox.HideSystemd()
+	err := errors.Join(sandbox.HideSystemd(), hideClusters())
 	if err == nil {
 		shared, err = sandbox.NewFolder(sandbox.DefaultParent)
 	}
@@ -49,6 +51,16 @@ func Main(m *testing.M) int {
 		return 1
 	}
 	return code
+}
+
+// hideClusters covers the places where packages put theirs.
+func hideClusters() (failed error) {
+	for _, dir := range []string{"/etc/postgresql", "/var/lib/pgsql", "/var/lib/pgpro"} {
+		if _, err := os.Stat(dir); err == nil {
+			failed = errors.Join(failed, syscall.Mount("tmpfs", dir, "tmpfs", 0, "mode=755"))
+		}
+	}
+	return failed
 }
 
 // Folder returns a directory that the server's account can enter. It goes, with

@@ -63,9 +63,6 @@ func (c Config) LocalServers(dataDirs ...string) []postmaster.Server {
 		port = c.Port
 	}
 	found := slices.DeleteFunc(postmaster.Servers(dataDirs...), func(s postmaster.Server) bool { return !s.IsAt(host, port) })
-	if !c.NamesServer() {
-		return found
-	}
 	// No flag can name a stopped server while another one runs at its address.
 	return slices.DeleteFunc(slices.Clone(found), func(s postmaster.Server) bool {
 		return !s.Running() && slices.ContainsFunc(found, func(other postmaster.Server) bool {
