@@ -22,6 +22,14 @@ func runByPatroni(server postmaster.Process) bool {
 	return slices.ContainsFunc(processes, isPatroni) && !slices.ContainsFunc(postmaster.All(), startedByPatroni)
 }
 
+// PatroniLacksAServer reports whether a Patroni on this host runs no server, as while it rebuilds one.
+func PatroniLacksAServer() bool {
+	here := func(process string) bool { return postmaster.SameFile(process+"/ns/mnt", "/proc/self/ns/mnt") }
+	processes, _ := filepath.Glob("/proc/[0-9]*") // the pattern is well formed
+	return slices.ContainsFunc(processes, func(p string) bool { return isPatroni(p+"/cmdline") && here(p) }) &&
+		!slices.ContainsFunc(postmaster.All(), func(p postmaster.Process) bool { return startedByPatroni(p) && here(p.Proc("")) })
+}
+
 // startedByPatroni looks for two of the settings that Patroni always puts on the command line.
 func startedByPatroni(server postmaster.Process) bool {
 	line, _ := os.ReadFile(server.Proc("cmdline")) // it may have stopped

@@ -47,6 +47,8 @@ func PlanUndoDropped(ctx context.Context, t provision.Target, which Selection) (
 	switch {
 	case err != nil:
 		return nil, nil, err
+	case dropped(r.Setup) && setup.PatroniLacksAServer():
+		return nil, nil, fmt.Errorf("the server in %s may be being rebuilt by Patroni, and %w", r.DataDir, ErrStopped)
 	case dropped(r.Setup):
 		plan, err := t.Plan(ctx, "undo", func(ctx context.Context, _ *provision.DB) (*provision.Plan, error) {
 			return planLeftovers(ctx, t, r.Setup)

@@ -137,7 +137,7 @@ func (c *cluster) startStorm() {
 func (c *cluster) stopStorm() { c.storm.Stop() }
 
 var harm = regexp.MustCompile(`(?m)^.*(PANIC|No space left|resource busy|exists but is not empty|Failed to rewind|` +
-	`pg_rewind exit code=[^0]|(ERROR|FATAL): .*(pg_tblspc|tablespace)|Too late|Cannot mount|stays mounted).*$`)
+	`pg_rewind exit code=[^0]|pg_rewind: (?:error|fatal)|(ERROR|FATAL): .*(pg_tblspc|tablespace)|Too late|Cannot mount|stays mounted).*$`)
 
 // checkLogs looks at what the servers, Patroni and the followers have said.
 func (c *cluster) checkLogs() {
