@@ -8,11 +8,8 @@ type Gain struct{ Low, High float64 }
 // Times turns the gain of a part into that of the whole, given the part's share.
 func (g Gain) Times(share float64) Gain { return Gain{g.Low * share, g.High * share} }
 
-// Speedup is how many times faster the same work would run.
-func (g Gain) Speedup() (low, high float64) { return 1 / (1 - g.Low), 1 / (1 - g.High) }
-
 // Worthwhile reports whether the gain pays for a change to a production server.
-func (g Gain) Worthwhile() bool { return (g.Low+g.High)/2 >= 0.05 }
+func (g Gain) Worthwhile() bool { return (g.Low+g.High)/2 >= 0.1 }
 
 // RAMDiskGain is the share of a database's own time that a RAM disk would save.
 // It is unknown if the database did too little to judge.
@@ -23,5 +20,8 @@ func (s *Snapshot) RAMDiskGain(database string) (_ Gain, known bool) {
 		return Gain{}, false
 	}
 	share := its.DueTo(cpuprofile.FileSystem).ShareOf(its)
-	return Gain{0.6 * share, min(0.9, 1.2*share+0.03)}, true
+	// A tmpfs costs something too, so a small share shrinks by about half. A large one comes with
+	// waits inside the kernel, which no profile shows. The numbers were fitted with make bench-gain.
+	low, high := share*min(0.25+1.5*share, 0.75)-0.01, share*min(1+2.5*share, 1.6)+0.02
+	return Gain{max(0, low), min(0.9, high)}, true
 }

@@ -38,11 +38,6 @@ type Session struct {
 
 // SessionCosts are the costs of sessions that no wait event shows.
 type SessionCosts struct {
-	// IdleCores is the CPU of the sessions that ran no statement, and AllCores that of all
-	// sessions in the same seconds. They take three readings, so they count only if CPUKnown.
-	IdleCores, AllCores float64
-	IdleSessions        int64
-	CPUKnown            bool
 	// Kept are the sessions that hold MuchMemory or more between statements, the largest first.
 	Kept []KeptMemory
 }

@@ -30,14 +30,6 @@ type databaseRow struct {
 	findings []diagnose.Finding // worst first
 }
 
-// alarm ranks a row by its worst finding. Mere information does not count.
-func (r databaseRow) alarm() int {
-	if len(r.findings) == 0 {
-		return 0
-	}
-	return int(diagnose.Worst(r.findings).Severity)
-}
-
 func (r databaseRow) churn() float64 { return r.Churn.Value.PerSecond() }
 
 func mostFirst[N cmp.Ordered](name string, of func(databaseRow) N) list.Order[databaseRow] {
@@ -45,7 +37,7 @@ func mostFirst[N cmp.Ordered](name string, of func(databaseRow) N) list.Order[da
 }
 
 var databaseOrders = []list.Order[databaseRow]{
-	mostFirst("the worst first", databaseRow.alarm),
+	{Name: "the worst first", Compare: func(_, _ databaseRow) int { return 0 }}, // as in the snapshot
 	mostFirst("by size", func(r databaseRow) int64 { return r.TempBytes.Value.Total() }),
 	mostFirst("by files", func(r databaseRow) int64 { return r.TempFiles.Value.Total() }),
 	mostFirst("by churn", databaseRow.churn),
@@ -85,14 +77,16 @@ func (p *databasesPane) Render(width, height int) draw.Block {
 }
 
 func (p *databasesPane) table(databases []pgstat.Database, width, height int) draw.Block {
-	const wide, narrowRest = 120, 54
+	const wide, middling, narrowRest = 120, 100, 58
 	longest := len("DATABASE")
 	for i := range databases {
 		longest = max(longest, draw.Line{draw.Plain.Text(databases[i].Name)}.Width())
 	}
 	table := draw.Table{Width: width - 1, Columns: []draw.Column{
 		{Title: "DATABASE", Width: max(min(longest, width-narrowRest, width/3), 1)},
-		{Title: "FILES", Width: 7, Right: true},
+		{Title: "BUSY", Width: 5, Right: true},
+		{Title: "CPU", Width: 5, Right: true},
+		{Title: "FILES", Width: 7, Right: true, From: middling},
 		{Title: "SIZE", Width: 8, Right: true},
 		{Title: "IN RAM", Width: 6, Right: true},
 		{Title: "RAM DISK", Width: 17, Right: true, From: wide},
@@ -104,6 +98,8 @@ func (p *databasesPane) table(databases []pgstat.Database, width, height int) dr
 	view := p.Draw(table.Heading(), width, height-aboutChosen-1, func(r databaseRow) draw.Line {
 		return table.Row(
 			draw.Plain.Text(draw.Shorten(r.Name, table.Columns[0].Width)),
+			p.cell(r, r.Busy.At.IsZero(), scene.Figure(r.Busy, units.Figure(r.Busy.Value))),
+			p.cell(r, r.CPU.At.IsZero(), scene.Figure(r.CPU, units.Figure(r.CPU.Value))),
 			p.cell(r, r.TempFiles.At.IsZero(), scene.Files(r.TempFiles)),
 			p.cell(r, r.TempBytes.At.IsZero(), scene.Bytes(r.TempBytes)),
 			shareInRAM(r.TempFiles), p.ramDiskOf(r.Name),
@@ -187,6 +183,12 @@ func (p *databasesPane) footnote(hidden, rows int) string {
 // about says in full what the row has no room for.
 func (p *databasesPane) about(r databaseRow, width int) draw.Block {
 	block := draw.Block{{draw.Gap(1), draw.Strong.Text(r.Name)}}
+	all := p.Snapshot.ServerTime.OrZero()
+	if its := all.In(r.Name); its.Sessions() >= 0.05 {
+		top := its.Clients()[0]
+		block[0] = append(block[0], draw.Plain.Text(": "+units.Percent(its.ShareOf(all))+" of server time, "+
+			units.Percent(top.Sessions/its.Sessions())+" of that from "+top.Key.String()))
+	}
 	if r.CatalogLock != nil {
 		block = append(block, draw.Line{draw.Bad.Text(" ! " + r.CatalogLock.Error())})
 	}

@@ -24,6 +24,7 @@ func cluster(now time.Time, text string) Frame {
 		{
 			Name: text, TempFiles: at(now, pgstat.Split{InRAM: 212408}), TempBytes: at(now, pgstat.Split{InRAM: 798 * units.MiB}),
 			Churn: s.Focused().Churn, Catalogs: s.Focused().Catalogs, CatalogBytes: at(now, 900*units.MiB),
+			Busy: at(now, 11.4), CPU: at(now, 3.2),
 		},
 		{
 			Name: "crm", TempFiles: at(now, pgstat.Split{OnDisk: 3120}), TempBytes: at(now, pgstat.Split{OnDisk: 41 * units.MiB}),
@@ -55,14 +56,15 @@ func TestTheFirstScreenSaysWhoseEachFigureIs(t *testing.T) {
 
 func TestDatabasesAreRankedAndUnknownIsNotZero(t *testing.T) {
 	c := openCluster(Actions{})
-	expect(t, press(c, "d"), "▸erp 212,408 798 MiB 100% 1,840 900 MiB ▲ 2", "crm 3,120 41 MiB 0% 7 2 GiB ▲ 1", "Склад … … … ? … unchecked")
+	expect(t, press(c, "d"), "▸erp 11 3.2 798 MiB 100% 1,840 900 MiB ▲ 2", "crm … … 41 MiB 0% 7 2 GiB ▲ 1", "Склад … … … … ? … unchecked",
+		"of server time, 100% of that from erp")
 	expect(t, press(c, "s", "s", "s", "s"), "by catalog", "▸crm", "pg_class is mostly waste")
 	expect(t, press(c, "/", "с", "к", "enter"), "▸Склад", "no:crm", "Not checked")
 
 	frame := cluster(noon, "erp")
 	frame.Findings = []diagnose.Finding{{ID: "permanent-in-ram", Database: "Склад", Severity: diagnose.Critical, Summary: "a table is in RAM"}}
 	c.Show(frame)
-	expect(t, press(c, "esc", "s", "s"), "the worst first", "▸Склад", "! Склад: a table is in RAM")
+	expect(t, press(c, "esc", "s", "s"), "the worst first", "▸erp", "! Склад: a table is in RAM")
 }
 
 func TestADatabaseOpensAndEscGoesBackToAll(t *testing.T) {

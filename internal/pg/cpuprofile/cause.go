@@ -56,6 +56,7 @@ const (
 	diskDriver mark = 1 << iota
 	tmpfsDriver
 	fileCall
+	readsFile
 	pageFault
 	sharedMemory
 	writesWAL
@@ -78,6 +79,7 @@ var kernelRules = []markRule{
 	{tmpfsDriver, "shmem_"},
 	{fileCall, "sys_open sys_unlink sys_truncate sys_ftruncate sys_pread sys_pwrite sys_lseek sys_fallocate sys_newstat sys_newfstat " +
 		"sys_statx sys_fsync sys_fdatasync sys_sync_file_range sys_fadvise sys_rename sys_mkdir sys_getdents sys_close vfs_ fput"},
+	{readsFile, "sys_pread sys_lseek"},
 	{sharedMemory, "shmem_fault"},
 	{pageFault, "handle_mm_fault exit_mmap"},
 }

@@ -38,7 +38,8 @@ type Profile struct {
 	Shares     Shares
 	// Functions and Statements have the largest first.
 	Functions, Statements []Part
-	Processes             map[int]*Counts // by pid
+	// Processes is by pid. Here a read from a file counts as Other, since it costs as much on a RAM disk.
+	Processes map[int]*Counts
 }
 
 // Shares add up to 1.

@@ -76,7 +76,7 @@ func (t *tally) classOf(f function) functionClass {
 	return m
 }
 
-// add counts one stack, and returns its cause. Both parts have the innermost function first.
+// add counts one stack, and returns its cause for [Profile.Processes]. Both parts have the innermost function first.
 func (t *tally) add(kernel []string, user []symbols.Frame) Cause {
 	stack := functionClass{kind: unknownKind}
 	include := func(f function) {
@@ -96,6 +96,9 @@ func (t *tally) add(kernel []string, user []symbols.Frame) Cause {
 	t.all[cause]++
 	count(t.functions, innermost(kernel, user), cause)
 	count(t.statements, function{name: stack.kind.name}, cause)
+	if cause == FileSystem && stack.marks&readsFile != 0 {
+		return Other
+	}
 	return cause
 }
 

@@ -54,7 +54,7 @@ func (c *costReader) read(ctx context.Context, r Run) (costs sessionCosts, err e
 	if all {
 		c.allMeasured = now
 	}
-	costs = sessionCosts{c.idleCost(list.List), make(map[sessions.Process]processCost, len(list.Sessions))}
+	costs = sessionCosts{byProcess: make(map[sessions.Process]processCost, len(list.Sessions))}
 	r.OnThread(func() {
 		for _, b := range list.Sessions {
 			cost, err := c.measure(b, list.All.At, now, all)
@@ -98,23 +98,6 @@ func (c *costReader) measure(b *sessions.Backend, listed, now time.Time, evenIfI
 		cost.cores, cost.writes.PerSecond = pgstat.Rate{}, 0
 	}
 	return cost, nil
-}
-
-// idleCost is for the time between the last two readings. Only a list from after both proves who was idle throughout.
-func (c *costReader) idleCost(list sessions.List) (costs pgstat.SessionCosts) {
-	if c.before.IsZero() || list.All.At.Before(c.lastAt) || list.Hidden {
-		return costs
-	}
-	costs.CPUKnown = true
-	for _, b := range list.Sessions {
-		cores := c.last[sessions.ProcessOf(&b.Session)].cores.PerSecond
-		costs.AllCores += cores
-		// A listener wakes for notifications, which are no cost of churn.
-		if b.State == "idle" && b.StateSince.Before(c.before) && b.Kind != "LISTEN" {
-			costs.IdleCores, costs.IdleSessions = costs.IdleCores+cores, costs.IdleSessions+1
-		}
-	}
-	return costs
 }
 
 func publishCosts(to *Assembly, costs pgstat.Reading[sessionCosts]) {

@@ -126,6 +126,7 @@ func (e *Explainer) findChurn(s *pgstat.Snapshot, pools map[Pool]*pool) {
 	for i := range s.Databases.Value {
 		d := &s.Databases.Value[i]
 		add(Pool{Database: d.Name, Idle: true}, d.Churn.OrZero())
+		addSampled(d, add)
 		measured = measured || d.Churn.Known()
 	}
 	if measured {
@@ -138,7 +139,8 @@ func (e *Explainer) findChurn(s *pgstat.Snapshot, pools map[Pool]*pool) {
 	}
 	explained, suspected := map[string]float64{}, map[string]float64{}
 	suspect := func(key Pool, p *pool) bool {
-		return !key.Idle && key.Role != "" && (!p.listed || p.churn.PerSecond() > 0)
+		othersCaught := len(s.Database(key.Database).SampledChurn.OrZero()) > 0
+		return !key.Idle && key.Role != "" && (!p.listed && !othersCaught || p.churn.PerSecond() > 0)
 	}
 	for key, p := range pools {
 		if !key.Idle {
@@ -153,13 +155,28 @@ func (e *Explainer) findChurn(s *pgstat.Snapshot, pools map[Pool]*pool) {
 		whole := churn(Pool{Database: key.Database, Idle: true})
 		if rest := whole.PerSecond() - explained[key.Database]; rest > 0 && p.running > 0 && suspect(key, p) {
 			part := rest / whole.PerSecond() * p.running / suspected[key.Database]
-			p.churn = p.churn.Plus(pgstat.Churn{Created: whole.Created * part, Truncated: whole.Truncated * part, Emptied: whole.Emptied * part})
+			p.churn = p.churn.Plus(scaled(whole, part))
 		}
 		hasDisk := slices.ContainsFunc(s.RAMDisks.Value, func(d pgstat.RAMDisk) bool { return d.Database == key.Database })
 		if hasDisk && p.files.Total() == 0 && p.churn.PerSecond() > 0 {
 			p.files.InRAM = 1 // its tables do not last long enough to be counted
 		}
 	}
+}
+
+// addSampled shares out a database's churn among the clients that were caught at it, where there are no file events.
+func addSampled(d *pgstat.Database, add func(Pool, pgstat.Churn)) {
+	var all float64
+	for _, caught := range d.SampledChurn.OrZero() {
+		all += caught.Weight
+	}
+	for _, caught := range d.SampledChurn.OrZero() {
+		add(Pool{Database: d.Name, Client: caught.Client}, scaled(d.Churn.OrZero(), caught.Weight/all))
+	}
+}
+
+func scaled(c pgstat.Churn, by float64) pgstat.Churn {
+	return pgstat.Churn{Created: c.Created * by, Truncated: c.Truncated * by, Emptied: c.Emptied * by}
 }
 
 // causeOfFiles tells what the pool's work on files is for. That on permanent tables is no cost of temp tables.
