@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -38,6 +39,7 @@ type Conns struct {
 
 	guest      *connect.Guest
 	turns      chan struct{}
+	queued     sync.Map     // the meters of the readings that wait for the standing connection
 	roundTrip  atomic.Int64 // the quickest so far
 	visitsCost atomic.Int64
 }
@@ -49,7 +51,13 @@ func New(guest *connect.Guest) *Conns {
 
 // Use runs quick queries that give the same answer in any database.
 func (c *Conns) Use(ctx context.Context, meter *schedule.Meter, queries connect.Func) error {
+	c.queued.Store(meter, nil)
+	defer c.queued.Delete(meter)
 	return explain(c.guest.Use(ctx, func(ctx context.Context, conn *connect.Conn) error {
+		// Over a slow link the queue is long, but nobody in it is stuck while it moves.
+		for waiting := range c.queued.Range {
+			waiting.(*schedule.Meter).Progress()
+		}
 		// A quick query that takes longer than this is waiting for a core, not using one.
 		const mostCharged = 10 * time.Millisecond
 		return c.run(ctx, meter, conn, Standing.StatementTimeout, mostCharged, queries)
