@@ -66,7 +66,7 @@ func openFeed(ctx context.Context, config Config, choice Choice) *feed {
 		past:    make(chan []pgstat.Snapshot),
 	}
 	f.events = watchEvents{dir: state.Dir(config.StateDir), server: f.history}
-	f.recorder = f.history.Record(history.Options{StandIn: true, Interval: config.Interval})
+	f.recorder = f.history.Record(history.Options{StandIn: true, KeepShapes: true, Interval: config.Interval})
 	f.close = sync.OnceFunc(func() {
 		cancel()
 		f.mu.Lock()
