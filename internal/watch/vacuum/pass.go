@@ -29,20 +29,18 @@ const neediestSQL = `
 
 // visit enters the database as a guest, and holds no connection afterwards.
 func (r *run) visit(ctx context.Context, f func(context.Context, *connect.Guest, *connect.Conn) error) error {
-	server, err := connect.Parse(r.ConnString())
+	guest, err := r.Guest("", connect.Purpose{Name: "vacuum", LockTimeout: lookEvery})
 	if err != nil {
 		return err
 	}
-	r.port = server.Port
-	guest := connect.NewGuest(server, connect.Purpose{Name: "vacuum", LockTimeout: time.Second})
 	defer guest.Close()
-	purpose := connect.Purpose{Name: "vacuum", LockTimeout: lookEvery, Writes: true}
-	return guest.Visit(ctx, r.database, purpose, func(ctx context.Context, conn *connect.Conn) error {
+	r.port = guest.Port
+	return guest.Enter(ctx, r.database, func(ctx context.Context, conn *connect.Conn) error {
 		if r.dataDir == "" {
 			identity, _ := conn.Identity(ctx) // the port must then do
 			r.dataDir = identity.DataDir
 		}
-		return f(ctx, guest, conn)
+		return f(ctx, guest.Guest, conn)
 	})
 }
 
@@ -64,8 +62,6 @@ func (r *run) vacuum(ctx context.Context, guest *connect.Guest, conn *connect.Co
 	switch {
 	case err != nil || self.Standby:
 		return result, err
-	case conn.Pooled:
-		return result, errors.New("this is a connection through a pooler: give watch the server's own port")
 	case !self.Superuser:
 		return result, errors.New("role " + conn.User + " is not a superuser: name one with -U")
 	}
