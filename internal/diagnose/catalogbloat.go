@@ -115,7 +115,7 @@ func catalogBloat(s Subject) (Finding, bool) {
 	f.Summary = fmt.Sprintf("The catalogs waste %s, most of all in %s", units.Bytes(wasted), relations[0].Name)
 	f.price(s, s.ServerTime.OrZero().In(s.DB.Name).DueTo(cpuprofile.Catalog), pgstat.Gain{Low: 0, High: 0.5})
 	f.Estimated = true // a profile cannot tell the dead rows' part of the work on catalogs
-	st := stormIn(s, heavyChurn)
+	st := stormOf(s)
 	if h, isHabit := dominantHabit(s, st); isHabit {
 		f.blameHabit(s, h)
 		f.nameCulprit(", from ")

@@ -28,14 +28,14 @@ func whyHabitIsUnknown(s Subject) *pgstat.Reason {
 	if s.DB.Churn.Missing != nil || noEvents == nil {
 		return s.DB.Churn.Missing
 	}
-	if _, found := dominantHabit(s, stormIn(s, heavyChurn)); found {
+	if _, found := dominantHabit(s, stormOf(s)); found {
 		return nil
 	}
 	return noEvents
 }
 
 func habitIsInDoubt(s Subject) bool {
-	st := stormIn(s, heavyChurn)
+	st := stormOf(s)
 	_, found := dominantHabit(s, st)
 	return stormIsInDoubt(s) || found && !st.found() && !hasLasted(s)
 }
@@ -58,7 +58,7 @@ func (h habit) costTo(s Subject, f *Finding) pgstat.ServerTime {
 }
 
 func churnPattern(s Subject) (Finding, bool) {
-	st := stormIn(s, heavyChurn)
+	st := stormOf(s)
 	h, ok := dominantHabit(s, st)
 	if !ok {
 		return Finding{}, false
@@ -66,7 +66,14 @@ func churnPattern(s Subject) (Finding, bool) {
 	f := Finding{Summary: "Most temp-table churn is " + h.name, Cost: h.cost, Remedy: advice.Remedy{advice.Text(h.adviceFor(s))}, Risk: h.risk}
 	f.blameHabit(s, h)
 	part := h.costTo(s, &f)
+	const leastPerRelation = 100e-6 // seconds
+	if least := st.PerSecond() * leastPerRelation; !hasFileEvents(s) && st.ragesNow && part.Sessions() < least {
+		part = estimateOf(least) // the samples have missed it
+	}
 	large := f.price(s, part, pgstat.Gain{Low: 0.4, High: 0.9})
+	if !hasFileEvents(s) { // an estimate is far too low for a slow server, so all the culprit's time counts
+		large = large || isLarge(s, s.ServerTime.OrZero().In(s.DB.Name).Where(func(w *pgstat.Work) bool { return f.isBlamed(w.Client) }))
+	}
 	// With a RAM disk, the operator has done what can be done without the application.
 	const manySessions = 2
 	if _, inRAM := ramDiskOf(s, s.DB.Name); inRAM {

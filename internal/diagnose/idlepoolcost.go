@@ -40,7 +40,7 @@ func idlePoolCost(s Subject) (Finding, bool) {
 	})))
 	var churn, analyzed float64
 	for _, d := range s.Databases.OrZero() {
-		churn, analyzed = churn+stormIn(s.in(d.Name), heavyChurn).PerSecond(), analyzed+d.Analyzed.OrZero()
+		churn, analyzed = churn+stormOf(s.in(d.Name)).PerSecond(), analyzed+d.Analyzed.OrZero()
 	}
 	// A reload wakes idle sessions too, but only once.
 	if count < leastSessions || churn < heavyChurn/5 && analyzed < heavyChurn {

@@ -13,14 +13,31 @@ func (f *Finding) price(s Subject, part pgstat.ServerTime, saves pgstat.Gain) (l
 	if !s.ServerTime.Known() {
 		return true // what cannot be measured is judged by the rule's own marks
 	}
-	share := part.ShareOf(s.ServerTime.Value)
+	share := shareOfServer(s, part)
 	f.Impact, f.Estimated = &share, part.Estimated()
 	if saves != (pgstat.Gain{}) {
 		f.Gain = new(saves.Times(share))
 	}
-	// A share of an idle server is nothing, and a small share of a large one can be a whole core.
+	return isLarge(s, part)
+}
+
+// shareOfServer allows for an estimate that is more than all that was sampled.
+func shareOfServer(s Subject, part pgstat.ServerTime) float64 {
+	if part.Sessions() > s.ServerTime.Value.Sessions() {
+		return 1
+	}
+	return part.ShareOf(s.ServerTime.Value)
+}
+
+// isLarge has two marks: a share of an idle server is nothing, and a small share of a large one can be a whole core.
+func isLarge(s Subject, part pgstat.ServerTime) bool {
 	const largeShare, leastSessions, manySessions = 0.05, 0.01, 1
-	return share >= largeShare && part.Sessions() >= leastSessions || part.Sessions() >= manySessions
+	return shareOfServer(s, part) >= largeShare && part.Sessions() >= leastSessions || part.Sessions() >= manySessions
+}
+
+// estimateOf is time that no sample has shown.
+func estimateOf(sessions float64) pgstat.ServerTime {
+	return pgstat.ServerTime{{Wait: pgstat.Wait{Sessions: sessions}, Estimated: true}}
 }
 
 // hasLasted is for a cost that has no log of its own. It reports whether the averages cover enough time to stand for more than a moment.

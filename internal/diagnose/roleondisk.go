@@ -52,7 +52,7 @@ func Misses(s Subject) []Miss {
 }
 
 func missOf(s Subject, route pgstat.Route) Miss {
-	miss, churns := Miss{Route: route}, stormIn(s.in(route.Database), heavyChurn).found()
+	miss, churns := Miss{Route: route}, stormOf(s.in(route.Database)).found()
 	for _, session := range s.Sessions.OrZero() {
 		if session.User != route.Role || session.Database != route.Database {
 			continue
@@ -85,7 +85,7 @@ func roleOnDisk(s Subject) (Finding, bool) {
 		return slices.ContainsFunc(misses, func(m Miss) bool { return m.Role == role && m.Seen })
 	}
 	its := s.ServerTime.OrZero().Where(func(w *pgstat.Work) bool { return w.Database == s.DB.Name && missed(w.Role) })
-	f.warnIf(f.priceDisk(s, its) && misses[0].Seen && stormIn(s, heavyChurn).lasts)
+	f.warnIf(f.priceDisk(s, its) && misses[0].Seen && stormOf(s).lasts)
 	var stakes []stake
 	onDisk := func(session *pgstat.Session) bool { return session.Database == s.DB.Name && missed(session.User) }
 	for _, session := range sessionsWhere(s, onDisk) {

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pgtempest/pgtempest/internal/pg/cpuprofile"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
@@ -34,6 +35,20 @@ type storm struct {
 
 // above has a lower mark for emptying in place, which gains the most from a change.
 func above(c pgstat.Churn, mark float64) bool { return c.PerSecond() >= mark || c.Emptied >= mark/2 }
+
+// stormOf has a lower mark where churn is costly: on a server that is overloaded, or has slow disks, the rate falls as the harm grows.
+func stormOf(s Subject) storm {
+	const costly = 0.15 // sessions
+	if len(s.DB.ChurnLog.OrZero()) > 0 && onFilesAndCatalogs(s).Sessions() >= costly {
+		return stormIn(s, heavyChurn/4)
+	}
+	return stormIn(s, heavyChurn)
+}
+
+// onFilesAndCatalogs is the time that a database's users of temp tables spend on those.
+func onFilesAndCatalogs(s Subject) pgstat.ServerTime {
+	return ofTempUsers(s, s.ServerTime.OrZero().In(s.DB.Name).DueTo(cpuprofile.FileSystem, cpuprofile.Tmpfs, cpuprofile.Catalog))
+}
 
 func stormIn(s Subject, mark float64) storm {
 	log, habitual := s.DB.ChurnLog.OrZero(), habitualShare(s)
@@ -78,7 +93,8 @@ func (st *storm) judge(s Subject, total, mean pgstat.Churn) {
 		return
 	}
 	past := pastChurn(s, st.mark/5)
-	st.proved = span.Seconds()+past/mean.PerSecond() >= lasting.Seconds() && relations+past >= 20*st.mark
+	const manyRelations = 2000
+	st.proved = span.Seconds()+past/mean.PerSecond() >= lasting.Seconds() && relations+past >= manyRelations || st.length >= 3*lasting
 	fillsLook := s.WatchedFor >= shortestProof && s.WatchedFor-span < 4*time.Second && s.TakenAt.Sub(st.to) < 2*time.Second
 	st.lasts = st.proved || fillsLook && st.bursts == 1
 }
@@ -121,7 +137,7 @@ func habitualShare(s Subject) float64 {
 
 // stormIsInDoubt reports whether a longer look could show a storm to last, or show one at all.
 func stormIsInDoubt(s Subject) bool {
-	st := stormIn(s, heavyChurn)
+	st := stormOf(s)
 	if st.bursts > 0 || st.ragesNow {
 		return !st.proved && (st.ragesNow || s.TakenAt.Sub(st.to) < longestLull)
 	}

@@ -87,6 +87,20 @@ func TestAPoolThatRestartsIsNoHabit(t *testing.T) {
 	}
 }
 
+func TestASlowStormCountsIfItIsCostly(t *testing.T) {
+	for sessions, want := range map[float64]bool{0.05: false, 2: true} {
+		s := looked(strings.Repeat("c", 31))
+		d := &s.Databases.Value[0]
+		d.Churn.Value, s.ServerTime.Value[0].Sessions = d.Churn.Value.Times(0.1), sessions
+		for i := range d.ChurnLog.Value {
+			d.ChurnLog.Value[i].Churn = d.Churn.Value
+		}
+		if findings := Findings(s); warns(findings) != want {
+			t.Errorf("with %v sessions: %q", sessions, headline(findings))
+		}
+	}
+}
+
 func TestASmallCostIsNoWarning(t *testing.T) {
 	s := looked("cccccccccccc")
 	s.ServerTime.Value[1].Sessions = 30

@@ -39,7 +39,7 @@ func tempOnDisk(s Subject) (Finding, bool) {
 		Risk:    "The RAM disk takes memory, and temp writes fail when it is full. Every standby needs the tablespace's directory.",
 		Fixable: true,
 	}
-	st := stormIn(s, heavyChurn)
+	st := stormOf(s)
 	h, isHabit := dominantHabit(s, st)
 	many := files.OnDisk-s.DB.Ownership.OrZero().Leftover.Files >= manyFiles
 	switch {
@@ -89,6 +89,10 @@ func (f *Finding) priceDisk(s Subject, its pgstat.ServerTime) (large bool) {
 	if gain, known := s.RAMDiskGain(s.DB.Name); known {
 		share := all.ShareOf(s.ServerTime.Value) * its.DueTo(cpuprofile.FileSystem).ShareOf(all.DueTo(cpuprofile.FileSystem))
 		f.Gain = new(gain.Times(share))
+		if !gain.Worthwhile() {
+			f.note("a RAM disk would gain little for this work")
+			return false
+		}
 	}
 	return large
 }

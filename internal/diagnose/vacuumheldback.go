@@ -75,7 +75,7 @@ func isRoutine(s Subject, h bloat.Holder) bool {
 		return false
 	}
 	behind := float64(h.XminAge) / workload.Value.Writes // seconds
-	st := stormIn(s, heavyChurn)
+	st := stormOf(s)
 	pinned := behind * (st.Truncated + st.Dropped)
 	class := filter(s.DB.Catalogs.OrZero(), func(c pgstat.Catalog) bool { return c.Name == "pg_class" })
 	return behind < long.Seconds() && pinned <= float64(deadRows(class))/2

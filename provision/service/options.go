@@ -48,7 +48,7 @@ func (o Options) over(flags []string) []string {
 	flags = setFlag(flags, "--refresh", o.Refresh, 0, time.Duration.String)
 	flags = setFlag(flags, "--follow-server", o.FollowServer, true, strconv.FormatBool)
 	flags = setFlag(flags, "--vacuum-catalogs", o.VacuumCatalogs, false, strconv.FormatBool)
-	flags = setFlag(flags, "--keep-shapes", o.KeepShapes, false, strconv.FormatBool)
+	flags = setFlag(flags, "--keep-shapes", o.KeepShapes, true, strconv.FormatBool)
 	return slices.Sorted(slices.Values(flags))
 }
 

@@ -15,7 +15,7 @@ func TestServiceOptionsChangeOnlyWhatTheyName(t *testing.T) {
 		"--grow-to=1331M --keep-shapes --keep=48h0m0s": {
 			GrowTo: new(13 * units.GiB / 10), Listen: new(""), Keep: new(48 * time.Hour), FollowServer: new(true),
 		},
-		"--follow-server=false --keep=1h0m0s --listen=127.0.0.1:9792 --vacuum-catalogs": {
+		"--follow-server=false --keep-shapes=false --keep=1h0m0s --listen=127.0.0.1:9792 --vacuum-catalogs": {
 			GrowTo: new(int64(0)), FollowServer: new(false), VacuumCatalogs: new(true), KeepShapes: new(false),
 		},
 	} {

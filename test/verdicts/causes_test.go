@@ -25,9 +25,13 @@ const (
 )
 
 var (
-	churnOnDisk  = in(small, "temp-on-disk", "churn-pattern")
+	churnOnDisk  = churnIn(small)
 	noAutovacuum = []string{"autovacuum = off"}
 )
+
+func churnIn(database string) []string {
+	return append(in(database, "churn-pattern"), dependsOnTheHost(in(database, "temp-on-disk")[0]))
+}
 
 // function makes one that creates a table of some kind, and drops it.
 func function(kind string) string {
@@ -60,19 +64,19 @@ var causes = []trial{
 	{name: "two databases, each with its own habit", plant: func(c *cluster) {
 		c.load(small, "import", 15*ms, storm.CreateAndDrop)
 		c.load(other, "billing", 15*ms, after("CREATE TEMP TABLE t "+keyed, "TRUNCATE t"))
-	}, want: slices.Concat(churnOnDisk, in(other, "temp-on-disk", "churn-pattern")),
+	}, want: slices.Concat(churnOnDisk, churnIn(other)),
 		blames: []string{"CREATE and DROP, from import", "TRUNCATE, from billing"}},
 	{name: "churn in RAM", plant: func(c *cluster) { c.setup(); c.load(small, "import", 15*ms, storm.CreateAndDrop) },
 		want: info(in(small, "churn-pattern")...), blames: []string{"from import"}},
 	{name: "temp_buffers too large for the churn", configuration: []string{"temp_buffers = 512MB"},
 		plant: churn(15*ms, after("CREATE TEMP TABLE t "+keyed, insert, "TRUNCATE t")),
-		want:  slices.Concat(churnOnDisk, in(small, "temp-buffers"))},
+		want:  append(churnIn(small), dependsOnTheHost("temp-buffers in "+small))},
 	{name: "catalog bloat", configuration: noAutovacuum, plant: (*cluster).bloat,
 		want: in(small, "catalog-bloat"), blames: []string{"pg_attribute"}},
 	{name: "bloat from temp functions", configuration: noAutovacuum, plant: func(c *cluster) {
 		replace := "CREATE OR REPLACE FUNCTION pg_temp.f() RETURNS int LANGUAGE sql AS 'SELECT %s" + strings.Repeat(" ", 1500) + "'"
 		c.session("CREATE TEMP SEQUENCE s", repeat(5000, replace)).Close()
-	}, want: in(small, "catalog-bloat"), blames: []string{"pg_proc"}},
+	}, want: info("catalog-bloat in " + small), blames: []string{"pg_proc"}},
 	{name: "an idle transaction holds vacuum back", configuration: noAutovacuum, plant: func(c *cluster) {
 		c.blame(c.session("BEGIN ISOLATION LEVEL REPEATABLE READ", "SELECT 1"))
 		c.bloat()
@@ -114,7 +118,8 @@ var causes = []trial{
 		c.setup("--role", "favourite")
 		c.session("CREATE TEMP TABLE t AS " + rowsOf(0.1))
 		c.load(small, "import", 15*ms, storm.CreateAndDrop)
-	}, want: append(in(small, "role-on-disk"), info(in(small, "churn-pattern")...)...), blames: []string{"no grant", "import (role"}},
+	}, want: append(info("churn-pattern in "+small), dependsOnTheHost("role-on-disk in "+small)),
+		blames: []string{"no grant", "import (role"}},
 	{name: "an old connection with an empty table", plant: func(c *cluster) { c.session("CREATE TEMP TABLE t (id int)"); c.setup() },
 		want: info(in(small, "role-on-disk")...), blames: []string{"old connections"}},
 	{name: "a database without a RAM disk", plant: func(c *cluster) {

@@ -42,6 +42,9 @@ type trial struct {
 	remote bool
 }
 
+// dependsOnTheHost marks a finding of any severity: whether its cost is large depends on the file system or the CPU.
+func dependsOnTheHost(finding string) string { return finding + " (any)" }
+
 func info(findings ...string) (marked []string) {
 	for _, f := range findings {
 		marked = append(marked, f+" (info)")
@@ -109,6 +112,8 @@ func (trial trial) run(t *testing.T) {
 	var got []string
 	for _, f := range verdict.Findings {
 		switch title := strings.TrimSuffix(f.ID+" in "+f.Database, " in "); {
+		case slices.Contains(trial.want, dependsOnTheHost(title)):
+			got = append(got, dependsOnTheHost(title))
 		case f.Severity != "info":
 			got = append(got, title)
 		case !trial.harmless && !trial.remote:
