@@ -57,7 +57,6 @@ type Cluster struct {
 	Waits        Reading[Waits]
 	ServerTime   Reading[ServerTime]
 	Profile      Reading[cpuprofile.Profile] // the latest, if any was taken
-	Activity     Reading[[]Activity]
 	LockWaits    Reading[[]LockWait] // the longest first
 	Locks        Reading[Locks]
 	Holders      Reading[bloat.Holders]

@@ -28,13 +28,6 @@ func (w Wait) String() string {
 	return w.Type + " " + w.Event
 }
 
-// An Activity is a [Wait] of the last minute, narrowed to one kind of statement of one application.
-type Activity struct {
-	Application, Kind string
-	Wait
-	Database string
-}
-
 // A LockWait is a session that waits for a lock, in a statement that is over a second old.
 type LockWait struct {
 	PID int32

@@ -55,7 +55,7 @@ func (l *lockWaitReader) read(ctx context.Context, r Run) (found []pgstat.LockWa
 	if err != nil {
 		return nil, err
 	}
-	list := reading.List
+	list := reading
 	if list.Hidden {
 		_, err := waits.Require(ctx, r) // it names the grant
 		return nil, err

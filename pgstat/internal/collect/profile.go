@@ -12,6 +12,7 @@ import (
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 	"github.com/pgtempest/pgtempest/pgstat/internal/servertime"
+	"github.com/pgtempest/pgtempest/pgstat/internal/sessions"
 )
 
 // Profile samples the server's stacks for a moment, once the server is busy enough to judge.
@@ -71,7 +72,7 @@ func allChurn(r Run) (sum float64) {
 	return sum
 }
 
-func (p *profiler) byPool(taken cpuprofile.Profile, list SessionList) servertime.Profile {
+func (p *profiler) byPool(taken cpuprofile.Profile, list sessions.List) servertime.Profile {
 	pools, lives := map[int32]servertime.Pool{}, Index(list.All.Backends, func(b slots.Backend) int32 { return b.PID })
 	for _, b := range list.Sessions {
 		pools[b.PID] = servertime.PoolOf(b, p.began)

@@ -48,15 +48,15 @@ func (t *timeReader) read(ctx context.Context, r Run) (TimeSpent, error) {
 	// Summing costs more than sampling, and a mean over a minute changes slowly.
 	sum := r.Effort > pgstat.Steady || r.Age() < r.Period(schedule.Slow) || now.Sub(t.summed) >= r.Period(schedule.Slow)
 	r.OnThread(func() {
-		t.ledger.Sample(list.List, now)
-		t.clocks.Sample(list.List, now)
+		t.ledger.Sample(list, now)
+		t.clocks.Sample(list, now)
 		if !sum {
 			return
 		}
 		t.summed, t.spent = now, TimeSpent{whyNoCPU: pgstat.ErrRemote}
 		if facts := Server.Latest(r.Set); !facts.At.IsZero() && !facts.Value.Elsewhere() {
 			t.spent.whyNoCPU = nil
-			if t.clocks.Read(list.List, r.Conns.VisitsCost(), now) != nil {
+			if t.clocks.Read(list, r.Conns.VisitsCost(), now) != nil {
 				t.spent.whyNoCPU = pgstat.ErrNoAccess
 			}
 		}

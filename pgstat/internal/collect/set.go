@@ -72,7 +72,7 @@ func (s *Set) Assemble(to *pgstat.Snapshot) *Assembly {
 	if waits.Latest(s).Missing != nil {
 		server.Missing = cmp.Or(server.Missing, list.Missing)
 	}
-	a := &Assembly{to, s, server.Value, list.Value.List}
+	a := &Assembly{to, s, server.Value, list.Value}
 
 	to.Server = pgstat.Derive(server, server.Value.Server)
 	to.Databases = pgstat.Derive(server, make([]pgstat.Database, len(a.Facts.Databases)))
@@ -82,7 +82,6 @@ func (s *Set) Assemble(to *pgstat.Snapshot) *Assembly {
 	for listed, d := range a.EachDatabase() {
 		d.Name = listed.Name
 	}
-	to.Activity = pgstat.Derive(list, list.Value.Activity)
 	to.Sessions = pgstat.Derive(list, make([]pgstat.Session, len(a.List.Sessions)))
 	for i, b := range a.List.Sessions {
 		to.Sessions.Value[i] = b.Session

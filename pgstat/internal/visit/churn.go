@@ -143,7 +143,7 @@ func (e *churnEstimator) estimate(ctx context.Context, v Visit) (pgstat.Churn, e
 	e.created.Add(now, float64(counted.ClassInserts), churn.Span)
 	e.truncated.Add(now, float64(counted.truncations(v.conn.VersionNum)), churn.Span)
 	e.dropped.Add(now, float64(counted.ClassDeletes), churn.Span)
-	believed := e.noteBlocks(list.List, v.OID)
+	believed := e.noteBlocks(list, v.OID)
 	if !e.created.Rate(churn.LeastSpan).Known {
 		return pgstat.Churn{}, schedule.ErrNoNews
 	}
@@ -241,7 +241,7 @@ func (s tempShare) known() bool { return time.Since(s.at) < time.Minute }
 
 // findTempShares looks at the relations that have lately changed. Those that are dropped
 // at once are seldom there to be seen, so a session that creates a temp table is evidence too.
-func (e *churnEstimator) findTempShares(ctx context.Context, v Visit, list collect.SessionList) error {
+func (e *churnEstimator) findTempShares(ctx context.Context, v Visit, list sessions.List) error {
 	const lookEvery = 5 * time.Second
 	if now := time.Now(); now.After(e.lookAt) || v.Effort >= pgstat.Complete {
 		type shares struct{ New, Replaced *float64 }
@@ -264,7 +264,7 @@ func (e *churnEstimator) findTempShares(ctx context.Context, v Visit, list colle
 }
 
 // createsTempTables does not count a session that has made one table, and rests.
-func createsTempTables(list collect.SessionList, database string) bool {
+func createsTempTables(list sessions.List, database string) bool {
 	return slices.ContainsFunc(list.Sessions, func(b *sessions.Backend) bool {
 		return b.Database == database && b.WorkedSince(list.All.At.Add(-time.Second)) && churn.CreatesTemp.MatchString(b.Statement)
 	})
