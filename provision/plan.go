@@ -88,11 +88,14 @@ func (p *Plan) Add(step Step, do Action) {
 	p.Steps, p.actions = append(p.Steps, step), append(p.actions, do)
 }
 
+// Do appends a step that waits for nobody, and has no result to show.
+func (p *Plan) Do(id, title string, commands []string, do func(context.Context) error) {
+	p.Add(Step{ID: id, Title: title, Commands: commands}, func(ctx context.Context, _ Waiter) (string, error) { return "", do(ctx) })
+}
+
 // AddSQL appends a step that runs statements.
 func (p *Plan) AddSQL(db *DB, id, title string, statements ...string) {
-	p.Add(Step{ID: id, Title: title, Commands: statements}, func(ctx context.Context, _ Waiter) (string, error) {
-		return "", db.Exec(ctx, statements...)
-	})
+	p.Do(id, title, statements, func(ctx context.Context) error { return db.Exec(ctx, statements...) })
 }
 
 // Has reports whether the plan has a step of one of these kinds.
@@ -115,13 +118,10 @@ func (p *Plan) Note(format string, args ...any) {
 // longer fits the facts. After any other error, or a crash, a new plan takes up
 // the work where this one stopped.
 func (p *Plan) Apply(ctx context.Context, progress func(Progress)) error {
-	if len(p.Steps) == 0 {
-		return nil
-	}
 	if progress == nil {
 		progress = func(Progress) {}
 	}
-	if len(p.parts) > 0 {
+	if len(p.parts) > 0 || len(p.Steps) == 0 {
 		return p.applyParts(ctx, progress)
 	}
 	release, err := p.lock()
@@ -156,20 +156,15 @@ func (p *Plan) Apply(ctx context.Context, progress func(Progress)) error {
 		return err
 	}
 	db.Close()
-	return p.verify(ctx)
+	measured, err := p.Verify(ctx)
+	if err == nil {
+		p.Afterwards = append(measured, p.Afterwards...)
+	}
+	return asFailure(err)
 }
 
 // ErrNotCured is in the error of a plan whose steps all ran, but did not do what it promised.
 var ErrNotCured = errors.New("that did not help as promised")
-
-func (p *Plan) verify(ctx context.Context) error {
-	measured, err := p.Verify(ctx)
-	if err != nil {
-		return asFailure(err)
-	}
-	p.Afterwards = append(measured, p.Afterwards...)
-	return nil
-}
 
 // asFailure keeps a refusal that comes up in mid-plan from claiming that nothing changed.
 func asFailure(err error) error {
@@ -221,14 +216,14 @@ func (p *Plan) run(ctx context.Context, i int, progress func(Progress)) error {
 	begun.Outcome, begun.Commands, begun.Detail = state.Begun, step.Commands, step.Diff
 	err := journal.Append(begun)
 	if err == nil && p.Remember != nil {
-		err = p.Remember(state.Run{Command: p.command, Step: step.ID, Title: step.Title})
+		err = p.Remember(state.Run{Command: state.Command(p.command), Step: step.ID, Title: step.Title})
 	}
 	if err != nil {
 		return fmt.Errorf("it cannot be journaled, so it was not begun: %w", err)
 	}
 
 	progress(Progress{Step: i, State: Started})
-	wait := Waiter{Limit: p.target.Wait, Command: p.command, Recycle: p.target.Recycle, Report: func(what string) { progress(Progress{i, Waiting, what}) }}
+	wait := Waiter{Limit: p.target.Wait, Report: func(what string) { progress(Progress{i, Waiting, what}) }}
 	event.Outcome = state.Done
 	event.Detail, err = p.actions[i](ctx, wait)
 	if err != nil {

@@ -11,9 +11,6 @@ import (
 type Waiter struct {
 	Limit  time.Duration
 	Report func(what string)
-	// Command is the plan's, and Recycle its target's.
-	Command string
-	Recycle bool
 }
 
 // Until asks what is pending until nothing is. The answer completes "waiting for".

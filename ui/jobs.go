@@ -168,11 +168,11 @@ func (c *runningChange) finishWithoutConsole() error {
 
 func (l *live) benchmark(progress func(float64, string), done func(func(int) []string, error)) (stop func()) {
 	ctx, stop := context.WithCancel(l.feed.ctx)
-	connString := l.feed.target.Server.ConnString()
+	server := l.feed.target.Server
 	var lines func(width int) []string
 	run := newJob(func(report func(bench.Progress)) error {
 		defer stop()
-		result, err := bench.Options{}.Launch(ctx, connString, report)
+		result, err := bench.Options{}.Launch(ctx, server, report)
 		if ctx.Err() != nil {
 			return errors.New("the benchmark was stopped, and has cleaned up")
 		}

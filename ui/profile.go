@@ -16,7 +16,7 @@ func (l *live) profile(done func(cpuprofile.Profile, error)) {
 	f, disks, changing := l.feed, l.latest.RAMDisks, l.change != nil
 	l.queue(func() tea.Msg {
 		defer stop()
-		p, err := cpuprofile.Take(ctx, f.target.Server.ConnString(), cpuprofile.DefaultLength)
+		p, err := cpuprofile.Take(ctx, f.target.Server, cpuprofile.DefaultLength)
 		debug.FreeOSMemory() // the symbols take about as much as the rest of the console
 		return answerMsg[cpuprofile.Profile]{p, err, func(p cpuprofile.Profile, err error) {
 			// A profile that a setup came in the middle of belongs to neither side.

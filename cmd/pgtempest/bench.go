@@ -14,6 +14,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/pgtempest/pgtempest/internal/lab/bench"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/text/plain"
 	"github.com/pgtempest/pgtempest/internal/text/tty"
 )
@@ -46,13 +47,13 @@ func newBenchCommand(o *options) *cobra.Command {
 }
 
 func (f *benchFlags) run(ctx context.Context, o *options, args []string) error {
-	connString, err := f.confirmServer(ctx, o, args)
+	server, err := f.confirmServer(ctx, o, args)
 	if err != nil {
 		return err
 	}
 	ascii := o.ascii || tty.ASCIIOnly()
 	progress := benchProgress{ascii: ascii}
-	report, err := f.Launch(ctx, connString, progress.show)
+	report, err := f.Launch(ctx, server, progress.show)
 	progress.clear()
 	if _, refused := errors.AsType[*bench.RefusedError](err); refused {
 		return &exitError{exitRefused, err}
@@ -70,20 +71,20 @@ func (f *benchFlags) run(ctx context.Context, o *options, args []string) error {
 }
 
 // confirmServer checks the flags, finds the server and gets consent to load its host.
-func (f *benchFlags) confirmServer(ctx context.Context, o *options, args []string) (connString string, err error) {
+func (f *benchFlags) confirmServer(ctx context.Context, o *options, args []string) (server connect.Config, err error) {
 	if err := f.Check(); err != nil {
-		return "", usageError(err)
+		return server, usageError(err)
 	}
 	if err := cmp.Or(o.accept(args), o.refuseIfReadOnly("bench")); err != nil {
-		return "", err
+		return server, err
 	}
 	choices, err := o.resolve(ctx, 30*time.Second)
 	if err != nil {
-		return "", err
+		return server, err
 	}
 	choice := choices.All[0]
 	if choice.Trouble != nil {
-		return "", choice.Trouble
+		return server, choice.Trouble
 	}
 	notice := strings.Join(plain.Wrap(bench.Notice, 76, ""), "\n")
 	fmt.Fprintf(os.Stderr, "Server: %s port %d\n%s\n", plain.Line(choice.Host), choice.Port, notice)
@@ -93,7 +94,7 @@ func (f *benchFlags) confirmServer(ctx context.Context, o *options, args []strin
 	if !f.yes {
 		err = confirm(ctx, "run the benchmark")
 	}
-	return choice.ConnString, err
+	return choice.Config, err
 }
 
 // benchProgress draws a bar on a terminal, and elsewhere prints a line for each round.

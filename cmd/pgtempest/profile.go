@@ -56,5 +56,5 @@ func (o *options) takeProfile(cmd *cobra.Command, length time.Duration) (cpuprof
 	if choices.GuessedServer || isTerminal(os.Stderr) {
 		fmt.Fprintf(os.Stderr, "Sampling the server on port %d for %s...\n", chosen.Port, length)
 	}
-	return cpuprofile.Take(cmd.Context(), chosen.ConnString, length)
+	return cpuprofile.Take(cmd.Context(), chosen.Config, length)
 }

@@ -71,7 +71,7 @@ func (o *options) reportOfNow(ctx context.Context) (report.Document, error) {
 	var sampling errgroup.Group
 	var taken cpuprofile.Profile
 	sampling.Go(func() (err error) {
-		taken, err = cpuprofile.Take(ctx, choices.All[0].ConnString, diagnosisTime)
+		taken, err = cpuprofile.Take(ctx, choices.All[0].Config, diagnosisTime)
 		return err
 	})
 	now, findings, err := o.examine(ctx, choices, thoroughLook)

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/pgtempest/pgtempest/internal/setup"
+	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
 
@@ -32,7 +33,7 @@ func setupDrift(s Subject) (Finding, bool) {
 		f.Cost = "Temp tables can miss the RAM disk with no error, or a boot or a failover can go wrong."
 		f.Risk = "If a RAM disk must be mounted, new temp tables of its database go to disk until sessions have left its directory."
 	}
-	if drifts[0].Command == "undo" {
+	if drifts[0].Command == state.UndoCommand {
 		f.Cost, f.Risk = "What undo has not removed yet stays, the RAM disk perhaps among it.", "None: undo waits for sessions, and ends none."
 	}
 	for _, drift := range drifts {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/pgtempest/pgtempest/internal/diagnose"
 	"github.com/pgtempest/pgtempest/internal/setup"
+	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/provision"
@@ -109,7 +110,7 @@ func (r request) repair(ctx context.Context) (*provision.Plan, error) {
 	switch {
 	case drift.Only != "":
 		return ramdisk.PlanUndoOnly(ctx, r.target, drift.Only)
-	case drift.Command == "undo":
+	case drift.Command == state.UndoCommand:
 		return ramdisk.PlanUndo(ctx, r.target)
 	}
 	// Setup finds the location itself: root must not take a path on the server's word.

@@ -1,5 +1,7 @@
 package setup
 
+import "github.com/pgtempest/pgtempest/internal/setup/state"
+
 // A Drift is a [Gap] as doctor reports it.
 type Drift struct {
 	Tablespace string
@@ -7,14 +9,15 @@ type Drift struct {
 	Problem, Detail string
 	Minor           bool // all works, but setup would bring it up to date
 	Shared          bool // another running server uses the location; no other drift of the place is then reported
-	// Command repairs it: "setup" or "undo", the latter perhaps of Only one database.
+	// Command repairs it. An undo may be of Only one database.
 	// It is empty if only a person can, and Next then says how.
-	Command, Only, Next string
+	Command    state.Command
+	Only, Next string
 }
 
 // Drifts returns those of the place's gaps that are worth reporting.
 func (p Place) Drifts(gaps Gaps) (drifts []Drift) {
-	command, only := "setup", ""
+	command, only := state.SetupCommand, ""
 	if unfinished := gaps.Of(Unfinished); len(unfinished) > 0 {
 		// The other gaps are only the steps that it has not come to, or has undone.
 		gaps, command, only = unfinished, p.Stored.Unfinished.Command, p.Stored.Unfinished.Only

@@ -41,15 +41,10 @@ func (p Place) sizeInFstab(paths ...string) int64 {
 	return size
 }
 
-// OwnerOptions are the mount options that make a RAM disk the server's.
-func (p Place) OwnerOptions() string {
-	return fmt.Sprintf("uid=%d,gid=%d,mode=%04o", p.Owner.UID, p.Owner.GID, p.Owner.Mode)
-}
-
 // FstabEntry returns a disk's line. It cannot fail a boot, and is mounted before
 // the server starts and unmounted after it stops.
 func (p Place) FstabEntry(d Disk) fstab.Entry {
-	options := strings.Split(safedir.Flags+","+d.Limits.String()+","+p.OwnerOptions()+",nofail", ",")
+	options := strings.Split(safedir.Flags+","+d.Limits.String()+","+p.Owner.MountOptions()+",nofail", ",")
 	kept := []string{"huge", "mpol", "inode64", "x-systemd.requires", "x-systemd.requires-mounts-for", "x-systemd.after"}
 	if unit := p.Process.Unit(); unit != "" {
 		options = append(options, "x-systemd.before="+unit)

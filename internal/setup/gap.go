@@ -5,6 +5,7 @@ import (
 
 	"github.com/pgtempest/pgtempest/internal/host/selinux"
 	"github.com/pgtempest/pgtempest/internal/setup/guard"
+	"github.com/pgtempest/pgtempest/internal/text/lists"
 )
 
 // A Kind is one way in which a setup can differ from what is wanted. Setup has
@@ -74,12 +75,7 @@ func (g Gaps) Of(kinds ...Kind) Gaps {
 }
 
 // Paths are those that the gaps are about.
-func (g Gaps) Paths() (paths []string) {
-	for _, gap := range g {
-		paths = append(paths, gap.Path)
-	}
-	return paths
-}
+func (g Gaps) Paths() []string { return lists.Map(g, func(gap Gap) string { return gap.Path }) }
 
 // Disks are those that the gaps are about, each once.
 func (g Gaps) Disks() (disks []Disk) {

@@ -98,10 +98,7 @@ type Role struct {
 // ReadRoles returns those of the named roles that exist, in order. The names
 // travel as bytes, since each is in the encoding of the database where it was made.
 func ReadRoles(ctx context.Context, conn connect.Querier, names []string) ([]Role, error) {
-	raw := make([][]byte, len(names))
-	for i, name := range names {
-		raw[i] = []byte(name)
-	}
+	raw := lists.Map(names, func(name string) []byte { return []byte(name) })
 	return connect.Rows[Role](ctx, conn, `
 		select r.oid, rolname, array(select t.oid from pg_tablespace t where has_tablespace_privilege(rolname, t.oid, 'create'))
 		from (select oid, rolname from pg_roles union all select 0, 'public') r

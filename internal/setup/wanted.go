@@ -98,22 +98,6 @@ func (w Wanted) AllDisks() []Disk {
 	return all
 }
 
-// DatabaseNames are those of the disks.
-func (w Wanted) DatabaseNames() (names []string) {
-	for _, d := range w.Disks {
-		names = append(names, d.Name)
-	}
-	return names
-}
-
-// RoleNames are those of the roles.
-func (w Wanted) RoleNames() (names []string) {
-	for _, role := range w.Roles {
-		names = append(names, role.Name)
-	}
-	return names
-}
-
 // RecordOf returns the stored setup, brought up to date with what is wanted.
 func (p Place) RecordOf(w Wanted) state.Setup {
 	record := state.Setup{FormerSetting: string(p.Setting.AfterReload.Without(p.Name))}
@@ -148,4 +132,14 @@ func (p Place) Logins() (logins []state.Login) {
 		}
 	}
 	return logins
+}
+
+// DatabaseNames are those of the disks.
+func (w Wanted) DatabaseNames() []string {
+	return lists.Map(w.Disks, func(d Disk) string { return d.Name })
+}
+
+// RoleNames are those of the roles.
+func (w Wanted) RoleNames() []string {
+	return lists.Map(w.Roles, func(r Role) string { return r.Name })
 }

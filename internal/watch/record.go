@@ -43,7 +43,7 @@ func (s *service) waitForServer(ctx context.Context) (server target, found bool)
 }
 
 func (s *service) record(ctx context.Context, server target) error {
-	s.connString.Store(new(server.Config.ConnString()))
+	s.server.Store(new(server.Config))
 	s.Monitor.Server, s.Monitor.Only = server.Config, server.Database
 	if server.allDatabases {
 		s.Monitor.Only = ""

@@ -47,10 +47,10 @@ type Config struct {
 
 type service struct {
 	Config
-	env        job.Env
-	scope      *scope
-	jobs       []job.Job
-	connString atomic.Pointer[string]
+	env    job.Env
+	scope  *scope
+	jobs   []job.Job
+	server atomic.Pointer[connect.Config]
 }
 
 const retryEvery = 2 * time.Second
@@ -62,11 +62,10 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	s, stateDir := &service{Config: config}, state.Dir(config.Monitor.StateDir)
-	s.connString.Store(new(""))
 	s.scope = &scope{stateDir: stateDir, flags: s.Connection, named: named, dataDir: s.DataDir, askAgain: map[string]time.Time{}}
 	s.env = job.Env{
 		Reporter: job.NewReporter(stateDir, s.Log), StateDir: stateDir,
-		Serves: s.scope.serves, ServesAll: s.DataDir == "" && !named.NamesServer(), ConnString: func() string { return *s.connString.Load() },
+		Serves: s.scope.serves, ServesAll: s.DataDir == "" && !named.NamesServer(), Server: s.server.Load,
 	}
 	defer s.env.Close()
 	s.env.LogChange("greeting", s.Greeting)

@@ -20,13 +20,10 @@ import (
 // left in the target's database. It never drops one that a live session might own.
 func PlanDropOrphans(ctx context.Context, t provision.Target) (*provision.Plan, error) {
 	return t.Plan(ctx, "fix", func(ctx context.Context, db *provision.DB) (*provision.Plan, error) {
-		if _, err := catalogConn(ctx, t, db); err != nil {
-			return nil, err
+		conn, err := catalogConn(ctx, t, db)
+		if err == nil {
+			err = observe.CheckSharesNothing(ctx, db)
 		}
-		if err := observe.CheckSharesNothing(ctx, db); err != nil {
-			return nil, err
-		}
-		conn, err := db.Open(ctx)
 		if err != nil {
 			return nil, err
 		}

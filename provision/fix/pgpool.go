@@ -3,27 +3,12 @@ package fix
 import (
 	"context"
 	"errors"
-	"time"
 
 	"github.com/pgtempest/pgtempest/internal/host/pgpool"
 	"github.com/pgtempest/pgtempest/internal/host/postmaster"
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
-	"github.com/pgtempest/pgtempest/internal/pg/slots"
-	"github.com/pgtempest/pgtempest/internal/text/lists"
 	"github.com/pgtempest/pgtempest/provision"
 )
-
-// backendOf finds the process that has a pid and began at a time.
-func backendOf(list slots.List, pid int32, started time.Time) *slots.Backend {
-	return lists.Find(list.Backends, func(b slots.Backend) bool { return b.PID == pid && b.Started.Equal(started) })
-}
-
-// holdersSQL says what sessions are seen to hold. An idle session has a temp file only for a cursor that is kept.
-const holdersSQL = `
-	select pid, 'holds an advisory lock' from pg_locks where locktype = 'advisory' and pid is not null
-	union
-	select substring(name from '^pgsql_tmp([0-9]{1,9})\.')::int, 'holds a cursor'
-	from pg_tablespace t, pg_ls_tmpdir(t.oid) where name ~ '^pgsql_tmp[0-9]{1,9}\.'`
 
 // pgpoolSignsSQL looks for the marks of a Pgpool-II on another host: its usual role, and the space with which
 // its reset statement begins if pgpool.conf sets that, in any session from the same address. It may leave neither.

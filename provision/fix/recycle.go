@@ -98,11 +98,7 @@ type holder struct {
 
 // CheckCanRecycle refuses a server on which no session can be proved to have nothing to lose.
 func CheckCanRecycle(ctx context.Context, db *provision.DB) error {
-	conn, err := db.Open(ctx)
-	if err != nil {
-		return err
-	}
-	setting, err := temptables.HiddenByBuild(ctx, conn)
+	setting, err := connect.Ask(ctx, db, temptables.HiddenByBuild)
 	if err == nil && setting != "" {
 		return provision.Refuse("leave out --recycle, and have the application reconnect its sessions",
 			"this server has %s, so its files cannot prove that a temp table is empty", setting)
@@ -111,14 +107,13 @@ func CheckCanRecycle(ctx context.Context, db *provision.DB) error {
 }
 
 func (r *Recycler) beginRound(ctx context.Context) error {
-	if err := CheckCanRecycle(ctx, r.DB); err != nil {
-		return err
+	err := CheckCanRecycle(ctx, r.DB)
+	if err == nil {
+		r.holders, err = connect.Rows[holder](ctx, r.DB, holdersSQL)
 	}
-	var err error
-	if r.holders, err = connect.Rows[holder](ctx, r.DB, holdersSQL); err != nil {
-		return err
+	if err == nil {
+		r.slots, err = r.DB.OtherBackends(ctx)
 	}
-	r.slots, err = r.DB.OtherBackends(ctx)
 	return err
 }
 
@@ -278,3 +273,15 @@ func (r *Recycler) Partly(err error) error {
 
 // Ended reports whether any session was.
 func (r *Recycler) Ended() bool { return len(r.ended) > 0 }
+
+// backendOf finds the process that has a pid and began at a time.
+func backendOf(list slots.List, pid int32, started time.Time) *slots.Backend {
+	return lists.Find(list.Backends, func(b slots.Backend) bool { return b.PID == pid && b.Started.Equal(started) })
+}
+
+// holdersSQL says what sessions are seen to hold. An idle session has a temp file only for a cursor that is kept.
+const holdersSQL = `
+	select pid, 'holds an advisory lock' from pg_locks where locktype = 'advisory' and pid is not null
+	union
+	select substring(name from '^pgsql_tmp([0-9]{1,9})\.')::int, 'holds a cursor'
+	from pg_tablespace t, pg_ls_tmpdir(t.oid) where name ~ '^pgsql_tmp[0-9]{1,9}\.'`

@@ -56,10 +56,8 @@ func PlanCancelStatement(ctx context.Context, t provision.Target, s Session) (*p
 			plan.Warn("The session is %s, so there may be no statement to cancel. Only ending it frees its temp tables and locks.", found.State)
 		}
 		plan.Warn("The application gets an error, and its open transaction fails.")
-		plan.Add(provision.Step{ID: "cancel", Title: "Cancel the statement of " + found.name(s.PID), Commands: []string{s.signalSQL(cancelBackend)}},
-			func(ctx context.Context, _ provision.Waiter) (string, error) {
-				return "", s.signal(ctx, db.In(provision.Maintenance), cancelBackend)
-			})
+		plan.Do("cancel", "Cancel the statement of "+found.name(s.PID), []string{s.signalSQL(cancelBackend)},
+			func(ctx context.Context) error { return s.signal(ctx, db.In(provision.Maintenance), cancelBackend) })
 		return plan, nil
 	})
 }

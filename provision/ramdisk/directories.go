@@ -16,31 +16,25 @@ import (
 
 // ownershipOf returns nil for a directory that does not exist.
 func ownershipOf(path string) (*safedir.Ownership, error) {
-	dir, err := safedir.Open(path)
-	if errors.Is(err, fs.ErrNotExist) {
+	found, err := safedir.Ask(path, (*safedir.Dir).Ownership)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
 		return nil, nil
+	case err != nil:
+		return nil, refuseUnusable(path, err)
 	}
-	if err != nil {
-		return nil, provision.Refuse("put a plain directory in its place", "%s cannot be used (%v)", path, err)
-	}
-	defer dir.Close()
-	found, err := dir.Ownership()
-	return &found, err
+	return &found, nil
+}
+
+func refuseUnusable(path string, cause error) error {
+	return provision.Refuse("put a plain directory in its place", "%s cannot be used (%v)", path, cause)
 }
 
 // namesIn lists a directory. One that does not exist is empty.
 func namesIn(path string) ([]string, error) {
-	dir, err := safedir.Open(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	if err != nil {
-		return nil, err
-	}
-	defer dir.Close()
-	names, err := dir.Names()
+	names, err := safedir.Ask(path, (*safedir.Dir).Names)
 	slices.Sort(names)
-	return names, err
+	return names, safedir.IgnoreMissing(err)
 }
 
 // planLocation makes the location the server's, and records what undo may do with it.
@@ -58,10 +52,11 @@ func (s *setupPlanner) planLocation(_ context.Context, gaps setup.Gaps) error {
 	}
 	names, err := namesIn(s.Location)
 	if foreign := mounter.ForeignNames(names); len(foreign) > 0 {
-		return provision.Refuse("run setup with a new or empty directory as --location", "%s holds other files: %s", s.Location, lists.Brief(foreign))
+		return provision.Refuse("run setup with a new or empty directory as --location", "%s holds other files: %s",
+			s.Location, lists.Brief(foreign))
 	}
 	if err == nil && wrong {
-		planInstall(s.plan, s.Place, "location", "Give the server a directory for the tablespace", s.Location)
+		s.addInstall("location", "Give the server a directory for the tablespace", s.Location)
 	}
 	return err
 }
@@ -89,7 +84,7 @@ func (s *setupPlanner) planDirectories(_ context.Context, gaps setup.Gaps) error
 			return err
 		}
 	}
-	planInstall(s.plan, s.Place, "directories", "Give the server its directories in the tablespace", gaps.Paths()...)
+	s.addInstall("directories", "Give the server its directories in the tablespace", gaps.Paths()...)
 	return nil
 }
 
@@ -97,8 +92,8 @@ func treeOf(place setup.Place) mounter.Tree {
 	return mounter.Tree{Location: place.Location, Owner: place.Owner}
 }
 
-func planInstall(p *provision.Plan, place setup.Place, id, title string, paths ...string) {
-	tree := treeOf(place)
+func (p planner) addInstall(id, title string, paths ...string) {
+	tree := treeOf(p.Place)
 	lines := lists.Map(paths, func(path string) string { return tree.InstallLine(path) })
-	p.Add(provision.Step{ID: id, Title: title, Commands: lines}, func(context.Context, provision.Waiter) (string, error) { return "", tree.Install(paths...) })
+	p.plan.Do(id, title, lines, func(context.Context) error { return tree.Install(paths...) })
 }

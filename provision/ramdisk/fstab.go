@@ -3,10 +3,9 @@ package ramdisk
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
-	"os/exec"
 	"slices"
-	"strings"
 
 	"github.com/pgtempest/pgtempest/internal/host/fstab"
 	"github.com/pgtempest/pgtempest/internal/host/postmaster"
@@ -28,57 +27,58 @@ func (s *setupPlanner) planFstab(_ context.Context, gaps setup.Gaps) error {
 		title = "Mount the RAM disk at every boot"
 	}
 	if len(disks) > 0 {
-		warnOfLateMount(s.plan, s.Place)
+		s.warnOfLateMount()
 	}
-	return planFstabEdit(s.plan, s.Place, title, disks, append(gaps.Of(setup.StaleRAMDisk).Paths(), formerRAMDisks(s.Place)...))
+	return s.addFstabEdit(title, disks, append(gaps.Of(setup.StaleRAMDisk).Paths(), formerRAMDisks(s.Place)...))
 }
 
-// planFstabEdit gives each of disks its line, and takes away those of the paths in gone.
-func planFstabEdit(p *provision.Plan, place setup.Place, title string, disks []setup.Disk, gone []string) error {
-	content := fstab.Remove(place.Fstab.Content, setup.Mounting(gone...))
+// addFstabEdit gives each of disks its line, and takes away those of the paths in gone.
+func (p planner) addFstabEdit(title string, disks []setup.Disk, gone []string) error {
+	content := fstab.Remove(p.Fstab.Content, setup.Mounting(gone...))
 	for _, d := range disks {
-		content = fstab.Set(content, setup.Mounting(d.Path), place.FstabEntry(d))
+		content = fstab.Set(content, setup.Mounting(d.Path), p.FstabEntry(d))
 	}
 	step := provision.Step{ID: "fstab", Title: title}
-	if systemdReads(place.Fstab) {
+	if systemdReads(p.Fstab) {
 		step.Commands = []string{"systemctl daemon-reload"}
 	}
-	if content == place.Fstab.Content {
-		if len(step.Commands) > 0 && stoppedAt(place, step.ID) {
-			p.Add(step, func(ctx context.Context, _ provision.Waiter) (string, error) {
-				return reloadSystemd(ctx, place.Fstab), nil
+	if content == p.Fstab.Content {
+		if len(step.Commands) > 0 && p.stoppedAt(step.ID) {
+			p.plan.Add(step, func(ctx context.Context, _ provision.Waiter) (string, error) {
+				return reloadSystemd(ctx, p.Fstab), nil
 			})
 		}
 		return nil
 	}
-	if err := checkFstabWritable(place.Fstab); err != nil {
+	if err := checkFstabWritable(p.Fstab); err != nil {
 		return err
 	}
 	var err error
-	if step.Diff, err = provision.Diff(place.Fstab.Path, place.Fstab.Content, content); err != nil {
+	if step.Diff, err = provision.Diff(p.Fstab.Path, p.Fstab.Content, content); err != nil {
 		return err
 	}
-	p.Premises = append(p.Premises, fmt.Sprintf("%x", sha256.Sum256([]byte(place.Fstab.Content))))
-	p.Add(step, func(ctx context.Context, _ provision.Waiter) (string, error) {
-		backup, err := place.StateDir.Backup("fstab", place.Fstab.Content)
+	p.plan.Premises = append(p.plan.Premises, fmt.Sprintf("%x", sha256.Sum256([]byte(p.Fstab.Content))))
+	p.plan.Add(step, func(ctx context.Context, _ provision.Waiter) (string, error) {
+		backup, err := p.StateDir.Backup("fstab", p.Fstab.Content)
 		if err == nil {
-			err = place.Fstab.Replace(content)
+			err = p.Fstab.Replace(content)
 		}
 		if err != nil {
-			return "", fmt.Errorf("%s was not replaced: %w", place.Fstab.Path, err)
+			return "", fmt.Errorf("%s was not replaced: %w", p.Fstab.Path, err)
 		}
-		return "the old file is kept as " + backup + reloadSystemd(ctx, place.Fstab), nil
+		return "the old file is kept as " + backup + reloadSystemd(ctx, p.Fstab), nil
 	})
 	return nil
 }
 
 // warnOfLateMount warns if the boot does not know the file system that the
 // RAM disk lies on, as with ZFS or a cluster manager.
-func warnOfLateMount(p *provision.Plan, place setup.Place) {
-	beneath := place.Mounts.Holding(place.Location)
+func (p planner) warnOfLateMount() {
+	beneath := p.Mounts.Holding(p.Location)
 	listsIt := func(entry fstab.Entry) bool { return entry.MountPoint == beneath.Mountpoint }
-	if beneath.Mountpoint != "/" && beneath.FSType != "tmpfs" && !slices.ContainsFunc(place.Fstab.Entries(), listsIt) {
-		p.Warn("%s is not in fstab. If it is mounted late in the boot it hides the RAM disk, and it cannot be unmounted, as for a failover, "+
+	if beneath.Mountpoint != "/" && beneath.FSType != "tmpfs" && !slices.ContainsFunc(p.Fstab.Entries(), listsIt) {
+		p.plan.Warn("%s is not in fstab. If it is mounted late in the boot it hides the RAM disk, "+
+			"and it cannot be unmounted, as for a failover, "+
 			"while the RAM disk is mounted. A location on a file system that fstab mounts has neither trouble.", beneath.Mountpoint)
 	}
 }
@@ -92,8 +92,8 @@ func reloadSystemd(ctx context.Context, file fstab.File) string {
 	if !systemdReads(file) {
 		return ""
 	}
-	if output, err := exec.CommandContext(ctx, "systemctl", "daemon-reload").CombinedOutput(); err != nil {
-		return fmt.Sprintf("; systemctl daemon-reload failed, so run it by hand (%v: %s)", err, strings.TrimSpace(string(output)))
+	if output, err := systemd.Systemctl(ctx, "daemon-reload"); err != nil {
+		return fmt.Sprintf("; systemctl daemon-reload failed, so run it by hand (%v: %s)", errors.Unwrap(err), output)
 	}
 	return ""
 }

@@ -113,5 +113,6 @@ func (o *observer) unfit(place setup.Place, cause string, args ...any) *provisio
 		}
 	}
 	commands = append(commands, "DROP TABLESPACE "+quote.Identifier(place.Name)+";")
-	return provision.Refuse(fmt.Sprintf("set up a new tablespace, and drop %q once it is out of use", place.Name), cause, args...).With(commands...)
+	return provision.Refuse(fmt.Sprintf("set up a new tablespace, and drop %q once it is out of use", place.Name), cause, args...).
+		With(commands...)
 }

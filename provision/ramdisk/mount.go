@@ -19,7 +19,8 @@ import (
 )
 
 // planRecorded makes a plan from the record of the selected server, with no connection.
-func planRecorded(ctx context.Context, t provision.Target, command, title string, which Selection, addSteps recordedSteps) (*provision.Plan, error) {
+func planRecorded(ctx context.Context, t provision.Target, command, title string, which Selection,
+	addSteps func(context.Context, *provision.Plan, recorded, []mounter.Disk) error) (*provision.Plan, error) {
 	return t.Plan(ctx, command, func(ctx context.Context, _ *provision.DB) (*provision.Plan, error) {
 		servers, err := recordedServers(t)
 		if err != nil {
@@ -49,8 +50,6 @@ func planRecorded(ctx context.Context, t provision.Target, command, title string
 		return p, t.CheckJournal()
 	})
 }
-
-type recordedSteps func(context.Context, *provision.Plan, recorded, []mounter.Disk) error
 
 // PlanMount plans to mount the recorded RAM disks, with the options that fstab
 // has, and to make the directories that a rewind or restore has removed. It needs
@@ -142,8 +141,9 @@ func PlanUnmount(ctx context.Context, t provision.Target, which Selection) (*pro
 				leftBehind = append(leftBehind, disk)
 			}
 		}
-		planClear(p, leftBehind)
-		if len(leftBehind) == 0 {
+		if len(leftBehind) > 0 {
+			planClear(p, leftBehind)
+		} else {
 			p.Note("For a rebuild or a full restore, %s must be empty too: empty the data directory, then run unmount again.", r.Location)
 		}
 		if !protection.Protected(state.Dir(t.StateDir), r.DataDir) {
@@ -170,16 +170,10 @@ func planDiskUnmount(p *provision.Plan, setup state.Setup, disk mounter.Disk) {
 }
 
 func planClear(p *provision.Plan, disks []mounter.Disk) {
-	if len(disks) == 0 {
-		return
-	}
-	step := provision.Step{ID: "clear", Title: "Remove the empty mount points and the temp files, since the data directory no longer has the tablespace"}
-	for _, disk := range disks {
-		step.Commands = append(step.Commands, disk.ClearCommands()...)
-	}
-	step.Commands = slices.Compact(step.Commands)
-	p.Add(step, func(ctx context.Context, _ provision.Waiter) (string, error) {
-		return "", errors.Join(lists.Map(disks, func(disk mounter.Disk) error { return disk.Clear(ctx) })...)
+	const title = "Remove the empty mount points and the temp files, since the data directory no longer has the tablespace"
+	lines := slices.Concat(lists.Map(disks, mounter.Disk.ClearCommands)...)
+	p.Do("clear", title, slices.Compact(lines), func(ctx context.Context) error {
+		return errors.Join(lists.Map(disks, func(disk mounter.Disk) error { return disk.Clear(ctx) })...)
 	})
 }
 

@@ -7,7 +7,6 @@ import (
 	"github.com/pgtempest/pgtempest/internal/setup"
 	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/internal/text/quote"
-	"github.com/pgtempest/pgtempest/provision"
 )
 
 // A move takes a setup out of an old version's directory. The old tablespace gets another name, a new one is set up under
@@ -51,25 +50,25 @@ func (s *setupPlanner) planEndOfMove(ctx context.Context, gaps setup.Gaps) error
 		return nil
 	}
 	s.plan.Warn("The tablespace moves from %s to %s, so that the old version's directory can be deleted.", former.Location, s.Location)
-	return planFormerRemoval(ctx, s.plan, s.db, former)
+	return s.addFormerRemoval(ctx, former)
 }
 
-// planFormerRemoval removes all of a place that a setup has moved from, except its lines in fstab.
-func planFormerRemoval(ctx context.Context, p *provision.Plan, db *provision.DB, former setup.Place) error {
-	u := &undoPlanner{Place: former, db: db, plan: p, record: state.Setup{OwnedFrom: former.Location}}
+// addFormerRemoval removes all of a place that a setup has moved from, except its lines in fstab.
+func (p planner) addFormerRemoval(ctx context.Context, former setup.Place) error {
+	u := &undoPlanner{p.at(former), state.Setup{OwnedFrom: former.Location}}
 	if err := u.checkNothingIsLostAnywhere(ctx); err != nil {
 		return err
 	}
 	drops := u.Tablespace != nil && !u.Standby
 	if drops {
-		planDrain(p, db, former, "Wait until no session uses the former tablespace", u.Databases...)
+		u.addDrain("Wait until no session uses the former tablespace", closedNow, u.Databases...)
 	}
-	err := planUnmount(p, db, "Unmount the RAM disks of the former tablespace", u.OwnRAMDiskPaths())
+	err := u.addUnmount("Unmount the RAM disks of the former tablespace", u.OwnRAMDiskPaths())
 	if err == nil && drops {
 		err = u.planDrop()
 	}
 	if !u.Standby {
-		planRelease(p, db, former, u.record)
+		u.addRelease(u.record)
 	}
 	return err
 }
@@ -89,7 +88,7 @@ func (s *setupPlanner) rememberMove() {
 		return
 	}
 	remember, finish := s.plan.Remember, s.plan.Finish
-	if begun := s.move.formerRecord; begun != nil {
+	if begun := s.observer.move.formerRecord; begun != nil {
 		s.plan.Remember = func(run state.Run) error {
 			if err := remember(run); err != nil {
 				return err

@@ -2,9 +2,7 @@ package ramdisk
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"path/filepath"
 	"regexp"
@@ -53,8 +51,8 @@ func (w drain) awaitEmpty(ctx context.Context, dirs ...string) error {
 
 // awaitTablesWithoutFiles asks the catalogs, since an empty directory proves
 // nothing: a 1C build gives a small temp table no file. It scans pg_class, so it comes last.
-func (w drain) awaitTablesWithoutFiles(ctx context.Context, place setup.Place, databases []setup.Database) error {
-	if place.Standby || place.Tablespace == nil { // a standby's catalog lists its primary's tables
+func (w drain) awaitTablesWithoutFiles(ctx context.Context, databases []setup.Database) error {
+	if w.Standby || w.Tablespace == nil { // a standby's catalog lists its primary's tables
 		return nil
 	}
 	inUse, err := connect.Values[uint32](ctx, w.db,
@@ -63,21 +61,21 @@ func (w drain) awaitTablesWithoutFiles(ctx context.Context, place setup.Place, d
 		switch {
 		case err != nil || !slices.Contains(inUse, d.OID):
 		case d.Connectable:
-			err = w.Until(ctx, func() (string, error) { return w.tableOwnersIn(ctx, place, d) })
+			err = w.Until(ctx, func() (string, error) { return w.tableOwnersIn(ctx, d) })
 		default:
 			what := "the sessions of database " + d.Name + " to end, since it takes no connection to look for their temp tables"
-			err = w.awaitSessions(ctx, what, `datid = $1 and backend_type = 'client backend'`, d.OID)
+			err = w.awaitSessions(ctx, false, what, `datid = $1 and backend_type = 'client backend'`, d.OID)
 		}
 	}
 	return err
 }
 
 // tableOwnersIn describes the sessions that may own temp tables in the tablespace, if there are any.
-func (w drain) tableOwnersIn(ctx context.Context, place setup.Place, d setup.Database) (string, error) {
+func (w drain) tableOwnersIn(ctx context.Context, d setup.Database) (string, error) {
 	found := occupants{sessions: map[int32]bool{}}
 	held, err := connect.Values[int32](ctx, w.db.In(d.Name), `
 		select distinct substring(nspname from '\d{1,9}$')::int4 from pg_class join pg_namespace n on n.oid = relnamespace
-		where relpersistence = 't' and reltablespace = $1`, place.Tablespace.OID)
+		where relpersistence = 't' and reltablespace = $1`, w.Tablespace.OID)
 	if err != nil || len(held) == 0 {
 		return "", err
 	}
@@ -120,19 +118,13 @@ func occupantsOf(ctx context.Context, db *provision.DB, dirs []string) (occupant
 		return found, err
 	}
 	for _, path := range dirs {
-		dir, err := safedir.Open(path)
-		if errors.Is(err, fs.ErrNotExist) {
-			continue
-		}
-		if err != nil {
-			return found, err
-		}
-		if filepath.Base(path) == spillDir {
-			err = found.addSpills(dir, backends)
-		} else {
-			err = found.addTables(ctx, dir, backends)
-		}
-		if dir.Close(); err != nil {
+		err := safedir.In(path, func(dir *safedir.Dir) error {
+			if filepath.Base(path) == spillDir {
+				return found.addSpills(dir, backends)
+			}
+			return found.addTables(ctx, dir, backends)
+		})
+		if safedir.IgnoreMissing(err) != nil {
 			return found, err
 		}
 	}
@@ -195,12 +187,8 @@ func (w drain) removeLeftovers(ctx context.Context, dirs ...string) error {
 	}
 	found, err := occupantsOf(ctx, w.db, dirs)
 	for _, path := range found.leftovers {
-		dir, err := safedir.Open(filepath.Dir(path))
+		err := safedir.In(filepath.Dir(path), func(dir *safedir.Dir) error { return dir.RemoveAll(filepath.Base(path)) })
 		if err != nil {
-			return err
-		}
-		err = dir.RemoveAll(filepath.Base(path))
-		if dir.Close(); err != nil {
 			return fmt.Errorf("remove the leftover %s: %w", path, err)
 		}
 	}

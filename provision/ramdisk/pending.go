@@ -30,7 +30,8 @@ func pendingChanges(ctx context.Context, db *provision.DB) ([]string, error) {
 		return nil, err
 	}
 	if len(broken) > 0 {
-		return nil, provision.Refuse("correct that first", "a reload would apply nothing, because of an error in the configuration: %s", lists.Brief(broken))
+		return nil, provision.Refuse("correct that first",
+			"a reload would apply nothing, because of an error in the configuration: %s", lists.Brief(broken))
 	}
 	lines, err := connect.Rows[fileSetting](ctx, db, `
 		select coalesce(s.name, f.name), f.setting, format('%s line %s', f.sourcefile, f.sourceline),

@@ -16,21 +16,21 @@ import (
 
 // permanentIn names the permanent and unlogged objects that some databases have
 // in the tablespace, and gives the statements that move them out.
-func permanentIn(ctx context.Context, db *provision.DB, place setup.Place, databases []setup.Database) (names, moves []string, err error) {
-	if place.Tablespace == nil {
+func (p planner) permanentIn(ctx context.Context, databases []setup.Database) (names, moves []string, err error) {
+	if p.Tablespace == nil {
 		return nil, nil, nil
 	}
 	for _, d := range databases {
-		if d.Tablespace == place.Tablespace.OID {
+		if d.Tablespace == p.Tablespace.OID {
 			names = append(names, "the whole of database "+d.Name)
 			moves = append(moves, fmt.Sprintf("ALTER DATABASE %s SET TABLESPACE pg_default;", quote.Identifier(d.Name)))
 			continue
 		}
-		conn, err := enter(ctx, db, d)
+		conn, err := enter(ctx, p.db, d)
 		if err != nil {
 			continue // its files, if it has any, still stop an unmount
 		}
-		strays, err := guard.Strays(ctx, conn, place.Tablespace.OID)
+		strays, err := guard.Strays(ctx, conn, p.Tablespace.OID)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -43,18 +43,18 @@ func permanentIn(ctx context.Context, db *provision.DB, place setup.Place, datab
 }
 
 // checkNothingPermanent refuses to mount over, or unmount beneath, permanent data.
-func checkNothingPermanent(ctx context.Context, db *provision.DB, place setup.Place, databases ...setup.Database) error {
-	names, moves, err := permanentIn(ctx, db, place, databases)
+func (p planner) checkNothingPermanent(ctx context.Context, databases ...setup.Database) error {
+	names, moves, err := p.permanentIn(ctx, databases)
 	if len(names) == 0 {
 		return err
 	}
 	return provision.Refuse("move it out or drop it, then run this again",
-		"tablespace %q holds permanent data that this would lose: %s", place.Name, lists.Brief(names)).With(moves...)
+		"tablespace %q holds permanent data that this would lose: %s", p.Name, lists.Brief(names)).With(moves...)
 }
 
 func (s *setupPlanner) warnOfPermanentData(ctx context.Context) error {
 	mounted := slices.DeleteFunc(slices.Clone(s.wanted.Disks), func(d setup.Disk) bool { return d.Mounted == nil })
-	names, moves, err := permanentIn(ctx, s.db, s.Place, databasesOf(mounted))
+	names, moves, err := s.permanentIn(ctx, databasesOf(mounted))
 	if len(names) > 0 {
 		s.plan.Warn("Permanent data is in RAM, and the next reboot loses it: %s. Move it now, starting with: %s", lists.Brief(names), moves[0])
 	}

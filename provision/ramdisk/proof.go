@@ -42,14 +42,12 @@ func (s *setupPlanner) planProbes(_ context.Context, gaps setup.Gaps) error {
 	create := []string{"BEGIN;", fmt.Sprintf(trialTable, " TABLESPACE "+quote.Identifier(s.Name))}
 	shown := slices.Concat(create, []string{trialFileSQL, rollbackSQL})
 	for _, d := range disks {
-		s.plan.Add(provision.Step{ID: "probe", Title: "Try the RAM disk of database " + d.Name, Commands: shown},
-			func(ctx context.Context, _ provision.Waiter) (string, error) {
-				if _, err := tryTempTable(ctx, s.db, d, create); err != nil {
-					return "", fmt.Errorf("the server cannot use %s; look at its unit's sandbox settings, and at SELinux or AppArmor denials: %w",
-						d.Path, err)
-				}
-				return "", s.db.In(d.Name).Exec(ctx, rollbackSQL)
-			})
+		s.plan.Do("probe", "Try the RAM disk of database "+d.Name, shown, func(ctx context.Context) error {
+			if _, err := tryTempTable(ctx, s.db, d, create); err != nil {
+				return fmt.Errorf("the server cannot use %s; look at its unit's sandbox settings, and at SELinux or AppArmor denials: %w", d.Path, err)
+			}
+			return s.db.In(d.Name).Exec(ctx, rollbackSQL)
+		})
 	}
 	return nil
 }
@@ -57,14 +55,14 @@ func (s *setupPlanner) planProbes(_ context.Context, gaps setup.Gaps) error {
 // planProof ends every setup. A standby can make no table, so there it only looks at the mounts.
 func (s *setupPlanner) planProof() {
 	if s.Standby {
-		s.plan.Add(provision.Step{ID: "confirm", Title: "Check that the server sees the RAM disk"}, func(ctx context.Context, _ provision.Waiter) (string, error) {
-			return "", errors.Join(lists.Map(s.wanted.Disks, func(d setup.Disk) error { return confirmMount(ctx, s.db, d.Path) })...)
+		s.plan.Do("confirm", "Check that the server sees the RAM disk", nil, func(ctx context.Context) error {
+			return errors.Join(lists.Map(s.wanted.Disks, func(d setup.Disk) error { return s.confirmMount(ctx, d.Path) })...)
 		})
 		return
 	}
 	roles := slices.DeleteFunc(slices.Clone(s.wanted.Roles), func(role setup.Role) bool { return role.Name == setup.Everybody })
 	if len(roles) == 0 {
-		roles = []setup.Role{s.superuser}
+		roles = []setup.Role{s.observer.Role}
 	}
 	names := lists.Brief(setup.Wanted{Roles: roles}.RoleNames())
 	for _, d := range s.wanted.Disks {

@@ -22,15 +22,16 @@ func (s *setupPlanner) planMounts(_ context.Context, gaps setup.Gaps) error {
 		}
 		disk := lists.Find(disks, func(disk mounter.Disk) bool { return disk.Path == d.Path })
 		title := fmt.Sprintf("Mount a RAM disk of %s for database %s", units.Bytes(d.Limits.Size), d.Name)
-		s.plan.Add(provision.Step{ID: "mount", Title: title, Commands: []string{disk.MountLine()}}, func(ctx context.Context, wait provision.Waiter) (string, error) {
-			err := drain{wait, s.db, nil}.removeLeftovers(ctx, d.Path)
+		step := provision.Step{ID: "mount", Title: title, Commands: []string{disk.MountLine()}}
+		s.plan.Add(step, func(ctx context.Context, wait provision.Waiter) (string, error) {
+			err := s.drain(wait).removeLeftovers(ctx, d.Path)
 			if err == nil {
 				err = disk.MountOnEmpty(ctx, s.StateDir, mounter.FindByPIDFile(s.record))
 			}
 			if err != nil {
 				return "", err
 			}
-			return "", confirmMount(ctx, s.db, d.Path)
+			return "", s.confirmMount(ctx, d.Path)
 		})
 	}
 	return nil
@@ -42,32 +43,31 @@ func (s *setupPlanner) planRemounts(_ context.Context, gaps setup.Gaps) error {
 		if d.Mounted.Size != limits.Size {
 			title = fmt.Sprintf("Resize the RAM disk of database %s from %s to %s", d.Name, units.Bytes(d.Mounted.Size), units.Bytes(limits.Size))
 		}
-		s.plan.Add(provision.Step{ID: "remount", Title: title, Commands: []string{safedir.RemountLine(d.Path, limits)}},
-			func(ctx context.Context, _ provision.Waiter) (string, error) {
-				if err := safedir.Remount(d.Path, limits); err != nil {
-					return "", fmt.Errorf("%w: it may by now hold more than the new size allows", err)
-				}
-				return "", confirmMount(ctx, s.db, d.Path)
-			})
+		s.plan.Do("remount", title, []string{safedir.RemountLine(d.Path, limits)}, func(ctx context.Context) error {
+			if err := safedir.Remount(d.Path, limits); err != nil {
+				return fmt.Errorf("%w: it may by now hold more than the new size allows", err)
+			}
+			return s.confirmMount(ctx, d.Path)
+		})
 	}
 	return nil
 }
 
 func (s *setupPlanner) planStaleUnmount(_ context.Context, gaps setup.Gaps) error {
-	return planUnmount(s.plan, s.db, "Unmount the RAM disks that no database uses any more", gaps.Paths())
+	return s.addUnmount("Unmount the RAM disks that no database uses any more", gaps.Paths())
 }
 
 func isMounted(path string) (bool, error) {
 	mounted, err := mounter.IsMounted(path)
 	if err != nil {
-		return false, provision.Refuse("put a plain directory in its place", "%s cannot be used (%v)", path, err)
+		return false, refuseUnusable(path, err)
 	}
 	return mounted, nil
 }
 
 // confirmMount looks in the server's own mount table.
-func confirmMount(ctx context.Context, db *provision.DB, path string) error {
-	process, err := db.Postmaster(ctx)
+func (p planner) confirmMount(ctx context.Context, path string) error {
+	process, err := p.db.Postmaster(ctx)
 	if err != nil {
 		return err
 	}
@@ -82,8 +82,8 @@ func confirmMount(ctx context.Context, db *provision.DB, path string) error {
 	return nil
 }
 
-// planUnmount unmounts whichever of paths are mounted, every layer of them. db is nil if the server no longer exists.
-func planUnmount(p *provision.Plan, db *provision.DB, title string, paths []string) error {
+// addUnmount unmounts whichever of paths are mounted, every layer of them.
+func (p planner) addUnmount(title string, paths []string) error {
 	var mounted []string
 	for _, path := range paths {
 		found, err := isMounted(path)
@@ -97,10 +97,11 @@ func planUnmount(p *provision.Plan, db *provision.DB, title string, paths []stri
 	if len(mounted) == 0 {
 		return nil
 	}
-	p.Add(provision.Step{ID: "unmount", Title: title, Commands: lists.Map(mounted, func(path string) string { return quote.Shell("umount", path) })},
+	lines := lists.Map(mounted, func(path string) string { return quote.Shell("umount", path) })
+	p.plan.Add(provision.Step{ID: "unmount", Title: title, Commands: lines},
 		func(ctx context.Context, wait provision.Waiter) (string, error) {
 			for _, path := range mounted {
-				if err := unmountWhenEmpty(ctx, db, wait, path); err != nil {
+				if err := p.unmountWhenEmpty(ctx, wait, path); err != nil {
 					return "", err
 				}
 			}
@@ -109,7 +110,7 @@ func planUnmount(p *provision.Plan, db *provision.DB, title string, paths []stri
 	return nil
 }
 
-func unmountWhenEmpty(ctx context.Context, db *provision.DB, wait provision.Waiter, path string) error {
+func (p planner) unmountWhenEmpty(ctx context.Context, wait provision.Waiter, path string) error {
 	return wait.Until(ctx, func() (string, error) {
 		for {
 			mounted, err := isMounted(path)
@@ -117,8 +118,8 @@ func unmountWhenEmpty(ctx context.Context, db *provision.DB, wait provision.Wait
 				return "", err
 			}
 			// A successful unmount would prove nothing: the server closes files that it still needs.
-			if db != nil {
-				err = drain{wait, db, nil}.awaitEmpty(ctx, path)
+			if p.db != nil {
+				err = p.drain(wait).awaitEmpty(ctx, path)
 			}
 			if err == nil {
 				err = mounter.Detach(path)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -62,18 +61,18 @@ func releaseStep(record state.Setup) provision.Step {
 	return provision.Step{ID: "release", Title: "Remove the directory", Commands: []string{"rmdir " + quote.Shell(ownedDirs(record)...)}}
 }
 
-// planRelease gives up the location: removes what was made, and hands back what was borrowed.
-func planRelease(p *provision.Plan, db *provision.DB, place setup.Place, record state.Setup) {
-	record.Location = place.Location
+// addRelease gives up the location: removes what was made, and hands back what was borrowed.
+func (p planner) addRelease(record state.Setup) {
+	record.Location = p.Location
 	step := releaseStep(record)
 	step.Commands = append([]string{checkpointSQL}, step.Commands...)
-	p.Add(step, func(ctx context.Context, _ provision.Waiter) (string, error) {
-		if err := db.Exec(ctx, checkpointSQL); err != nil {
+	p.plan.Add(step, func(ctx context.Context, _ provision.Waiter) (string, error) {
+		if err := p.db.Exec(ctx, checkpointSQL); err != nil {
 			return "", err
 		}
-		left, err := removeVersionDirs(place)
+		left, err := removeVersionDirs(p.Place)
 		if err != nil || len(left) > 0 {
-			return fmt.Sprintf("%s stays, since it holds %s", place.Location, strings.Join(left, ", ")), err
+			return fmt.Sprintf("%s stays, since it holds %s", p.Location, strings.Join(left, ", ")), err
 		}
 		return release(record)
 	})
@@ -111,13 +110,5 @@ func release(record state.Setup) (string, error) {
 	if err != nil || slices.ContainsFunc(names, setup.IsVersionDir) {
 		return record.Location + " stays as it is, since it holds the files of a server", err
 	}
-	dir, err := safedir.Open(record.Location)
-	if errors.Is(err, fs.ErrNotExist) {
-		return "", nil
-	}
-	if err != nil {
-		return "", err
-	}
-	defer dir.Close()
-	return "", dir.Own(*record.Borrowed)
+	return "", safedir.IgnoreMissing(safedir.In(record.Location, func(dir *safedir.Dir) error { return dir.Own(*record.Borrowed) }))
 }

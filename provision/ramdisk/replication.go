@@ -34,7 +34,8 @@ func (s *setupPlanner) checkReplicas(ctx context.Context) (err error) {
 		return err
 	}
 	disks := slices.Clone(s.wanted.Disks)
-	cause := fmt.Sprintf("CREATE TABLESPACE is replayed by %s. A server that has no directory %s then stops", lists.Brief(s.replicas), s.Location)
+	cause := fmt.Sprintf("CREATE TABLESPACE is replayed by %s. A server that has no directory %s then stops",
+		lists.Brief(s.replicas), s.Location)
 	if !s.NeedsCreating() {
 		disks = slices.DeleteFunc(disks, func(d setup.Disk) bool {
 			return s.IsSetUp(d.Database) || s.Stored == nil && len(s.spec.databases()) == 0
@@ -91,7 +92,7 @@ func (s *setupPlanner) standbyCommand() string {
 // confirmingCommand asks for this plan again, with the standbys ready. The plan may have come from fix, which has no such flag.
 func (s *setupPlanner) confirmingCommand() string {
 	words := s.commandWithSizes("--port", fmt.Sprint(s.Process.Port))
-	if s.spec.Location != "" || s.move.formerRecord != nil {
+	if s.spec.Location != "" || s.observer.move.formerRecord != nil {
 		words = append(words, "--location", s.Location)
 	}
 	if s.spec.Name != "" {

@@ -12,47 +12,38 @@ import (
 	"github.com/pgtempest/pgtempest/provision"
 )
 
-// A request is a Spec with what is needed to fill in its blanks.
-type request struct {
-	spec     Spec
-	reviewed *setup.Wanted // nil for the first plan
-	observer *observer
-	place    setup.Place
-	plan     *provision.Plan // takes the warnings
-}
-
-// wanted is what the place should have already, with the Spec's changes.
-func (r request) wanted(ctx context.Context) (setup.Wanted, error) {
-	w, err := r.observer.Checker.Wanted(ctx, r.place)
+// chooseWanted returns what the place should have already, with the Spec's changes.
+func (s *setupPlanner) chooseWanted(ctx context.Context) (setup.Wanted, error) {
+	w, err := s.observer.Checker.Wanted(ctx, s.Place)
 	if err != nil {
 		return w, err
 	}
-	if w.Disks, err = r.addDatabases(w.Disks); err != nil {
+	if w.Disks, err = s.withDatabases(w.Disks); err != nil {
 		return w, err
 	}
-	if r.spec.Guard != nil {
-		w.NoGuard = !*r.spec.Guard
+	if s.spec.Guard != nil {
+		w.NoGuard = !*s.spec.Guard
 	}
-	if r.spec.NoService != nil {
-		w.NoService = *r.spec.NoService
+	if s.spec.NoService != nil {
+		w.NoService = *s.spec.NoService
 	}
-	if w.NoGuard && !r.place.Standby {
-		r.plan.Warn("Without the guard, %s can hold a permanent table, whose rows are lost at the next reboot with no error. "+
-			"REFRESH MATERIALIZED VIEW CONCURRENTLY also builds its copy on the RAM disk, and fails if that does not fit.", r.place.Name)
+	if w.NoGuard && !s.Standby {
+		s.plan.Warn("Without the guard, %s can hold a permanent table, whose rows are lost at the next reboot with no error. "+
+			"REFRESH MATERIALIZED VIEW CONCURRENTLY also builds its copy on the RAM disk, and fails if that does not fit.", s.Name)
 	}
 	for i := range w.Disks {
-		given := r.spec.givenSize(w.Disks[i].Name)
-		if given.Bytes > 0 && !r.spec.KeepMayGrow {
+		given := s.spec.givenSize(w.Disks[i].Name)
+		if given.Bytes > 0 && !s.spec.KeepMayGrow {
 			w.Disks[i].MayGrow = given.MayGrow
 		}
-		if err := r.chooseSize(ctx, &w.Disks[i]); err != nil {
+		if err := s.chooseSize(ctx, &w.Disks[i]); err != nil {
 			return w, err
 		}
 	}
-	if err := r.checkMemory(ctx, w.Disks); err != nil {
+	if err := s.checkMemory(ctx, w.Disks); err != nil {
 		return w, err
 	}
-	w.Roles, err = r.chooseRoles(ctx, w)
+	w.Roles, err = s.chooseRoles(ctx, w)
 	return w, err
 }
 
@@ -75,26 +66,24 @@ func (s Spec) givenSize(database string) Size {
 	return Size{s.Size, s.MayGrow}
 }
 
-func (s Spec) sizeOf(database string) int64 { return s.givenSize(database).Bytes }
-
-func (r request) addDatabases(disks []setup.Disk) ([]setup.Disk, error) {
-	asked := r.spec.databases()
+func (s *setupPlanner) withDatabases(disks []setup.Disk) ([]setup.Disk, error) {
+	asked := s.spec.databases()
 	switch {
 	case len(asked)+len(disks) > 0:
-	case r.place.Stored != nil:
+	case s.Stored != nil:
 		return nil, provision.Refuse("restore it, run setup with another -d, or run pgtempest undo",
 			"the database that was set up is gone or takes no connections: %s",
-			lists.Brief(lists.Map(r.place.Stored.Databases, func(d state.Database) string { return d.Name })))
+			lists.Brief(lists.Map(s.Stored.Databases, func(d state.Database) string { return d.Name })))
 	default:
-		asked = []string{r.observer.Database}
+		asked = []string{s.observer.Database}
 	}
 	for _, name := range asked {
-		database := r.place.DatabaseNamed(name)
+		database := s.DatabaseNamed(name)
 		if database == nil || !database.Connectable {
 			return nil, provision.Refuse("name another with -d", "database %.80q does not exist or takes no connections", name)
 		}
 		if !slices.ContainsFunc(disks, func(d setup.Disk) bool { return d.OID == database.OID }) {
-			added, _ := r.place.DiskOf(*database)
+			added, _ := s.DiskOf(*database)
 			disks = append(disks, added)
 		}
 	}

@@ -37,34 +37,34 @@ func proposeRoles(ctx context.Context, db *provision.DB, database string) (roles
 }
 
 // chooseRoles adds the asked roles, or else those proposed for new databases, to the wanted ones.
-func (r request) chooseRoles(ctx context.Context, w setup.Wanted) ([]setup.Role, error) {
+func (s *setupPlanner) chooseRoles(ctx context.Context, w setup.Wanted) ([]setup.Role, error) {
 	names := w.RoleNames()
-	if r.place.Stored != nil {
-		for _, stored := range r.place.Stored.Roles {
+	if s.Stored != nil {
+		for _, stored := range s.Stored.Roles {
 			if !slices.Contains(names, stored) {
-				r.plan.Warn("Role %q no longer exists, and is forgotten.", stored)
+				s.plan.Warn("Role %q no longer exists, and is forgotten.", stored)
 			}
 		}
 	}
-	more, err := r.newRoles(ctx, w)
+	more, err := s.newRoles(ctx, w)
 	if err != nil {
 		return nil, err
 	}
 	names = append(names, more...)
-	granted := r.place.Tablespace != nil && slices.Contains(r.place.Tablespace.Grantees, setup.Everybody)
-	if !granted && !r.place.Standby && !slices.Contains(names, setup.Everybody) {
-		r.plan.Warn(`Only some roles have the grant. A transaction that changes role (SET ROLE, SECURITY DEFINER, a concurrent REFRESH) ` +
+	granted := s.Tablespace != nil && slices.Contains(s.Tablespace.Grantees, setup.Everybody)
+	if !granted && !s.Standby && !slices.Contains(names, setup.Everybody) {
+		s.plan.Warn(`Only some roles have the grant. A transaction that changes role (SET ROLE, SECURITY DEFINER, a concurrent REFRESH) ` +
 			`can then fail with "permission denied for tablespace", in any database. Run pgtempest setup --role public to rule that out.`)
 	}
-	return setup.ReadRoles(ctx, r.observer.DB, names)
+	return setup.ReadRoles(ctx, s.db, names)
 }
 
-func (r request) newRoles(ctx context.Context, w setup.Wanted) (names []string, err error) {
-	if r.reviewed != nil {
-		return r.reviewed.RoleNames(), nil
+func (s *setupPlanner) newRoles(ctx context.Context, w setup.Wanted) (names []string, err error) {
+	if s.reviewed != nil {
+		return s.reviewed.RoleNames(), nil
 	}
-	for _, asked := range r.spec.Roles {
-		found, err := setup.ReadRoles(ctx, r.observer.DB, []string{asked, strings.ToLower(asked)}) // as SQL reads an unquoted name
+	for _, asked := range s.spec.Roles {
+		found, err := setup.ReadRoles(ctx, s.db, []string{asked, strings.ToLower(asked)}) // as SQL reads an unquoted name
 		if err != nil {
 			return nil, err
 		}
@@ -75,9 +75,9 @@ func (r request) newRoles(ctx context.Context, w setup.Wanted) (names []string, 
 	}
 	for _, d := range w.Disks {
 		// What the primary decided holds for its standbys and backups too. One that was promoted before that has no roles yet.
-		decided := r.place.StoredDatabase(d.Database) != nil || r.place.IsLabelled(d.Database)
-		if len(r.spec.Roles) == 0 && !r.place.Standby && (!decided || r.place.NeedsCreating() && len(w.Roles) == 0) {
-			proposed, _, err := proposeRoles(ctx, r.observer.DB, d.Name)
+		decided := s.StoredDatabase(d.Database) != nil || s.IsLabelled(d.Database)
+		if len(s.spec.Roles) == 0 && !s.Standby && (!decided || s.NeedsCreating() && len(w.Roles) == 0) {
+			proposed, _, err := proposeRoles(ctx, s.db, d.Name)
 			if err != nil {
 				return nil, err
 			}
@@ -108,13 +108,13 @@ func (s *setupPlanner) planGrants(_ context.Context, gaps setup.Gaps) error {
 	return nil
 }
 
-func planRevoke(ctx context.Context, p *provision.Plan, db *provision.DB, place setup.Place) error {
-	roles, err := setup.ReadRoles(ctx, db, place.Tablespace.Grantees)
+func (p planner) addRevoke(ctx context.Context) error {
+	roles, err := setup.ReadRoles(ctx, p.db, p.Tablespace.Grantees)
 	revokes := lists.Map(roles, func(role setup.Role) string {
-		return withRole("REVOKE CREATE ON TABLESPACE "+quote.Identifier(place.Name)+" FROM ", role, " CASCADE")
+		return withRole("REVOKE CREATE ON TABLESPACE "+quote.Identifier(p.Name)+" FROM ", role, " CASCADE")
 	})
 	if len(revokes) > 0 {
-		p.AddSQL(db, "revoke", "Close the tablespace to the application", revokes...)
+		p.plan.AddSQL(p.db, "revoke", "Close the tablespace to the application", revokes...)
 	}
 	return err
 }

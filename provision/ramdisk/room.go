@@ -56,7 +56,8 @@ func checkSpillRoom(place setup.Place) *provision.RefusalError {
 	for _, now := range formerRooms(place) {
 		// Two readings of one file system differ a little, and so do datasets of one pool.
 		if next.free < now.free-now.free/20 && !sameFileSystem(now.dir, next.dir) {
-			return provision.Refuse("run setup with a --location that has as much room, outside the data directory, or with --less-room if that is enough",
+			return provision.Refuse("run setup with a --location that has as much room, outside the data directory, "+
+				"or with --less-room if that is enough",
 				"sort and hash spills, and temp tables of databases without a RAM disk, would have %s free in %s, and now have %s in %s",
 				units.Bytes(next.free), place.Location, units.Bytes(now.free), now.dir)
 		}

@@ -2,27 +2,24 @@ package ramdisk
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"slices"
 
+	"github.com/pgtempest/pgtempest/internal/host/safedir"
 	"github.com/pgtempest/pgtempest/internal/host/selinux"
 	"github.com/pgtempest/pgtempest/internal/setup"
 	"github.com/pgtempest/pgtempest/internal/text/lists"
 	"github.com/pgtempest/pgtempest/internal/text/quote"
-	"github.com/pgtempest/pgtempest/provision"
 )
 
 // planSELinuxRules adds all of them in one step, since each change rebuilds the whole policy.
 func (s *setupPlanner) planSELinuxRules(_ context.Context, gaps setup.Gaps) error {
 	modules := lists.Map(gaps, func(gap setup.Gap) selinux.Module { return gap.Module })
 	const title = "Add to the SELinux policy what a boot and a relabel need (this can take a minute)"
-	step := provision.Step{ID: "selinux-policy", Title: title, Commands: selinux.InstallLines(modules)}
-	s.plan.Add(step, func(ctx context.Context, _ provision.Waiter) (string, error) {
+	s.plan.Do("selinux-policy", title, selinux.InstallLines(modules), func(ctx context.Context) error {
 		err := selinux.Install(ctx, modules)
 		if err != nil || !s.SELinux.Confined() {
-			return "", err
+			return err
 		}
 		label, err := selinux.Default(ctx, s.Location)
 		if s.SELinux.Denies(label) {
@@ -30,7 +27,7 @@ func (s *setupPlanner) planSELinuxRules(_ context.Context, gaps setup.Gaps) erro
 				"find it with semanage fcontext -l -C and change it, or run setup with another --location",
 				s.Location, label.Type())
 		}
-		return "", err
+		return err
 	})
 	return nil
 }
@@ -39,12 +36,9 @@ func (s *setupPlanner) planSELinuxLabel(context.Context, setup.Gaps) error {
 	if s.record.Borrowed != nil && s.record.BorrowedLabel == "" {
 		s.record.BorrowedLabel = string(selinux.OfFile(s.Location))
 	}
-	s.plan.Add(provision.Step{
-		ID: "selinux-label", Title: "Give the tablespace the SELinux label of the data directory",
-		Commands: []string{quote.Shell("chcon", "-R", string(s.SELinux.Files), s.Location)},
-	}, func(context.Context, provision.Waiter) (string, error) {
-		return "", selinux.Relabel(s.Location, s.SELinux.Files)
-	})
+	line := quote.Shell("chcon", "-R", string(s.SELinux.Files), s.Location)
+	s.plan.Do("selinux-label", "Give the tablespace the SELinux label of the data directory", []string{line},
+		func(context.Context) error { return selinux.Relabel(s.Location, s.SELinux.Files) })
 	return nil
 }
 
@@ -56,15 +50,9 @@ func (u *undoPlanner) planSELinux(ctx context.Context) {
 	locationStays := u.Standby || slices.ContainsFunc(u.Neighbours(), u.UsedBy)
 	former := selinux.Label(u.record.BorrowedLabel)
 	if former != "" && !locationStays {
-		u.plan.Add(provision.Step{
-			ID: "selinux-label", Title: "Give the directory its former SELinux label",
-			Commands: []string{quote.Shell("chcon", "-R", string(former), u.Location)},
-		}, func(context.Context, provision.Waiter) (string, error) {
-			if err := selinux.Relabel(u.Location, former); !errors.Is(err, fs.ErrNotExist) {
-				return "", err
-			}
-			return "", nil
-		})
+		line := quote.Shell("chcon", "-R", string(former), u.Location)
+		u.plan.Do("selinux-label", "Give the directory its former SELinux label", []string{line},
+			func(context.Context) error { return safedir.IgnoreMissing(selinux.Relabel(u.Location, former)) })
 	}
 	installed, err := selinux.Installed(ctx)
 	if err != nil {
@@ -81,9 +69,7 @@ func (u *undoPlanner) planSELinux(ctx context.Context) {
 	}
 	if len(unneeded) > 0 {
 		const title = "Take setup's rules out of the SELinux policy (this can take a minute)"
-		u.plan.Add(provision.Step{ID: "selinux-policy", Title: title, Commands: []string{selinux.RemoveLine(unneeded)}},
-			func(ctx context.Context, _ provision.Waiter) (string, error) {
-				return "", selinux.Remove(ctx, unneeded)
-			})
+		u.plan.Do("selinux-policy", title, []string{selinux.RemoveLine(unneeded)},
+			func(ctx context.Context) error { return selinux.Remove(ctx, unneeded) })
 	}
 }

@@ -13,33 +13,29 @@ import (
 // in RAM, now and after a reboot. On a standby it prepares the host for a promotion.
 func PlanSetup(ctx context.Context, t provision.Target, spec Spec) (*provision.Plan, error) {
 	var reviewed *setup.Wanted // proposals change with the load, so the second plan keeps what the first decided
-	return planWithDrains(ctx, t, "setup", func(ctx context.Context, db *provision.DB) (*provision.Plan, error) {
-		o, err := observeAll(ctx, t, db)
-		if err != nil {
-			return nil, err
-		}
+	return planObserved(ctx, t, "setup", func(ctx context.Context, o *observer, p planner) error {
 		place, _, err := o.choosePlace(ctx, spec)
+		if err == nil {
+			err = o.checkPlace(ctx, place)
+		}
 		if err != nil {
-			return nil, err
+			return err
 		}
-		if err := o.checkPlace(ctx, place); err != nil {
-			return nil, err
-		}
-		s := &setupPlanner{Place: place, target: t, db: db, spec: spec, superuser: o.Role, move: o.move}
-		s.plan = newRecordedPlan(place, setupTitle(place), &s.record)
-		if s.wanted, err = (request{spec, reviewed, o, place, s.plan}).wanted(ctx); err != nil {
-			return nil, err
+		s := &setupPlanner{planner: p.at(place), observer: o, spec: spec, reviewed: reviewed}
+		s.begin(setupTitle(place), &s.record)
+		if s.wanted, err = s.chooseWanted(ctx); err != nil {
+			return err
 		}
 		s.gaps, err = o.Checker.Gaps(ctx, place, s.wanted)
 		if err == nil && s.leaveWaitingDatabases() {
 			s.gaps, err = o.Checker.Gaps(ctx, place, s.wanted)
 		}
 		if err != nil {
-			return nil, err
+			return err
 		}
 		s.record, reviewed = place.RecordOf(s.wanted), cmp.Or(reviewed, &s.wanted)
 		s.rememberMove()
-		return s.plan, s.repair(ctx)
+		return s.repair(ctx)
 	})
 }
 
@@ -55,22 +51,21 @@ func setupTitle(place setup.Place) string {
 
 // A setupPlanner turns gaps into steps.
 type setupPlanner struct {
-	setup.Place
-	target provision.Target
-	db     *provision.DB
-	spec   Spec
-	wanted setup.Wanted
-	gaps   setup.Gaps
-	record state.Setup
-	plan   *provision.Plan
+	planner
+	observer *observer
+	spec     Spec
+	reviewed *setup.Wanted // nil for the first plan
 
-	superuser setup.Role // the connection's
-	replicas  []string
-	move      move
+	wanted   setup.Wanted
+	gaps     setup.Gaps
+	record   state.Setup
+	replicas []string
 }
 
 // isNewHere reports whether no run has been at this location.
-func (s *setupPlanner) isNewHere() bool { return s.Stored == nil || s.move.formerRecord != nil }
+func (s *setupPlanner) isNewHere() bool {
+	return s.Stored == nil || s.observer.move.formerRecord != nil
+}
 
 // A repair plans the steps for some kinds of gap. It runs only if there is such a gap.
 type repair struct {

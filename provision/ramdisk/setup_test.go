@@ -2,7 +2,6 @@ package ramdisk_test
 
 import (
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"

@@ -72,19 +72,19 @@ func tempBytes(ctx context.Context, place setup.Place, d setup.Database) (total 
 	return total, err
 }
 
-func (r request) chooseSize(ctx context.Context, d *setup.Disk) (err error) {
+func (s *setupPlanner) chooseSize(ctx context.Context, d *setup.Disk) (err error) {
 	if d.Mounted != nil && (d.Mounted.Size == 0 || d.Mounted.Inodes == 0) {
-		return r.observer.unfit(r.place, "the tmpfs on %s was mounted without a limit, and the kernel cannot add one", d.Path)
+		return s.observer.unfit(s.Place, "the tmpfs on %s was mounted without a limit, and the kernel cannot add one", d.Path)
 	}
-	size := r.spec.sizeOf(d.Name)
-	if r.reviewed != nil {
-		decided := lists.Find(r.reviewed.Disks, func(other setup.Disk) bool { return other.OID == d.OID })
+	size := s.spec.givenSize(d.Name).Bytes
+	if s.reviewed != nil {
+		decided := lists.Find(s.reviewed.Disks, func(other setup.Disk) bool { return other.OID == d.OID })
 		if decided != nil {
 			size = decided.Limits.Size
 		}
 	}
 	if size == 0 {
-		if size, _, err = proposeSize(ctx, r.place, d.Database); err != nil {
+		if size, _, err = proposeSize(ctx, s.Place, d.Database); err != nil {
 			return err
 		}
 	}
@@ -100,14 +100,14 @@ func (r request) chooseSize(ctx context.Context, d *setup.Disk) (err error) {
 			"the RAM disk of database %q holds %s, too much for a size of %s",
 			d.Name, units.Bytes(d.Mounted.Used.Size), units.Bytes(d.Limits.Size))
 	default:
-		r.plan.Warn("The RAM disk of database %s has grown to %s and holds too much to go back to %s. "+
+		s.plan.Warn("The RAM disk of database %s has grown to %s and holds too much to go back to %s. "+
 			"To keep it larger, run setup with a --size.",
 			d.Name, units.Bytes(d.Mounted.Size), units.Bytes(d.Limits.Size))
 	}
 	return nil
 }
 
-func (r request) checkMemory(ctx context.Context, disks []setup.Disk) error {
+func (s *setupPlanner) checkMemory(ctx context.Context, disks []setup.Disk) error {
 	var total, growth int64
 	for _, d := range disks {
 		total, growth = total+d.LiveLimits().Size, growth+d.LiveLimits().Size
@@ -115,7 +115,7 @@ func (r request) checkMemory(ctx context.Context, disks []setup.Disk) error {
 			growth -= d.Mounted.Size
 		}
 	}
-	usable, err := memory.Of(ctx, r.place.Process)
+	usable, err := memory.Of(ctx, s.Process)
 	switch {
 	case err != nil || growth <= 0:
 		return err
@@ -124,7 +124,7 @@ func (r request) checkMemory(ctx context.Context, disks []setup.Disk) error {
 			"%s of RAM disk is more than the %s of memory that the server can use %s",
 			units.Bytes(total), units.Bytes(usable.Total), usable.TotalLimit.Where())
 	case total > usable.Total/2 || growth > usable.Available:
-		r.plan.Warn("A full RAM disk would take %s, and %s. %s", units.Bytes(total), usable, usable.LimitOn(total, growth).Cost())
+		s.plan.Warn("A full RAM disk would take %s, and %s. %s", units.Bytes(total), usable, usable.LimitOn(total, growth).Cost())
 	}
 	return nil
 }

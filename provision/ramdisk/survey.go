@@ -144,7 +144,7 @@ func (s *surveyor) checkConfiguration(ctx context.Context) error {
 		Disks: []setup.Disk{{Database: *s.DatabaseNamed(s.Database)}},
 		Roles: lists.Map(s.found.Proposal.Roles, func(name string) setup.Role { return setup.Role{Name: name} }),
 	}
-	err := (&switcher{Place: s.place, db: s.DB, plan: &trial}).planOn(ctx, wanted)
+	err := (&switcher{planner: planner{Place: s.place, db: s.DB, plan: &trial}}).planOn(ctx, wanted)
 	switch {
 	case err != nil || len(trial.Warnings) == 0:
 		return s.check("Configuration", "nobody else owns the setting or has left a change pending", err, Failed)

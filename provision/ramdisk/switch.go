@@ -23,16 +23,14 @@ const (
 
 // A switcher changes temp_tablespaces, or has its owner change it.
 type switcher struct {
-	setup.Place
-	db   *provision.DB
-	plan *provision.Plan
+	planner
 
 	// What somebody else must do, and why.
 	instructions, reasons []string
 }
 
 func (s *setupPlanner) planSetting(ctx context.Context, _ setup.Gaps) error {
-	return (&switcher{Place: s.Place, db: s.db, plan: s.plan}).planOn(ctx, s.wanted)
+	return (&switcher{planner: s.planner}).planOn(ctx, s.wanted)
 }
 
 // planOn sends new temp tables to the tablespace.
@@ -52,7 +50,8 @@ func (s *switcher) planOn(ctx context.Context, w setup.Wanted) error {
 			s.ask(fmt.Sprintf("it already lists %s, and temp tables are spread over all that it lists", s.Setting.AfterReload.Without(s.Name)),
 				alterSystem(wanted), reloadSQL)
 		default:
-			if err := s.planReload(ctx, provision.Step{ID: "set", Title: "Send new temp tables to the tablespace"}, alterSystem(wanted)); err != nil {
+			step := provision.Step{ID: "set", Title: "Send new temp tables to the tablespace"}
+			if err := s.planReload(ctx, step, alterSystem(wanted)); err != nil {
 				return err
 			}
 		}

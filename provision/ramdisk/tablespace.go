@@ -20,7 +20,7 @@ func (s *setupPlanner) planTablespace(ctx context.Context, _ setup.Gaps) error {
 	if err := s.planClearing(ctx); err != nil {
 		return err
 	}
-	create := slices.Concat(s.move.rename, []string{
+	create := slices.Concat(s.observer.move.rename, []string{
 		fmt.Sprintf("CREATE TABLESPACE %s LOCATION %s;", quote.Identifier(s.Name), quote.Literal(s.Location)),
 		labelSQL(s.Place, s.wanted), checkpointSQL,
 	})
@@ -29,7 +29,7 @@ func (s *setupPlanner) planTablespace(ctx context.Context, _ setup.Gaps) error {
 }
 
 func (s *setupPlanner) planMissedCheckpoint(context.Context, setup.Gaps) error {
-	if !s.NeedsCreating() && stoppedAt(s.Place, "tablespace", "checkpoint") {
+	if !s.NeedsCreating() && s.stoppedAt("tablespace", "checkpoint") {
 		s.plan.AddSQL(s.db, "checkpoint", "Checkpoint the new tablespace (a burst of writes)", checkpointSQL)
 	}
 	return nil
@@ -57,15 +57,14 @@ func (s *setupPlanner) planClearing(ctx context.Context) error {
 		return provision.Refuse("run setup with another --location", "%s is, or was, another server's tablespace", s.VersionDir())
 	}
 	paths := lists.Map(s.wanted.Disks, func(d setup.Disk) string { return d.Path })
-	if err := planUnmount(s.plan, s.db, "Unmount the RAM disk while the tablespace is created", paths); err != nil {
+	if err := s.addUnmount("Unmount the RAM disk while the tablespace is created", paths); err != nil {
 		return err
 	}
-	s.plan.Add(provision.Step{ID: "clear", Title: "Remove the empty directories of a former tablespace",
-		Commands: []string{quote.Shell("find", s.VersionDir(), "-type", "d", "-empty", "-delete")}},
-		func(context.Context, provision.Waiter) (string, error) {
-			_, err := removeIfEmpty(s.VersionDir(), 1)
-			return "", err
-		})
+	line := quote.Shell("find", s.VersionDir(), "-type", "d", "-empty", "-delete")
+	s.plan.Do("clear", "Remove the empty directories of a former tablespace", []string{line}, func(context.Context) error {
+		_, err := removeIfEmpty(s.VersionDir(), 1)
+		return err
+	})
 	return nil
 }
 
@@ -81,10 +80,10 @@ func labelSQL(place setup.Place, w setup.Wanted) string {
 }
 
 func (s *setupPlanner) planLabel(context.Context, setup.Gaps) error {
-	planLabel(s.plan, s.db, s.Place, s.wanted)
+	s.addLabel(s.wanted)
 	return nil
 }
 
-func planLabel(p *provision.Plan, db *provision.DB, place setup.Place, w setup.Wanted) {
-	p.AddSQL(db, "label", "Note the RAM disks on the tablespace, for standbys and restored servers", labelSQL(place, w))
+func (p planner) addLabel(w setup.Wanted) {
+	p.plan.AddSQL(p.db, "label", "Note the RAM disks on the tablespace, for standbys and restored servers", labelSQL(p.Place, w))
 }

@@ -17,10 +17,10 @@ func (s *setupPlanner) planGuards(ctx context.Context, gaps setup.Gaps) error {
 	}
 	for _, gap := range gaps {
 		if s.wanted.NoGuard {
-			planGuardRemoval(s.plan, s.db, s.Place, gap.Disk.Database)
+			s.addGuardRemoval(gap.Disk.Database)
 			continue
 		}
-		if err := checkLanguage(ctx, s.db, gap.Disk.Database); err != nil {
+		if err := s.checkLanguage(ctx, gap.Disk.Database); err != nil {
 			return err
 		}
 		statements := s.Guard().Install(gap.Found)
@@ -30,8 +30,8 @@ func (s *setupPlanner) planGuards(ctx context.Context, gaps setup.Gaps) error {
 }
 
 // checkLanguage installs nothing: an extension that setup made would be in the database's dumps.
-func checkLanguage(ctx context.Context, db *provision.DB, d setup.Database) error {
-	installed, err := connect.Value[bool](ctx, db.In(d.Name), `select exists (select from pg_extension where extname = 'plpgsql')`)
+func (p planner) checkLanguage(ctx context.Context, d setup.Database) error {
+	installed, err := connect.Value[bool](ctx, p.db.In(d.Name), `select exists (select from pg_extension where extname = 'plpgsql')`)
 	if err != nil || installed {
 		return err
 	}
@@ -39,8 +39,8 @@ func checkLanguage(ctx context.Context, db *provision.DB, d setup.Database) erro
 		With("CREATE EXTENSION plpgsql;")
 }
 
-func planGuardRemoval(p *provision.Plan, db *provision.DB, place setup.Place, d setup.Database) {
-	planTriggerRemoval(p, db, provision.Step{ID: "unguard", Title: "Drop the guard in database " + d.Name}, place.Guard(), d)
+func (p planner) addGuardRemoval(d setup.Database) {
+	p.addTriggerRemoval(provision.Step{ID: "unguard", Title: "Drop the guard in database " + d.Name}, p.Guard(), d)
 }
 
 // needsDetour reports whether sessions may be sending temp tables to the place. A standby makes none.
@@ -58,16 +58,16 @@ func (s *setupPlanner) planDetours(ctx context.Context, gaps setup.Gaps) error {
 	s.plan.Warn("New temp tables of %s go to the default tablespace until the RAM disk is mounted. If this stops on the way, "+
 		"they stay there until setup is run again. No other database is affected.", lists.Brief(setup.Wanted{Disks: disks}.DatabaseNames()))
 	for _, d := range disks {
-		if err := planDetour(ctx, s.plan, s.db, s.Place, d.Database); err != nil {
+		if err := s.addDetour(ctx, d.Database); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func planDetour(ctx context.Context, p *provision.Plan, db *provision.DB, place setup.Place, d setup.Database) error {
-	detour := guard.Detour(place.Name)
-	found, err := readTriggers(ctx, db, detour, d)
+func (p planner) addDetour(ctx context.Context, d setup.Database) error {
+	detour := guard.Detour(p.Name)
+	found, err := p.readTriggers(ctx, detour, d)
 	switch {
 	case err != nil, found == guard.Current:
 		return err
@@ -76,7 +76,7 @@ func planDetour(ctx context.Context, p *provision.Plan, db *provision.DB, place 
 			"event trigger %s in database %q calls code of a role that is no superuser", detour.Schema, d.Name)
 	}
 	title := "Keep new temp tables of database " + d.Name + " out of the tablespace for now"
-	p.AddSQL(db.In(d.Name), "detour", title, detour.Install(found)...)
+	p.plan.AddSQL(p.db.In(d.Name), "detour", title, detour.Install(found)...)
 	return nil
 }
 
@@ -85,39 +85,39 @@ func (s *setupPlanner) planEndOfDetours(_ context.Context, gaps setup.Gaps) erro
 		gaps = gaps.Of(setup.DetourLeft)
 	}
 	for _, d := range gaps.Disks() {
-		planDetourRemoval(s.plan, s.db, s.Place, d.Database)
+		s.addDetourRemoval(d.Database)
 	}
 	return nil
 }
 
-func planDetourRemoval(p *provision.Plan, db *provision.DB, place setup.Place, d setup.Database) {
+func (p planner) addDetourRemoval(d setup.Database) {
 	step := provision.Step{ID: "end-detour", Title: "Stop sending new temp tables of database " + d.Name + " to the default tablespace"}
-	planTriggerRemoval(p, db, step, guard.Detour(place.Name), d)
+	p.addTriggerRemoval(step, guard.Detour(p.Name), d)
 }
 
-func readTriggers(ctx context.Context, db *provision.DB, triggers guard.Triggers, d setup.Database) (guard.State, error) {
-	conn, err := enter(ctx, db, d)
+func (p planner) readTriggers(ctx context.Context, triggers guard.Triggers, d setup.Database) (guard.State, error) {
+	conn, err := enter(ctx, p.db, d)
 	if err != nil {
 		return guard.Unknown, err
 	}
 	return triggers.Read(ctx, conn)
 }
 
-func planTriggerRemoval(p *provision.Plan, db *provision.DB, step provision.Step, triggers guard.Triggers, d setup.Database) {
+func (p planner) addTriggerRemoval(step provision.Step, triggers guard.Triggers, d setup.Database) {
 	step.Commands = slices.Concat(triggers.DropTriggers(), triggers.DropSchema())
-	p.Add(step, func(ctx context.Context, wait provision.Waiter) (string, error) {
-		if err := db.In(d.Name).Exec(ctx, triggers.DropTriggers()...); err != nil {
+	p.plan.Add(step, func(ctx context.Context, wait provision.Waiter) (string, error) {
+		if err := p.db.In(d.Name).Exec(ctx, triggers.DropTriggers()...); err != nil {
 			return "", err
 		}
-		db.EndVisit()
+		p.db.EndVisit()
 		// A statement under way has already looked up the triggers, and will call the function.
-		dropped, err := db.Now(ctx)
+		dropped, err := p.db.Now(ctx)
 		if err == nil {
-			err = drain{wait, db, nil}.awaitTransactions(ctx, dropped, d)
+			err = p.drain(wait).awaitTransactions(ctx, dropped, d)
 		}
 		if err != nil {
 			return "", err
 		}
-		return "", db.In(d.Name).Exec(ctx, triggers.DropSchema()...)
+		return "", p.db.In(d.Name).Exec(ctx, triggers.DropSchema()...)
 	})
 }

@@ -26,85 +26,63 @@ func PlanUndo(ctx context.Context, t provision.Target) (*provision.Plan, error) 
 	return planUndo(ctx, t, undoTitle, func(ctx context.Context, u *undoPlanner) error { return u.planAll(ctx) })
 }
 
-func planUndo(ctx context.Context, t provision.Target, title string, addSteps func(context.Context, *undoPlanner) error) (*provision.Plan, error) {
-	return planWithDrains(ctx, t, "undo", func(ctx context.Context, db *provision.DB) (*provision.Plan, error) {
-		o, err := observeAll(ctx, t, db)
-		if err != nil {
-			return nil, err
-		}
-		if o.Record() == nil {
-			return nothingToUndo(ctx, o)
-		}
-		u, err := newUndoPlanner(ctx, o, title)
-		if err != nil {
-			return nil, err
-		}
-		return u.plan, addSteps(ctx, u)
-	})
-}
-
-func nothingToUndo(ctx context.Context, o *observer) (*provision.Plan, error) {
-	plan := &provision.Plan{Title: undoTitle}
-	places, err := o.existingPlaces(ctx, "")
-	for _, place := range places {
-		if err := cmp.Or(checkNotShared(place), checkNotAnotherServers(place)); err != nil {
-			return nil, err
-		}
-		plan.Warn("Tablespace %s has a setup that pgtempest did not make on this host. "+
-			"To remove it, take it over with setup, then run undo.", place.Name)
-	}
-	return plan, err
-}
-
 // An undoPlanner takes nothing away until new temp tables go elsewhere, and
 // every transaction that could still make one in RAM has ended.
 type undoPlanner struct {
-	setup.Place
-	target provision.Target
-	db     *provision.DB
-	plan   *provision.Plan
+	planner
 	record state.Setup
 }
 
-func newUndoPlanner(ctx context.Context, o *observer, title string) (*undoPlanner, error) {
-	record := *o.Record()
-	location, err := resolveLocation(record.Location)
-	if err != nil {
-		return nil, err
+type undoSteps func(context.Context, *undoPlanner) error
+
+func planUndo(ctx context.Context, t provision.Target, title string, addSteps undoSteps) (*provision.Plan, error) {
+	return planObserved(ctx, t, "undo", func(ctx context.Context, o *observer, p planner) error {
+		if o.Record() == nil {
+			return nothingToUndo(ctx, o, p.plan)
+		}
+		record := *o.Record()
+		location, err := resolveLocation(record.Location)
+		if err != nil {
+			return err
+		}
+		u := &undoPlanner{p.at(o.PlaceAt(location, record.Name)), record}
+		u.Stored, u.record.DataDir, u.record.SystemID = &record, o.Process.DataDir, o.SystemID
+		u.begin(title, &u.record)
+		if err := cmp.Or(checkPrivileges(t), checkNotShared(u.Place), checkServersView(ctx, u.db, u.Place)); err != nil {
+			return err
+		}
+		return addSteps(ctx, u)
+	})
+}
+
+func nothingToUndo(ctx context.Context, o *observer, plan *provision.Plan) error {
+	plan.Title = undoTitle
+	places, err := o.existingPlaces(ctx, "")
+	for _, place := range places {
+		err = cmp.Or(err, checkNotShared(place), checkNotAnotherServers(place))
+		plan.Warn("Tablespace %s has a setup that pgtempest did not make on this host. "+
+			"To remove it, take it over with setup, then run undo.", place.Name)
 	}
-	u := &undoPlanner{Place: o.PlaceAt(location, record.Name), target: o.Target, db: o.DB, record: record}
-	u.Stored, u.record.DataDir, u.record.SystemID = &record, o.Process.DataDir, o.SystemID
-	u.plan = newRecordedPlan(u.Place, title, &u.record)
-	if err := cmp.Or(checkPrivileges(o.Target), checkNotShared(u.Place)); err != nil {
-		return nil, err
-	}
-	return u, checkServersView(ctx, o.DB, u.Place)
+	return err
 }
 
 func (u *undoPlanner) planAll(ctx context.Context) error {
-	if err := u.checkNothingIsLostAnywhere(ctx); err != nil {
-		return err
-	}
 	named := u.Place // whichever has the name that the setting holds
 	former, moving := u.Former()
 	if moving && former.Name == u.Name {
 		named = former
 	}
-	if err := (&switcher{Place: named, db: u.db, plan: u.plan}).planOff(ctx); err != nil {
-		return err
-	}
-	if err := u.planLeaving(ctx); err != nil {
-		return err
-	}
-	if moving {
-		if err := planFormerRemoval(ctx, u.plan, u.db, former); err != nil {
-			return err
-		}
+	err := cmp.Or(u.checkNothingIsLostAnywhere(ctx), (&switcher{planner: u.at(named)}).planOff(ctx), u.planLeaving(ctx))
+	if err == nil && moving {
+		err = u.addFormerRemoval(ctx, former)
 	}
 	if u.Standby {
-		u.plan.Add(provision.Step{ID: "forget", Title: "Forget the setup"}, func(context.Context, provision.Waiter) (string, error) { return "", nil })
+		u.addForgetting("Forget the setup")
 		u.plan.Note("%s stays: this standby needs it for as long as it may replay the tablespace's creation.", u.Location)
-	} else if err := u.planServer(ctx); err != nil {
+	} else if err == nil {
+		err = u.planServer(ctx)
+	}
+	if err != nil {
 		return err
 	}
 	service.AddToUndo(ctx, u.plan, *u.Stored)
@@ -112,6 +90,11 @@ func (u *undoPlanner) planAll(ctx context.Context) error {
 	u.addClosingNotes()
 	u.plan.Finish = func() error { return u.StateDir.Forget(u.record) }
 	return nil
+}
+
+// addForgetting gives a standby's plan a step, so that it is applied even if only the record is left.
+func (u *undoPlanner) addForgetting(title string) {
+	u.plan.Do("forget", title, nil, func(context.Context) error { return nil })
 }
 
 // users are the databases that have, or may have, objects in the tablespace.
@@ -141,7 +124,7 @@ func (u *undoPlanner) checkNothingIsLostAnywhere(ctx context.Context) error {
 }
 
 func (u *undoPlanner) checkNothingIsLost(ctx context.Context, databases []setup.Database, ramDisks []string) error {
-	if err := checkNothingPermanent(ctx, u.db, u.Place, databases...); err != nil {
+	if err := u.checkNothingPermanent(ctx, databases...); err != nil {
 		return err
 	}
 	for _, path := range ramDisks {
@@ -164,25 +147,23 @@ func (u *undoPlanner) planLeaving(ctx context.Context) error {
 	}
 	inRAM := slices.DeleteFunc(slices.Clone(u.Databases), func(d setup.Database) bool { return !u.InMemory(u.PathOf(d)) })
 	if drains && len(inRAM) > 0 {
-		planLastDrain(u.plan, u.db, u.Place, &u.record, "Wait until no session has temp tables in RAM", inRAM...)
+		u.addLastDrain("Wait until no session has temp tables in RAM", inRAM...)
 	}
 	err := u.planHost(u.OwnRAMDiskPaths(), formerRAMDisks(u.Place)...)
 	if err != nil || !drains {
 		return err
 	}
 	// On a standby too, where a spill would hold up the replay of the drop.
-	planLastDrain(u.plan, u.db, u.Place, &u.record, "Wait until no session of any database uses the tablespace")
+	u.addLastDrain("Wait until no session of any database uses the tablespace")
 	if u.Standby {
 		return nil
 	}
-	return planRevoke(ctx, u.plan, u.db, u.Place)
+	return u.addRevoke(ctx)
 }
 
 func (u *undoPlanner) planHost(ramDisks []string, otherLines ...string) error {
-	if err := planUnmount(u.plan, u.db, "Unmount the RAM disk", ramDisks); err != nil {
-		return err
-	}
-	return planFstabEdit(u.plan, u.Place, "Take the RAM disk out of fstab", nil, slices.Concat(ramDisks, otherLines))
+	return cmp.Or(u.addUnmount("Unmount the RAM disk", ramDisks),
+		u.addFstabEdit("Take the RAM disk out of fstab", nil, slices.Concat(ramDisks, otherLines)))
 }
 
 func (u *undoPlanner) planServer(ctx context.Context) error {
@@ -197,7 +178,7 @@ func (u *undoPlanner) planServer(ctx context.Context) error {
 	}
 	// CREATE DATABASE copies the triggers of its template, so any database may have them.
 	u.planTriggerRemovals(ctx, u.Databases...)
-	planRelease(u.plan, u.db, u.Place, u.record)
+	u.addRelease(u.record)
 	if len(replicas) > 0 && u.Tablespace != nil {
 		u.plan.Warn("Run undo on each standby first. One that still has its RAM disk pauses replay at DROP TABLESPACE, "+
 			"and then cancels all its queries. The WAL goes to: %s.", lists.Brief(replicas))
@@ -220,14 +201,15 @@ func (u *undoPlanner) planDrop() error {
 		}
 	}
 	if len(misowned) > 0 {
-		planInstall(u.plan, u.Place, "directories", "Give the server back its directories, so that it can remove them", misowned...)
+		u.addInstall("directories", "Give the server back its directories, so that it can remove them", misowned...)
 	}
 	drop := "DROP TABLESPACE " + quote.Identifier(u.Name) + ";"
-	u.plan.Add(provision.Step{ID: "drop", Title: "Drop the tablespace, with any temp files that crashed sessions left in it", Commands: []string{drop}},
+	const title = "Drop the tablespace, with any temp files that crashed sessions left in it"
+	u.plan.Add(provision.Step{ID: "drop", Title: title, Commands: []string{drop}},
 		func(ctx context.Context, wait provision.Waiter) (string, error) {
 			dirs, err := tablespaceDirs(u.Place)
 			if err == nil {
-				err = drain{wait, u.db, nil}.removeLeftovers(ctx, dirs...)
+				err = u.drain(wait).removeLeftovers(ctx, dirs...)
 			}
 			if err != nil {
 				return "", err
@@ -256,18 +238,18 @@ func (u *undoPlanner) planTriggerRemovals(ctx context.Context, databases ...setu
 }
 
 func (u *undoPlanner) planTriggerRemovalsIn(ctx context.Context, d setup.Database) error {
-	found, err := readTriggers(ctx, u.db, u.Guard(), d)
+	found, err := u.readTriggers(ctx, u.Guard(), d)
 	if err != nil {
 		return err
 	}
 	if found.Installed() {
-		planGuardRemoval(u.plan, u.db, u.Place, d)
+		u.addGuardRemoval(d)
 	} else if found == guard.Untrusted {
 		u.plan.Warn("The guard of database %s stays, since its owner is no superuser. See who made it, and drop it.", d.Name)
 	}
-	found, err = readTriggers(ctx, u.db, guard.Detour(u.Name), d)
+	found, err = u.readTriggers(ctx, guard.Detour(u.Name), d)
 	if found.Installed() {
-		planDetourRemoval(u.plan, u.db, u.Place, d)
+		u.addDetourRemoval(d)
 	}
 	return err
 }

@@ -1,6 +1,7 @@
 package ramdisk
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -77,12 +78,9 @@ func planLeftovers(ctx context.Context, t provision.Target, record state.Setup) 
 	}
 	p := &provision.Plan{Title: "Remove what is left of the setup of the cluster that was in " + record.DataDir, Exclusive: record.DataDir}
 	p.Warn("That cluster is taken to be gone for good. If it is being rebuilt or moved, or its disk is not mounted, answer no.")
-	u := &undoPlanner{Place: setup.Place{Observed: &o.Observed, Location: record.Location}, target: t, plan: p, record: record}
+	u := &undoPlanner{planner{Place: setup.Place{Observed: &o.Observed, Location: record.Location}, target: t, plan: p}, record}
 	ramDisks := u.OwnRAMDiskPaths()
-	if err := u.checkNothingIsLost(ctx, nil, ramDisks); err != nil {
-		return nil, err
-	}
-	if err := u.planHost(ramDisks); err != nil {
+	if err := cmp.Or(u.checkNothingIsLost(ctx, nil, ramDisks), u.planHost(ramDisks)); err != nil {
 		return nil, err
 	}
 	service.AddToUndo(ctx, p, record)

@@ -24,7 +24,8 @@ func PlanUndoOnly(ctx context.Context, t provision.Target, database string) (*pr
 		gone := u.leaving(database)
 		switch {
 		case len(gone.paths) == 0 && gone.database == nil:
-			return provision.Refuse("name one of these: "+lists.Brief(rest.DatabaseNames()), "database %.80q is not set up, and does not exist", database)
+			return provision.Refuse("name one of these: "+lists.Brief(rest.DatabaseNames()),
+				"database %.80q is not set up, and does not exist", database)
 		case len(gone.paths) == 0:
 			u.plan.Warn("Database %s has no RAM disk.", database)
 			return nil
@@ -84,7 +85,7 @@ func (u *undoPlanner) planOnly(ctx context.Context, gone leaver, rest setup.Want
 		return err
 	}
 	if u.Standby {
-		u.plan.Add(provision.Step{ID: "forget", Title: "Forget the RAM disk"}, func(context.Context, provision.Waiter) (string, error) { return "", nil })
+		u.addForgetting("Forget the RAM disk")
 	} else if err := u.planOnlyOnPrimary(ctx, databases, rest); err != nil {
 		return err
 	}
@@ -104,21 +105,21 @@ func (u *undoPlanner) planOnly(ctx context.Context, gone leaver, rest setup.Want
 func (u *undoPlanner) planEmptying(ctx context.Context, d setup.Database) error {
 	// With no detour, its next temp table would keep the RAM disk in use.
 	if d.Connectable && needsDetour(u.Place) {
-		if err := planDetour(ctx, u.plan, u.db, u.Place, d); err != nil {
+		if err := u.addDetour(ctx, d); err != nil {
 			return err
 		}
 	}
-	planDrain(u.plan, u.db, u.Place, "Wait until no session has temp tables on the RAM disk", d)
+	u.addDrain("Wait until no session has temp tables on the RAM disk", closedNow, d)
 	return nil
 }
 
 func (u *undoPlanner) planOnlyOnPrimary(ctx context.Context, databases []setup.Database, rest setup.Wanted) error {
 	u.planTriggerRemovals(ctx, databases...)
 	if u.plan.Has("detour") && !u.plan.Has("end-detour") {
-		planDetourRemoval(u.plan, u.db, u.Place, databases[0])
+		u.addDetourRemoval(databases[0])
 	}
 	if u.Tablespace != nil {
-		planLabel(u.plan, u.db, u.Place, rest)
+		u.addLabel(rest)
 	}
 	u.plan.Note("Its new temp tables go to the disk beneath %s, like those of every database without a RAM disk.", u.Location)
 	replicas, err := replicasOf(ctx, u.db)

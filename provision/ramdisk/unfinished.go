@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/pgtempest/pgtempest/internal/setup"
+	"github.com/pgtempest/pgtempest/internal/setup/state"
 )
 
 // leaveWaitingDatabases keeps a database whose sessions held up an earlier run
@@ -24,7 +25,7 @@ func (s *setupPlanner) leaveWaitingDatabases() (left bool) {
 }
 
 func (s *setupPlanner) warnOfReversedUndo() {
-	if s.Stored != nil && s.Stored.Unfinished != nil && s.Stored.Unfinished.Command == "undo" {
+	if s.Stored != nil && s.Stored.Unfinished != nil && s.Stored.Unfinished.Command == state.UndoCommand {
 		s.plan.Warn("An undo of %s has not finished, and this reverses it.", cmp.Or(s.Stored.Unfinished.Only, "the whole setup"))
 	}
 }

@@ -45,7 +45,8 @@ func PlanRunning(ctx context.Context, t provision.Target, options Options) (*pro
 		if err := checkCeiling(ctx, p, &o.Observed, options.GrowTo); err != nil {
 			return nil, err
 		}
-		v := service{Target: t, name: name, database: options.Database, server: o.Process, flags: options.over(name.Flags()), mustFollow: isTrue(options.FollowServer)}
+		v := service{Target: t, name: name, server: o.Process, database: options.Database, mustFollow: isTrue(options.FollowServer)}
+		v.flags = options.over(name.Flags())
 		if !v.follows() && !slices.Contains(name.Flags(), noFollowFlag) {
 			p.Warn(notFollowing)
 		}

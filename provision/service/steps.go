@@ -59,7 +59,8 @@ func (v service) planRunning(ctx context.Context, p *provision.Plan) error {
 		name := string(v.name)
 		planSystemctl(p, "service-start", "Start "+name+", now and at every boot",
 			[]string{"daemon-reload"}, []string{"enable", name}, []string{"restart", name})
-		p.Add(provision.Step{ID: "service-proof", Title: "Check that it runs", Commands: []string{quote.Shell("systemctl", "is-active", name)}}, v.prove)
+		commands := []string{quote.Shell("systemctl", "is-active", name)}
+		p.Add(provision.Step{ID: "service-proof", Title: "Check that it runs", Commands: commands}, v.prove)
 	}
 	return err
 }
@@ -69,7 +70,8 @@ func planUnitFile(p *provision.Plan, id, title string, file systemd.File) error 
 		return nil
 	}
 	changes, err := provision.Diff(file.Path, file.Current, file.Wanted)
-	p.Add(provision.Step{ID: id, Title: title, Diff: changes}, func(context.Context, provision.Waiter) (string, error) { return "", file.Write() })
+	p.Add(provision.Step{ID: id, Title: title, Diff: changes},
+		func(context.Context, provision.Waiter) (string, error) { return "", file.Write() })
 	return err
 }
 
@@ -102,24 +104,23 @@ func planRemoval(ctx context.Context, p *provision.Plan, name systemd.Service) {
 		return
 	}
 	commands := []string{"rm " + quote.Shell(files...), "systemctl daemon-reload"}
-	p.Add(provision.Step{ID: "service-remove", Title: "Remove the service's files", Commands: commands},
-		func(ctx context.Context, _ provision.Waiter) (string, error) {
-			if err := name.Remove(); err != nil {
-				return "", err
-			}
-			_, err := systemd.Systemctl(ctx, "daemon-reload")
-			return "", err
-		})
+	p.Do("service-remove", "Remove the service's files", commands, func(ctx context.Context) error {
+		err := name.Remove()
+		if err == nil {
+			_, err = systemd.Systemctl(ctx, "daemon-reload")
+		}
+		return err
+	})
 }
 
 func planSystemctl(p *provision.Plan, id, title string, calls ...[]string) {
 	lines := lists.Map(calls, func(args []string) string { return "systemctl " + quote.Shell(args...) })
-	p.Add(provision.Step{ID: id, Title: title, Commands: lines}, func(ctx context.Context, _ provision.Waiter) (string, error) {
+	p.Do(id, title, lines, func(ctx context.Context) (err error) {
 		for _, args := range calls {
-			if _, err := systemd.Systemctl(ctx, args...); err != nil {
-				return "", err
+			if err == nil {
+				_, err = systemd.Systemctl(ctx, args...)
 			}
 		}
-		return "", nil
+		return err
 	})
 }

@@ -157,3 +157,8 @@ func MayMount() bool {
 	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
 	return err == nil && sets[0].Effective&(1<<unix.CAP_SYS_ADMIN) != 0
 }
+
+// MountOptions give the root of a tmpfs this ownership.
+func (o Ownership) MountOptions() string {
+	return fmt.Sprintf("uid=%d,gid=%d,mode=%04o", o.UID, o.GID, o.Mode)
+}

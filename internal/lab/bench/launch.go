@@ -21,6 +21,7 @@ import (
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/lab/sandbox"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/text/plain"
 )
 
@@ -74,14 +75,14 @@ func (o Options) Check() error {
 	return nil
 }
 
-// Launch runs the benchmark beside the server of connString. It prints nothing,
+// Launch runs the benchmark beside the server of config. It prints nothing,
 // calls progress from the calling goroutine, and has cleaned up when it returns.
-func (o Options) Launch(ctx context.Context, connString string, progress func(Progress)) (Report, error) {
+func (o Options) Launch(ctx context.Context, config connect.Config, progress func(Progress)) (Report, error) {
 	if err := o.Check(); err != nil {
 		return Report{}, err
 	}
 	progress(Progress{Step: "reading the server's settings"})
-	server, err := inspectServer(ctx, connString)
+	server, err := inspectServer(ctx, config)
 	if err != nil {
 		return Report{}, cmp.Or(ctx.Err(), err)
 	}

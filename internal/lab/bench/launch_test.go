@@ -20,7 +20,7 @@ func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }
 
 func TestThrowawayClusterTakesTheServersSettings(t *testing.T) {
 	c := pgtest.Start(t, "temp_buffers = 24MB", "wal_writer_delay = 1s", "commit_delay = 7")
-	s, err := inspectServer(t.Context(), c.AppString())
+	s, err := inspectServer(t.Context(), pgtest.Parse(t, c.AppString()))
 	pgtest.Must(t, err)
 	copied := pgtest.Empty(t, s.BinDir)
 	pgtest.Must(t, copied.Init(t.Context(), s.initdbOptions()...))
@@ -41,7 +41,7 @@ func TestDataDirectoryInRAMIsRefused(t *testing.T) {
 	pgtest.Must(t, unix.Mount("tmpfs", c.DataDir(), "tmpfs", 0, fmt.Sprintf("mode=0700,uid=%d", c.UID)))
 	c.Run("/bin/cp", "-r", c.DataDir()+".disk/.", c.DataDir())
 	c.Up()
-	_, err := Options{}.Launch(t.Context(), c.AdminString(), func(Progress) {})
+	_, err := Options{}.Launch(t.Context(), pgtest.Parse(t, c.AdminString()), func(Progress) {})
 	wantRefusal(t, err, "in RAM already")
 }
 

@@ -46,13 +46,9 @@ var copiedSettings = []string{
 const neededMemory, neededDisk = 2 * units.GiB, 2 * units.GiB
 
 // inspectServer reads the real server, and refuses a host on which a run would mislead or do harm.
-func inspectServer(ctx context.Context, connString string) (server, error) {
+func inspectServer(ctx context.Context, config connect.Config) (server, error) {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	config, err := connect.Parse(connString)
-	if err != nil {
-		return server{}, err
-	}
 	conn, err := config.DialUnlocked(ctx, connect.Purpose{Name: "bench", LockTimeout: 5 * time.Second})
 	if err != nil {
 		return server{}, err

@@ -18,7 +18,7 @@ func TestEveryWorkloadAndLeverIsMeasured(t *testing.T) {
 
 	var done []float64
 	options := Options{Levers: true, Rounds: 3, TurnTime: shortestTurn}
-	report, err := options.Launch(t.Context(), c.AdminString(), func(p Progress) { done = append(done, p.Done) })
+	report, err := options.Launch(t.Context(), pgtest.Parse(t, c.AdminString()), func(p Progress) { done = append(done, p.Done) })
 	pgtest.Must(t, err)
 
 	if after := pgtest.Value[int64](admin, nextXID); after != before {

@@ -69,20 +69,18 @@ func (p probe) list(ctx context.Context, server Config) ([]Choice, error) {
 	}
 	switch {
 	case troubled(err):
-		return []Choice{{Config: server, ConnString: server.ConnString(), Trouble: err}}, nil
+		return []Choice{{Config: server, Trouble: err}}, nil
 	case err != nil:
 		return nil, err
 	case conn.Pooled:
 		// A pooler has its own names for databases.
-		return []Choice{{Config: server, ConnString: server.ConnString()}}, nil
+		return []Choice{{Config: server}}, nil
 	}
 
 	var found []Choice
 	for _, d := range databases {
-		config := server.In(d.Name)
-		choice := Choice{Config: config, ConnString: config.ConnString(), Sessions: d.Sessions}
 		if !d.Template || d.Name == address.Database {
-			found = append(found, choice)
+			found = append(found, Choice{Config: server.In(d.Name), Sessions: d.Sessions})
 		}
 	}
 	if !p.anyDatabase && !slices.ContainsFunc(found, func(c Choice) bool { return c.Database == address.Database }) {

@@ -37,8 +37,7 @@ func (f Flags) Parse() (Config, error) {
 // A Choice is a database to watch.
 type Choice struct {
 	Config
-	ConnString string // it may hold a password
-	Sessions   int64
+	Sessions int64
 	// Trouble is why the server, though it is there, took no connection.
 	Trouble error
 }

@@ -86,7 +86,7 @@ func compareWithPerf(t *testing.T, c *pgtest.Cluster) {
 	record := exec.Command("perf", "record", "-q", "-N", "-B", "-e", "cpu-clock", "-F", "397", "-m", "16M", "--call-graph", "dwarf,32000",
 		"-p", strings.Join(pids, ","), "-o", data, "--", "sleep", "10")
 	pgtest.Must(t, record.Start())
-	p, err := cpuprofile.Take(t.Context(), c.AdminString(), 10*time.Second)
+	p, err := cpuprofile.Take(t.Context(), pgtest.Parse(t, c.AdminString()), 10*time.Second)
 	pgtest.Must(t, record.Wait())
 	pgtest.Must(t, err)
 
@@ -168,7 +168,7 @@ func BenchmarkAThousandBackends(b *testing.B) {
 	pgtest.Until(b, "they come and go", func() bool { return running.Statements() > 15*backends })
 	before, err := postmaster.FamilyOf(c.PID())
 	pgtest.Must(b, err)
-	p, err := cpuprofile.Take(b.Context(), c.AdminString(), 10*time.Second)
+	p, err := cpuprofile.Take(b.Context(), pgtest.Parse(b, c.AdminString()), 10*time.Second)
 	pgtest.Must(b, err)
 	after, err := postmaster.FamilyOf(c.PID())
 	pgtest.Must(b, err)

@@ -14,6 +14,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/host/perf"
 	"github.com/pgtempest/pgtempest/internal/host/postmaster"
 	"github.com/pgtempest/pgtempest/internal/host/symbols"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 )
 
@@ -66,9 +67,9 @@ func (s Shares) Ranked() []Cause {
 // Largest may be Other.
 func (s Shares) Largest() Cause { return Cause(slices.Index(s[:], slices.Max(s[:]))) }
 
-// Take profiles the server of connString. If ctx ends while it samples, it returns what it has.
-func Take(ctx context.Context, connString string, length time.Duration) (Profile, error) {
-	pid, err := findServer(ctx, connString)
+// Take profiles the server of config. If ctx ends while it samples, it returns what it has.
+func Take(ctx context.Context, config connect.Config, length time.Duration) (Profile, error) {
+	pid, err := findServer(ctx, config)
 	if err != nil {
 		return Profile{}, err
 	}

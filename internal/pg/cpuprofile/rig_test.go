@@ -47,7 +47,7 @@ func take(t *testing.T, c *pgtest.Cluster) (p cpuprofile.Profile) {
 	t.Helper()
 	length := time.Second
 	pgtest.Eventually(t, func() (err error) {
-		p, err = cpuprofile.Take(t.Context(), c.AdminString(), length)
+		p, err = cpuprofile.Take(t.Context(), pgtest.Parse(t, c.AdminString()), length)
 		pgtest.Must(t, err)
 		if p.Samples < 150 {
 			length = min(2*length, 16*time.Second)

@@ -13,11 +13,7 @@ var errElsewhere = errors.New("the server is none of the processes that can be s
 	"a profile must run on the database host, with sudo")
 
 // findServer returns the postmaster's pid. A server that is too busy to answer is found by its address.
-func findServer(ctx context.Context, connString string) (int, error) {
-	config, err := connect.Parse(connString)
-	if err != nil {
-		return 0, err
-	}
+func findServer(ctx context.Context, config connect.Config) (int, error) {
 	pid, err := askServer(ctx, config)
 	if err == nil || errors.Is(err, errElsewhere) || ctx.Err() != nil {
 		return pid, err

@@ -19,7 +19,7 @@ func TestAnIdleServerBesideABusyOneIsNotJudged(t *testing.T) {
 	pgtest.NeedRoot(t)
 	idle, busy := pgtest.Start(t), pgtest.Start(t)
 	load(t, busy, storm.Client{Habit: catalogWork, Lifetime: 50 * time.Millisecond})
-	p, err := cpuprofile.Take(t.Context(), idle.AdminString(), time.Second)
+	p, err := cpuprofile.Take(t.Context(), pgtest.Parse(t, idle.AdminString()), time.Second)
 	pgtest.Must(t, err)
 	if !strings.Contains(p.WhyUnknown, "too little to judge") || p.Samples > 20 || p.UserCores+p.KernelCores > 0.1 {
 		t.Errorf("%+v", p)

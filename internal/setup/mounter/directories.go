@@ -87,14 +87,8 @@ func (d Disk) directories() []string { return []string{d.tree.Location, filepath
 // repairOwners is for the directory that an unmount uncovers, and those above it: pg_rewind and the server must write there.
 func (d Disk) repairOwners() error {
 	for _, path := range d.directories() {
-		dir, err := safedir.Open(path)
-		if err != nil {
-			return ignoreMissing(err)
-		}
-		err = d.tree.giveToServer(dir)
-		dir.Close()
-		if err != nil {
-			return err
+		if err := safedir.In(path, d.tree.giveToServer); err != nil {
+			return safedir.IgnoreMissing(err)
 		}
 	}
 	return nil
@@ -109,7 +103,7 @@ func (d Disk) Abandoned() bool {
 func (d Disk) LeftBehind() bool {
 	_, err := os.Lstat(filepath.Dir(d.Path))
 	entries, dataErr := os.ReadDir(d.setup.DataDir)
-	return err == nil && len(entries) == 0 && ignoreMissing(dataErr) == nil
+	return err == nil && len(entries) == 0 && safedir.IgnoreMissing(dataErr) == nil
 }
 
 // Clear empties the location for a rebuild, as far as [Sweep] may. The disk must be unmounted.
@@ -123,10 +117,3 @@ func (d Disk) Clear(ctx context.Context) error {
 
 // ClearCommands are the shell lines that do what [Disk.Clear] does.
 func (d Disk) ClearCommands() []string { return []string{SweepLine(filepath.Dir(d.Path))} }
-
-func ignoreMissing(err error) error {
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return err
-}

@@ -54,7 +54,7 @@ func Disks(setup state.Setup, entries []fstab.Entry) []Disk {
 		}
 		d := Disk{Database: database.Name, Path: database.MountPath, InFstab: line.Type != "", setup: setup}
 		owner := ownerOf(setup, line)
-		d.options = append(tmpfsOptions(line, database), fmt.Sprintf("uid=%d,gid=%d,mode=%04o", owner.UID, owner.GID, owner.Mode))
+		d.options = append(tmpfsOptions(line, database), owner.MountOptions())
 		d.tree = Tree{setup.Location, owner, selinux.OfMount(d.options)}
 		disks = append(disks, d)
 	}
@@ -106,11 +106,7 @@ func (d Disk) Mounted() (bool, error) { return IsMounted(d.Path) }
 
 // IsMounted reports whether a tmpfs is on a path.
 func IsMounted(path string) (bool, error) {
-	dir, err := safedir.Open(path)
-	if err == nil {
-		defer dir.Close()
-		_, err = dir.Tmpfs()
-	}
+	_, err := safedir.Ask(path, (*safedir.Dir).Tmpfs)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, safedir.ErrNoTmpfs) {
 		return false, nil
 	}

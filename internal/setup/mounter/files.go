@@ -3,7 +3,6 @@ package mounter
 import (
 	"context"
 	"errors"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -36,15 +35,8 @@ func (c contents) empty() bool { return len(c.temp)+len(c.permanent) == 0 }
 
 // contentsAt treats a missing directory as an empty one.
 func contentsAt(ctx context.Context, path string) (contents, error) {
-	dir, err := safedir.Open(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return contents{}, nil
-	}
-	if err != nil {
-		return contents{}, err
-	}
-	defer dir.Close()
-	return contentsOf(ctx, dir)
+	found, err := safedir.Ask(path, func(dir *safedir.Dir) (contents, error) { return contentsOf(ctx, dir) })
+	return found, safedir.IgnoreMissing(err)
 }
 
 // removeTempFiles removes those of a directory, unless check objects to what it holds.
@@ -60,7 +52,7 @@ func removeTempFiles(ctx context.Context, path string, check func(contents) erro
 	}
 	for _, name := range found.temp {
 		// A starting server removes them too.
-		if err := ignoreMissing(os.Remove(filepath.Join(dir.Handle(), name))); err != nil {
+		if err := safedir.IgnoreMissing(os.Remove(filepath.Join(dir.Handle(), name))); err != nil {
 			return err
 		}
 	}
@@ -72,7 +64,7 @@ func removeTempFiles(ctx context.Context, path string, check func(contents) erro
 func Sweep(ctx context.Context, versionDir string) error {
 	version, err := safedir.Open(versionDir)
 	if err != nil {
-		return ignoreMissing(err)
+		return safedir.IgnoreMissing(err)
 	}
 	defer version.Close()
 	if err := version.RemoveAll("pgsql_tmp"); err != nil {
@@ -99,7 +91,7 @@ func sweepDatabase(ctx context.Context, path string) error {
 		return err
 	}
 	err = removeTempFiles(ctx, path, func(contents) error { return nil })
-	return errors.Join(ignoreMissing(err), removeIfEmpty(path))
+	return errors.Join(safedir.IgnoreMissing(err), removeIfEmpty(path))
 }
 
 func removeIfEmpty(path string) error {

@@ -116,12 +116,7 @@ func (d Disk) keepOrTakeBack(ctx context.Context, covered *safedir.Dir, server S
 // excludeOtherMounters keeps two processes from stacking a tmpfs each. A full or
 // read-only state directory must not keep the disk away, so it may lock nothing.
 func excludeOtherMounters(stateDir state.Dir) (release func()) {
-	dir, err := safedir.Open(string(stateDir))
-	if err != nil {
-		return func() {}
-	}
-	defer dir.Close()
-	file, err := dir.OpenFile("protection-mounting", os.O_RDONLY|os.O_CREATE, 0o600)
+	file, err := safedir.OpenFile(string(stateDir), "protection-mounting", os.O_RDONLY|os.O_CREATE, 0o600)
 	if err != nil {
 		return func() {}
 	}

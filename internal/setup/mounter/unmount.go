@@ -84,7 +84,7 @@ func (d Disk) recreate(names []string) error {
 	}
 	dir, err := safedir.Open(d.Path)
 	if err != nil {
-		return ignoreMissing(err)
+		return safedir.IgnoreMissing(err)
 	}
 	defer dir.Close()
 	for _, name := range names {

@@ -25,12 +25,7 @@ func OpenLock(stateDir state.Dir, mountPath string) (*Lock, error) {
 }
 
 func openLock(stateDir state.Dir, mountPath string, flag int) (*Lock, error) {
-	dir, err := safedir.Open(string(stateDir))
-	if err != nil {
-		return nil, err
-	}
-	defer dir.Close()
-	file, err := dir.OpenFile(fmt.Sprintf("protection-%.8x", sha256.Sum256([]byte(mountPath))), flag, 0o600)
+	file, err := safedir.OpenFile(string(stateDir), fmt.Sprintf("protection-%.8x", sha256.Sum256([]byte(mountPath))), flag, 0o600)
 	if err != nil {
 		return nil, err
 	}

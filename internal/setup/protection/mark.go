@@ -42,13 +42,8 @@ func (m *Marker) Close() { m.file.Close() }
 // Protected reports whether a watch was just seen to follow the server in dataDir.
 // It is false for an account that may not look.
 func Protected(stateDir state.Dir, dataDir string) bool {
-	dir, err := safedir.Open(string(stateDir))
-	if err != nil {
-		return false
-	}
-	defer dir.Close()
 	return slices.ContainsFunc([]string{dataDir, EveryServer}, func(server string) bool {
-		file, err := dir.OpenFile(markName(server), os.O_RDONLY, 0)
+		file, err := safedir.OpenFile(string(stateDir), markName(server), os.O_RDONLY, 0)
 		if err != nil {
 			return false
 		}

@@ -70,11 +70,17 @@ type Login struct {
 	Until time.Time `json:"until,omitzero"`
 }
 
+// A Command is one that can stop on the way, and be run again.
+type Command string
+
+// The commands.
+const SetupCommand, UndoCommand Command = "setup", "undo"
+
 // A Run is how far a command has come.
 type Run struct {
-	Command string `json:"command"`         // "setup" or "undo"
-	Step    string `json:"step"`            // the id of the last one that it began
-	Title   string `json:"title,omitempty"` // of that step; empty in older records
+	Command Command `json:"command"`
+	Step    string  `json:"step"`            // the id of the last one that it began
+	Title   string  `json:"title,omitempty"` // of that step; empty in older records
 	// Only is the database of an undo that leaves the others.
 	Only string `json:"only,omitempty"`
 }

@@ -22,6 +22,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 	"github.com/pgtempest/pgtempest/internal/lab/sandbox"
 	"github.com/pgtempest/pgtempest/internal/output/metrics"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/setup/protection"
 	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/internal/text/units"
@@ -39,13 +40,13 @@ const mib = units.MiB
 
 // A rig is a real tmpfs that is recorded as set up.
 type rig struct {
-	t          testing.TB
-	path       string
-	stateDir   state.Dir
-	setup      state.Setup
-	connString string
-	total      int64 // memory
-	spare      atomic.Int64
+	t        testing.TB
+	path     string
+	stateDir state.Dir
+	setup    state.Setup
+	config   *connect.Config
+	total    int64 // memory
+	spare    atomic.Int64
 
 	mu    sync.Mutex
 	lines []string
@@ -62,7 +63,8 @@ func newRig(t testing.TB, size int64) *rig {
 // clusterRig is a rig that a real server keeps its temp tables on.
 func clusterRig(t testing.TB, size int64) (*rig, *pgtest.Cluster) {
 	c := pgtest.Start(t, "temp_buffers = 1MB")
-	r := &rig{t: t, path: c.MountByHand("temp_ram", fmt.Sprint(size)), stateDir: state.Dir(c.StateDir), connString: c.AdminString()}
+	r := &rig{t: t, path: c.MountByHand("temp_ram", fmt.Sprint(size)), stateDir: state.Dir(c.StateDir)}
+	r.config = new(pgtest.Parse(t, c.AdminString()))
 	r.record(c.DataDir(), size)
 	pgtest.Must(t, safedir.Remount(r.path, safedir.Limits{Size: size, Inodes: size / 2048}))
 	return r, c
@@ -90,7 +92,7 @@ func (r *rig) grower(ceiling int64) *Grower {
 	})
 	r.t.Cleanup(reporter.Close)
 	env := job.Env{Reporter: reporter, StateDir: r.stateDir}
-	env.Serves, env.ConnString = func(state.Setup) bool { return true }, func() string { return r.connString }
+	env.Serves, env.Server = func(state.Setup) bool { return true }, func() *connect.Config { return r.config }
 	g := New(env, "")
 	if ceiling > 0 {
 		g.growTo = Ceiling(fmt.Sprint(ceiling, "B"))

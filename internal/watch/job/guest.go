@@ -21,8 +21,8 @@ type Guest struct {
 
 // Guest returns one for the server in dataDir or, if that is empty, for the one that watch records. Close it after the work.
 func (e Env) Guest(dataDir string, purpose connect.Purpose) (*Guest, error) {
-	connString := e.ConnString()
-	if connString == "" {
+	config := e.Server()
+	if config == nil {
 		return nil, errors.New("watch has not reached the server yet")
 	}
 	if e.ServesAll && dataDir != "" {
@@ -30,15 +30,16 @@ func (e Env) Guest(dataDir string, purpose connect.Purpose) (*Guest, error) {
 		if !running {
 			return nil, errors.New("the server is not running")
 		}
-		connString = connect.With(connect.With(connString, "host", cmp.Or(server.SocketDir, "localhost")), "port", fmt.Sprint(server.Port))
-	}
-	config, err := connect.Parse(connString)
-	if err != nil {
-		return nil, err
+		there := connect.With(config.ConnString(), "host", cmp.Or(server.SocketDir, "localhost"))
+		other, err := connect.Parse(connect.With(there, "port", fmt.Sprint(server.Port)))
+		if err != nil {
+			return nil, err
+		}
+		config = &other
 	}
 	purpose.Writes = true
 	standing := connect.Purpose{Name: purpose.Name, LockTimeout: time.Second, StatementTimeout: purpose.StatementTimeout}
-	return &Guest{connect.NewGuest(config, standing), config.Port, dataDir, purpose}, nil
+	return &Guest{connect.NewGuest(*config, standing), config.Port, dataDir, purpose}, nil
 }
 
 // Ask runs f outside the databases of the applications.

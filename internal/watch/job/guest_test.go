@@ -16,7 +16,7 @@ func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }
 func TestAJobReachesTheServerOfItsDiskAndNoOther(t *testing.T) {
 	recorded, other := pgtest.Start(t), pgtest.Start(t)
 	portOfOther := func(servesAll bool) (port string, err error) {
-		env := Env{ServesAll: servesAll, ConnString: recorded.AdminString}
+		env := Env{ServesAll: servesAll, Server: func() *connect.Config { return new(pgtest.Parse(t, recorded.AdminString())) }}
 		guest, err := env.Guest(other.DataDir(), connect.Purpose{Name: "test"})
 		pgtest.Must(t, err)
 		defer guest.Close()

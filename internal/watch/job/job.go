@@ -5,6 +5,7 @@ import (
 	"context"
 
 	"github.com/pgtempest/pgtempest/internal/output/metrics"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/setup/state"
 )
 
@@ -25,6 +26,6 @@ type Env struct {
 	Serves func(state.Setup) bool
 	// ServesAll is set if no server was named.
 	ServesAll bool
-	// ConnString leads to the server that watch records. It is empty until that is found.
-	ConnString func() string
+	// Server leads to the server that watch records. It is nil until that is found.
+	Server func() *connect.Config
 }

@@ -34,7 +34,7 @@ func (j *Job) Run(ctx context.Context) {
 	defer files.close()
 	for ticks := time.Tick(tick); ; {
 		for _, d := range files.update(ctx) {
-			if !time.Now().Before(d.nextVisit) && j.env.ConnString() != "" {
+			if !time.Now().Before(d.nextVisit) && j.env.Server() != nil {
 				j.attend(ctx, d)
 			}
 		}

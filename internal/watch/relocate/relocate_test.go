@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/internal/watch/job"
 )
@@ -35,7 +36,8 @@ func start(t *testing.T) *rig {
 	pgtest.Must(t, stateDir.Save(state.Setup{Name: "temp_ram", Location: filepath.Dir(filepath.Dir(r.ramDisk)), DataDir: r.DataDir()}))
 	r.env = job.Env{
 		Reporter: job.NewReporter(stateDir, func(line string) { r.logged.Store(line, true) }),
-		StateDir: stateDir, Serves: func(state.Setup) bool { return true }, ConnString: r.AdminString,
+		StateDir: stateDir, Serves: func(state.Setup) bool { return true },
+		Server: func() *connect.Config { return new(pgtest.Parse(t, r.AdminString())) },
 	}
 	t.Cleanup(r.env.Close)
 	return r

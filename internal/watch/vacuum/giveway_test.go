@@ -19,7 +19,8 @@ import (
 func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }
 
 func newRun(t *testing.T, c *pgtest.Cluster) *run {
-	env := job.Env{Reporter: job.NewReporter(state.Dir(c.StateDir), func(string) {}), ConnString: c.AdminString}
+	env := job.Env{Reporter: job.NewReporter(state.Dir(c.StateDir), func(string) {})}
+	env.Server = func() *connect.Config { return new(pgtest.Parse(t, c.AdminString())) }
 	t.Cleanup(env.Close)
 	return &run{Env: env, database: pgtest.Database}
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
+	"github.com/pgtempest/pgtempest/internal/text/lists"
 	"github.com/pgtempest/pgtempest/internal/text/quote"
 )
 
@@ -91,13 +92,7 @@ func (c Config) order(command []string) string {
 }
 
 // words quotes texts so that systemd expands nothing in them. Only a command line has variables.
-func words(texts ...string) string {
-	var quoted []string
-	for _, text := range texts {
-		quoted = append(quoted, word(text))
-	}
-	return strings.Join(quoted, " ")
-}
+func words(texts ...string) string { return strings.Join(lists.Map(texts, word), " ") }
 
 func word(text string) string {
 	if quote.Shell(text) == text && !strings.Contains(text, "%") {
