@@ -45,7 +45,8 @@ func (w drain) awaitEmpty(ctx context.Context, dirs ...string) error {
 			checkpointed = true
 			return "a checkpoint to remove what dropped or refused tables have left", w.db.Exec(ctx, checkpointSQL)
 		}
-		return "files of permanent or unlogged relations to go: " + lists.Brief(found.permanent), err
+		const next = ". A file that no table or index has is left from a crash: if no transaction is open there, delete it"
+		return "files of permanent or unlogged relations to go: " + lists.Brief(found.permanent) + next, err
 	})
 }
 
