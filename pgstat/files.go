@@ -26,13 +26,6 @@ func (s *Split) Add(inRAM bool, amount int64) {
 	}
 }
 
-// Spills are the files of sorts and hashes that did not fit in work_mem.
-type Spills struct {
-	Usage
-	// Leftover is the part whose processes have ended. A crash leaves such files.
-	Leftover Usage
-}
-
 // Ownership is the temp-table files that no session is charged with. Its age
 // is also that of every session's Temp figures.
 type Ownership struct {
@@ -49,6 +42,8 @@ type Disk struct {
 	HoldsWAL, IsRAMDisk bool   // of a RAM disk, only the spills are counted
 	Bytes, Inodes       Gauge
 	Tables, Spills      Usage
+	// SlotSpills is the part of Spills that logical decoding has written.
+	SlotSpills Usage
 
 	// These divide Tables and Spills by their owners. They are set only if a gauge IsTemp.
 	Holders           []DiskHolder

@@ -41,6 +41,8 @@ type Cluster struct {
 	TempFiles, TempBytes Reading[Split]
 	Ownership            Reading[Ownership]
 	Spills               Reading[Spills]
+	Spilling             Reading[Spilling]
+	TempFailures         Reading[[]TempFailure] // of the last FailuresLast, the latest first
 	Disks                Reading[[]Disk]
 
 	RAMDisks    Reading[[]RAMDisk]

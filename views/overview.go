@@ -18,7 +18,7 @@ import (
 var (
 	filesInRAM  = scene.NewSeries(figures.FilesInRAM.Of)
 	filesOnDisk = scene.NewSeries(figures.FilesOnDisk.Of)
-	spillBytes  = scene.NewSeries(figures.SpillBytes.Of)
+	spillRate   = scene.NewSeries(figures.SpillRate.Of)
 	cpuBusy     = scene.NewSeries(figures.CPUBusy.Of)
 	ioWait      = scene.NewSeries(figures.IOWait.Of)
 	diskWrites  = scene.NewSeries(figures.DiskWrites.Of)
@@ -65,12 +65,16 @@ func (o overview) filesBox(width, height int) draw.Block {
 	files, bytes, spills := s.TempFiles, s.TempBytes, s.Spills
 	count := func(n int64) draw.Span { return scene.Figure(files, units.Count(n)) }
 	size := func(n int64) draw.Span { return scene.Figure(bytes, units.Bytes(n)) }
-	spillFiles, spillSize := scene.Figure(spills, units.Count(spills.Value.Files)), scene.Figure(spills, units.Bytes(spills.Value.Bytes))
+	spillFiles := scene.Figure(spills, units.Count(spills.Value.Files))
+	spillSize := scene.Figure(spills, units.Bytes(spills.Value.Bytes+spills.Value.SlotBytes))
+	if bytesRate, filesRate := s.Spilling.OrZero().Rates(); bytesRate >= 1 { // most spills are gone before they can be counted
+		spillFiles, spillSize = draw.Plain.Text(units.Figure(filesRate)+"/s"), draw.Plain.Text(units.Bytes(int64(bytesRate))+"/s")
+	}
 	content := draw.Block{
 		row("in RAM", draw.Green, count(files.Value.InRAM), size(bytes.Value.InRAM), filesInRAM),
 		row("on disk", draw.Amber, count(files.Value.OnDisk), size(bytes.Value.OnDisk), filesOnDisk),
 		o.shareOfDatabase(innerWidth),
-		row("spills", draw.Violet, spillFiles, spillSize, spillBytes),
+		row("spills", draw.Violet, spillFiles, spillSize, spillRate),
 	}
 	note := scene.Age(o.Scene, bytes)
 	switch {

@@ -19,6 +19,7 @@ type sessionRow struct {
 	count int // of the group; zero for a session
 	// mayBeLargest is set if its files are not known, and those of no known owner are more than any row has.
 	mayBeLargest bool
+	spillRate    float64
 }
 
 // A sessionColumn is all that the list knows about one of its columns.
@@ -113,9 +114,15 @@ var (
 	memoryColumn = numberColumn("MEMORY", 8, 6, size, func(s session) (float64, bool) { return float64(s.MemoryBytes), s.MemoryKnown })
 	cpuColumn    = numberColumn("CPU", 4, 7, units.Percent, func(s session) (float64, bool) { return s.CPU.PerSecond, s.CPU.Known })
 	spillColumn  = &sessionColumn{
-		title: "SPILL", width: 8, need: 11, number: true, compare: func(a, b sessionRow) int { return cmp.Compare(b.SpillBytes, a.SpillBytes) },
+		title: "SPILL", width: 8, need: 14, number: true, compare: func(a, b sessionRow) int { return cmp.Compare(b.SpillBytes, a.SpillBytes) },
 		cell: func(s *scene.Scene, row sessionRow, _ int) draw.Span {
 			return scene.Figure(s.Snapshot.Spills, units.Bytes(row.SpillBytes))
+		},
+	}
+	spillRateColumn = &sessionColumn{
+		title: "SPILL/S", width: 8, need: 11, number: true, compare: func(a, b sessionRow) int { return cmp.Compare(b.spillRate, a.spillRate) },
+		cell: func(s *scene.Scene, row sessionRow, _ int) draw.Span {
+			return scene.Figure(s.Snapshot.Spilling, size(row.spillRate))
 		},
 	}
 	countColumn = &sessionColumn{
@@ -131,10 +138,10 @@ var (
 	// sessionColumns are in the order of the screen, and sortColumns in that of the sort key.
 	sessionColumns = []*sessionColumn{
 		pidColumn, roleColumn, databaseColumn, applicationColumn, clientColumn, stateColumn, waitColumn,
-		filesColumn, onDiskColumn, sizeColumn, churnColumn, spillColumn, memoryColumn, cpuColumn,
+		filesColumn, onDiskColumn, sizeColumn, churnColumn, spillRateColumn, spillColumn, memoryColumn, cpuColumn,
 	}
 	sortColumns = []*sessionColumn{
-		sizeColumn, filesColumn, onDiskColumn, churnColumn, memoryColumn, cpuColumn, spillColumn,
+		sizeColumn, filesColumn, onDiskColumn, churnColumn, memoryColumn, cpuColumn, spillRateColumn, spillColumn,
 		stateColumn, waitColumn, applicationColumn, roleColumn, databaseColumn, clientColumn, pidColumn,
 	}
 )
@@ -163,14 +170,15 @@ func (g grouping) totals(rows []sessionRow) (groups []sessionRow) {
 		name := g.of(row.Session)
 		i, seen := places[name]
 		if !seen {
-			places[name], groups = len(groups), append(groups, sessionRow{Session: new(*row.Session), group: name, count: 1})
+			first := sessionRow{Session: new(*row.Session), group: name, count: 1, spillRate: row.spillRate}
+			places[name], groups = len(groups), append(groups, first)
 			continue
 		}
 		t := &groups[i]
 		t.count++
 		t.TempFiles, t.TempBytes = plus(t.TempFiles, row.TempFiles), plus(t.TempBytes, row.TempBytes)
 		t.Churn.Created, t.Churn.Truncated = t.Churn.Created+row.Churn.Created, t.Churn.Truncated+row.Churn.Truncated
-		t.SpillBytes += row.SpillBytes
+		t.SpillBytes, t.spillRate = t.SpillBytes+row.SpillBytes, t.spillRate+row.spillRate
 		t.MemoryBytes += row.MemoryBytes
 		t.CPU.PerSecond += row.CPU.PerSecond
 		t.TempKnown, t.ChurnKnown = t.TempKnown && row.TempKnown, t.ChurnKnown && row.ChurnKnown

@@ -62,6 +62,7 @@ func start(ctx context.Context, config Config, on *schedule.Schedule, effort pgs
 	guest := connect.NewGuest(config.Server, conns.Standing)
 	set := &collect.Set{
 		Schedule: on, Conns: conns.New(guest), Address: config.Server.Address, Fstab: config.Fstab, StateDir: state.Dir(config.StateDir),
+		Only: config.Only,
 	}
 	set.Start()
 	ctx, stop := context.WithCancel(ctx)

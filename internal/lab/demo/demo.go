@@ -99,7 +99,7 @@ func erpClients() []storm.Client {
 		{Name: "erp-import", Habit: storm.CreateAndDrop, Pause: 25 * ms, Lifetime: 20 * time.Second},
 		{Name: "erp-posting", Habit: storm.OnCommitDelete, Pause: 20 * ms, Lifetime: 20 * time.Second},
 		{Name: "erp-closing", Habit: storm.Pooled(6, 25000), Pause: 3 * time.Second, Lifetime: 30 * time.Second},
-		{Name: "erp-report", Habit: storm.Spill, Pause: 9 * time.Second},
+		{Name: "erp-report", Habit: storm.Spill, Pause: time.Second, Lifetime: 2 * time.Second},
 	}
 	for i := range 8 {
 		clients = append(clients, storm.Client{Name: "erp-pool", Habit: storm.Pooled(10+10*i, 100), Pause: 120 * ms, Lifetime: 30 * time.Second})

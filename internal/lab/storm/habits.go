@@ -36,10 +36,9 @@ func OnCommitDelete(round int) []string {
 	return []string{"INSERT INTO staging VALUES (1, 'name', 'note')"}
 }
 
-// Spill sorts more than work_mem holds, and keeps the spill for two seconds.
+// Spill is a report that sorts about 15 MB, which is more than the default work_mem holds.
 func Spill(int) []string {
 	return []string{
-		"SET work_mem = '1MB'",
-		"SELECT count(*), pg_sleep(2) FROM (SELECT md5(g::text) FROM generate_series(1, 200000) g ORDER BY 1 OFFSET 0) sorted",
+		"SELECT count(line) FROM (SELECT repeat('x', 500) || g line FROM generate_series(1, 30000) g ORDER BY -g OFFSET 0) report",
 	}
 }

@@ -17,6 +17,7 @@ var (
 	TempBytes = section("temp_bytes", func(s snapshot) *pgstat.Reading[pgstat.Split] { return &s.TempBytes })
 	Leftovers = section("leftovers", func(s snapshot) *pgstat.Reading[pgstat.Ownership] { return &s.Ownership })
 	Spills    = section("spills", func(s snapshot) *pgstat.Reading[pgstat.Spills] { return &s.Spills })
+	Spilling  = section("spilling", func(s snapshot) *pgstat.Reading[pgstat.Spilling] { return &s.Spilling })
 	RAMDisks  = section("ram_disks", func(s snapshot) *pgstat.Reading[[]pgstat.RAMDisk] { return &s.RAMDisks })
 	Permanent = section("lasting_objects", func(s snapshot) *pgstat.Reading[[]pgstat.PermanentObject] { return &s.Permanent })
 	Sessions  = section("sessions", func(s snapshot) *pgstat.Reading[[]pgstat.Session] { return &s.Sessions })
@@ -85,8 +86,19 @@ var (
 
 	_ = add(Figure{Section: Spills, Key: "spills.files", Metric: "spill_files", Help: "Files of sorts and hashes that did not fit in work_mem."},
 		func(s snapshot) float64 { return float64(s.Spills.Value.Files) })
-	SpillBytes = add(Figure{Section: Spills, Key: "spills.bytes", Metric: "spill_bytes", Help: "The size of those files."},
+	_ = add(Figure{Section: Spills, Key: "spills.bytes", Metric: "spill_bytes", Help: "The size of those files."},
 		func(s snapshot) float64 { return float64(s.Spills.Value.Bytes) })
+	SpillRate = add(Figure{
+		Section: Spilling, Key: "spills.bytes_per_s", Metric: "spill_bytes_per_second", Help: "What was spilled in the last minute, a second.",
+	}, func(s snapshot) float64 { return s.Spilling.Value.BytesPerSecond() })
+	_ = add(Figure{
+		Section: Spilling, Key: "spills.files_per_s", Metric: "spill_files_per_second", Help: "The files that it was spilled to, a second.",
+	}, func(s snapshot) float64 {
+		_, files := s.Spilling.Value.Rates()
+		return files
+	})
+	_ = add(Figure{Section: Spills, Key: "spills.slot_bytes", Metric: "spill_slot_bytes", Help: "The spills of logical decoding, on disk now."},
+		func(s snapshot) float64 { return float64(s.Spills.Value.SlotBytes) })
 
 	_ = add(Figure{Section: Permanent, Metric: "lasting_objects", Help: "Permanent and unlogged objects in a tablespace that has a RAM disk."},
 		func(s snapshot) float64 { return float64(len(s.Permanent.Value)) })

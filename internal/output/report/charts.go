@@ -34,6 +34,7 @@ var charts = []chart{
 	}},
 	{"Temp-table files on disk", count, figures.FilesOnDisk.Of},
 	{"Temp-table files in RAM", count, figures.FilesInRAM.Of},
+	{"Spills of sorts and hashes each second, which a RAM disk does not take", size, figures.SpillRate.Of},
 	{"The fullest RAM disk", units.Percent, func(s *pgstat.Snapshot) float64 {
 		fullest := math.NaN()
 		for _, d := range s.RAMDisks.Value {

@@ -15,7 +15,7 @@ import (
 	"github.com/pgtempest/pgtempest/pgstat/internal/window"
 )
 
-var _ = register(schedule.Slow, (*diskReader).read).
+var disks = register(schedule.Slow, (*diskReader).read).
 	publish(func(to *Assembly, r pgstat.Reading[[]pgstat.Disk]) { to.Disks = r })
 
 // A diskReader measures the file systems that hold temp tables or spills. It counts no file itself.
@@ -39,7 +39,7 @@ func (r *diskReader) read(ctx context.Context, run Run) (measured []pgstat.Disk,
 	if err != nil {
 		return nil, err
 	}
-	spilled, errSpills := spills.Require(ctx, run)
+	spilled, errSpills := spillFiles.Require(ctx, run)
 	_, errInRAM := RAMSizes.Require(ctx, run)
 	_, errOnDisk := DiskSizes.Require(ctx, run)
 	if err := cmp.Or(errSpills, errInRAM, errOnDisk); err != nil {
@@ -135,6 +135,9 @@ func (d *fileSystem) measure(stat unix.Statfs_t, owners files.Owners) pgstat.Dis
 	}
 	for _, spill := range d.spills {
 		figures.Spills.Add(spill.Usage)
+		if spill.Slot != "" {
+			figures.SlotSpills.Add(spill.Usage)
+		}
 	}
 	// As df does, leave out the blocks that are kept for root: the server cannot have them.
 	used := int64(stat.Blocks-stat.Bfree) * stat.Frsize

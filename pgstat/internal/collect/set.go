@@ -22,6 +22,7 @@ type Set struct {
 	Address  connect.Address
 	Fstab    string
 	StateDir state.Dir
+	Only     string // if it is set, no other database may be entered
 
 	sources       []source
 	closers       []func()

@@ -11,7 +11,7 @@ import (
 	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 )
 
-var spills = register(schedule.Tick, stateless(readSpills)).
+var spillFiles = register(schedule.Tick, stateless(readSpills)).
 	publish(func(to *Assembly, r pgstat.Reading[files.Spills]) {
 		to.Spills = pgstat.Derive(r, r.Value.Spills)
 		for i := range to.Sessions.Value {

@@ -70,7 +70,7 @@ func publishTotals(to *Assembly, disks pgstat.Reading[[]RAMDisk], inRAM, onDisk,
 
 func publishOwners(to *Assembly, inRAM, onDisk pgstat.Reading[files.Counts]) {
 	charged := to.List.Owners.Attribute(inRAM.Value, onDisk.Value)
-	charged.Leftover.Add(spills.Latest(to.Set).OrZero().Leftover)
+	charged.Leftover.Add(spillFiles.Latest(to.Set).OrZero().Leftover)
 	to.Ownership = deriveFromBoth(inRAM, onDisk, pgstat.Ownership{Leftover: charged.Leftover, Unknown: charged.Unknown})
 	emptied := map[uint32]int64{}
 	for _, counts := range []files.Counts{inRAM.Value, onDisk.Value} {

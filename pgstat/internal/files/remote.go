@@ -41,7 +41,7 @@ const (
 
 	// Parallel spills lie one directory further down.
 	allSpillsSQL = `
-		select name, coalesce(file.size, entry.size), coalesce(file.modification, entry.modification) + interval '1 second'
+		select name, '', coalesce(file.size, entry.size), coalesce(file.modification, entry.modification) + interval '1 second'
 		from (` + rootsSQL + `) root
 		cross join pg_ls_dir(root.path || '/pgsql_tmp', true, false) name
 		cross join pg_stat_file(root.path || '/pgsql_tmp/' || name, true) entry
@@ -50,7 +50,13 @@ const (
 			                 pg_stat_file(root.path || '/pgsql_tmp/' || name || '/' || part, true)) file on true
 		where not entry.isdir or file.size is not null`
 
-	serialSpillsSQL = `select name, size, modification + interval '1 second' from pg_tablespace, pg_ls_tmpdir(oid) where spcname <> 'pg_global'`
+	serialSpillsSQL = `
+		select name, '', size, modification + interval '1 second' from pg_tablespace, pg_ls_tmpdir(oid) where spcname <> 'pg_global'`
+
+	slotSpillsSQL = `
+		union all
+		select slot_name::text, slot_name::text, size, modification
+		from pg_get_replication_slots(), pg_ls_replslotdir(slot_name::text) where datoid is not null and name like '%.spill'`
 )
 
 // Rights are what a role may do with the server's files through SQL.
@@ -97,18 +103,22 @@ func CountBySQL(ctx context.Context, conn *connect.Conn, readMounts bool) (Count
 }
 
 // SpillsBySQL measures the spills. Without the right to List, it misses those of parallel queries.
+// Those of slots take PostgreSQL 15.
 func SpillsBySQL(ctx context.Context, conn *connect.Conn, rights Rights) (found Spills, err error) {
 	sql := allSpillsSQL
 	if !rights.List {
 		sql = serialSpillsSQL
 	}
+	if conn.VersionNum >= 150000 && rights.ListSpills {
+		sql += slotSpillsSQL
+	}
 	files, err := connect.Rows[struct {
-		Name     string
-		Size     int64
-		Modified time.Time
+		Name, Slot string
+		Size       int64
+		Modified   time.Time
 	}](ctx, conn, sql)
 	for _, file := range files {
-		found.note("", file.Name, file.Size, file.Modified)
+		found.note(Spill{Name: file.Name, Slot: file.Slot}, file.Size, file.Modified)
 	}
 	return found, err
 }

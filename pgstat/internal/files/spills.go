@@ -20,25 +20,37 @@ type Spills struct {
 	Each  []Spill
 }
 
-// A Spill is one process's spills in one directory.
+// A Spill is an entry of pgsql_tmp, which is a file or a parallel query's directory, or else all the spills of a slot.
 type Spill struct {
 	Usage
-	Dir      string // empty if it was read through SQL
-	PID      int32
-	Leftover bool
-	newest   time.Time
+	Dir, Name string // Dir is empty if it was read through SQL
+	PID       int32
+	Slot      string
+	Leftover  bool
+	newest    time.Time
 }
 
-// note counts a file. Its entry in pgsql_tmp is named pgsql_tmp<pid>.<n>.
-func (s *Spills) note(dir, entry string, size int64, modified time.Time) {
-	s.Add(Usage{Files: 1, Bytes: size})
-	digits, _, _ := strings.Cut(strings.TrimPrefix(entry, "pgsql_tmp"), ".")
-	pid, _ := strconv.ParseInt(digits, 10, 32) // zero for a file that is not the server's
-	if n := len(s.Each); n == 0 || s.Each[n-1].PID != int32(pid) || s.Each[n-1].Dir != dir {
-		s.Each = append(s.Each, Spill{Dir: dir, PID: int32(pid)})
+// SpillPID reads the name of an entry in pgsql_tmp, which is pgsql_tmp<pid>.<n>. It gives zero for a file that is not the server's.
+func SpillPID(name string) int32 {
+	digits, _, _ := strings.Cut(strings.TrimPrefix(name, "pgsql_tmp"), ".")
+	pid, _ := strconv.ParseInt(digits, 10, 32)
+	return int32(pid)
+}
+
+// note counts a file of an entry.
+func (s *Spills) note(entry Spill, size int64, modified time.Time) {
+	if entry.Slot != "" {
+		s.SlotBytes += size
+	} else {
+		s.Add(Usage{Files: 1, Bytes: size})
+		entry.PID = SpillPID(entry.Name)
+	}
+	if n := len(s.Each); n == 0 || s.Each[n-1].Name != entry.Name || s.Each[n-1].Dir != entry.Dir {
+		s.Each = append(s.Each, entry)
 	}
 	spill := &s.Each[len(s.Each)-1]
-	if spill.Add(Usage{Files: 1, Bytes: size}); modified.After(spill.newest) {
+	spill.Add(Usage{Files: 1, Bytes: size})
+	if modified.After(spill.newest) {
 		spill.newest = modified
 	}
 }
@@ -57,43 +69,57 @@ func (s Spills) Attributed(connected slots.List) Spills {
 		s.Each[i].Leftover = !alive && spill.PID != 0 && spill.newest.Add(time.Second).Before(connected.At)
 		if s.Each[i].Leftover {
 			s.Leftover.Add(spill.Usage)
-		} else {
+		} else if spill.Slot == "" {
 			s.ByPID[spill.PID] += spill.Bytes
 		}
 	}
 	return s
 }
 
-// Spills measures the spills. They still have to be [Spills.Attributed].
-func (l Layout) Spills(meter *schedule.Meter) (Spills, error) {
-	var found Spills
+// SpillDirs lists where sorts and hashes spill. The server makes each directory when it first needs it.
+func (l Layout) SpillDirs() ([]string, error) {
 	roots, err := l.listings.roots()
+	dirs := make([]string, len(roots))
+	for i, root := range roots {
+		dirs[i] = root.path + "/pgsql_tmp"
+	}
+	return dirs, err
+}
+
+// Spills measures the spills. They still have to be [Spills.Attributed].
+func (l Layout) Spills(meter *schedule.Meter) (found Spills, _ error) {
+	dirs, err := l.SpillDirs()
 	if err != nil {
 		return found, err
 	}
-	for _, root := range roots {
-		dir := root.path + "/pgsql_tmp"
-		entries, err := l.list(dir)
+	slotsDir := l.Process.DataDir + "/pg_replslot"
+	for _, dir := range append(dirs, slotsDir) {
+		names, err := l.list(dir)
 		if err != nil {
 			return found, err
 		}
-		for _, entry := range entries {
+		for _, name := range names {
 			meter.Progress()
-			path := l.Process.Path(dir + "/" + entry)
-			info, err := os.Lstat(path)
-			if err != nil {
-				continue // the query has ended
+			entry := Spill{Dir: dir, Name: name}
+			if dir == slotsDir {
+				entry.Slot = name
 			}
-			for _, file := range spillFiles(path, info) {
-				found.note(dir, entry, file.Size(), file.ModTime())
+			for _, file := range spillFiles(l.Process.Path(dir + "/" + name)) {
+				if entry.Slot == "" || strings.HasSuffix(file.Name(), ".spill") {
+					found.note(entry, file.Size(), file.ModTime())
+				}
 			}
 		}
 	}
 	return found, nil
 }
 
-// spillFiles measures a file, or the files in the directory that a parallel query shares.
-func spillFiles(path string, info fs.FileInfo) []fs.FileInfo {
+// spillFiles measures a file, or the files in a directory.
+func spillFiles(path string) []fs.FileInfo {
+	info, err := os.Lstat(path)
+	if err != nil {
+		return nil // the query has ended
+	}
 	if !info.IsDir() {
 		return []fs.FileInfo{info}
 	}
