@@ -27,7 +27,8 @@ func newDatabasesPane(s *scene.Scene, open func(name string)) *databasesPane {
 
 type databaseRow struct {
 	*pgstat.Database
-	findings []diagnose.Finding // worst first
+	findings  []diagnose.Finding // worst first
+	spillRate int64
 }
 
 func (r databaseRow) churn() float64 { return r.Churn.Value.PerSecond() }
@@ -41,6 +42,7 @@ var databaseOrders = []list.Order[databaseRow]{
 	mostFirst("by size", func(r databaseRow) int64 { return r.TempBytes.Value.Total() }),
 	mostFirst("by files", func(r databaseRow) int64 { return r.TempFiles.Value.Total() }),
 	mostFirst("by churn", databaseRow.churn),
+	mostFirst("by spills", func(r databaseRow) int64 { return r.spillRate }),
 	mostFirst("by catalog", func(r databaseRow) int64 { return r.CatalogBytes.Value }),
 	{Name: "by name", Compare: func(a, b databaseRow) int { return cmp.Compare(a.Name, b.Name) }},
 }
@@ -56,7 +58,7 @@ func (p *databasesPane) source() (rows []databaseRow) {
 	databases := p.Snapshot.Databases.Value
 	for i := range databases {
 		if d := &databases[i]; p.Matches(d.Name) {
-			rows = append(rows, databaseRow{d, findings[d.Name]})
+			rows = append(rows, databaseRow{d, findings[d.Name], int64(p.Snapshot.Spilling.Value.In(d.Name).BytesPerSecond())})
 		}
 	}
 	return rows
@@ -91,6 +93,7 @@ func (p *databasesPane) table(databases []pgstat.Database, width, height int) dr
 		{Title: "IN RAM", Width: 6, Right: true},
 		{Title: "RAM DISK", Width: 17, Right: true, From: wide},
 		{Title: "CHURN/S", Width: 7, Right: true},
+		{Title: "SPILL/S", Width: 8, Right: true, From: 100},
 		{Title: "CATALOG", Width: 8, Right: true},
 		{Title: "FINDINGS"},
 	}}
@@ -104,6 +107,7 @@ func (p *databasesPane) table(databases []pgstat.Database, width, height int) dr
 			p.cell(r, r.TempBytes.At.IsZero(), scene.Bytes(r.TempBytes)),
 			shareInRAM(r.TempFiles), p.ramDiskOf(r.Name),
 			p.cell(r, r.Churn.At.IsZero(), scene.Figure(r.Churn, scene.Whole(r.churn()))),
+			scene.Figure(p.Snapshot.Spilling, units.Bytes(r.spillRate)),
 			p.cell(r, r.CatalogBytes.At.IsZero(), scene.Figure(r.CatalogBytes, units.Bytes(r.CatalogBytes.Value))),
 			p.verdict(r, table.Rest()),
 		)

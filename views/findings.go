@@ -40,7 +40,7 @@ func (p *findingsPane) Bindings() []input.Binding {
 	findings, chosen := p.Rows()
 	read := p.text.ScrollKeys()
 	if len(findings) == 0 {
-		return []input.Binding{read}
+		return []input.Binding{read, p.revertBinding()}
 	}
 	read.SetKeys("pgup", "pgdown")
 	read.SetHelp("pgdn", "read on")
@@ -52,8 +52,18 @@ func (p *findingsPane) Bindings() []input.Binding {
 		p.ChangeBinding("R", "rewrite", p.Fix(f.ID, remedy.Options{Database: f.Database, Rewrite: true})).OnlyIf(bloat),
 		p.ChangeBinding("w", "keep small", p.keepCatalogsSmall).OnlyIf(bloat),
 		p.RecycleBinding(f.Database).OnlyIf(f.ID == diagnose.RoleOnDisk),
-		p.CopyBinding("y", "copy remedy", f.Remedy.String),
+		p.CopyBinding("y", "copy remedy", f.Remedy.String), p.revertBinding(),
 	}
+}
+
+// revertBinding belongs to no finding, since a remedy that worked has left none.
+func (p *findingsPane) revertBinding() input.Binding {
+	database := p.Opened
+	return p.ChangeBinding("U", "take back the settings of fixes", func() {
+		p.Propose(func(ctx context.Context, target provision.Target) (*provision.Plan, error) {
+			return remedy.PlanRevertAll(ctx, target, database)
+		})
+	}).InHelpOnly()
 }
 
 func (p *findingsPane) keepCatalogsSmall() {

@@ -70,7 +70,7 @@ func (l *sessionList) source() []sessionRow {
 	rows := make([]sessionRow, 0, len(sessions))
 	for i := range sessions {
 		if s := &sessions[i]; l.shows(s) {
-			rows = append(rows, sessionRow{Session: s, spillRate: p.Snapshot.Spilling.Value.ByPID[s.PID]})
+			rows = append(rows, sessionRow{Session: s, spillRate: l.Snapshot.Spilling.Value.ByPID[s.PID]})
 		}
 	}
 	if l.showsTotals() {

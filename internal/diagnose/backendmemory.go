@@ -60,7 +60,8 @@ func backendMemory(s Subject) (Finding, bool) {
 	buffers := s.Database(largest.Database).TempSettings.OrZero().TempBuffers
 	if buffers >= largest.MemoryBytes/2 {
 		f.note("temp_buffers is %s, which can explain most of that", units.Bytes(buffers))
-		f.propose(lowerBuffers(s.in(largest.Database), buffers))
+		its := s.in(largest.Database)
+		f.propose(adviceToLower(its, lowerBuffers(its, buffers)))
 	} else if buffers > 0 {
 		f.note("temp_buffers is %s, so the rest is caches, unless the session set its own", units.Bytes(buffers))
 		f.advise("Have the application reuse its table names.")

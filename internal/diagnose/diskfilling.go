@@ -126,10 +126,13 @@ func (s shortage) advise(f *Finding) {
 	if matters(s.Leftover) {
 		f.advise("For the files of sessions that have ended, see orphaned-temp-tables.")
 	}
+	if matters(s.SlotSpills) {
+		f.advise("Logical decoding keeps a large transaction in pg_replslot until that ends. The finding spilling names the slot.")
+	}
 	if f.Remedy == nil {
 		f.advise("No one client is to blame. Have the pools close their idle connections.")
 	}
-	if matters(s.Spills) {
+	if matters(s.Spills) && s.Spills != s.SlotSpills {
 		f.advise("Set temp_file_limit to limit the spills of each process.")
 	}
 	if matters(s.Tables) {

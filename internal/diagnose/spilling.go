@@ -17,6 +17,7 @@ func init() {
 	register(rule{
 		id: Spilling, priority: slowness, scope: watchedDatabase, check: spilling, sampled: true,
 		whyUnchecked: func(s Subject) *pgstat.Reason { return s.Spilling.WhyUnknown() },
+		inDoubt:      spillsAreInDoubt,
 	})
 }
 
@@ -60,8 +61,8 @@ func spilling(s Subject) (Finding, bool) {
 	noteSpillers(&f, all)
 
 	large := priceSpills(&f, s, all)
-	habit := all.Where(func(one pgstat.Spiller) bool { return !isOneOff(one, all.Over) })
-	f.warnIf(large && habit.BytesPerSecond() >= heavySpills && runsOf(habit) >= habitualRuns)
+	heavy, repeated := spillHabit(s)
+	f.warnIf(large && heavy && repeated)
 	if largest.Held >= hugeSpill || largest.Slot != "" && largest.Held >= notableSpill {
 		nameHugeSpill(&f, s, largest)
 	} else if slot := all.Spillers[0].Slot; slot != "" {
@@ -89,11 +90,19 @@ func isOneOff(one pgstat.Spiller, over time.Duration) bool {
 	return one.Application == "pg_restore" || one.Setting() == pgstat.MaintenanceWorkMem && (one.Runs < manyBuilds || over < 30*time.Second)
 }
 
-func runsOf(s pgstat.Spilling) (runs float64) {
-	for _, one := range s.Spillers {
+func spillHabit(s Subject) (heavy, repeated bool) {
+	all := s.Spilling.OrZero().In(s.DB.Name)
+	habit := all.Where(func(one pgstat.Spiller) bool { return !isOneOff(one, all.Over) })
+	var runs float64
+	for _, one := range habit.Spillers {
 		runs += one.Runs
 	}
-	return runs
+	return habit.BytesPerSecond() >= heavySpills, runs >= habitualRuns && hasLasted(s)
+}
+
+func spillsAreInDoubt(s Subject) bool {
+	heavy, repeated := spillHabit(s)
+	return heavy && !repeated
 }
 
 func noteSpillers(f *Finding, all pgstat.Spilling) {

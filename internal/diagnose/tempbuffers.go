@@ -33,9 +33,39 @@ const (
 )
 
 func tempBuffers(s Subject) (Finding, bool) {
+	f, value := judgeBuffers(s)
+	f.Fixable = len(rolesToSet(s, f, value)) > 0
+	if f.Fixable {
+		f.propose(fix(TempBuffers).Run("To set that for the roles concerned, ", "."))
+	}
+	return f, value > 0
+}
+
+// BuffersToSet is the proposed temp_buffers of a database, and the roles that should get it.
+func BuffersToSet(s Subject) (value int64, roles []string) {
+	f, value := judgeBuffers(s)
+	return value, rolesToSet(s, f, value)
+}
+
+// rolesToSet are the culprits and, for a lower value, all others that have temp tables.
+func rolesToSet(s Subject, f Finding, value int64) (roles []string) {
+	for _, culprit := range f.Who {
+		roles = append(roles, culprit.Role)
+	}
+	for _, session := range tempTableUsers(s) {
+		if value < s.DB.TempSettings.Value.TempBuffers {
+			roles = append(roles, session.User)
+		}
+	}
+	slices.Sort(roles)
+	return filter(slices.Compact(roles), func(role string) bool { return role != "" })
+}
+
+// judgeBuffers proposes no value if temp_buffers suits the work.
+func judgeBuffers(s Subject) (_ Finding, value int64) {
 	buffers := s.DB.TempSettings.OrZero().TempBuffers
 	if buffers == 0 {
-		return Finding{}, false
+		return Finding{}, 0
 	}
 	users := tempTableUsers(s)
 	ceiling, memory := buffers*int64(len(users)), s.Host.OrZero().MemoryBytes
@@ -44,7 +74,8 @@ func tempBuffers(s Subject) (Finding, bool) {
 	f := Finding{Risk: "A session keeps its value once it has used a temp table. Tables that do not fit are read back through the kernel."}
 	switch largest := slices.IndexFunc(users, func(s *pgstat.Session) bool { return s.TempBytes.Total() >= outgrown*buffers }); {
 	case buffers >= largeBuffers && discards >= frequentDiscards && (memory == 0 || ceiling <= memory):
-		f.Remedy = advice.Remedy{lowerBuffers(s, buffers)}
+		value = lowerBuffers(s, buffers)
+		f.Remedy = advice.Remedy{adviceToLower(s, value)}
 		f.Summary = fmt.Sprintf("temp_buffers of %s is too large for %s truncations and drops a second",
 			units.Bytes(buffers), perSecond(discards))
 		f.Cost = "Each one scans all of the session's buffers, filled or not."
@@ -58,7 +89,8 @@ func tempBuffers(s Subject) (Finding, bool) {
 		}
 		f.warnIf(large && st.lasts)
 	case memory > 0 && ceiling > memory:
-		f.Severity, f.Remedy = Warning, advice.Remedy{lowerBuffers(s, buffers)}
+		value = lowerBuffers(s, buffers)
+		f.Severity, f.Remedy = Warning, advice.Remedy{adviceToLower(s, value)}
 		f.Summary = fmt.Sprintf("temp_buffers lets sessions take %s, but the server has %s", units.Bytes(ceiling), units.Bytes(memory))
 		f.Cost = "A session keeps the buffers that it has filled until it ends, so memory use only rises."
 		var stakes []stake
@@ -72,18 +104,19 @@ func tempBuffers(s Subject) (Finding, bool) {
 		f.price(s, its.Where(func(w *pgstat.Work) bool { return f.isBlamed(w.Client) }).DueTo(cpuprofile.FileSystem, cpuprofile.Tmpfs),
 			pgstat.Gain{Low: 0.3, High: 0.9})
 		f.Cost = "Pages that do not fit are written out, and read back on every scan."
+		value = roundUpMiB(users[largest].TempBytes.Total()) * units.MiB
 		f.advise("If that session reads its tables more than once, have it run this before its first temp table: SET temp_buffers = '%dMB';",
-			roundUpMiB(users[largest].TempBytes.Total()))
+			value/units.MiB)
 		f.Risk = "The session keeps that memory until it ends, beside its files on a RAM disk, and each TRUNCATE gets slower."
 		f.note("%s has %s of temp tables", sessionName(*users[largest]), units.Bytes(users[largest].TempBytes.Total()))
 	default:
-		return Finding{}, false
+		return Finding{}, 0
 	}
 	f.note("temp_buffers is %s, unless a session sets its own", units.Bytes(buffers))
 	if len(users) > 0 {
 		f.note("that commits up to %s of memory to %s with temp tables", units.Bytes(ceiling), units.Plural(int64(len(users)), "session"))
 	}
-	return f, true
+	return f, value
 }
 
 // bufferScans estimates the time that a database spends on scans of its temp buffers.
@@ -100,7 +133,7 @@ func tempTableUsers(s Subject) []*pgstat.Session {
 }
 
 // lowerBuffers proposes a value that holds the tables of nine sessions in ten, if they all can have that much.
-func lowerBuffers(s Subject, buffers int64) advice.Setting {
+func lowerBuffers(s Subject, buffers int64) int64 {
 	const standard, withoutSlowScans = 8 * units.MiB, largeBuffers / 2
 	sizes := []int64{0}
 	for _, session := range tempTableUsers(s) {
@@ -111,12 +144,16 @@ func lowerBuffers(s Subject, buffers int64) advice.Setting {
 	if memory := s.Host.OrZero().MemoryBytes; memory > 0 {
 		size = min(size, memory/4/int64(len(sizes)))
 	}
+	return max(size, min(standard, buffers/2), units.MiB) / units.MiB * units.MiB
+}
+
+func adviceToLower(s Subject, value int64) advice.Setting {
 	return advice.Setting{
 		Before: "Lower temp_buffers, and let the few large jobs SET it before their first temp table: ",
 		For:    "DATABASE " + quote.Identifier(s.DB.Name),
 		Name:   "temp_buffers",
-		Value: fmt.Sprintf("'%dMB'",
-			max(size, min(standard, buffers/2), units.MiB)/units.MiB), After: " a role's own setting wins over that.",
+		Value:  fmt.Sprintf("'%dMB'", value/units.MiB),
+		After:  " a role's own setting wins over that.",
 	}
 }
 

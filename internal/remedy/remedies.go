@@ -23,6 +23,8 @@ var remedies = map[string]func(request, context.Context) (*provision.Plan, error
 	diagnose.VacuumHeldBack:     request.endOldestSession,
 	diagnose.OrphanedTempTables: request.dropOrphans,
 	diagnose.BlockedSessions:    request.endRootBlocker,
+	diagnose.Spilling:           request.setSpillMemory,
+	diagnose.TempBuffers:        request.setTempBuffers,
 }
 
 // specs are the remedies that add to the setup. A setup is one plan, whatever the number of databases.

@@ -4,6 +4,7 @@ package remedy
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/provision"
+	"github.com/pgtempest/pgtempest/provision/fix"
 )
 
 // Options choose among a finding's remedies.
@@ -19,13 +21,15 @@ type Options struct {
 	Rewrite bool  // give a bloated catalog's space back, blocking its database meanwhile
 	PID     int32 // end this session
 	Recycle bool  // end the idle sessions that keep only empty temp tables on disk
+	Value   int64 // of the setting, in place of the proposal
+	Revert  bool  // restore the settings that the remedy changed
 	// Database picks the finding about that database. If it is empty, the snapshot's scope decides.
 	Database string
 }
 
 var sessionFindings = []string{
 	diagnose.RAMDiskFilling, diagnose.VacuumHeldBack, diagnose.LockTableFilling, diagnose.DiskFilling, diagnose.TempTableAge,
-	diagnose.BlockedSessions, diagnose.BackendMemory,
+	diagnose.BlockedSessions, diagnose.BackendMemory, diagnose.Spilling,
 }
 
 // Check validates an id and its options. It needs no server.
@@ -37,6 +41,12 @@ func Check(id string, options Options) error {
 		return fmt.Errorf("--rewrite is only for %s: leave it out", diagnose.CatalogBloat)
 	case options.Recycle && id != diagnose.RoleOnDisk:
 		return fmt.Errorf("--recycle is only for %s: leave it out", diagnose.RoleOnDisk)
+	case (options.Revert || options.Value != 0) && !Revertible(id):
+		return fmt.Errorf("--revert and --value are only for %s and %s: leave them out", diagnose.Spilling, diagnose.TempBuffers)
+	case options.Revert && options.Value != 0, options.PID != 0 && (options.Revert || options.Value != 0):
+		return errors.New("--revert, --value and --pid do different things: give one of them")
+	case options.Value != 0 && (options.Value%units.MiB != 0 || options.Value < 0 || options.Value >= units.TiB):
+		return errors.New("--value takes a whole number of megabytes, such as 64MB")
 	case options.PID != 0 && !slices.Contains(sessionFindings, id):
 		return fmt.Errorf("--pid is only for %s: leave it out", strings.Join(sessionFindings, ", "))
 	}
@@ -49,6 +59,9 @@ func Check(id string, options Options) error {
 func Plan(ctx context.Context, target provision.Target, s pgstat.Snapshot, id string, options Options) (plan *provision.Plan, err error) {
 	if err := Check(id, options); err != nil {
 		return nil, err
+	}
+	if options.Revert { // it needs no snapshot: a remedy that worked has left no finding
+		return fix.PlanRevertSettings(ctx, target, cmp.Or(options.Database, s.Only), settingsOf[id]...)
 	}
 	switch requests, elsewhere := choose(target, s, id, options); {
 	case len(requests) == 0:

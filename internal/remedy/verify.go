@@ -22,6 +22,9 @@ func verifyTime(requests []request) time.Duration {
 		if r.finding.ID == diagnose.BlockedSessions && !r.snapshot.Server.Value.TellsWaitStart() {
 			return 5 * time.Second
 		}
+		if r.finding.ID == diagnose.Spilling && r.PID == 0 {
+			return min(max(3*r.spillsInterval(), 5*time.Second), 20*time.Second)
+		}
 	}
 	return 1600 * time.Millisecond
 }
@@ -45,6 +48,9 @@ func verified(plan *provision.Plan, requests ...request) *provision.Plan {
 		var next string
 		for _, r := range requests {
 			comparison, unmet := r.compare(after)
+			if r.finding.ID == diagnose.Spilling && r.PID == 0 {
+				comparison, unmet = r.compareSpills(ctx, diagnose.About(&after, r.finding.Database))
+			}
 			lines, next = append(lines, comparison...), cmp.Or(next, unmet)
 		}
 		if next != "" {
@@ -99,6 +105,8 @@ func (r request) keptPromise(after diagnose.Subject, still diagnose.Finding) boo
 	case diagnose.CatalogBloat:
 		rewritten := diagnose.BloatedCatalogs(r.snapshot)[0] // the worst
 		return !r.Rewrite || still.Severity < r.finding.Severity || !slices.Contains(diagnose.BloatedCatalogs(after), rewritten)
+	case diagnose.TempBuffers:
+		return after.DB.TempSettings.Value.TempBuffers != r.snapshot.DB.TempSettings.Value.TempBuffers
 	case diagnose.OrphanedTempTables:
 		return after.DB.Orphans.OrZero().Tables == 0
 	case diagnose.RoleOnDisk: // the roles that were seen with temp tables come first
@@ -127,6 +135,8 @@ func (r request) figure(s diagnose.Subject) string {
 	case (id == diagnose.RoleOnDisk || id == diagnose.TempOnDisk || id == diagnose.OrphanedTempTables) && s.DB.TempFiles.Known():
 		return fmt.Sprintf(" (%s on disk, %s in RAM)", units.Plural(s.DB.TempFiles.Value.OnDisk, "temp file"),
 			units.Count(s.DB.TempFiles.Value.InRAM))
+	case id == diagnose.TempBuffers && s.DB.TempSettings.Known():
+		return fmt.Sprintf(" (a new session gets %s)", units.Bytes(s.DB.TempSettings.Value.TempBuffers))
 	case id == diagnose.RAMDiskFilling:
 		if fullest, ok := diagnose.Fullest(s.Snapshot); ok {
 			return fmt.Sprintf(" (%s of %s is used)", units.Bytes(fullest.Mounted.UsedBytes), units.Bytes(fullest.Mounted.SizeBytes))

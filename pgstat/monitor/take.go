@@ -65,6 +65,10 @@ func (m *Monitor) complete(ctx context.Context, watch time.Duration, goOn func(*
 		if needsRates && !churn.Known() && churn.Missing == nil {
 			continue
 		}
+		spilling := collect.Spilling.Latest(m.set)
+		if needsRates && !spilling.Known() && spilling.Missing == nil {
+			continue
+		}
 		s = m.snapshot()
 		s.WatchedFor = m.set.Age()
 		if !m.visitor.OwesReading(needsRates) && ctx.Err() == nil && !goOn(&s) {

@@ -1,4 +1,5 @@
-// Package fix plans the remedies that need only a connection: vacuuming catalogs, dropping orphaned temp tables, and ending sessions.
+// Package fix plans the remedies that need only a connection: vacuuming catalogs, dropping orphaned temp tables,
+// ending sessions, and settings of a role in a database.
 package fix
 
 import (

@@ -68,6 +68,9 @@ func (p *page) databases(s pgstat.Snapshot) {
 			f.count(d.CatalogBytes.Value, d.Name)
 		}
 	})
+	each("spill_bytes_per_second", "What a database spilled in the last minute, a second.", "", func(f *family, d *pgstat.Database) {
+		mean(f, d.Name, pgstat.Derive(s.Spilling, s.Spilling.Value.In(d.Name).BytesPerSecond()))
+	})
 	each("catalog_locked", "1 while a lock on a catalog keeps everybody out of a database.", "", func(f *family, d *pgstat.Database) {
 		if d.CatalogLock != nil {
 			f.flag(true, d.Name)

@@ -33,7 +33,7 @@ func Text(s pgstat.Snapshot) string {
 	if s.Only == "" {
 		r.block("Databases", figures.Databases, databaseLines(s.Databases.Value)...)
 	}
-	r.block("Spills", figures.Spills, amount(s.Spills.Value.Usage))
+	r.block("Spills", figures.Spills, spillLines(s)...)
 	r.block("Churn", figures.Churn, fmt.Sprintf("about %s relations created and %s truncated a second%s", units.Figure(churn.Created), units.Figure(churn.Truncated), inWorst))
 	r.block("RAM disks", figures.RAMDisks, each(ramDiskLine)(s.RAMDisks.Value)...)
 	if len(s.Permanent.Value) > 0 {
@@ -136,6 +136,29 @@ func sessionLines(sessions []pgstat.Session) []string {
 	}
 	if rest := len(sessions) - len(lines); rest > 0 {
 		lines = append(lines, fmt.Sprintf("and %d more", rest))
+	}
+	return lines
+}
+
+func spillLines(s pgstat.Snapshot) []string {
+	now := amount(s.Spills.Value.Usage)
+	if bytes := s.Spills.Value.SlotBytes; bytes > 0 {
+		now += ", and " + units.Bytes(bytes) + " of logical decoding"
+	}
+	bytes, files := s.Spilling.OrZero().Rates()
+	if bytes < 1 {
+		return []string{now}
+	}
+	lines := []string{fmt.Sprintf("%s in %s files a second; on disk now: %s", units.Bytes(int64(bytes)), units.Figure(files), now)}
+	for _, one := range firstFew(s.Spilling.Value.Spillers) {
+		line := fmt.Sprintf("%s/s in %s", units.Bytes(int64(one.BytesPerSecond)), one.Database)
+		switch {
+		case one.Slot != "":
+			line += ", by slot " + one.Slot
+		case one.Role != "":
+			line += ", by " + one.String()
+		}
+		lines = append(lines, strings.TrimSuffix(line+": "+one.Kind, ": "))
 	}
 	return lines
 }

@@ -40,6 +40,9 @@ func storeSample(s Sample, keepShapes bool) *sample {
 	for i := 0; !keepShapes && i < len(stored.Activity.Value); i++ {
 		stored.Activity.Value[i].Statement = ""
 	}
+	for i := 0; !keepShapes && i < len(stored.Spillers.Each); i++ {
+		stored.Spillers.Each[i].Statement = ""
+	}
 	return &sample{stored, findings, leftOut}
 }
 
@@ -60,6 +63,9 @@ func storeSnapshot(s *pgstat.Snapshot) snapshot {
 		TempBytes: store(s.TempBytes, storeSplit),
 		Ownership: store(s.Ownership, storeOwnership),
 		Spills:    store(s.Spills, func(s pgstat.Spills) usage { return usage(s.Usage) }),
+		SlotBytes: s.Spills.Value.SlotBytes,
+		SpillRate: store(s.Spilling, storeSpillRate),
+		Spillers:  storeSpillers(s.Spilling.Value),
 		RAMDisks:  store(s.RAMDisks, list(storeRAMDisk, mostOfAny)),
 		Lasting:   store(s.Permanent, list(func(o pgstat.PermanentObject) permanentObject { return permanentObject(o) }, mostOfAny)),
 		Sessions:  store(s.Sessions, all(storeSession)),
@@ -94,7 +100,8 @@ func loadCluster(s *snapshot) pgstat.Cluster {
 		TempFiles:  load(s.TempFiles, loadSplit),
 		TempBytes:  load(s.TempBytes, loadSplit),
 		Ownership:  load(s.Ownership, loadOwnership),
-		Spills:     load(s.Spills, func(u usage) pgstat.Spills { return pgstat.Spills{Usage: pgstat.Usage(u)} }),
+		Spills:     load(s.Spills, func(u usage) pgstat.Spills { return pgstat.Spills{Usage: pgstat.Usage(u), SlotBytes: s.SlotBytes} }),
+		Spilling:   load(s.SpillRate, s.Spillers.load),
 		RAMDisks:   load(s.RAMDisks, all(loadRAMDisk)),
 		Permanent:  load(s.Lasting, all(func(o permanentObject) pgstat.PermanentObject { return pgstat.PermanentObject(o) })),
 		Sessions:   load(s.Sessions, all(loadSession)),

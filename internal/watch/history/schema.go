@@ -23,7 +23,10 @@ type snapshot struct {
 	TempFiles section[split] `history:"charted"`
 	TempBytes section[split] `history:"charted"`
 	Ownership section[ownership]
-	Spills    section[usage]     `history:"charted"`
+	Spills    section[usage] `history:"charted"`
+	SlotBytes int64
+	SpillRate section[spillRate] `history:"charted"`
+	Spillers  spillers
 	RAMDisks  section[[]ramDisk] `history:"charted"`
 	Lasting   section[[]permanentObject]
 	Sessions  section[[]session]
@@ -99,6 +102,27 @@ type session struct {
 	TempFiles, TempBytes                split
 	Churn                               churn
 	CPU, DiskWrites                     rate
+}
+
+type spillRate struct{ Bytes, Files float64 }
+
+// The spillers are as old as the SpillRate. They are the largest, so they may add up to less.
+type spillers struct {
+	Over  time.Duration
+	Each  []spiller
+	ByPID []pidRate
+}
+
+type spiller struct {
+	Database, Role, Application, Address, Slot, Statement, Kind string
+	Rate                                                        spillRate
+	Runs                                                        float64
+	Run                                                         usage
+}
+
+type pidRate struct {
+	PID   int32
+	Bytes float64
 }
 
 type route struct {

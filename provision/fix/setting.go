@@ -1,4 +1,4 @@
-package provision
+package fix
 
 import (
 	"context"
@@ -13,6 +13,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/internal/text/quote"
 	"github.com/pgtempest/pgtempest/internal/text/units"
+	"github.com/pgtempest/pgtempest/provision"
 )
 
 // A RoleSetting is one of the server's memory settings, as a role gets it in a database.
@@ -68,8 +69,8 @@ type settingsScene struct {
 	records []state.Setting
 }
 
-func (t Target) observeSettings(ctx context.Context, db *lazyConn) (s settingsScene, err error) {
-	if s.conn, err = t.catalogConn(ctx, db); err != nil {
+func observeSettings(ctx context.Context, t provision.Target, db *provision.DB) (s settingsScene, err error) {
+	if s.conn, err = catalogConn(ctx, t, db); err != nil {
 		return s, err
 	}
 	server, err := connect.Row[struct {
@@ -92,7 +93,7 @@ func (s settingsScene) read(ctx context.Context, role, name string) (RoleSetting
 		return RoleSetting{}, err
 	}
 	if len(oids) == 0 {
-		return RoleSetting{}, refuse("run pgtempest doctor again", "there is no role %q", role)
+		return RoleSetting{}, provision.Refuse("run pgtempest doctor again", "there is no role %q", role)
 	}
 	s.key.Role, s.key.Name = oids[0], name
 	setting, err := readRoleSetting(ctx, s.conn, s.key)
@@ -125,10 +126,10 @@ func (s settingsScene) update(key state.SettingKey, with ...state.Setting) error
 }
 
 // SettingOf reads what a role gets when it connects to the target's database.
-func (t Target) SettingOf(ctx context.Context, role, name string) (RoleSetting, error) {
-	db := &lazyConn{connString: t.ConnString, command: "fix"}
-	defer db.close()
-	scene, err := t.observeSettings(ctx, db)
+func SettingOf(ctx context.Context, t provision.Target, role, name string) (RoleSetting, error) {
+	db := t.DB("fix")
+	defer db.Close()
+	scene, err := observeSettings(ctx, t, db)
 	if err != nil {
 		return RoleSetting{}, err
 	}
@@ -147,14 +148,14 @@ func (s RoleSetting) alter(value *string) string {
 const reconnectNote = "A session gets the value when it connects. Pooled connections keep the old one until they reconnect."
 
 // PlanSetting plans to give some roles a value, in whole megabytes, in the target's database. It remembers what they had.
-func (t Target) PlanSetting(ctx context.Context, roles []string, name string, bytes int64) (*Plan, error) {
+func PlanSetting(ctx context.Context, t provision.Target, roles []string, name string, bytes int64) (*provision.Plan, error) {
 	value := fmt.Sprintf("%dMB", bytes/units.MiB)
-	return t.plan(ctx, "fix", func(ctx context.Context, db *lazyConn) (*Plan, error) {
-		scene, err := t.observeSettings(ctx, db)
+	return t.Plan(ctx, "fix", func(ctx context.Context, db *provision.DB) (*provision.Plan, error) {
+		scene, err := observeSettings(ctx, t, db)
 		if err != nil {
 			return nil, err
 		}
-		plan := &Plan{Title: fmt.Sprintf("Set %s to %s in database %s", name, value, db.database)}
+		plan := &provision.Plan{Title: fmt.Sprintf("Set %s to %s in database %s", name, value, scene.conn.Database)}
 		for _, role := range roles {
 			setting, err := scene.read(ctx, role, name)
 			if err != nil {
@@ -165,34 +166,34 @@ func (t Target) PlanSetting(ctx context.Context, roles []string, name string, by
 			}
 			record, statement := scene.recordOf(setting), setting.alter(&value)
 			record.Applied, record.At = append(slices.Clone(record.Applied), value), setting.now
-			step := Step{
+			step := provision.Step{
 				ID: "setting", Title: fmt.Sprintf("Change %s of role %s from %s to %s", name, role, units.Bytes(setting.Bytes), units.Bytes(bytes)),
 				Commands: []string{statement, "-- to take it back: " + setting.alter(record.Former)},
 			}
-			plan.add(step, func(ctx context.Context, _ waiter) (string, error) {
+			plan.Add(step, func(ctx context.Context, _ provision.Waiter) (string, error) {
 				if err := scene.update(record.SettingKey, record); err != nil { // first, so that a crash cannot lose the former value
 					return "", err
 				}
-				return "", db.exec(ctx, anyDatabase, statement)
+				return "", db.Exec(ctx, statement)
 			})
 		}
 		if len(plan.Steps) == 0 {
 			plan.Title = fmt.Sprintf("%s is %s already. %s", name, value, strings.TrimSuffix(reconnectNote, "."))
 			return plan, nil
 		}
-		plan.warn(reconnectNote)
+		plan.Warn(reconnectNote)
 		return plan, nil
 	})
 }
 
-// PlanRevertSettings plans to restore what [Target.PlanSetting] changed, in one database, or in all if the name is empty.
-func (t Target) PlanRevertSettings(ctx context.Context, database string, names ...string) (*Plan, error) {
-	return t.plan(ctx, "fix", func(ctx context.Context, db *lazyConn) (*Plan, error) {
-		scene, err := t.observeSettings(ctx, db)
+// PlanRevertSettings plans to restore what [PlanSetting] changed, in one database, or in all if the name is empty.
+func PlanRevertSettings(ctx context.Context, t provision.Target, database string, names ...string) (*provision.Plan, error) {
+	return t.Plan(ctx, "fix", func(ctx context.Context, db *provision.DB) (*provision.Plan, error) {
+		scene, err := observeSettings(ctx, t, db)
 		if err != nil {
 			return nil, err
 		}
-		plan := &Plan{Title: "Restore the settings that fix has changed"}
+		plan := &provision.Plan{Title: "Restore the settings that fix has changed"}
 		for _, record := range scene.records {
 			if record.SystemID != scene.key.SystemID || record.DataDir != scene.key.DataDir || !slices.Contains(names, record.Name) {
 				continue
@@ -208,15 +209,15 @@ func (t Target) PlanRevertSettings(ctx context.Context, database string, names .
 		if len(plan.Steps) == 0 {
 			plan.Title = fmt.Sprintf("%s has no record of a change to %s here", t.StateDir, strings.Join(names, ", "))
 		} else {
-			plan.warn(reconnectNote)
+			plan.Warn(reconnectNote)
 		}
 		return plan, nil
 	})
 }
 
-func (s settingsScene) planRevert(plan *Plan, db *lazyConn, setting RoleSetting, record state.Setting) {
+func (s settingsScene) planRevert(plan *provision.Plan, db *provision.DB, setting RoleSetting, record state.Setting) {
 	what := fmt.Sprintf("%s of role %s in database %s", setting.Name, setting.Role, setting.Database)
-	step := Step{ID: "revert-setting", Title: "Restore " + what}
+	step := provision.Step{ID: "revert-setting", Title: "Restore " + what}
 	switch {
 	case setting.Role == "" || setting.Database == "":
 		step.Title = "Forget " + setting.Name + " of a role or database that has been dropped"
@@ -225,8 +226,8 @@ func (s settingsScene) planRevert(plan *Plan, db *lazyConn, setting RoleSetting,
 	default:
 		step.Commands = []string{setting.alter(record.Former)}
 	}
-	plan.add(step, func(ctx context.Context, _ waiter) (string, error) {
-		if err := db.exec(ctx, anyDatabase, step.Commands...); err != nil {
+	plan.Add(step, func(ctx context.Context, _ provision.Waiter) (string, error) {
+		if err := db.Exec(ctx, step.Commands...); err != nil {
 			return "", err
 		}
 		return "", s.update(record.SettingKey)
