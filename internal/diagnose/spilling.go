@@ -57,7 +57,7 @@ func spilling(s Subject) (Finding, bool) {
 		}
 	}
 	f.blame(stakes, 0, nil)
-	f.note("%s in %.1f files a second, over %s", units.Bytes(int64(bytes)), files, units.Duration(all.Over))
+	f.note("%s and %s files a second, over %s", units.Bytes(int64(bytes)), units.Figure(files), units.Duration(all.Over))
 	noteSpillers(&f, all)
 
 	large := priceSpills(&f, s, all)

@@ -30,7 +30,7 @@ func TestWhichSpillsAreAWarning(t *testing.T) {
 		"one report":              {spiller("SELECT", 20, 1, 0), Info, "role app"},
 		"an index build":          {spiller("CREATE INDEX", 200, 1, 2*units.GiB), Info, "maintenance_work_mem"},
 		"a restore":               {restore, Info, "pg_restore"},
-		"gigabytes":               {spiller("SELECT", 100, 1, 3*units.GiB), Warning, "/data is full in 1m"},
+		"gigabytes":               {spiller("SELECT", 100, 1, 3*units.GiB), Warning, "/data is full in 71s"},
 	} {
 		now := time.Now()
 		s := pgstat.Snapshot{TakenAt: now, Only: "erp", Focus: "erp"}

@@ -32,6 +32,9 @@ func snapshots() []pgstat.Snapshot {
 			TempFiles: known(pgstat.Split{InRAM: 20, OnDisk: 3}), TempBytes: known(pgstat.Split{InRAM: 900, OnDisk: 40}),
 			Ownership: known(pgstat.Ownership{Leftover: pgstat.Usage{Files: 1, Bytes: 8}}),
 			Spills:    known(pgstat.Spills{Usage: pgstat.Usage{Files: 2, Bytes: 1200}}),
+			Spilling: known(pgstat.Spilling{Spillers: []pgstat.Spiller{
+				{Database: "erp", Client: pgstat.Client{Role: "erp_app"}, Kind: "SELECT", BytesPerSecond: 5000, FilesPerSecond: 3},
+			}}),
 			RAMDisks: known([]pgstat.RAMDisk{{
 				Path: "/ram", Database: "erp", SizeBytes: 2000, UsedBytes: 900, Inodes: 50, InodesUsed: 21, FullIn: time.Minute,
 			}}),
