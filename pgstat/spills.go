@@ -22,6 +22,8 @@ type Spilling struct {
 	Spillers []Spiller // the largest first
 	// ByPID is bytes a second. Parallel workers count with their leader.
 	ByPID map[int32]float64
+	// Connected is when each of those sessions began. It may have ended since.
+	Connected map[int32]time.Time
 }
 
 // A Spiller is one statement of one client, or a slot. The total of a database is measured,

@@ -42,8 +42,8 @@ var databaseOrders = []list.Order[databaseRow]{
 	mostFirst("by size", func(r databaseRow) int64 { return r.TempBytes.Value.Total() }),
 	mostFirst("by files", func(r databaseRow) int64 { return r.TempFiles.Value.Total() }),
 	mostFirst("by churn", databaseRow.churn),
-	mostFirst("by spills", func(r databaseRow) int64 { return r.spillRate }),
 	mostFirst("by catalog", func(r databaseRow) int64 { return r.CatalogBytes.Value }),
+	mostFirst("by spills", func(r databaseRow) int64 { return r.spillRate }),
 	{Name: "by name", Compare: func(a, b databaseRow) int { return cmp.Compare(a.Name, b.Name) }},
 }
 

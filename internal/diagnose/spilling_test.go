@@ -34,7 +34,7 @@ func TestWhichSpillsAreAWarning(t *testing.T) {
 	} {
 		now := time.Now()
 		s := pgstat.Snapshot{TakenAt: now, Only: "erp", Focus: "erp"}
-		s.Spilling = pgstat.Reading[pgstat.Spilling]{At: now, Value: pgstat.Spilling{Over: 10 * time.Second, Spillers: []pgstat.Spiller{c.Spiller}}}
+		s.Spilling.At, s.Spilling.Value = now, pgstat.Spilling{Over: 10 * time.Second, Spillers: []pgstat.Spiller{c.Spiller}}
 		s.Disks = pgstat.Reading[[]pgstat.Disk]{At: now, Value: []pgstat.Disk{{Path: "/data", Bytes: pgstat.Gauge{Size: 7 * units.GiB}}}}
 		findings := Findings(s)
 		i := slices.IndexFunc(findings, func(f Finding) bool { return f.ID == Spilling })

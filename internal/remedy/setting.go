@@ -55,8 +55,8 @@ func memoryToGive(s diagnose.Subject) (int64, error) {
 	for _, disk := range s.RAMDisks.Value {
 		left -= disk.SizeBytes - disk.UsedBytes
 	}
-	for i := range s.Sessions.Value {
-		if session := &s.Sessions.Value[i]; session.TempFiles.Total() > 0 {
+	for _, session := range s.Sessions.Value {
+		if session.TempFiles.Total() > 0 {
 			buffers := cmp.Or(s.Database(session.Database).TempSettings.Value.TempBuffers, 8*units.MiB)
 			left -= max(0, buffers-session.TempBytes.Total())
 		}
@@ -148,8 +148,7 @@ func (r request) setSpillMemory(ctx context.Context) (*provision.Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	old, rate := r.olderSessions(r.snapshot, c.Role, c.Changed)
-	if r.Value == 0 && old > 0 && rate > c.BytesPerSecond()/2 {
+	if r.Value == 0 && spilledByOlder(c.Spilling, c.Changed) > c.BytesPerSecond()/2 {
 		return nil, &provision.RefusalError{
 			Cause: fmt.Sprintf("%s is %s already, but the sessions that spill connected before that change", c.Name, units.Bytes(c.Bytes)),
 			Next:  "have the pool reconnect, and run pgtempest doctor then",
@@ -173,10 +172,13 @@ func (c spillCure) outlook(value int64) string {
 	if high-low < 0.01 {
 		return fmt.Sprintf("%.0f%% of the spills", 100*likely)
 	}
-	return fmt.Sprintf("likely %.0f%% of the spills (%.0f%% to %.0f%%)", 100*likely, 100*low, 100*high)
+	return fmt.Sprintf("about %.0f%% of the spills (%.0f%% to %.0f%%)", 100*likely, 100*low, 100*high)
 }
 
 func (c spillCure) review(value, room int64) (lines []string) {
+	need := diagnose.MemoryFor(c.Spillers[0])
+	lines = []string{fmt.Sprintf("The worst statement needs %s to %s, most likely %s.",
+		units.Bytes(need.Least), units.Bytes(need.Most), units.Bytes(need.Likely))}
 	for _, other := range []int64{roundUp(value / 2), value, 2 * value} {
 		line := fmt.Sprintf("%dMB removes %s, and may take %s", other/units.MiB, c.outlook(other), units.Bytes(c.memory(other)))
 		switch {
@@ -196,14 +198,15 @@ func (c spillCure) review(value, room int64) (lines []string) {
 	return append(slices.Compact(lines), fmt.Sprintf("%s. Up to %s is safe. A few statements get slower in memory.", basis, units.Bytes(room)))
 }
 
-// olderSessions counts the sessions of a role that connected before a time, and what they spill.
-func (r request) olderSessions(s diagnose.Subject, role string, before time.Time) (count int64, bytesPerSecond float64) {
-	for _, session := range r.sessionsOf(s, []string{role}) {
-		if session.Started.Before(before) {
-			count, bytesPerSecond = count+1, bytesPerSecond+s.Spilling.Value.ByPID[session.PID]
+// spilledByOlder is the bytes a second of the sessions that connected before a time.
+func spilledByOlder(s pgstat.Spilling, before time.Time) (rate float64) {
+	for pid, its := range s.ByPID {
+		ran := func(one pgstat.Spiller) bool { return slices.Contains(one.PIDs, pid) }
+		if s.Connected[pid].Before(before) && slices.ContainsFunc(s.Spillers, ran) {
+			rate += its
 		}
 	}
-	return count, bytesPerSecond
+	return rate
 }
 
 // spillsInterval is the usual time between two of the spills.
@@ -227,16 +230,19 @@ func (r request) compareSpills(ctx context.Context, after diagnose.Subject) (lin
 	now := after.Spilling.Value.In(r.finding.Database).Where(func(one pgstat.Spiller) bool {
 		return one.Role == "" || one.Role == top.Role && one.Setting() == top.Setting()
 	})
-	old, oldRate := r.olderSessions(after, top.Role, setting.Changed)
+	oldRate := spilledByOlder(now, setting.Changed)
+	unnamed := now.Where(func(one pgstat.Spiller) bool { return one.Role == "" }).BytesPerSecond()
 	rate, over := now.BytesPerSecond(), units.Duration(now.Over)
 	lines = append(lines, fmt.Sprintf("After: it spilled %s a second, over %s.", units.Bytes(int64(rate)), over))
 	switch ran := len(after.ServerTime.OrZero().Where(top.Did)) > 0; {
-	case rate-oldRate > before.BytesPerSecond()/2:
+	case rate-oldRate-unnamed > before.BytesPerSecond()/4:
 		next = fmt.Sprintf("new sessions still spill. Run this again for a larger value, or take it back with --revert. "+
 			"No value helps if the application sets %s itself", top.Setting())
 	case oldRate > 0:
-		lines = append(lines, fmt.Sprintf("%s a second of that is from connections that are older than the change. %s must reconnect: "+
-			"run pgtempest doctor after that.", units.Bytes(int64(oldRate)), units.Plural(old, "session")))
+		lines = append(lines, fmt.Sprintf("%s a second of that is from connections that are older than the change. "+
+			"Run pgtempest doctor when they have reconnected.", units.Bytes(int64(oldRate))))
+	case unnamed > 0:
+		lines = append(lines, "Nothing shows whose spills those are, so this proves nothing yet. Run pgtempest doctor in a minute.")
 	case !ran && rate == 0:
 		lines = append(lines, "The statement was not seen to run in that time, so this proves nothing yet. Run pgtempest doctor when it has.")
 	}

@@ -97,8 +97,9 @@ var (
 		_, files := s.Spilling.Value.Rates()
 		return files
 	})
-	_ = add(Figure{Section: Spills, Key: "spills.slot_bytes", Metric: "spill_slot_bytes", Help: "The spills of logical decoding, on disk now."},
-		func(s snapshot) float64 { return float64(s.Spills.Value.SlotBytes) })
+	_ = add(Figure{
+		Section: Spills, Key: "spills.slot_bytes", Metric: "spill_slot_bytes", Help: "The spills of logical decoding, on disk now.",
+	}, func(s snapshot) float64 { return float64(s.Spills.Value.SlotBytes) })
 
 	_ = add(Figure{Section: Permanent, Metric: "lasting_objects", Help: "Permanent and unlogged objects in a tablespace that has a RAM disk."},
 		func(s snapshot) float64 { return float64(len(s.Permanent.Value)) })

@@ -108,9 +108,9 @@ type spillRate struct{ Bytes, Files float64 }
 
 // The spillers are as old as the SpillRate. They are the largest, so they may add up to less.
 type spillers struct {
-	Over  time.Duration
-	Each  []spiller
-	ByPID []pidRate
+	Seconds int64
+	Each    []spiller
+	ByPID   []pidRate
 }
 
 type spiller struct {

@@ -20,7 +20,7 @@ func storeSpillers(s pgstat.Spilling) (stored spillers) {
 	if len(s.Spillers) == 0 {
 		return stored
 	}
-	stored.Over = s.Over.Round(time.Second)
+	stored.Seconds = int64(s.Over.Round(time.Second).Seconds())
 	for _, one := range s.Spillers[:min(len(s.Spillers), mostSpillers)] {
 		stored.Each = append(stored.Each, spiller{
 			one.Database, one.Role, one.Application, one.Address, one.Slot, one.Statement, one.Kind,
@@ -36,7 +36,7 @@ func storeSpillers(s pgstat.Spilling) (stored spillers) {
 
 // load gives what was left out to a spiller with no name, so that the total is whole.
 func (s spillers) load(rest spillRate) pgstat.Spilling {
-	loaded := pgstat.Spilling{Over: s.Over}
+	loaded := pgstat.Spilling{Over: time.Duration(s.Seconds) * time.Second}
 	for _, one := range s.Each {
 		loaded.Spillers = append(loaded.Spillers, pgstat.Spiller{
 			Database: one.Database, Client: pgstat.Client{Role: one.Role, Application: one.Application, Address: one.Address},

@@ -26,7 +26,7 @@ type statement struct {
 
 // Spilling sums up the last minute.
 func (l *Ledger) Spilling(now time.Time) pgstat.Spilling {
-	s := pgstat.Spilling{Over: min(now.Sub(l.began), time.Minute), ByPID: map[int32]float64{}}
+	s := pgstat.Spilling{Over: min(now.Sub(l.began), time.Minute), ByPID: map[int32]float64{}, Connected: map[int32]time.Time{}}
 	flows, pools := map[Account]*flow{}, map[Account]map[pgstat.Client]*pool{}
 	for _, e := range l.entries {
 		for account, f := range e.flows {
@@ -35,7 +35,9 @@ func (l *Ledger) Spilling(now time.Time) pgstat.Spilling {
 			sum.grown += f.grown
 		}
 		for pid, seen := range e.sightings {
-			if at(flows, seen.Account); pools[seen.Account] == nil {
+			s.Connected[pid] = seen.connected
+			at(flows, seen.Account)
+			if pools[seen.Account] == nil {
 				pools[seen.Account] = map[pgstat.Client]*pool{}
 			}
 			at(pools[seen.Account], seen.Client).add(pid, seen, e.at.Equal(now))
@@ -66,7 +68,8 @@ func (p *pool) add(pid int32, seen *sighting, latest bool) {
 		p.held, p.listings = p.held+float64(seen.held.Bytes), p.listings+1
 	}
 	// An open cursor's files say nothing of the statements that its session runs meanwhile.
-	if idle := seen.held.Files > 0 && seen.grown == 0 && seen.Files == 0; idle && !latest {
+	unchanged := seen.held.Files > 0 && seen.grown == 0 && seen.Files == 0
+	if unchanged && !latest {
 		return
 	}
 	// Where no file was listed, the statement may be a later one. It counts only if no other was caught in the act.

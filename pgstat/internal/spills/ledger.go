@@ -73,6 +73,7 @@ type flow struct {
 type sighting struct {
 	Account
 	pgstat.Client
+	connected       time.Time
 	statement, kind string
 	Made
 	held            pgstat.Usage
@@ -145,7 +146,7 @@ func (l *Ledger) seer(list sessions.List, e entry, slotOf map[int32]string) func
 }
 
 func sightingOf(b *sessions.Backend, list sessions.List, slot string) *sighting {
-	seen := &sighting{Account: Account{b.Database, slot}, Client: b.Who()}
+	seen := &sighting{Account: Account{b.Database, slot}, Client: b.Who(), connected: b.Started}
 	if slot == "" && !slices.Contains([]string{"BEGIN", "ROLLBACK", "SET"}, b.Kind) {
 		seen.statement, seen.kind = sqltext.Shape(b.Statement), b.Kind
 	}
