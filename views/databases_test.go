@@ -64,7 +64,7 @@ func TestDatabasesAreRankedAndUnknownIsNotZero(t *testing.T) {
 	frame := cluster(noon, "erp")
 	frame.Findings = []diagnose.Finding{{ID: "permanent-in-ram", Database: "Склад", Severity: diagnose.Critical, Summary: "a table is in RAM"}}
 	c.Show(frame)
-	expect(t, press(c, "esc", "s", "s"), "the worst first", "▸erp", "! Склад: a table is in RAM")
+	expect(t, press(c, "esc", "s", "s", "s"), "the worst first", "▸erp", "! Склад: a table is in RAM")
 }
 
 func TestADatabaseOpensAndEscGoesBackToAll(t *testing.T) {

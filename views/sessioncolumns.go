@@ -114,7 +114,8 @@ var (
 	memoryColumn = numberColumn("MEMORY", 8, 6, size, func(s session) (float64, bool) { return float64(s.MemoryBytes), s.MemoryKnown })
 	cpuColumn    = numberColumn("CPU", 4, 7, units.Percent, func(s session) (float64, bool) { return s.CPU.PerSecond, s.CPU.Known })
 	spillColumn  = &sessionColumn{
-		title: "SPILL", width: 8, need: 14, number: true, compare: func(a, b sessionRow) int { return cmp.Compare(b.SpillBytes, a.SpillBytes) },
+		title: "SPILLED", width: 8, need: 14, number: true,
+		compare: func(a, b sessionRow) int { return cmp.Compare(b.SpillBytes, a.SpillBytes) },
 		cell: func(s *scene.Scene, row sessionRow, _ int) draw.Span {
 			return scene.Figure(s.Snapshot.Spills, units.Bytes(row.SpillBytes))
 		},
