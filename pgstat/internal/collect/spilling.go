@@ -51,7 +51,7 @@ func (s *spillingReader) read(ctx context.Context, r Run) (_ spillHistory, err e
 	}
 	// The listing and the events are optional: without them, the counters still give each database's total.
 	listed, _ := spillFiles.Require(ctx, r)
-	sample := spills.Sample{Sessions: list.List, Files: listed.Each}
+	sample := spills.Sample{Sessions: list, Files: listed.Each}
 	if layout, err := reachableLayout(ctx, r); err == nil {
 		s.mu.Lock()
 		if ctx.Err() == nil {
