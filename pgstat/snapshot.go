@@ -59,7 +59,7 @@ type Cluster struct {
 	Waits        Reading[Waits]
 	ServerTime   Reading[ServerTime]
 	Profile      Reading[cpuprofile.Profile] // the latest, if any was taken
-	LockWaits    Reading[[]LockWait] // the longest first
+	LockWaits    Reading[[]LockWait]         // the longest first
 	Locks        Reading[Locks]
 	Holders      Reading[bloat.Holders]
 }

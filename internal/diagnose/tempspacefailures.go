@@ -43,13 +43,17 @@ func tempSpaceFailures(s Subject) (Finding, bool) {
 		Cost:     "The application gets an error, and its work is lost. While a disk is full, the writes of other sessions fail too.",
 		Risk:     "A lower limit makes more statements fail, and a higher one lets them take more of the disk.",
 	}
-	if !slices.ContainsFunc(failures, func(one pgstat.TempFailure) bool { return one.Database != latest.Database }) {
-		f.Database = latest.Database
+	located := filter(failures, func(one pgstat.TempFailure) bool { return one.Database != "" })
+	if len(located) > 0 && !slices.ContainsFunc(located, func(one pgstat.TempFailure) bool { return one.Database != located[0].Database }) {
+		f.Database = located[0].Database
 	}
 	var stakes []stake
 	var counts [len(tempLimitNames)]int64
 	for _, one := range failures {
 		one = withLikelyCulprit(s, one)
+		if listedSession(s, one.PID) == nil {
+			one.PID = 0
+		}
 		stakes = append(stakes, stake{one.Client, one.PID, 1})
 		f.addShape(one.Statement)
 		counts[one.Limit]++

@@ -241,7 +241,7 @@ func (r request) compareSpills(ctx context.Context, after diagnose.Subject) (lin
 	case oldRate > 0:
 		lines = append(lines, fmt.Sprintf("%s a second of that is from connections that are older than the change. "+
 			"Run pgtempest doctor when they have reconnected.", units.Bytes(int64(oldRate))))
-	case unnamed > 0:
+	case unnamed > before.BytesPerSecond()/10:
 		lines = append(lines, "Nothing shows whose spills those are, so this proves nothing yet. Run pgtempest doctor in a minute.")
 	case !ran && rate == 0:
 		lines = append(lines, "The statement was not seen to run in that time, so this proves nothing yet. Run pgtempest doctor when it has.")

@@ -27,7 +27,7 @@ type Spill struct {
 	PID       int32
 	Slot      string
 	Leftover  bool
-	newest    time.Time
+	Written   time.Time // last
 }
 
 // SpillPID reads the name of an entry in pgsql_tmp, which is pgsql_tmp<pid>.<n>. It gives zero for a file that is not the server's.
@@ -50,8 +50,8 @@ func (s *Spills) note(entry Spill, size int64, modified time.Time) {
 	}
 	spill := &s.Each[len(s.Each)-1]
 	spill.Add(Usage{Files: 1, Bytes: size})
-	if modified.After(spill.newest) {
-		spill.newest = modified
+	if modified.After(spill.Written) {
+		spill.Written = modified
 	}
 }
 
@@ -64,9 +64,9 @@ func (s Spills) Attributed(connected slots.List) Spills {
 	for i, spill := range s.Each {
 		// Pids are reused, and a process that wrote after the list was taken may have begun since.
 		alive := slices.ContainsFunc(connected.Backends, func(b slots.Backend) bool {
-			return b.PID == spill.PID && b.CouldHaveWritten(spill.newest)
+			return b.PID == spill.PID && b.CouldHaveWritten(spill.Written)
 		})
-		s.Each[i].Leftover = !alive && spill.PID != 0 && spill.newest.Add(time.Second).Before(connected.At)
+		s.Each[i].Leftover = !alive && spill.PID != 0 && spill.Written.Add(time.Second).Before(connected.At)
 		if s.Each[i].Leftover {
 			s.Leftover.Add(spill.Usage)
 		} else if spill.Slot == "" {

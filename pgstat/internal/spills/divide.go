@@ -14,6 +14,7 @@ type pool struct {
 	Made
 	grown, held, listings float64 // held is summed over the listings that showed a new spill
 	workers, atOnce       int
+	shortLived            bool
 	pids                  map[int32]*float64
 	statements            map[[2]string]*statement // by shape and kind
 }
@@ -28,7 +29,9 @@ type statement struct {
 func (l *Ledger) Spilling(now time.Time) pgstat.Spilling {
 	s := pgstat.Spilling{Over: min(now.Sub(l.began), time.Minute), ByPID: map[int32]float64{}, Connected: map[int32]time.Time{}}
 	flows, pools := map[Account]*flow{}, map[Account]map[pgstat.Client]*pool{}
+	var unowned Made
 	for _, e := range l.entries {
+		unowned.add(e.unowned)
 		for account, f := range e.flows {
 			sum := at(flows, account)
 			sum.counted.Add(f.counted)
@@ -40,15 +43,35 @@ func (l *Ledger) Spilling(now time.Time) pgstat.Spilling {
 			if pools[seen.Account] == nil {
 				pools[seen.Account] = map[pgstat.Client]*pool{}
 			}
-			at(pools[seen.Account], seen.Client).add(pid, seen, e.at.Equal(now))
+			p := at(pools[seen.Account], seen.Client)
+			p.add(pid, seen, e.at.Equal(now))
+			p.shortLived = p.shortLived || e.at.Sub(seen.connected) < 2*time.Second
 		}
 	}
+	shareUnowned(unowned, pools)
 	for account, f := range flows {
 		// A function that spills in a loop reports nothing until it ends.
 		divide(&s, account, pgstat.Usage{Files: f.counted.Files, Bytes: max(f.counted.Bytes, f.grown)}, pools[account])
 	}
 	Sort(s.Spillers)
 	return s
+}
+
+// shareUnowned gives the events of connections that came and went between two samples to the pools whose connections are that short.
+// A parallel worker can be as short, so pools that have any are left out.
+func shareUnowned(unowned Made, accounts map[Account]map[pgstat.Client]*pool) {
+	var suspects []*pool
+	var runs int
+	for _, pools := range accounts {
+		for _, p := range pools {
+			if p.shortLived && p.workers == 0 && p.Runs > 0 {
+				suspects, runs = append(suspects, p), runs+p.Runs
+			}
+		}
+	}
+	for _, p := range suspects {
+		p.Made.add(Made{unowned.Files * p.Runs / runs, unowned.Runs * p.Runs / runs})
+	}
 }
 
 // Sort puts the largest first.
@@ -73,7 +96,7 @@ func (p *pool) add(pid int32, seen *sighting, latest bool) {
 		return
 	}
 	// Where no file was listed, the statement may be a later one. It counts only if no other was caught in the act.
-	weight := float64(1 + seen.grown)
+	weight := float64(1 + seen.caught)
 	its := at(p.statements, [2]string{seen.statement, seen.kind})
 	its.weight += weight
 	its.peak = pgstat.Usage{Files: max(its.peak.Files, seen.held.Files), Bytes: max(its.peak.Bytes, seen.held.Bytes)}

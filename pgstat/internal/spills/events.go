@@ -11,6 +11,8 @@ import (
 // Made is what one process began. A run lasts from its first file until it has none again.
 type Made struct{ Files, Runs int }
 
+func (m *Made) add(more Made) { m.Files, m.Runs = m.Files+more.Files, m.Runs+more.Runs }
+
 // Events follows the files that come and go in pgsql_tmp. Most are gone before they can be listed.
 type Events struct {
 	watcher *fileevents.Watcher

@@ -59,6 +59,7 @@ type entry struct {
 	at        time.Time
 	flows     map[Account]*flow
 	sightings map[int32]*sighting // by the leader's pid
+	unowned   Made                // by processes that were never listed
 }
 
 // A flow is an account's spills in some time.
@@ -75,6 +76,9 @@ type sighting struct {
 	pgstat.Client
 	connected       time.Time
 	statement, kind string
+	began           time.Time // the statement, if it still runs
+	// caught is the part of grown that was written since.
+	caught int64
 	Made
 	held            pgstat.Usage
 	grown           int64
@@ -86,7 +90,7 @@ func (l *Ledger) Add(s Sample) {
 	if l.began.IsZero() {
 		l.began, l.owed, l.counters, l.workers = s.At, map[Account]int64{}, map[Account]Counter{}, map[int32]*sessions.Backend{}
 	}
-	e := entry{s.At, map[Account]*flow{}, map[int32]*sighting{}}
+	e := entry{at: s.At, flows: map[Account]*flow{}, sightings: map[int32]*sighting{}}
 	slotOf := map[int32]string{}
 	for _, c := range s.Counters {
 		last, known := l.counters[c.Account]
@@ -102,11 +106,13 @@ func (l *Ledger) Add(s Sample) {
 	see := l.seer(s.Sessions, e, slotOf)
 	l.addFiles(s, e, see)
 	for pid, made := range s.Made {
-		if seen := see(pid); seen != nil {
+		switch seen := see(pid); {
+		case seen == nil:
+			e.unowned.add(made)
+		case seen == e.sightings[pid]:
+			seen.add(made)
+		default: // the runs of a worker are parts of its leader's
 			seen.Files += made.Files
-			if e.sightings[pid] == seen { // the runs of its workers are parts of its own
-				seen.Runs += made.Runs
-			}
 		}
 	}
 	clear(l.workers)
@@ -119,7 +125,7 @@ func (l *Ledger) Add(s Sample) {
 		}
 	}
 	l.addCounters(s.Counters, e, see)
-	if len(e.flows)+len(e.sightings) > 0 {
+	if len(e.flows)+len(e.sightings)+e.unowned.Files > 0 {
 		l.entries = append(l.entries, e)
 	}
 	l.entries = slices.DeleteFunc(l.entries, func(e entry) bool { return s.At.Sub(e.at) >= time.Minute })
@@ -149,6 +155,9 @@ func sightingOf(b *sessions.Backend, list sessions.List, slot string) *sighting 
 	seen := &sighting{Account: Account{b.Database, slot}, Client: b.Who(), connected: b.Started}
 	if slot == "" && !slices.Contains([]string{"BEGIN", "ROLLBACK", "SET"}, b.Kind) {
 		seen.statement, seen.kind = sqltext.Shape(b.Statement), b.Kind
+	}
+	if b.State == "active" {
+		seen.began = b.StateSince
 	}
 	for _, other := range list.Sessions {
 		if other.Leader == b.PID {
@@ -180,6 +189,9 @@ func (l *Ledger) addFiles(s Sample, e entry, see func(int32) *sighting) {
 		grown := max(0, spill.Bytes-f.bytes)
 		if seen != nil {
 			seen.held.Add(spill.Usage)
+			if !seen.began.After(spill.Written) {
+				seen.caught += grown
+			}
 			seen.grown, f.Account = seen.grown+grown, cmp.Or(f.Account, seen.Account)
 		}
 		if grown > 0 {
