@@ -62,8 +62,8 @@ func TestShortSpillsAddUpToTheServersCounters(t *testing.T) {
 		if len(all.Spillers) == 0 {
 			return errors.New("nothing has spilled")
 		}
-		top := all.Spillers[0]
-		return errors.Join(about("the total", spilled(all), counted(), 0.1), about("a run", float64(top.Run.Bytes), 21e6, 0.25),
+		top, run := all.Spillers[0], counted()*10/11/runs // the big sort is ten times the small one
+		return errors.Join(about("the total", spilled(all), counted(), 0.1), about("a run", float64(top.Run.Bytes), run, 0.25),
 			about("the runs", top.Runs, runs, 0.25), holds(top.Application == "big" && strings.Contains(top.Statement, "ORDER BY"), top),
 			holds(all.ByPID[big.PID] > 3*all.ByPID[small.PID] && all.ByPID[small.PID] > 0 && all.ByPID[innocent.PID] == 0, all.ByPID))
 	})
@@ -76,7 +76,7 @@ func TestALongSpillCountsAsItGrowsAndOnlyOnce(t *testing.T) {
 	app := c.App()
 	app.Exec("BEGIN", "DECLARE c SCROLL CURSOR FOR SELECT repeat('x', 200) || generate_series(1, 1e6::int)", "MOVE 20000 IN c")
 	began := time.Now()
-	await(t, m, func(s pgstat.Snapshot) error { return holds(time.Since(began) > 6*time.Second, "it is not long yet") })
+	await(t, m, func(pgstat.Snapshot) error { return holds(time.Since(began) > 6*time.Second, "it is not long yet") })
 	app.Exec("MOVE 100000 IN c")
 	await(t, m, func(s pgstat.Snapshot) error {
 		return errors.Join(about("the total", spilled(s.Spilling.Value), float64(s.Spills.Value.Bytes), 0.1), holds(counted() == 0, "counted"))

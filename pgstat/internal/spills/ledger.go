@@ -106,10 +106,10 @@ func (l *Ledger) Add(s Sample) {
 	see := l.seer(s.Sessions, e, slotOf)
 	l.addFiles(s, e, see)
 	for pid, made := range s.Made {
-		switch seen := see(pid); {
-		case seen == nil:
+		switch seen := see(pid); seen {
+		case nil:
 			e.unowned.add(made)
-		case seen == e.sightings[pid]:
+		case e.sightings[pid]:
 			seen.add(made)
 		default: // the runs of a worker are parts of its leader's
 			seen.Files += made.Files
