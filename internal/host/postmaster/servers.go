@@ -35,7 +35,11 @@ func Servers(dataDirs ...string) []Server {
 		servers = append(servers, Server{process.Identity(), process.Port, process.socketDirs(), process})
 	}
 	for _, stopped := range configured(dataDirs) {
-		if !slices.ContainsFunc(servers, func(s Server) bool { return s.Matches(stopped.Identity) }) {
+		// A standby in a container can have the same path and system identifier as its primary.
+		listed := slices.ContainsFunc(servers, func(s Server) bool {
+			return s.Matches(stopped.Identity) && (!s.Running() || SameFile(s.Process.Path(s.DataDir), stopped.DataDir))
+		})
+		if !listed {
 			servers = append(servers, stopped)
 		}
 	}
