@@ -10,6 +10,7 @@ linters:
     - gocognit
     - gocritic
     - intrange
+    - lll
     - modernize
     - nilerr
     - nolintlint
@@ -36,6 +37,8 @@ linters:
         - fmt.Fprintln
     gocognit:
       min-complexity: 25
+    lll:
+      line-length: 140
     nolintlint:
       require-explanation: true
       require-specific: true

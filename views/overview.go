@@ -67,7 +67,8 @@ func (o overview) filesBox(width, height int) draw.Block {
 	size := func(n int64) draw.Span { return scene.Figure(bytes, units.Bytes(n)) }
 	spillFiles := scene.Figure(spills, units.Count(spills.Value.Files))
 	spillSize := scene.Figure(spills, units.Bytes(spills.Value.Bytes+spills.Value.SlotBytes))
-	if bytesRate, filesRate := s.Spilling.OrZero().Rates(); bytesRate >= 1 { // most spills are gone before they can be counted
+	bytesRate, filesRate := s.Spilling.OrZero().Rates()
+	if bytesRate >= 1 { // most spills are gone before they can be counted
 		spillFiles, spillSize = draw.Plain.Text(units.Figure(filesRate)+"/s"), draw.Plain.Text(units.Bytes(int64(bytesRate))+"/s")
 	}
 	content := draw.Block{

@@ -120,7 +120,8 @@ func stateCell(s *scene.Scene, session *pgstat.Session) draw.Span {
 // footnote counts the sessions and the files that the rows do not show.
 func (l *sessionList) footnote(hidden int, none bool) draw.Line {
 	var notes []string
-	switch hidden += l.Omitted; {
+	hidden += l.Omitted
+	switch {
 	case none && l.Filtered():
 		notes = append(notes, "no session matches")
 	case none:

@@ -34,16 +34,25 @@ func currentAPI(t *testing.T) []string {
 	root.InitDefaultCompletionCmd()
 	root.InitDefaultVersionFlag()
 	lines := slices.Concat(
-		commandsAndFlags(root), metricSeries(metrics.Text(reading)),
+		commandsAndFlags(root),
+		metricSeries(metrics.Text(reading)),
 		[]string{fmt.Sprint("exit failed ", exitFailed), fmt.Sprint("exit usage ", exitUsage), fmt.Sprint("exit refused ", exitRefused)},
 		// A new JSON document needs a line here.
 		jsonKeys(t, "status", status.Document(reading.Snapshot)),
-		jsonKeys(t, "status", status.SessionDocument(reading.Snapshot, pgstat.Reading[[]pgstat.TempTable]{Value: filled[[]pgstat.TempTable](), At: time.Now()})),
+		jsonKeys(
+			t,
+			"status",
+			status.SessionDocument(reading.Snapshot, pgstat.Reading[[]pgstat.TempTable]{Value: filled[[]pgstat.TempTable](), At: time.Now()}),
+		),
 		jsonKeys(t, "status", status.SessionDocument(pgstat.Snapshot{}, pgstat.Reading[[]pgstat.TempTable]{})), // for the keys of "unknown"
 		jsonKeys(t, "doctor", doctor.Document(reading.Snapshot, reading.Findings)),
 		jsonKeys(t, "failure", filled[failureJSON]()),
 		jsonKeys(t, "plan", filled[planOutcome]()),
-		jsonKeys(t, "profile", profile.Document(cpuprofile.Profile{Functions: filled[[]cpuprofile.Part](), Statements: filled[[]cpuprofile.Part]()})),
+		jsonKeys(
+			t,
+			"profile",
+			profile.Document(cpuprofile.Profile{Functions: filled[[]cpuprofile.Part](), Statements: filled[[]cpuprofile.Part]()}),
+		),
 		jsonKeys(t, "profile", profile.Document(filled[cpuprofile.Profile]())), // with unknown shares
 		jsonKeys(t, "bench", filled[bench.Report]()),
 	)
@@ -58,7 +67,8 @@ func commandsAndFlags(cmd *cobra.Command) []string {
 	lines := []string{"command " + cmd.CommandPath()}
 	cmd.LocalFlags().VisitAll(func(flag *pflag.Flag) {
 		name := "flag " + cmd.CommandPath() + " --" + flag.Name
-		if lines = append(lines, name+" "+flag.Value.Type()); flag.Shorthand != "" {
+		lines = append(lines, name+" "+flag.Value.Type())
+		if flag.Shorthand != "" {
 			lines = append(lines, name+" is also -"+flag.Shorthand)
 		}
 	})

@@ -49,7 +49,11 @@ func TestBenchCommand(t *testing.T) {
 				}
 			}
 		}
-		if err := json.Unmarshal([]byte(result.Stdout), &document); err != nil || result.Code != 0 || document.Format != 1 || len(document.Workloads) != 1 {
+		if err := json.Unmarshal(
+			[]byte(result.Stdout),
+			&document,
+		); err != nil || result.Code != 0 || document.Format != 1 ||
+			len(document.Workloads) != 1 {
 			t.Fatalf("%v: %+v", err, result)
 		}
 		if w := document.Workloads[0]; w.ID != "pooled" || w.Verdict == "" || w.RAM.PerSecond.Median <= 0 {

@@ -29,7 +29,8 @@ func newCheckCommand(o *options) *cobra.Command {
 names the findings that could not be checked. With no database named, it checks them all.
 
 A RAM disk that pgtempest watch protects is measured against what it can grow to. A threshold
-of 0 is none, and ranges such as 10:20, 10:, ~:20 and @10:20 work as in other plugins. As in psql, -w means --no-password: write --warning in full.`,
+of 0 is none, and ranges such as 10:20, 10:, ~:20 and @10:20 work as in other plugins.
+As in psql, -w means --no-password: write --warning in full.`,
 		Example: "  sudo pgtempest check -p 5432 --warning 70 --critical 90 --critical-catalog 2G",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if showVersion {
@@ -55,7 +56,10 @@ of 0 is none, and ranges such as 10:20, 10:, ~:20 and @10:20 work as in other pl
 	}
 	// Wrong usage is UNKNOWN here, since a monitoring system reads exit code 2 as CRITICAL.
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return printResult(cmd, nagios.Failure(fmt.Errorf("%w: thresholds are --warning and --critical, and %s --help has the rest", err, cmd.CommandPath())))
+		return printResult(
+			cmd,
+			nagios.Failure(fmt.Errorf("%w: thresholds are --warning and --critical, and %s --help has the rest", err, cmd.CommandPath())),
+		)
 	})
 	flags := cmd.Flags()
 	for _, level := range []struct {

@@ -16,7 +16,8 @@ func wantCheck(t *testing.T, c *pgtest.Cluster, flags string, code int, pattern 
 	t.Helper()
 	result := pgtest.Finish(t, c.Pgtempest(strings.Fields("check --timeout 90 "+flags)...))
 	line := regexp.MustCompile(`^PGTEMPEST [A-Z]+ - [^|\n]+( \|( \w+=[\d.]+[%B]?;[\d.]*;[\d.]*;0(;100)?)+)?\n$`)
-	if result.Code != code || result.Stderr != "" || !line.MatchString(result.Stdout) || !regexp.MustCompile(pattern).MatchString(result.Stdout) {
+	if result.Code != code || result.Stderr != "" || !line.MatchString(result.Stdout) ||
+		!regexp.MustCompile(pattern).MatchString(result.Stdout) {
 		t.Errorf("check %s: %+v", flags, result)
 	}
 }
@@ -44,7 +45,9 @@ func TestCheckSaysWhatItCouldNotCheck(t *testing.T) {
 
 	// In a pid namespace of its own, check sees the server as a remote one.
 	local := c.Pgtempest("check", "--timeout", "90")
-	remote := exec.Command("unshare", append([]string{"--pid", "--fork", "--mount-proc"}, append(local.Args, "--warning", "0", "--critical", "0")...)...)
+	remote := exec.Command(
+		"unshare",
+		append([]string{"--pid", "--fork", "--mount-proc"}, append(local.Args, "--warning", "0", "--critical", "0")...)...)
 	remote.Env = local.Env
 	if result := pgtest.Finish(t, remote); result.Code != 0 || !regexp.MustCompile(`not checked: .*setup-drift`).MatchString(result.Stdout) {
 		t.Errorf("from another host: %+v", result)

@@ -78,9 +78,14 @@ func TestWrongUsageExitsWithTwo(t *testing.T) {
 	t.Parallel()
 	for want, args := range map[string][]string{
 		"unknown flag": {"status", "--nope"}, "did you mean status": {"stauts"}, "out of range": {"--refresh", "1ms"},
-		"like 30s": {"--refresh", "soon"}, "too many arguments": {"status", "a", "b", "c"}, "contradict": {"-w", "-W"}, "needs a terminal": {"demo"},
+		"like 30s": {"--refresh", "soon"}, "too many arguments": {"status", "a", "b", "c"},
+		"contradict": {"-w", "-W"}, "needs a terminal": {"demo"},
 	} {
-		if result := pgtest.Finish(t, exec.Command(pgtest.Program(t), args...)); result.Code != exitUsage || !strings.Contains(result.Stderr, want) {
+		if result := pgtest.Finish(
+			t,
+			exec.Command(pgtest.Program(t), args...),
+		); result.Code != exitUsage ||
+			!strings.Contains(result.Stderr, want) {
 			t.Errorf("%v: %+v", args, result)
 		}
 	}

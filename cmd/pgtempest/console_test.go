@@ -120,7 +120,8 @@ func TestPlainerTerminals(t *testing.T) {
 		variable       string
 		colour, glyphs bool
 	}{
-		{"TERM=screen", true, true}, {"NO_COLOR=1", false, true}, {"LANG=C", true, false}, {"TERM=linux", true, false}, {"TERM=vt100", false, false},
+		{"TERM=screen", true, true}, {"NO_COLOR=1", false, true}, {"LANG=C", true, false},
+		{"TERM=linux", true, false}, {"TERM=vt100", false, false},
 	} {
 		cmd := c.Pgtempest()
 		cmd.Env = append(cmd.Env, want.variable)
@@ -151,7 +152,10 @@ func TestTheConsoleSwitchesToAnotherDatabase(t *testing.T) {
 	term.Press(pgtest.Enter, "3")
 	term.Await("crm@", "Catalogs of crm", "pg_class")
 	pgtest.Until(t, "it leaves the first database", func() bool {
-		return pgtest.Value[int](admin, "select count(*) from pg_stat_activity where datname = 'erp' and application_name like 'pgtempest%' and pid <> pg_backend_pid()") == 0
+		return pgtest.Value[int](
+			admin,
+			"select count(*) from pg_stat_activity where datname = 'erp' and application_name like 'pgtempest%' and pid <> pg_backend_pid()",
+		) == 0
 	})
 	if term.Press("q"); term.Wait() != 0 {
 		t.Errorf("it ended badly:\n%s", term.Screen())
@@ -166,7 +170,8 @@ func TestWithNoDatabaseNamedTheConsoleCoversThemAll(t *testing.T) {
 	c.App().Exec("CREATE TEMP TABLE held AS SELECT 1 id")
 	store := c.Connect("Склад", pgtest.Superuser)
 	store.Exec(`DO $$ BEGIN FOR i IN 1..120 LOOP
-		EXECUTE (SELECT 'CREATE TEMP TABLE wide (' || string_agg('c' || n || ' int', ',') || '); DROP TABLE wide' FROM generate_series(1, 1200) n);
+		EXECUTE (SELECT 'CREATE TEMP TABLE wide (' || string_agg('c' || n || ' int', ',') || '); DROP TABLE wide'
+			FROM generate_series(1, 1200) n);
 	END LOOP; END $$`)
 	attributes := func() int64 { return pgtest.Value[int64](store, "select pg_relation_size('pg_attribute')") }
 	bloated := attributes()

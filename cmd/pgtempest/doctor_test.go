@@ -12,12 +12,17 @@ import (
 func TestDoctorOnAHealthyServer(t *testing.T) {
 	t.Parallel()
 	c := pgtest.Start(t)
-	if got := pgtest.Finish(t, c.Pgtempest("doctor", "--json")); got.Code != 0 || !strings.Contains(got.Stdout, `"findings": [],`) || !strings.Contains(got.Stdout, `"unknown": {}`) {
+	if got := pgtest.Finish(
+		t,
+		c.Pgtempest("doctor", "--json"),
+	); got.Code != 0 || !strings.Contains(got.Stdout, `"findings": [],`) ||
+		!strings.Contains(got.Stdout, `"unknown": {}`) {
 		t.Errorf("got %+v", got)
 	}
 	c.Admin() // a session that the plain role may not see
 	got := pgtest.Finish(t, c.Pgtempest("doctor", "-U", pgtest.App))
-	if got.Code != 0 || !strings.Contains(got.Stdout, "nothing is wrong in what could be checked") || !strings.Contains(got.Stdout, "GRANT pg_monitor") {
+	if got.Code != 0 || !strings.Contains(got.Stdout, "nothing is wrong in what could be checked") ||
+		!strings.Contains(got.Stdout, "GRANT pg_monitor") {
 		t.Errorf("a plain role gets %+v", got)
 	}
 }
@@ -37,10 +42,16 @@ func TestDoctorFindsWhatFixThenRepairs(t *testing.T) {
 	}
 	got := pgtest.Finish(t, c.Pgtempest("doctor", "--json"))
 	pgtest.Must(t, json.Unmarshal([]byte(got.Stdout), &document))
-	if f := document.Findings; got.Code != 0 || document.Format != 1 || len(f) != 2 || f[0].ID != "permanent-in-ram" || f[0].Severity != "critical" || f[1].ID != "setup-drift" {
+	if f := document.Findings; got.Code != 0 || document.Format != 1 || len(f) != 2 || f[0].ID != "permanent-in-ram" ||
+		f[0].Severity != "critical" ||
+		f[1].ID != "setup-drift" {
 		t.Fatalf("got %+v", got)
 	}
-	if got := pgtest.Finish(t, c.Pgtempest("doctor")); !strings.Contains(got.Stdout, "CRITICAL permanent-in-ram") || strings.Contains(got.Stdout, "\x1b") {
+	if got := pgtest.Finish(
+		t,
+		c.Pgtempest("doctor"),
+	); !strings.Contains(got.Stdout, "CRITICAL permanent-in-ram") ||
+		strings.Contains(got.Stdout, "\x1b") {
 		t.Errorf("got %+v", got)
 	}
 	if got := pgtest.Finish(t, c.Pgtempest("fix", "setup-drift", "--yes")); got.Code != 0 {

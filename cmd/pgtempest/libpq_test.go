@@ -25,15 +25,19 @@ func TestConnectsExactlyWhenPsqlDoes(t *testing.T) {
 	free.Close()
 	home := c.Folder.Path
 	for name, content := range map[string]string{
-		"/etc/pg_service.conf": fmt.Sprintf("[db]\nhost=%s\nport=%d\nuser=postgres\ndbname=erp\nkeepalives=1\n[peer]\nrequirepeer=nobody\n", c.Home, c.Port),
-		"/socket.pgpass":       fmt.Sprintf("%s:%d:*:locked:secret\n", c.Home, c.Port),
-		"/open.pgpass":         "*:*:*:locked:secret\n",
+		"/etc/pg_service.conf": fmt.Sprintf(
+			"[db]\nhost=%s\nport=%d\nuser=postgres\ndbname=erp\nkeepalives=1\n[peer]\nrequirepeer=nobody\n", c.Home, c.Port),
+		"/socket.pgpass": fmt.Sprintf("%s:%d:*:locked:secret\n", c.Home, c.Port),
+		"/open.pgpass":   "*:*:*:locked:secret\n",
 	} {
 		pgtest.Must(t, os.MkdirAll(home+"/etc", 0o755))
 		pgtest.Must(t, os.WriteFile(home+name, []byte(content), 0o600))
 	}
 	pgtest.Must(t, os.Chmod(home+"/open.pgpass", 0o644))
-	pgtest.Must(t, os.WriteFile(c.DataDir()+"/pg_hba.conf", []byte("local all locked md5\nlocal all all trust\nhost all all 127.0.0.1/32 trust\n"), 0o600))
+	pgtest.Must(
+		t,
+		os.WriteFile(c.DataDir()+"/pg_hba.conf", []byte("local all locked md5\nlocal all all trust\nhost all all 127.0.0.1/32 trust\n"), 0o600),
+	)
 	c.Up("listen_addresses=127.0.0.1")
 	c.Admin().Exec("CREATE ROLE locked LOGIN SUPERUSER PASSWORD 'secret'")
 	owner, err := user.LookupId(fmt.Sprint(c.UID))

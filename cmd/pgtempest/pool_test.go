@@ -18,7 +18,8 @@ func TestTheCommandForPgBouncerMovesItsPoolToRAM(t *testing.T) {
 	c := pgtest.Start(t)
 	pgtest.Must(t, os.WriteFile(c.Home+"/users", []byte(`"erp_app" ""`), 0o644))
 	pgtest.Must(t, os.WriteFile(c.Home+"/pool.ini", fmt.Appendf(nil, "[databases]\nfront = host=%s port=%d dbname=erp\n[pgbouncer]\n"+
-		"unix_socket_dir = %[1]s\nlisten_port = 6432\nauth_type = trust\nauth_file = %[1]s/users\npool_mode = transaction\n", c.Home, c.Port), 0o644))
+		"unix_socket_dir = %[1]s\nlisten_port = 6432\nauth_type = trust\nauth_file = %[1]s/users\npool_mode = transaction\n",
+		c.Home, c.Port), 0o644))
 	startDaemon(t, c.Command(t.Context(), "/usr/sbin/pgbouncer", c.Home+"/pool.ini")).logs("process up")
 	client, err := pgx.Connect(t.Context(), "port=6432 user=erp_app dbname=front default_query_exec_mode=simple_protocol host="+c.Home)
 	pgtest.Must(t, err)

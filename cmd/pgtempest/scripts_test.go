@@ -31,7 +31,8 @@ func TestWhatAScriptGets(t *testing.T) {
 	run := func(line string) pgtest.Result { return pgtest.Finish(t, c.Pgtempest(strings.Fields(line)...)) }
 	for line, code := range map[string]int{
 		"status --json": exitFailed, "doctor --json": exitFailed, "profile --json": exitFailed, "bench --json --yes": exitFailed,
-		"undo --json --yes": exitFailed, "setup --json --size huge": exitUsage, "fix nothing --json": exitUsage, "status --wrong --json": exitUsage,
+		"undo --json --yes": exitFailed, "setup --json --size huge": exitUsage,
+		"fix nothing --json": exitUsage, "status --wrong --json": exitUsage,
 	} {
 		var failure failureJSON
 		if result := run(line); json.Unmarshal([]byte(result.Stdout), &failure) != nil || failure.Error == "" || result.Code != code {

@@ -49,7 +49,10 @@ func startSSH(t *testing.T) func(command string) *pgtest.Terminal {
 	address := listener.Addr().String()
 	listener.Close()
 	server := exec.CommandContext(t.Context(), sshd, "-D", "-f", write("sshd_config", fmt.Sprintf(
-		"ListenAddress %s\nHostKey %s/host\nAuthorizedKeysFile %[2]s/user.pub\nStrictModes no\nPidFile none\nSetEnv LANG=C.UTF-8\n", address, dir), 0o600))
+		"ListenAddress %s\nHostKey %s/host\nAuthorizedKeysFile %[2]s/user.pub\nStrictModes no\nPidFile none\nSetEnv LANG=C.UTF-8\n",
+		address,
+		dir,
+	), 0o600))
 	server.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	ended, err := sandbox.Start(server)
 	pgtest.Must(t, err)
@@ -131,7 +134,10 @@ func consolePID(t *testing.T, c *pgtest.Cluster) int {
 	pgtest.Must(t, err)
 	for _, entry := range entries {
 		line, _ := os.ReadFile("/proc/" + entry.Name() + "/cmdline")
-		if pid, err := strconv.Atoi(entry.Name()); err == nil && strings.HasPrefix(string(line), pgtest.Program(t)) && strings.Contains(string(line), c.StateDir) {
+		if pid, err := strconv.Atoi(
+			entry.Name(),
+		); err == nil && strings.HasPrefix(string(line), pgtest.Program(t)) &&
+			strings.Contains(string(line), c.StateDir) {
 			return pid
 		}
 	}
@@ -142,7 +148,8 @@ func consolePID(t *testing.T, c *pgtest.Cluster) int {
 func TestInsideTmuxAndScreen(t *testing.T) {
 	t.Parallel()
 	c := pgtest.Start(t)
-	for _, multiplexer := range [][]string{{"tmux", "-u", "-f", "/dev/null", "-S", c.Folder.Path + "/tmux", "new"}, {"screen", "-U", "-c", "/dev/null"}} {
+	for _, multiplexer := range [][]string{{"tmux", "-u", "-f", "/dev/null", "-S", c.Folder.Path + "/tmux", "new"},
+		{"screen", "-U", "-c", "/dev/null"}} {
 		_, err := exec.LookPath(multiplexer[0])
 		pgtest.Need(t, err == nil, multiplexer[0])
 		inner := c.Pgtempest()

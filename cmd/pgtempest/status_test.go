@@ -85,11 +85,31 @@ func TestStatusKeepsItsContract(t *testing.T) {
 	got := fmt.Sprint(s.Format, s.Server.VersionNum, s.Server.Database, *s.Server.InRecovery, *s.TempTables, *s.Spills.Files, *s.Spills.Bytes,
 		*s.Churn.Created >= 0, *s.Churn.Truncated >= 0, s.RAMDisks[0].Path, s.RAMDisks[0].Database, s.RAMDisks[0].Size, s.RAMDisks[0].Used,
 		s.RAMDisks[0].Inodes > 0, s.RAMDisks[0].InodesUsed, s.Sessions[0], s.Catalogs[0], s.Waits[0], time.Since(s.TakenAt) < time.Hour)
-	want := fmt.Sprint(1, pgtest.Value[int](admin, "select current_setting('server_version_num')::int"), "erp", false, struct{ a, b, c, d int }{3, 2, 1, 3 * 8192}, 0, 0,
-		true, true, path, "erp", 8<<20, 2*8192,
-		true, 3, struct{ a, b, c, d, e any }{admin.PID, "postgres", "idle", 2, 2 * 8192},
-		struct{ a, b, c any }{"pg_class", pgtest.Value[int](admin, "select pg_relation_size('pg_class')"), pgtest.Value[int](admin, "select pg_total_relation_size('pg_class')")},
-		struct{ a, b, c any }{"Timeout", "PgSleep", 1}, true)
+	want := fmt.Sprint(
+		1,
+		pgtest.Value[int](admin, "select current_setting('server_version_num')::int"),
+		"erp",
+		false,
+		struct{ a, b, c, d int }{3, 2, 1, 3 * 8192},
+		0,
+		0,
+		true,
+		true,
+		path,
+		"erp",
+		8<<20,
+		2*8192,
+		true,
+		3,
+		struct{ a, b, c, d, e any }{admin.PID, "postgres", "idle", 2, 2 * 8192},
+		struct{ a, b, c any }{
+			"pg_class",
+			pgtest.Value[int](admin, "select pg_relation_size('pg_class')"),
+			pgtest.Value[int](admin, "select pg_total_relation_size('pg_class')"),
+		},
+		struct{ a, b, c any }{"Timeout", "PgSleep", 1},
+		true,
+	)
 	if got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}

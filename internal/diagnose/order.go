@@ -35,7 +35,8 @@ func ordered(findings []Finding) (inOrder []Finding) {
 	causes := make([]int, len(findings))
 	for i := range findings {
 		findings[i].Cause = ""
-		if causes[i] = causeOf(findings[i], findings); causes[i] >= 0 {
+		causes[i] = causeOf(findings[i], findings)
+		if causes[i] >= 0 {
 			findings[i].Cause = findings[causes[i]].ID
 		}
 	}

@@ -70,20 +70,46 @@ func TestChurnIsWithinATenthByDatabaseAndSession(t *testing.T) {
 	c := pgtest.Start(t, "autovacuum = off", "max_locks_per_transaction = 256")
 	const often = 50 * time.Millisecond
 	loads := []*churnLoad{
-		{name: "restore", setup: []string{"CREATE TEMP TABLE idle" + wide}, round: []string{"CREATE TABLE p" + wide, "TRUNCATE p", "DROP TABLE p"}, every: often},
-		{name: "growing", setup: []string{"CREATE TEMP TABLE t (note char(1000))"}, round: []string{"INSERT INTO t SELECT 'x' FROM generate_series(1, 8)", "ANALYZE t"}, every: 4 * often},
-		{name: "checked", round: []string{"CREATE TEMP TABLE t (k int CHECK (k > 0))", "DROP TABLE t"}, each: pgstat.Churn{Created: 1, Dropped: 1}, every: often},
-		{name: "discarded", round: []string{"CREATE TEMP TABLE t" + wide, "DISCARD ALL"}, each: pgstat.Churn{Created: 4, Dropped: 4}, every: often},
+		{
+			name:  "restore",
+			setup: []string{"CREATE TEMP TABLE idle" + wide},
+			round: []string{"CREATE TABLE p" + wide, "TRUNCATE p", "DROP TABLE p"},
+			every: often,
+		},
+		{
+			name:  "growing",
+			setup: []string{"CREATE TEMP TABLE t (note char(1000))"},
+			round: []string{"INSERT INTO t SELECT 'x' FROM generate_series(1, 8)", "ANALYZE t"},
+			every: 4 * often,
+		},
+		{
+			name:  "checked",
+			round: []string{"CREATE TEMP TABLE t (k int CHECK (k > 0))", "DROP TABLE t"},
+			each:  pgstat.Churn{Created: 1, Dropped: 1},
+			every: often,
+		},
+		{
+			name:  "discarded",
+			round: []string{"CREATE TEMP TABLE t" + wide, "DISCARD ALL"},
+			each:  pgstat.Churn{Created: 4, Dropped: 4},
+			every: often,
+		},
 		{
 			name: "rotated", setup: []string{"CREATE TEMP TABLE a" + wide}, each: pgstat.Churn{Created: 8, Dropped: 8}, every: 2 * often,
 			round: []string{"CREATE TEMP TABLE b" + wide, "DROP TABLE a", "CREATE TEMP TABLE a" + wide, "DROP TABLE b"},
 		},
 		{
-			name: "pooled", setup: []string{"CREATE TEMP TABLE a" + wide, "CREATE TEMP TABLE b (id int)"}, each: pgstat.Churn{Truncated: 5}, every: often,
+			name:  "pooled",
+			setup: []string{"CREATE TEMP TABLE a" + wide, "CREATE TEMP TABLE b (id int)"},
+			each:  pgstat.Churn{Truncated: 5},
+			every: often,
 			round: []string{"TRUNCATE a", "INSERT INTO a VALUES (1)", "ANALYZE a", "TRUNCATE b"},
 		},
 		{
-			name: "staged", setup: []string{"CREATE TEMP TABLE t" + wide + " ON COMMIT DELETE ROWS"}, each: pgstat.Churn{Truncated: 4, Emptied: 4}, every: often,
+			name:  "staged",
+			setup: []string{"CREATE TEMP TABLE t" + wide + " ON COMMIT DELETE ROWS"},
+			each:  pgstat.Churn{Truncated: 4, Emptied: 4},
+			every: often,
 			round: []string{"INSERT INTO t VALUES (1)"},
 		},
 		{
@@ -140,7 +166,10 @@ func TestChurnShowsWhileItsStatementRunsAndFollowsMounts(t *testing.T) {
 	block, admin := c.Admin(), c.Admin()
 	block.Background("DO $$ BEGIN LOOP CREATE TEMP TABLE t" + wide + "; DROP TABLE t; COMMIT; PERFORM pg_sleep(0.02); END LOOP; END $$")
 	follow(t, m, func(s pgstat.Snapshot) error {
-		return holds(s.Focused().Churn.Value.Created > 20 && sessionOf(s, block.PID).Churn.Created > 20 && s.Focused().Churn.Value.Truncated < 2, s.Focused().Churn)
+		return holds(
+			s.Focused().Churn.Value.Created > 20 && sessionOf(s, block.PID).Churn.Created > 20 && s.Focused().Churn.Value.Truncated < 2,
+			s.Focused().Churn,
+		)
 	})
 	admin.Exec(fmt.Sprintf("select pg_terminate_backend(%d)", block.PID))
 	pgtest.Eventually(t, func() error { return unix.Unmount(path, 0) })

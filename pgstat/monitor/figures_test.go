@@ -169,7 +169,8 @@ func TestStatementsOfAnyEncodingAndSizeAreText(t *testing.T) {
 	for pid, statement := range want {
 		session := sessionOf(s, pid)
 		whole, err := m.Statement(t.Context(), session)
-		if err != nil || whole != statement || session.Statement == "" || !strings.HasPrefix(statement, strings.TrimSuffix(session.Statement, "\ufffd")) {
+		if err != nil || whole != statement || session.Statement == "" ||
+			!strings.HasPrefix(statement, strings.TrimSuffix(session.Statement, "\ufffd")) {
 			t.Errorf("got %.40q and %.40q, %v; want %.40q", session.Statement, whole, err, statement)
 		}
 	}

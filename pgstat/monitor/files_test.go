@@ -70,8 +70,16 @@ func TestRoutesTellWhyTablesStayOnDisk(t *testing.T) {
 			return holds(!slices.ContainsFunc(want, func(r pgstat.Route) bool { return !slices.Contains(s.Routes.Value, r) }), s.Routes)
 		})
 	}
-	expect(pgstat.Route{Role: pgtest.App, Database: "erp", Obstacle: pgstat.NotGranted}, pgstat.Route{Role: pgtest.App, Database: "postgres", Obstacle: pgstat.NoRAMDisk},
-		pgstat.Route{Role: `odd "one"`, Database: "erp", Obstacle: pgstat.Overridden}, pgstat.Route{Role: "postgres", Database: "erp", Obstacle: pgstat.NoObstacle})
+	expect(
+		pgstat.Route{Role: pgtest.App, Database: "erp", Obstacle: pgstat.NotGranted},
+		pgstat.Route{Role: pgtest.App, Database: "postgres", Obstacle: pgstat.NoRAMDisk},
+		pgstat.Route{
+			Role:     `odd "one"`,
+			Database: "erp",
+			Obstacle: pgstat.Overridden,
+		},
+		pgstat.Route{Role: "postgres", Database: "erp", Obstacle: pgstat.NoObstacle},
+	)
 	admin.Exec("GRANT CREATE ON TABLESPACE fast TO " + pgtest.App)
 	expect(pgstat.Route{Role: pgtest.App, Database: "erp", Obstacle: pgstat.NoObstacle})
 	admin.Exec("ALTER SYSTEM RESET temp_tablespaces", "select pg_reload_conf()")
@@ -165,8 +173,11 @@ func TestSpillsCountWhileInUseAndAreNoTempTables(t *testing.T) {
 	c := pgtest.Start(t)
 	pid := spill(t, c)
 	await(t, watch(t, c.AdminString()), func(s pgstat.Snapshot) error {
-		return errors.Join(is("spills", s.Spills, pgstat.Spills{Usage: walk(t, c.DataDir(), spillName)}), is("files", s.TempFiles, pgstat.Split{}),
-			holds(sessionOf(s, pid).SpillBytes > 0, s.Sessions))
+		return errors.Join(
+			is("spills", s.Spills, pgstat.Spills{Usage: walk(t, c.DataDir(), spillName)}),
+			is("files", s.TempFiles, pgstat.Split{}),
+			holds(sessionOf(s, pid).SpillBytes > 0, s.Sessions),
+		)
 	})
 }
 

@@ -148,7 +148,7 @@ func (m *Monitor) TempTables(ctx context.Context, session pgstat.Session) ([]pgs
 
 // Statement returns a session's running or last statement, as much of it as the server keeps.
 func (m *Monitor) Statement(ctx context.Context, session pgstat.Session) (string, error) {
-	row, err := conns.Row[struct {
+	row, err := connect.Row[struct {
 		Text     []byte
 		Encoding string
 	}](ctx, collect.Run{Set: m.set, Meter: &schedule.Meter{}}, `

@@ -30,10 +30,13 @@ func TestFromAnotherHostSQLGivesWhatItCan(t *testing.T) {
 	spill(t, c)
 	await(t, watch(t, c.AdminString()), func(s pgstat.Snapshot) error {
 		ram, disk := walk(t, path, tempName), walk(t, c.DataDir(), tempName)
-		return errors.Join(is("files", s.TempFiles, pgstat.Split{InRAM: ram.Files, OnDisk: disk.Files}), is("bytes", s.TempBytes, pgstat.Split{InRAM: ram.Bytes, OnDisk: disk.Bytes}),
+		return errors.Join(
+			is("files", s.TempFiles, pgstat.Split{InRAM: ram.Files, OnDisk: disk.Files}),
+			is("bytes", s.TempBytes, pgstat.Split{InRAM: ram.Bytes, OnDisk: disk.Bytes}),
 			is("spills", s.Spills, pgstat.Spills{Usage: walk(t, c.Home, spillName)}),
 			holds(s.Server.Value.VersionNum < 160000 || sessionOf(s, inRAM.PID).TempBytes.InRAM == bytes, s.Sessions),
-			holds(strings.Contains(s.Host.Missing.Error(), "another host") && strings.Contains(s.RAMDisks.Missing.Error(), "another host"), s))
+			holds(strings.Contains(s.Host.Missing.Error(), "another host") && strings.Contains(s.RAMDisks.Missing.Error(), "another host"), s),
+		)
 	})
 }
 
@@ -44,8 +47,11 @@ func TestTheGrantsThatItNamesAreEnough(t *testing.T) {
 	m := watch(t, c.AppString())
 	s := await(t, m, func(s pgstat.Snapshot) error {
 		seen := sessionOf(s, other.PID)
-		return holds(s.Focused().Catalogs.Known() && s.Focused().Churn.Known() && seen.User == "postgres" && seen.State == "" && !seen.TempKnown &&
-			strings.Contains(s.Waits.Missing.Error(), "GRANT") && strings.Contains(s.TempFiles.Missing.Error(), "GRANT"), s)
+		return holds(
+			s.Focused().Catalogs.Known() && s.Focused().Churn.Known() && seen.User == "postgres" && seen.State == "" && !seen.TempKnown &&
+				strings.Contains(s.Waits.Missing.Error(), "GRANT") && strings.Contains(s.TempFiles.Missing.Error(), "GRANT"),
+			s,
+		)
 	})
 	for _, problem := range []string{s.Waits.Missing.Text, s.TempFiles.Missing.Text} {
 		_, grant, _ := strings.Cut(problem, "needs ")
@@ -106,7 +112,10 @@ func TestNothingIsLeftBehindInAPooler(t *testing.T) {
 	}
 	before := state()
 	await(t, watch(t, pooled), func(s pgstat.Snapshot) error {
-		return holds(s.Waits.Known() && s.Focused().Catalogs.Known() && s.Focused().Churn.Known() && sessionOf(s, session.PID).TempBytes.OnDisk == bytes, s)
+		return holds(
+			s.Waits.Known() && s.Focused().Catalogs.Known() && s.Focused().Churn.Known() && sessionOf(s, session.PID).TempBytes.OnDisk == bytes,
+			s,
+		)
 	})
 	if after := state(); after != before {
 		t.Errorf("the pooled session was\n%s\nand is now\n%s", before, after)

@@ -58,7 +58,13 @@ func TestAMonitorThatIsLeftAloneKeepsUp(t *testing.T) {
 			holds(len(s.Routes.Value) == 2, s.Routes), is("ownership", s.Ownership, pgstat.Ownership{}))
 	})
 	log := c.Log()
-	if all, changed := strings.Count(log, "end from pg_stat_get_activity(null)"), strings.Count(log, "is distinct from 'ClientRead')"); all >= changed {
+	if all, changed := strings.Count(
+		log,
+		"end from pg_stat_get_activity(null)",
+	), strings.Count(
+		log,
+		"is distinct from 'ClientRead')",
+	); all >= changed {
 		t.Errorf("all sessions were asked for %d times, and the changed ones %d times", all, changed)
 	}
 }
@@ -69,7 +75,11 @@ func TestWaitsOutliveTheListOfSessions(t *testing.T) {
 	c.Connect("postgres", pgtest.Superuser).Exec("ALTER FUNCTION pg_stat_get_activity(int4) RENAME TO renamed")
 	c.App().Background("SELECT pg_sleep(600)")
 	follow(t, watch(t, c.AdminString()), func(s pgstat.Snapshot) error {
-		return holds(strings.Contains(s.Sessions.Missing.Error(), "does not exist") && s.Server.Known() && waiting(s.Waits.Value.Latest, "Timeout PgSleep") == 1, s)
+		return holds(
+			strings.Contains(s.Sessions.Missing.Error(), "does not exist") && s.Server.Known() &&
+				waiting(s.Waits.Value.Latest, "Timeout PgSleep") == 1,
+			s,
+		)
 	})
 }
 

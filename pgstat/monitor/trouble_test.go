@@ -39,9 +39,14 @@ func TestALockedCatalogCostsOnlyItsOwnSections(t *testing.T) {
 			late := watch(t, connString)
 			for _, m := range []*Monitor{early, late} {
 				await(t, m, func(s pgstat.Snapshot) error {
-					return errors.Join(is("bytes", s.TempBytes, pgstat.Split{InRAM: bytes}),
+					return errors.Join(
+						is("bytes", s.TempBytes, pgstat.Split{InRAM: bytes}),
 						holds(s.Waits.Known() && s.Sessions.Known() && len(s.RAMDisks.Value) == 1, s),
-						holds(strings.Contains(fmt.Sprint(s.Focused().CatalogLock), named) && strings.Contains(s.Focused().Catalogs.Missing.Error(), named), s.Focused().Catalogs))
+						holds(
+							strings.Contains(fmt.Sprint(s.Focused().CatalogLock), named) && strings.Contains(s.Focused().Catalogs.Missing.Error(), named),
+							s.Focused().Catalogs,
+						),
+					)
 				})
 			}
 
@@ -69,8 +74,11 @@ func TestHeldAndQueuedLocksStallNothingElse(t *testing.T) {
 	queued := c.Admin()
 	queued.Background("VACUUM FULL pg_statistic")
 	await(t, m, func(s pgstat.Snapshot) error {
-		return holds(strings.Contains(s.Focused().Catalogs.Missing.Error(), fmt.Sprintf("pid %d waits for an exclusive lock on pg_statistic", queued.PID)) &&
-			waiting(s.Waits.Value.Latest, "Lock relation") == 1 && s.TempFiles.Known(), s)
+		return holds(
+			strings.Contains(s.Focused().Catalogs.Missing.Error(), fmt.Sprintf("pid %d waits for an exclusive lock on pg_statistic", queued.PID)) &&
+				waiting(s.Waits.Value.Latest, "Lock relation") == 1 && s.TempFiles.Known(),
+			s,
+		)
 	})
 }
 
@@ -199,7 +207,11 @@ func TestABrokenQueryCostsOneSection(t *testing.T) {
 	// As a later version might rename it.
 	c.Admin().Exec("ALTER FUNCTION pg_stat_get_dead_tuples(oid) RENAME TO renamed")
 	await(t, watch(t, c.AdminString()), func(s pgstat.Snapshot) error {
-		return holds(strings.Contains(s.Focused().Catalogs.Missing.Error(), "does not exist") && s.Focused().Churn.Known() && s.Waits.Known() && s.Sessions.Known(), s)
+		return holds(
+			strings.Contains(s.Focused().Catalogs.Missing.Error(), "does not exist") && s.Focused().Churn.Known() && s.Waits.Known() &&
+				s.Sessions.Known(),
+			s,
+		)
 	})
 }
 

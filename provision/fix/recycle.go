@@ -140,7 +140,8 @@ func (r *Recycler) whyLeave(ctx context.Context, c provision.Client) (why string
 		return h.What, held, nil
 	}
 	risk, err := pgpoolRisk(ctx, r.DB, c.PID)
-	if why = cmp.Or(risk, keptState(c.Statement)); why != "" || err != nil {
+	why = cmp.Or(risk, keptState(c.Statement))
+	if why != "" || err != nil {
 		return why, held, err
 	}
 	conn, err := r.DB.In(c.Database).Open(ctx)

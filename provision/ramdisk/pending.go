@@ -118,7 +118,8 @@ func quantity(text string) (number float64, unit string) {
 }
 
 func canonicalWord(word string) string {
-	switch word = strings.ToLower(word); {
+	word = strings.ToLower(word)
+	switch {
 	case slices.Contains([]string{"true", "t", "yes", "y", "1"}, word):
 		return "on"
 	case slices.Contains([]string{"false", "f", "no", "n", "0"}, word):

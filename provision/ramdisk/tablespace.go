@@ -49,7 +49,8 @@ func (s *setupPlanner) planClearing(ctx context.Context) error {
 	foreign := s.isNewHere() || s.UsedByNeighbour(s.VersionDir())
 	for _, dir := range dirs {
 		permanent, err := setup.HoldsPermanentData(ctx, dir)
-		if foreign = foreign || permanent; err != nil {
+		foreign = foreign || permanent
+		if err != nil {
 			return err
 		}
 	}

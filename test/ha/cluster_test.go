@@ -177,7 +177,8 @@ func (n *node) awaitRole(role string) {
 // ask runs statements on a new connection, and returns the value that the last one gives.
 func ask[T any](n *node, database, role string, statements ...string) (value T, conn *pgx.Conn, err error) {
 	ctx := context.Background()
-	if conn, err = pgx.Connect(ctx, fmt.Sprintf("host=%s/pg port=%d dbname=%s user=%s", n.dir, n.port, database, role)); err != nil {
+	conn, err = pgx.Connect(ctx, fmt.Sprintf("host=%s/pg port=%d dbname=%s user=%s", n.dir, n.port, database, role))
+	if err != nil {
 		return value, nil, err
 	}
 	n.t.Cleanup(func() { conn.Close(ctx) })

@@ -51,8 +51,12 @@ var gainLoads = []gainLoad{
 		"TRUNCATE t;" + rows(5)},
 	{"ON COMMIT DROP", 4, noFlush, "BEGIN;" + keyedTable + " ON COMMIT DROP;" + rows(10) + "COMMIT;"},
 	{"CREATE TABLE AS", 2, noFlush, "CREATE TEMP TABLE t AS SELECT generate_series(1, 500) id; SELECT sum(id) FROM t; DROP TABLE t;"},
-	{"churn inside a function", 3,
-		"CREATE FUNCTION pg_temp.work() RETURNS void LANGUAGE plpgsql AS 'BEGIN " + keyedTable + "; DROP TABLE t; END';", "SELECT pg_temp.work();"},
+	{
+		"churn inside a function",
+		3,
+		"CREATE FUNCTION pg_temp.work() RETURNS void LANGUAGE plpgsql AS 'BEGIN " + keyedTable + "; DROP TABLE t; END';",
+		"SELECT pg_temp.work();",
+	},
 	{"ON COMMIT DELETE ROWS, 300 rows", 4, keyedTable + " ON COMMIT DELETE ROWS;", "BEGIN;" + rows(300) + "SELECT max(name) FROM t; COMMIT;"},
 	{"DISCARD TEMP after three tables", 2, noFlush,
 		"CREATE TEMP TABLE a (id int); CREATE TEMP TABLE b (note text);" + keyedTable + ";" + rows(10) + "DISCARD TEMP;"},
@@ -117,7 +121,8 @@ func predict(b *testing.B, c *pgtest.Cluster, load gainLoad, database string) (p
 		looks.Go(func() {
 			s, err := monitor.Take(ctx, config, effort, 4*time.Second)
 			var known bool
-			if *gain, known = s.RAMDiskGain(database); err != nil || !known {
+			*gain, known = s.RAMDiskGain(database)
+			if err != nil || !known {
 				b.Errorf("%s has no prediction: %v", load.name, err)
 			}
 		})

@@ -54,7 +54,9 @@ func newScene(b *testing.B, divisor int, configuration ...string) *scene {
 	columns := pgtest.Value[string](admin, `select string_agg(attname, ', ' order by attnum) from pg_attribute
 		where attrelid = 'pg_class'::regclass and attnum > 2`)
 	for first := 1 << 30; pgtest.Value[int](admin, "select pg_relation_size('pg_class')") < fullPgClass/divisor; first += 50_000 {
-		admin.Exec(fmt.Sprintf("INSERT INTO pg_class SELECT g, 't_' || g, %s FROM model, generate_series(%d, %d) g", columns, first, first+49_999))
+		admin.Exec(
+			fmt.Sprintf("INSERT INTO pg_class SELECT g, 't_' || g, %s FROM model, generate_series(%d, %d) g", columns, first, first+49_999),
+		)
 	}
 	admin.Exec("ROLLBACK", "SELECT count(*) FROM pg_class", "CHECKPOINT")
 	admin.Close()
@@ -108,8 +110,15 @@ func (s *scene) moveToRAM() {
 func (s *scene) storm(pause time.Duration) *storm.Storm {
 	var clients []storm.Client
 	for range 4 {
-		clients = append(clients,
-			storm.Client{Name: "pool", Habit: storm.Pooled(20, 100), Pause: pause}, storm.Client{Name: "import", Habit: storm.CreateAndDrop, Pause: pause})
+		clients = append(
+			clients,
+			storm.Client{
+				Name:  "pool",
+				Habit: storm.Pooled(20, 100),
+				Pause: pause,
+			},
+			storm.Client{Name: "import", Habit: storm.CreateAndDrop, Pause: pause},
+		)
 	}
 	load := storm.Start(s.b.Context(), s.AppString(), clients...)
 	pgtest.Until(s.b, "the storm has begun", func() bool { return load.Statements() > 100 })

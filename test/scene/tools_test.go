@@ -66,7 +66,9 @@ func (s *scene) start(t tool) *run {
 		}
 	} else {
 		environment := cmd.Env
-		cmd = exec.Command(t.name, slices.Concat(t.args, []string{"-h", s.Home, "-p", fmt.Sprint(s.Port), "-U", t.role(), "-d", pgtest.Database})...)
+		cmd = exec.Command(
+			t.name,
+			slices.Concat(t.args, []string{"-h", s.Home, "-p", fmt.Sprint(s.Port), "-U", t.role(), "-d", pgtest.Database})...)
 		cmd.Env = environment
 	}
 	began := time.Now()
@@ -95,7 +97,8 @@ func (r *run) untilScanned(s *scene) {
 func (r *run) until(s *scene, pattern *regexp.Regexp) {
 	for seen, deadline := -1, time.Now().Add(pgtest.Patience); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
 		if sent := len(r.Output()); sent != seen {
-			if seen = sent; pattern.MatchString(r.Screen()) {
+			seen = sent
+			if pattern.MatchString(r.Screen()) {
 				return
 			}
 		}

@@ -17,13 +17,19 @@ import (
 func BenchmarkSoakCatalogs(b *testing.B) {
 	const readings = 12
 	cycle := func(int) []string {
-		return []string{"CREATE TEMP TABLE t (id int PRIMARY KEY, name text, note text)", "INSERT INTO t VALUES (1, 'name', 'note')", "ANALYZE t", "DROP TABLE t"}
+		return []string{
+			"CREATE TEMP TABLE t (id int PRIMARY KEY, name text, note text)",
+			"INSERT INTO t VALUES (1, 'name', 'note')",
+			"ANALYZE t",
+			"DROP TABLE t",
+		}
 	}
 	var admins [2]*pgtest.Session
 	var loads [2]*storm.Storm
 	for side := range admins {
 		c := pgtest.Start(b, "shared_buffers = 128MB")
-		if admins[side] = c.Admin(); side == 1 {
+		admins[side] = c.Admin()
+		if side == 1 {
 			watch := c.Pgtempest("watch", "--vacuum-catalogs")
 			watch.Path = os.Getenv("PGTEMPEST_PROGRAM")
 			term := pgtest.NewTerminal(b, watch, 200, 24)
@@ -42,7 +48,10 @@ func BenchmarkSoakCatalogs(b *testing.B) {
 		time.Sleep(*window / readings)
 		fmt.Printf("| %s |", *window/readings*time.Duration(i+1))
 		for side, admin := range admins {
-			bytes := pgtest.Value[float64](admin, "select sum(pg_total_relation_size(oid))::float8 from pg_class where oid < 10000 and relkind = 'r'")
+			bytes := pgtest.Value[float64](
+				admin,
+				"select sum(pg_total_relation_size(oid))::float8 from pg_class where oid < 10000 and relkind = 'r'",
+			)
 			statements := loads[side].Statements()
 			fmt.Printf(" %.0f | %.0f |", bytes/(1<<20), float64(statements-before[side])/float64(len(cycle(0)))/(*window/readings).Seconds())
 			before[side] = statements

@@ -33,10 +33,19 @@ var (
 	_ = add(Figure{Section: Server, Metric: "server_in_recovery", Help: "Whether the server is a standby."},
 		func(s snapshot) float64 { return flag(s.Server.Value.InRecovery) })
 
-	_ = add(Figure{Section: Host, Key: "host.memory_bytes", Metric: "memory_bytes", Help: "The host's memory, or the limit of the server's cgroup or of strict overcommit if that is less."},
-		func(s snapshot) float64 { return float64(s.Host.Value.MemoryBytes) })
-	_ = add(Figure{Section: Host, Key: "host.available_bytes", Metric: "memory_available_bytes", Help: "How much of that memory is available."},
-		func(s snapshot) float64 { return float64(s.Host.Value.AvailableBytes) })
+	_ = add(
+		Figure{
+			Section: Host,
+			Key:     "host.memory_bytes",
+			Metric:  "memory_bytes",
+			Help:    "The host's memory, or the limit of the server's cgroup or of strict overcommit if that is less.",
+		},
+		func(s snapshot) float64 { return float64(s.Host.Value.MemoryBytes) },
+	)
+	_ = add(
+		Figure{Section: Host, Key: "host.available_bytes", Metric: "memory_available_bytes", Help: "How much of that memory is available."},
+		func(s snapshot) float64 { return float64(s.Host.Value.AvailableBytes) },
+	)
 	MemoryUsed = add(Figure{Section: Host},
 		func(s snapshot) float64 { return float64(s.Host.Value.MemoryBytes - s.Host.Value.AvailableBytes) })
 	SwapUsed = add(Figure{Section: Host, Key: "host.swap_used_bytes"},
@@ -50,27 +59,47 @@ var (
 
 	_ = add(Figure{Section: TempFiles, Key: "temp_tables.files"},
 		func(s snapshot) float64 { return float64(s.TempFiles.Value.Total()) })
-	FilesInRAM = add(Figure{Section: TempFiles, Key: "temp_tables.files_in_ram", Metric: "temp_table_files", Label: Label{"place", "ram"}, Help: "Files of temp tables in the whole cluster."},
-		func(s snapshot) float64 { return float64(s.TempFiles.Value.InRAM) })
+	FilesInRAM = add(
+		Figure{
+			Section: TempFiles,
+			Key:     "temp_tables.files_in_ram",
+			Metric:  "temp_table_files",
+			Label:   Label{"place", "ram"},
+			Help:    "Files of temp tables in the whole cluster.",
+		},
+		func(s snapshot) float64 { return float64(s.TempFiles.Value.InRAM) },
+	)
 	FilesOnDisk = add(Figure{Section: TempFiles, Key: "temp_tables.files_on_disk", Metric: "temp_table_files", Label: Label{"place", "disk"}},
 		func(s snapshot) float64 { return float64(s.TempFiles.Value.OnDisk) })
 	_ = add(Figure{Section: TempBytes, Key: "temp_tables.bytes"},
 		func(s snapshot) float64 { return float64(s.TempBytes.Value.Total()) })
-	_ = add(Figure{Section: TempBytes, Key: "temp_tables.bytes_in_ram", Metric: "temp_table_bytes", Label: Label{"place", "ram"}, Help: "The size of temp tables in the whole cluster."},
-		func(s snapshot) float64 { return float64(s.TempBytes.Value.InRAM) })
+	_ = add(
+		Figure{
+			Section: TempBytes,
+			Key:     "temp_tables.bytes_in_ram",
+			Metric:  "temp_table_bytes",
+			Label:   Label{"place", "ram"},
+			Help:    "The size of temp tables in the whole cluster.",
+		},
+		func(s snapshot) float64 { return float64(s.TempBytes.Value.InRAM) },
+	)
 	_ = add(Figure{Section: TempBytes, Key: "temp_tables.bytes_on_disk", Metric: "temp_table_bytes", Label: Label{"place", "disk"}},
 		func(s snapshot) float64 { return float64(s.TempBytes.Value.OnDisk) })
 
-	_ = add(Figure{Section: Leftovers, Key: "leftovers.files", Metric: "leftover_files", Help: "Temp-table files of sessions that have ended."},
-		func(s snapshot) float64 { return float64(s.Ownership.Value.Leftover.Files) })
+	_ = add(
+		Figure{Section: Leftovers, Key: "leftovers.files", Metric: "leftover_files", Help: "Temp-table files of sessions that have ended."},
+		func(s snapshot) float64 { return float64(s.Ownership.Value.Leftover.Files) },
+	)
 	_ = add(Figure{Section: Leftovers, Key: "leftovers.bytes", Metric: "leftover_bytes", Help: "The size of those files."},
 		func(s snapshot) float64 { return float64(s.Ownership.Value.Leftover.Bytes) })
 
 	Created = add(Figure{Section: Churn, Key: "churn.created_per_s", Metric: "churn_relations_per_second", Label: Label{"operation", "create"},
 		Help: "Relations that come and go in the watched database, estimated from the catalogs' counters."},
 		func(s snapshot) float64 { return s.Focused().Churn.Value.Created })
-	Truncated = add(Figure{Section: Churn, Key: "churn.truncated_per_s", Metric: "churn_relations_per_second", Label: Label{"operation", "truncate"}},
-		func(s snapshot) float64 { return s.Focused().Churn.Value.Truncated })
+	Truncated = add(
+		Figure{Section: Churn, Key: "churn.truncated_per_s", Metric: "churn_relations_per_second", Label: Label{"operation", "truncate"}},
+		func(s snapshot) float64 { return s.Focused().Churn.Value.Truncated },
+	)
 	_ = add(Figure{Section: Churn, Key: "churn.dropped_per_s", Metric: "churn_relations_per_second", Label: Label{"operation", "drop"}},
 		func(s snapshot) float64 { return s.Focused().Churn.Value.Dropped })
 
@@ -84,8 +113,10 @@ var (
 		return bytes
 	})
 
-	_ = add(Figure{Section: Spills, Key: "spills.files", Metric: "spill_files", Help: "Files of sorts and hashes that did not fit in work_mem."},
-		func(s snapshot) float64 { return float64(s.Spills.Value.Files) })
+	_ = add(
+		Figure{Section: Spills, Key: "spills.files", Metric: "spill_files", Help: "Files of sorts and hashes that did not fit in work_mem."},
+		func(s snapshot) float64 { return float64(s.Spills.Value.Files) },
+	)
 	_ = add(Figure{Section: Spills, Key: "spills.bytes", Metric: "spill_bytes", Help: "The size of those files."},
 		func(s snapshot) float64 { return float64(s.Spills.Value.Bytes) })
 	SpillRate = add(Figure{
@@ -104,14 +135,22 @@ var (
 	_ = add(Figure{Section: Permanent, Metric: "lasting_objects", Help: "Permanent and unlogged objects in a tablespace that has a RAM disk."},
 		func(s snapshot) float64 { return float64(len(s.Permanent.Value)) })
 
-	_ = add(Figure{Section: Sessions, Metric: "oldest_snapshot_transactions", Help: "The transactions whose dead rows some session keeps from vacuum."},
+	_ = add(
+		Figure{
+			Section: Sessions,
+			Metric:  "oldest_snapshot_transactions",
+			Help:    "The transactions whose dead rows some session keeps from vacuum.",
+		},
 		func(s snapshot) float64 {
 			return most(s, func(session *pgstat.Session) int64 { return session.XminAge })
-		})
-	_ = add(Figure{Section: Sessions, Metric: "largest_holder_bytes", Help: "The most temp-table space that any one session is known to hold."},
+		},
+	)
+	_ = add(
+		Figure{Section: Sessions, Metric: "largest_holder_bytes", Help: "The most temp-table space that any one session is known to hold."},
 		func(s snapshot) float64 {
 			return when(s.Ownership.Known(), most(s, func(session *pgstat.Session) int64 { return session.TempBytes.Total() }))
-		})
+		},
+	)
 )
 
 // watchedChurn adds up all the databases that are watched, whichever is the worst.

@@ -59,7 +59,8 @@ func (l *connLimit) note(conn net.Conn, state http.ConnState) {
 	defer l.mu.Unlock()
 	switch state {
 	case http.StateNew:
-		if l.open = append(l.open, conn); len(l.open) > mostConnections {
+		l.open = append(l.open, conn)
+		if len(l.open) > mostConnections {
 			l.open[0].Close()
 			l.open = slices.Delete(l.open, 0, 1)
 		}

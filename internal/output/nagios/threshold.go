@@ -46,7 +46,8 @@ func ParseRange(text string, figure func(string) (float64, error)) (r Range, err
 		lowText, highText = "", text
 	}
 	end := func(text string, ifEmpty float64) (value float64) {
-		switch text = strings.TrimSpace(text); {
+		text = strings.TrimSpace(text)
+		switch {
 		case text == "" && twoEnds:
 			return ifEmpty
 		case text != "0" && err == nil:
@@ -54,13 +55,16 @@ func ParseRange(text string, figure func(string) (float64, error)) (r Range, err
 		}
 		return value
 	}
-	if r.low = math.Inf(-1); lowText != "~" {
-		if r.low = 0; twoEnds {
+	r.low = math.Inf(-1)
+	if lowText != "~" {
+		r.low = 0
+		if twoEnds {
 			r.low = end(lowText, 0)
 		}
 	}
 	r.high = end(highText, math.Inf(1))
-	if r.set = twoEnds || r.inside || r.high > 0; err == nil && r.low > r.high {
+	r.set = twoEnds || r.inside || r.high > 0
+	if err == nil && r.low > r.high {
 		err = errors.New("the start of the range is above its end: swap them")
 	}
 	return r, err

@@ -83,14 +83,18 @@ func Text(p cpuprofile.Profile) string {
 	}
 	lines := []string{Summary(p), "", "Where the CPU goes"}
 	for _, row := range Causes(p) {
-		if lines = append(lines, fmt.Sprintf("%7s  %s", Percent(row.Share), row.Name)); row.Remark != "" {
+		lines = append(lines, fmt.Sprintf("%7s  %s", Percent(row.Share), row.Name))
+		if row.Remark != "" {
 			lines = append(lines, "           "+row.Remark)
 		}
 	}
 	table := func(title string, nameWidth int, rows []Row) {
 		lines = append(lines, "", title)
 		for _, row := range rows {
-			lines = append(lines, strings.TrimRight(fmt.Sprintf("%7s  %-*s  %s", Percent(row.Share), nameWidth, plain.Line(row.Name), row.Remark), " "))
+			lines = append(
+				lines,
+				strings.TrimRight(fmt.Sprintf("%7s  %-*s  %s", Percent(row.Share), nameWidth, plain.Line(row.Name), row.Remark), " "),
+			)
 		}
 	}
 	const mostFunctions = 15

@@ -99,7 +99,8 @@ func (p *Period) Document(extras Extras) Document {
 
 // clock leaves out the date if the period has only one.
 func (p *Period) clock(t time.Time) string {
-	if t = t.In(p.to.Location()); p.from.Format(time.DateOnly) == p.to.Format(time.DateOnly) {
+	t = t.In(p.to.Location())
+	if p.from.Format(time.DateOnly) == p.to.Format(time.DateOnly) {
 		return t.Format(time.TimeOnly)
 	}
 	return t.Format(stamp)

@@ -41,7 +41,10 @@ func SessionFacts(s *pgstat.Snapshot, session pgstat.Session) []Fact {
 		facts[2].Text += ", in a transaction" + since(session.Transaction)
 	}
 	if session.WaitType != "" {
-		facts = append(facts, Fact{"waits on", session.WaitType + " " + session.WaitEvent + pids(", blocked by", s.LockWaitOf(session.PID).Blockers)})
+		facts = append(
+			facts,
+			Fact{"waits on", session.WaitType + " " + session.WaitEvent + pids(", blocked by", s.LockWaitOf(session.PID).Blockers)},
+		)
 	}
 	var blocked []int32
 	for _, wait := range s.LockWaits.Value {
@@ -111,7 +114,8 @@ func TablesNote(session pgstat.Session, tables []pgstat.TempTable) string {
 func SessionText(s pgstat.Snapshot, tables pgstat.Reading[[]pgstat.TempTable]) string {
 	session := s.Sessions.Value[0]
 	var out strings.Builder
-	for _, fact := range slices.Concat([]Fact{{"pid", fmt.Sprint(session.PID)}}, SessionFacts(&s, session), []Fact{{"statement", session.Statement}}) {
+	facts := slices.Concat([]Fact{{"pid", fmt.Sprint(session.PID)}}, SessionFacts(&s, session), []Fact{{"statement", session.Statement}})
+	for _, fact := range facts {
 		fmt.Fprintf(&out, "%-11s %s\n", fact.Label, plain.Line(fact.Text))
 	}
 	if !tables.Known() {

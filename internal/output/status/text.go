@@ -34,7 +34,16 @@ func Text(s pgstat.Snapshot) string {
 		r.block("Databases", figures.Databases, databaseLines(s.Databases.Value)...)
 	}
 	r.block("Spills", figures.Spills, spillLines(s)...)
-	r.block("Churn", figures.Churn, fmt.Sprintf("about %s relations created and %s truncated a second%s", units.Figure(churn.Created), units.Figure(churn.Truncated), inWorst))
+	r.block(
+		"Churn",
+		figures.Churn,
+		fmt.Sprintf(
+			"about %s relations created and %s truncated a second%s",
+			units.Figure(churn.Created),
+			units.Figure(churn.Truncated),
+			inWorst,
+		),
+	)
 	r.block("RAM disks", figures.RAMDisks, each(ramDiskLine)(s.RAMDisks.Value)...)
 	if len(s.Permanent.Value) > 0 {
 		r.block("At risk", figures.Permanent, each(func(v pgstat.PermanentObject) string {
@@ -46,7 +55,10 @@ func Text(s pgstat.Snapshot) string {
 	r.block("Catalogs", figures.Catalogs, each(func(c pgstat.Catalog) string {
 		return fmt.Sprintf("%-13s %8s%s", c.Name, units.Bytes(c.Bytes), inWorst)
 	})(firstFew(s.Focused().Catalogs.Value))...)
-	r.block("Waits", figures.Waits, each(func(w pgstat.Wait) string { return fmt.Sprintf("%5.1f  %s", w.Sessions, w) })(firstFew(s.Waits.Value.Average))...)
+	r.block(
+		"Waits",
+		figures.Waits,
+		each(func(w pgstat.Wait) string { return fmt.Sprintf("%5.1f  %s", w.Sessions, w) })(firstFew(s.Waits.Value.Average))...)
 	r.block("Sessions", figures.Sessions, sessionLines(s.Sessions.Value)...)
 	for _, f := range figures.All {
 		if name := f.Section.Name; f.Text != "" && !r.written[f.Section] {
@@ -115,7 +127,13 @@ func amount(u pgstat.Usage) string {
 }
 
 func ramDiskLine(d pgstat.RAMDisk) string {
-	line := fmt.Sprintf("%s of %s, %s of %s inodes", units.Bytes(d.UsedBytes), units.Bytes(d.SizeBytes), units.Count(d.InodesUsed), units.Count(d.Inodes))
+	line := fmt.Sprintf(
+		"%s of %s, %s of %s inodes",
+		units.Bytes(d.UsedBytes),
+		units.Bytes(d.SizeBytes),
+		units.Count(d.InodesUsed),
+		units.Count(d.Inodes),
+	)
 	if d.FullIn > 0 {
 		line += ", full in about " + units.Duration(d.FullIn)
 	}

@@ -94,7 +94,8 @@ func (g *Guest) leaveVisits() {
 func (g *Guest) Use(ctx context.Context, f Func) error {
 	left := false
 	use := func(ctx context.Context, conn *Conn) error {
-		if left = time.Since(g.checked) >= checkEvery && g.check(ctx, conn) != nil; left {
+		left = time.Since(g.checked) >= checkEvery && g.check(ctx, conn) != nil
+		if left {
 			return ErrLost
 		}
 		err := f(ctx, conn)

@@ -17,7 +17,8 @@ import (
 // findPassword reads the password file as libpq does. pgx would also use one that
 // others can read, and would send the first server's password to all the servers.
 func (c *driverConfig) findPassword(o options) error {
-	if c.Password = o["password"]; c.Password != "" {
+	c.Password = o["password"]
+	if c.Password != "" {
 		return nil
 	}
 	path := cmp.Or(o["passfile"], inHome(".pgpass"))

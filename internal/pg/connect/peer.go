@@ -59,7 +59,8 @@ func socketOwner(path string) (name string, uid uint32, ok bool) {
 		// An abstract socket has no file, and so no owner but its server's.
 		port, _ := strconv.ParseUint(strings.TrimPrefix(filepath.Ext(path), "."), 10, 16) // the caller wrote it
 		server, err := postmaster.Listening(path[:strings.LastIndexByte(path, '/')], uint16(port))
-		if stat.Uid = uint32(server.UID); err != nil {
+		stat.Uid = uint32(server.UID)
+		if err != nil {
 			return "", 0, false
 		}
 	} else if syscall.Lstat(path, &stat) != nil || stat.Mode&syscall.S_IFMT != syscall.S_IFSOCK {

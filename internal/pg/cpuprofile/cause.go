@@ -95,11 +95,17 @@ var serverRules = []markRule{
 		"CommandEndInvalidationMessages ProcessCatchupInterrupt AtEOXact_Inval AtInplace_Inval CacheInvalidate InvalidateSystemCaches " +
 		"SIGetDataEntries SIInsertDataEntries SICleanupQueue RelationCacheInvalidate CatCacheInvalidate SysCacheInvalidate " +
 		"PrepareToInvalidateCacheTuple"},
-	{managesLocks, "LockAcquire LockRelease LockReassignCurrentOwner LockHeldByMe ProcReleaseLocks VirtualXactLock DeadLockCheck GetLockStatusData"},
-	{usesCatalog, "SearchCatCache SearchSysCache ReleaseCatCache ReleaseSysCache systable_ CatalogTuple CatalogOpenIndexes CatalogCloseIndexes " +
-		"RelationIdGetRelation RelationBuildLocalRelation RelationCacheInitializePhase RelationSetNewRelfile heap_create_with_catalog " +
-		"heap_inplace_update performDeletion performMultipleDeletions recordMultipleDependencies InsertPgAttributeTuple " +
-		"InsertPgClassTuple GetNewOidWithIndex vac_update_relstats DefineRelation"},
+	{
+		managesLocks,
+		"LockAcquire LockRelease LockReassignCurrentOwner LockHeldByMe ProcReleaseLocks VirtualXactLock DeadLockCheck GetLockStatusData",
+	},
+	{
+		usesCatalog,
+		"SearchCatCache SearchSysCache ReleaseCatCache ReleaseSysCache systable_ CatalogTuple CatalogOpenIndexes CatalogCloseIndexes " +
+			"RelationIdGetRelation RelationBuildLocalRelation RelationCacheInitializePhase RelationSetNewRelfile heap_create_with_catalog " +
+			"heap_inplace_update performDeletion performMultipleDeletions recordMultipleDependencies InsertPgAttributeTuple " +
+			"InsertPgClassTuple GetNewOidWithIndex vac_update_relstats DefineRelation",
+	},
 	{takesLightLock, "LWLockAcquire LWLockRelease LWLockConditionalAcquire s_lock"},
 }
 

@@ -112,7 +112,8 @@ func prepare(pid int) (names *stackNamer, err error) {
 		return nil, err
 	}
 	names = &stackNamer{}
-	if names.program, err = symbols.Open(pid); errors.Is(err, fs.ErrPermission) {
+	names.program, err = symbols.Open(pid)
+	if errors.Is(err, fs.ErrPermission) {
 		return nil, errors.New("this account may not look into the server's processes: run it with sudo")
 	} else if err != nil {
 		return nil, err

@@ -64,7 +64,8 @@ func (t *tally) classOf(f function) functionClass {
 	if ok {
 		return m
 	}
-	if m.marks = marksOf(f.name, serverRules); f.inKernel {
+	m.marks = marksOf(f.name, serverRules)
+	if f.inKernel {
 		m.marks = kernelMarks(f.name)
 	}
 	for _, k := range kinds {

@@ -54,7 +54,8 @@ func Among(ctx context.Context, conn *connect.Conn, schemas []Schema, clients ..
 	self, err := connect.Row[struct {
 		Database       uint32
 		MayReadControl bool
-	}](ctx, conn, `select oid, has_function_privilege('pg_control_checkpoint()', 'execute') from pg_database where datname = current_database()`)
+	}](ctx, conn, `select oid, has_function_privilege('pg_control_checkpoint()', 'execute')
+		from pg_database where datname = current_database()`)
 	if err != nil {
 		return nil, err
 	}

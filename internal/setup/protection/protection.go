@@ -46,7 +46,8 @@ func List(stateDir state.Dir) ([]Protection, error) {
 			if p.Path == "" {
 				continue
 			}
-			if set := (safedir.Limits{Size: database.Size, Inodes: database.Inodes}); set != p.Set { // watch has yet to see the new size
+			set := safedir.Limits{Size: database.Size, Inodes: database.Inodes}
+			if set != p.Set { // watch has yet to see the new size
 				p = Protection{Path: p.Path, Set: set, Ceiling: CeilingLimits(set, p.Ceiling.Size)}
 			}
 			protections = append(protections, p)

@@ -14,7 +14,8 @@ func TestTheJournalAndTheBackupsStayBounded(t *testing.T) {
 	var first string
 	for i := range 3*largestJournal>>19 + 1 {
 		path, err := d.Backup("fstab", "content")
-		if first = cmp.Or(first, path); err == nil {
+		first = cmp.Or(first, path)
+		if err == nil {
 			err = d.Append(Event{Title: fmt.Sprint(i), Detail: strings.Repeat("x", 1<<19-200)})
 		}
 		events, _ := d.Tail(2)

@@ -44,7 +44,8 @@ func Body(text string) string {
 func Shell(words ...string) string {
 	quoted := make([]string, len(words))
 	for i, word := range words {
-		if quoted[i] = word; !plainShellWord.MatchString(word) {
+		quoted[i] = word
+		if !plainShellWord.MatchString(word) {
 			quoted[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 		}
 	}

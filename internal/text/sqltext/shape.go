@@ -44,7 +44,8 @@ func Shape(statement string) string {
 			token = "'?'"
 		case first == '$' && strings.HasSuffix(token, "$"):
 			quoted, after, _ := strings.Cut(rest, token)
-			if token, rest = "'?'", after; beforeCode.MatchString(shape.String()) {
+			token, rest = "'?'", after
+			if beforeCode.MatchString(shape.String()) {
 				if code := Shape(quoted); plpgsql.MatchString(code) {
 					token = "$$ " + code + " $$"
 				}

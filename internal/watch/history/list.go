@@ -84,7 +84,8 @@ func Choose(stateDir string, named connect.Config) (Choice, error) {
 		preferred = fitting
 	}
 	chosen := Choice{Entry: latest(preferred, database)}
-	if others := slices.DeleteFunc(fitting, func(e Entry) bool { return e.sameServer(chosen.subject) }); len(others) > 0 {
+	others := slices.DeleteFunc(fitting, func(e Entry) bool { return e.sameServer(chosen.subject) })
+	if len(others) > 0 {
 		chosen.Doubt = fmt.Sprintf("This is the history of %s. For another server, give -h and -p, or its directory:%s", chosen, lines(others))
 	}
 	return chosen, nil

@@ -74,7 +74,12 @@ func (f *RewriteFinder) Find(ctx context.Context, meter *schedule.Meter, layout 
 	return found, err
 }
 
-func (f *RewriteFinder) byTimes(ctx context.Context, meter *schedule.Meter, layout files.Layout, dirs []files.DatabaseDir) (touches, error) {
+func (f *RewriteFinder) byTimes(
+	ctx context.Context,
+	meter *schedule.Meter,
+	layout files.Layout,
+	dirs []files.DatabaseDir,
+) (touches, error) {
 	if time.Now().Before(f.listAgain) {
 		return nil, schedule.ErrNoNews
 	}

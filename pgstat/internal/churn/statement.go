@@ -15,7 +15,9 @@ func (r Rates) Explain(event Event, shape string) pgstat.ChurnStatement {
 	s.Statement, s.Explicit = partThatDoes(s.Act, shape)
 	// A slot that is too new to have a rate counts for little.
 	s.Weight = max(1, map[fileevents.Op]float64{
-		fileevents.Created: rates.Created + rates.Truncated - rates.Emptied, fileevents.Modified: rates.Emptied, fileevents.Deleted: rates.Dropped,
+		fileevents.Created:  rates.Created + rates.Truncated - rates.Emptied,
+		fileevents.Modified: rates.Emptied,
+		fileevents.Deleted:  rates.Dropped,
 	}[event.Op])
 	return s
 }

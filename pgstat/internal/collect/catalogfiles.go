@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/pg/bloat"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/pgstat"
-	"github.com/pgtempest/pgtempest/pgstat/internal/conns"
 	"github.com/pgtempest/pgtempest/pgstat/internal/files"
 	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 )
@@ -104,7 +104,7 @@ func (s CatalogFileSizes) measure(d ListedDatabase) (sizes CatalogSizes, ok bool
 }
 
 func readCatalogRelations(ctx context.Context, r Run) (map[string][]files.Relation, error) {
-	rows, err := conns.Rows[struct {
+	rows, err := connect.Rows[struct {
 		Catalog string
 		files.Relation
 	}](ctx, r, catalogRelationsSQL)

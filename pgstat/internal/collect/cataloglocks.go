@@ -8,7 +8,6 @@ import (
 
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/pgstat"
-	"github.com/pgtempest/pgtempest/pgstat/internal/conns"
 	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 	"github.com/pgtempest/pgtempest/pgstat/internal/sessions"
 )
@@ -37,7 +36,7 @@ func (c *catalogLockReader) read(ctx context.Context, r Run) (catalogLocks, erro
 		return nil, schedule.ErrNoNews
 	}
 	c.lastRead = time.Now()
-	locks, err := conns.Ask(ctx, r, connect.CatalogLocks)
+	locks, err := connect.Ask(ctx, r, connect.CatalogLocks)
 	c.locked = len(locks) > 0
 	return locks, err
 }

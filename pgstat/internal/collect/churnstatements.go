@@ -7,11 +7,11 @@ import (
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/host/fileevents"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/pg/slots"
 	"github.com/pgtempest/pgtempest/internal/text/sqltext"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/pgstat/internal/churn"
-	"github.com/pgtempest/pgtempest/pgstat/internal/conns"
 	"github.com/pgtempest/pgtempest/pgstat/internal/files"
 	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 )
@@ -135,7 +135,7 @@ func (s *statementCatcher) runningIn(ctx context.Context, r Run, slot files.Slot
 			pid = list.Sessions[i].PID
 		}
 	}
-	rows, err := conns.Rows[runningStatement](ctx, r, runningSQL, slot.Database, id, pid, list.All.At)
+	rows, err := connect.Rows[runningStatement](ctx, r, runningSQL, slot.Database, id, pid, list.All.At)
 	for _, row := range rows {
 		if id != 0 || row.PID == pid {
 			return row, err

@@ -72,8 +72,8 @@ type Run struct {
 	*schedule.Meter
 }
 
-// Query runs quick queries that give the same answer in any database.
-func (r Run) Query(ctx context.Context, queries connect.Func) error {
+// Use runs quick queries that give the same answer in any database.
+func (r Run) Use(ctx context.Context, queries connect.Func) error {
 	return r.Conns.Use(ctx, r.Meter, queries)
 }
 

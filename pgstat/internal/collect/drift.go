@@ -15,7 +15,6 @@ import (
 	"github.com/pgtempest/pgtempest/internal/setup"
 	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/pgstat"
-	"github.com/pgtempest/pgtempest/pgstat/internal/conns"
 	"github.com/pgtempest/pgtempest/pgstat/internal/files"
 	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 )
@@ -44,7 +43,7 @@ func (d *driftReader) read(ctx context.Context, r Run) (found []setup.Drift, err
 	d.checker.Remember = time.Duration(max(1, len(layout.Tmpfses()))) * time.Minute
 	d.checker.Visit = func(ctx context.Context, database string, queries func(context.Context, *connect.Conn) error) error {
 		if database == "" {
-			return r.Query(ctx, queries)
+			return r.Use(ctx, queries)
 		}
 		return r.QueryIn(ctx, database, queries)
 	}
@@ -88,16 +87,17 @@ func (d *driftReader) compare(ctx context.Context, r Run, layout files.Layout) (
 
 func observe(ctx context.Context, r Run, o *setup.Observed, process postmaster.Process) (err error) {
 	if r.Fstab != "" {
-		if o.Fstab, err = fstab.Read(r.Fstab); errors.Is(err, fs.ErrNotExist) {
+		o.Fstab, err = fstab.Read(r.Fstab)
+		if errors.Is(err, fs.ErrNotExist) {
 			o.Fstab.Path = r.Fstab // as good as an empty one
 		} else if err != nil {
 			return err
 		}
 	}
-	if o.Server, err = conns.Ask(ctx, r, setup.ReadServer); err != nil {
+	if o.Server, err = connect.Ask(ctx, r, setup.ReadServer); err != nil {
 		return err
 	}
-	if o.Setting, err = conns.Ask(ctx, r, routing.Read); err != nil {
+	if o.Setting, err = connect.Ask(ctx, r, routing.Read); err != nil {
 		return err
 	}
 	return o.ReadHost(process)

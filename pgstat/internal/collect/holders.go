@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/pg/bloat"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/pgstat"
-	"github.com/pgtempest/pgtempest/pgstat/internal/conns"
 	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 )
 
@@ -25,7 +25,7 @@ type holderKey struct {
 type holderReader struct{ firstSeen map[holderKey]time.Time }
 
 func (h *holderReader) read(ctx context.Context, r Run) (bloat.Holders, error) {
-	holders, err := conns.Ask(ctx, r, bloat.ReadHolders)
+	holders, err := connect.Ask(ctx, r, bloat.ReadHolders)
 	now, seen := time.Now(), map[holderKey]time.Time{}
 	for i, holder := range holders {
 		key := holderKey{holder.Kind, holder.Name, holder.Horizon, holder.PID}

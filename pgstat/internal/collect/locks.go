@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/pg/temptables"
 	"github.com/pgtempest/pgtempest/pgstat"
-	"github.com/pgtempest/pgtempest/pgstat/internal/conns"
 	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 	"github.com/pgtempest/pgtempest/pgstat/internal/sessions"
 )
@@ -43,7 +43,7 @@ func (l *lockReader) read(ctx context.Context, r Run) (pgstat.Locks, error) {
 	if !l.following && r.Effort < pgstat.Complete && !slices.ContainsFunc(list.Sessions, isOld) {
 		return pgstat.Locks{}, schedule.ErrNoNews
 	}
-	locks, err := conns.Row[pgstat.Locks](ctx, r, locksSQL)
+	locks, err := connect.Row[pgstat.Locks](ctx, r, locksSQL)
 	l.following = err != nil || 6*locks.Used > locks.Capacity
 	return locks, err
 }

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/pgstat"
-	"github.com/pgtempest/pgtempest/pgstat/internal/conns"
 	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 	"github.com/pgtempest/pgtempest/pgstat/internal/sessions"
 )
@@ -136,7 +136,7 @@ func (l *lockWaitReader) ask(ctx context.Context, r Run, due []*followedWait, no
 		pids[i] = w.PID
 	}
 	l.asked = time.Now()
-	rows, err := conns.Rows[blockersRow](ctx, r, blockersSQL, pids)
+	rows, err := connect.Rows[blockersRow](ctx, r, blockersSQL, pids)
 	if err != nil {
 		return err
 	}

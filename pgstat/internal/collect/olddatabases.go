@@ -3,7 +3,7 @@ package collect
 import (
 	"context"
 
-	"github.com/pgtempest/pgtempest/pgstat/internal/conns"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 )
 
@@ -18,7 +18,7 @@ const (
 )
 
 func readOldDatabases(ctx context.Context, r Run) ([]uint32, error) {
-	return conns.Value[[]uint32](ctx, r, `
+	return connect.Value[[]uint32](ctx, r, `
 		select array(select oid from pg_database where not pg_is_in_recovery()
 		             and (age(datfrozenxid) >= `+OldXIDAgeSQL+` or mxid_age(datminmxid) >= `+OldMultiXactAgeSQL+`))`)
 }

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/pg/routing"
 	"github.com/pgtempest/pgtempest/pgstat"
-	"github.com/pgtempest/pgtempest/pgstat/internal/conns"
 	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 )
 
@@ -55,8 +55,8 @@ func (rr *routeReader) read(ctx context.Context, r Run) ([]pgstat.Route, error) 
 	if r.Effort < pgstat.Complete && rr.pairs != nil && maps.Equal(pairs, rr.pairs) && rr.asked.After(server.At) {
 		return nil, schedule.ErrNoNews
 	}
-	setting, errSetting := conns.Ask(ctx, r, routing.Read)
-	rows, err := conns.Rows[routeRow](ctx, r, routesSQL, roles, databases)
+	setting, errSetting := connect.Ask(ctx, r, routing.Read)
+	rows, err := connect.Rows[routeRow](ctx, r, routesSQL, roles, databases)
 	if err := cmp.Or(errSetting, err); err != nil {
 		rr.pairs = nil
 		return nil, err

@@ -9,7 +9,6 @@ import (
 	"github.com/pgtempest/pgtempest/internal/host/postmaster"
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/pgstat"
-	"github.com/pgtempest/pgtempest/pgstat/internal/conns"
 	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 	"github.com/pgtempest/pgtempest/pgstat/internal/sessions"
 )
@@ -60,7 +59,7 @@ type tablespace struct {
 type serverReader struct{ last ServerFacts }
 
 func (s *serverReader) read(ctx context.Context, r Run) (ServerFacts, error) {
-	facts, err := conns.Ask(ctx, r, s.ask)
+	facts, err := connect.Ask(ctx, r, s.ask)
 	if err == nil {
 		s.last = facts
 		r.Conns.OnHost.Store(!facts.Elsewhere())

@@ -5,6 +5,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/pgstat/internal/conns"
 	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
@@ -78,7 +79,7 @@ func (t *timeReader) traffic(ctx context.Context, r Run) map[string]servertime.T
 	if Server.Latest(r.Set).Value.VersionNum < 140000 {
 		return nil
 	}
-	rows, _ := conns.Rows[struct { // without them, the samples do
+	rows, _ := connect.Rows[struct { // without them, the samples do
 		Database         string
 		Connects, Active float64
 	}](ctx, r, trafficSQL)

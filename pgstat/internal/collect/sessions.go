@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
-	"github.com/pgtempest/pgtempest/pgstat/internal/conns"
 	"github.com/pgtempest/pgtempest/pgstat/internal/files"
 	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 	"github.com/pgtempest/pgtempest/pgstat/internal/sessions"
@@ -19,7 +18,7 @@ type sessionReader struct{ tracker sessions.Tracker }
 
 func (s *sessionReader) read(ctx context.Context, r Run) (sessions.List, error) {
 	facts := Server.Fresh(r).Value
-	list, err := conns.Ask(ctx, r, func(ctx context.Context, conn *connect.Conn) (sessions.List, error) {
+	list, err := connect.Ask(ctx, r, func(ctx context.Context, conn *connect.Conn) (sessions.List, error) {
 		return s.tracker.List(ctx, r.Meter, conn, sessions.Server{Process: facts.process, Database: facts.database})
 	})
 	inNewDatabase := func(b *sessions.Backend) bool { return facts.byOID[b.DatabaseOID].OID == 0 }

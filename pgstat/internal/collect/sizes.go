@@ -66,7 +66,7 @@ func (s *sizeReader) countBySQL(ctx context.Context, r Run, unreachable error) (
 		return counts, err
 	}
 	hasTablespaces := len(facts.tablespaces) > 0
-	rights, err := conns.Ask(ctx, r, files.RightsOf)
+	rights, err := connect.Ask(ctx, r, files.RightsOf)
 	switch {
 	case err != nil:
 		return counts, err
@@ -84,7 +84,7 @@ func (s *sizeReader) countBySQL(ctx context.Context, r Run, unreachable error) (
 	const quickToCount = 10 * time.Millisecond
 	began := r.Cost
 	if s.few {
-		err = r.Query(ctx, count)
+		err = r.Use(ctx, count)
 	} else {
 		err = r.QueryIn(ctx, facts.Standing, count)
 	}

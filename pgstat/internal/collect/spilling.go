@@ -7,7 +7,6 @@ import (
 
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/pgstat"
-	"github.com/pgtempest/pgtempest/pgstat/internal/conns"
 	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 	"github.com/pgtempest/pgtempest/pgstat/internal/spills"
 )
@@ -64,7 +63,7 @@ func (s *spillingReader) read(ctx context.Context, r Run) (_ spillHistory, err e
 		every = 10 * time.Second
 	}
 	if time.Since(s.counted) > every || r.Effort > pgstat.Steady {
-		if sample.Counters, err = conns.Ask(ctx, r, askForSpillCounters); err != nil {
+		if sample.Counters, err = connect.Ask(ctx, r, askForSpillCounters); err != nil {
 			s.ledger, s.counted = spills.Ledger{}, time.Time{}
 			return spillHistory{}, err
 		}

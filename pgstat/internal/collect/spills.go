@@ -28,7 +28,7 @@ func readSpills(ctx context.Context, r Run) (found files.Spills, err error) {
 	if layout.Unreachable == nil {
 		r.OnThread(func() { found, err = layout.Spills(r.Meter) })
 	} else {
-		found, err = conns.Ask(ctx, r, askForSpills)
+		found, err = connect.Ask(ctx, r, askForSpills)
 	}
 	return found.Attributed(connected), err
 }

@@ -81,7 +81,7 @@ func (s *spillStatementReader) read(ctx context.Context, r Run) ([]spills.Tracke
 		}
 		query := func() error { return r.QueryIn(ctx, database, ask) }
 		if database == standing {
-			query = func() error { return r.Query(ctx, ask) }
+			query = func() error { return r.Use(ctx, ask) }
 		}
 		if query() == nil && s.home == database {
 			return tracked, nil

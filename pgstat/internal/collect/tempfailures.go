@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/pgstat"
-	"github.com/pgtempest/pgtempest/pgstat/internal/conns"
 	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 	"github.com/pgtempest/pgtempest/pgstat/internal/serverlog"
 	"github.com/pgtempest/pgtempest/pgstat/internal/spills"
@@ -76,7 +76,7 @@ func (f *failureReader) infer(ctx context.Context, r Run, aborts []spills.Abort)
 		return nil
 	}
 	if time.Since(f.limitsAt) > 20*time.Second {
-		limits, err := conns.Rows[struct{ Bytes int64 }](ctx, r, tempFileLimitsSQL)
+		limits, err := connect.Rows[struct{ Bytes int64 }](ctx, r, tempFileLimitsSQL)
 		if err != nil {
 			return err
 		}

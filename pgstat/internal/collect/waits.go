@@ -44,7 +44,7 @@ func (w *waitReader) read(ctx context.Context, r Run) (_ pgstat.Waits, err error
 		for _, b := range list.Value.Sessions {
 			sample[b.Wait]++
 		}
-	} else if sample, err = conns.Ask(ctx, r, askForWaits); err != nil { // the list may be too costly for every tick
+	} else if sample, err = connect.Ask(ctx, r, askForWaits); err != nil { // the list may be too costly for every tick
 		return pgstat.Waits{}, err
 	}
 	delete(sample, sessions.WaitEvent{})

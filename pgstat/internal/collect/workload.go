@@ -4,9 +4,9 @@ import (
 	"context"
 	"time"
 
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/pgstat/internal/churn"
-	"github.com/pgtempest/pgtempest/pgstat/internal/conns"
 	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 	"github.com/pgtempest/pgtempest/pgstat/internal/window"
 )
@@ -24,7 +24,7 @@ const workloadSQL = `
 type workloadReader struct{ writes, wal window.Series }
 
 func (w *workloadReader) read(ctx context.Context, r Run) (pgstat.Workload, error) {
-	totals, err := conns.Row[pgstat.Workload](ctx, r, workloadSQL)
+	totals, err := connect.Row[pgstat.Workload](ctx, r, workloadSQL)
 	if err != nil {
 		*w = workloadReader{}
 		return pgstat.Workload{}, err

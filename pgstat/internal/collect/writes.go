@@ -5,7 +5,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/pgtempest/pgtempest/pgstat/internal/conns"
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 )
 
@@ -30,7 +30,7 @@ type writeReader struct {
 }
 
 func (w *writeReader) read(ctx context.Context, r Run) (map[uint32]LastWrite, error) {
-	counts, err := conns.Rows[struct {
+	counts, err := connect.Rows[struct {
 		OID  uint32
 		Rows int64
 	}](ctx, r, writesSQL)

@@ -133,7 +133,8 @@ func (s *dirScan) note(file tempfiles.Entry) {
 		used := s.found.slots[file.Slot]
 		if used == nil {
 			used = &slotUsage{}
-			if s.found.slots[file.Slot] = used; s.previous.slots[file.Slot] != nil && !s.writers.mayHold(s.found.Database, file.Slot) {
+			s.found.slots[file.Slot] = used
+			if s.previous.slots[file.Slot] != nil && !s.writers.mayHold(s.found.Database, file.Slot) {
 				used.earlier = s.previous.slots[file.Slot]
 			}
 		}
@@ -143,7 +144,8 @@ func (s *dirScan) note(file tempfiles.Entry) {
 
 func (s *dirScan) measure(file tempfiles.Entry, used *slotUsage) {
 	const oneFile = 1 << 40 // so that the checksum also depends on the number of files
-	if used.names += oneFile + uint64(file.Node); used.earlier != nil {
+	used.names += oneFile + uint64(file.Node)
+	if used.earlier != nil {
 		return
 	}
 	if size, modified, ok := file.Stat(); ok {

@@ -56,7 +56,8 @@ func (g Growth) Over(counts Counts) Counts {
 		used.Add(change)
 		dir.Total.Add(change)
 		used.fresh.Add(now.Usage)
-		if used.freshAt = g.at; now.modified.After(used.newest) {
+		used.freshAt = g.at
+		if now.modified.After(used.newest) {
 			used.newest = now.modified
 		}
 		dir.slots[name.Slot] = &used
@@ -115,7 +116,8 @@ func (f *Follower) follow(ctx context.Context, layout Layout, dirs []DatabaseDir
 		f.measure(layout, counts, nil)
 	}
 	rest := used - f.total()
-	if f.used = used; starting {
+	f.used = used
+	if starting {
 		f.looked, f.recounted = rest, rest
 	}
 	f.looked, f.recounted = min(f.looked, rest), min(f.recounted, rest)

@@ -137,7 +137,15 @@ func TestAnEffortLastsUntilItGivesAValue(t *testing.T) {
 		s.Urge(pgstat.Thorough)
 		go s.Run(t.Context(), func() {})
 		time.Sleep(2*time.Second + batchWait)
-		if got := [...]pgstat.Effort{<-efforts, <-efforts, <-efforts}; got != [...]pgstat.Effort{pgstat.Thorough, pgstat.Thorough, pgstat.Steady} {
+		if got := [...]pgstat.Effort{
+			<-efforts,
+			<-efforts,
+			<-efforts,
+		}; got != [...]pgstat.Effort{
+			pgstat.Thorough,
+			pgstat.Thorough,
+			pgstat.Steady,
+		} {
 			t.Errorf("the efforts were %v", got)
 		}
 	})

@@ -4,10 +4,10 @@ import (
 	"context"
 	"time"
 
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/pgstat/internal/churn"
 	"github.com/pgtempest/pgtempest/pgstat/internal/collect"
-	"github.com/pgtempest/pgtempest/pgstat/internal/conns"
 	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 	"github.com/pgtempest/pgtempest/pgstat/internal/window"
 )
@@ -26,7 +26,7 @@ func (a *analyzedReader) read(ctx context.Context, v Visit) (float64, error) {
 	if v.quiet {
 		return 0, schedule.ErrNoNews
 	}
-	columns, err := conns.Value[float64](ctx, v, `
+	columns, err := connect.Value[float64](ctx, v, `
 		select (pg_stat_get_tuples_inserted('pg_statistic'::regclass) + pg_stat_get_tuples_updated('pg_statistic'::regclass))::float8`)
 	if err != nil {
 		return 0, err
@@ -44,7 +44,7 @@ func readTempAnalyzed(ctx context.Context, v Visit) (float64, error) {
 	if analyzed.latest(v.database).OrZero() < heavy || v.churn().PerSecond() >= heavy {
 		return 0, schedule.ErrNoNews
 	}
-	return conns.Value[float64](ctx, v, `
+	return connect.Value[float64](ctx, v, `
 		select coalesce(avg((relpersistence = 't')::int4), 0)::float8 from pg_class
 		where relkind in ('r', 'p', 'm') and pg_stat_get_last_analyze_time(oid) > now() - interval '3 s'`)
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/pgstat/internal/collect"
-	"github.com/pgtempest/pgtempest/pgstat/internal/conns"
 	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 )
 
@@ -80,7 +79,7 @@ func measure(ctx context.Context, v Visit, catalog pgstat.Catalog) (measurement,
 			mostToRead = bloat.Whole
 		}
 	}
-	estimate, err := conns.Ask(ctx, v, func(ctx context.Context, conn *connect.Conn) (bloat.Estimate, error) {
+	estimate, err := connect.Ask(ctx, v, func(ctx context.Context, conn *connect.Conn) (bloat.Estimate, error) {
 		return bloat.Measure(ctx, conn, catalog.Name, mostToRead)
 	})
 	m := measurement{of: catalog, at: time.Now()}

@@ -12,7 +12,6 @@ import (
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/pgstat/internal/collect"
-	"github.com/pgtempest/pgtempest/pgstat/internal/conns"
 	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 	"github.com/pgtempest/pgtempest/pgstat/internal/window"
 )
@@ -47,7 +46,7 @@ func queryCatalogs(ctx context.Context, v Visit, sql string) ([]pgstat.Catalog, 
 		c.Counted, c.Vacuumed = time.Now(), vacuumed.Time
 		return c, err
 	}
-	return conns.Ask(ctx, v, func(ctx context.Context, conn *connect.Conn) ([]pgstat.Catalog, error) {
+	return connect.Ask(ctx, v, func(ctx context.Context, conn *connect.Conn) ([]pgstat.Catalog, error) {
 		return connect.Collect(ctx, conn, scan, sql, bloat.Churned)
 	})
 }

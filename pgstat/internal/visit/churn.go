@@ -7,10 +7,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/pgstat/internal/churn"
 	"github.com/pgtempest/pgtempest/pgstat/internal/collect"
-	"github.com/pgtempest/pgtempest/pgstat/internal/conns"
 	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 	"github.com/pgtempest/pgtempest/pgstat/internal/sessions"
 	"github.com/pgtempest/pgtempest/pgstat/internal/window"
@@ -40,7 +40,11 @@ func (v Visit) churn() pgstat.Churn {
 }
 
 // churnBetweenVisits ages an estimate. A database in which no row was written has no churn.
-func churnBetweenVisits(estimate pgstat.Reading[pgstat.Churn], write pgstat.Reading[collect.LastWrite], now time.Time) pgstat.Reading[pgstat.Churn] {
+func churnBetweenVisits(
+	estimate pgstat.Reading[pgstat.Churn],
+	write pgstat.Reading[collect.LastWrite],
+	now time.Time,
+) pgstat.Reading[pgstat.Churn] {
 	switch {
 	case estimate.Missing != nil:
 	case write.Known() && write.Value.Compared && now.Sub(write.Value.At) > recentWork:
@@ -125,7 +129,7 @@ func (e *churnEstimator) estimate(ctx context.Context, v Visit) (pgstat.Churn, e
 		*e = churnEstimator{}
 		return pgstat.Churn{}, schedule.ErrNoNews
 	}
-	counters, err := conns.Row[churnCounters](ctx, v, churnSQL)
+	counters, err := connect.Row[churnCounters](ctx, v, churnSQL)
 	if err == nil && !counters.Tracked {
 		err = errors.New("needs track_counts = on")
 	}
@@ -245,7 +249,7 @@ func (e *churnEstimator) findTempShares(ctx context.Context, v Visit, list sessi
 	const lookEvery = 5 * time.Second
 	if now := time.Now(); now.After(e.lookAt) || v.Effort >= pgstat.Complete {
 		type shares struct{ New, Replaced *float64 }
-		seen, err := conns.Row[shares](ctx, v, changedRelationsSQL, e.last.NextXID-e.first.NextXID)
+		seen, err := connect.Row[shares](ctx, v, changedRelationsSQL, e.last.NextXID-e.first.NextXID)
 		if err != nil {
 			return err
 		}

@@ -10,7 +10,6 @@ import (
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/pgstat/internal/collect"
-	"github.com/pgtempest/pgtempest/pgstat/internal/conns"
 	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 )
 
@@ -76,14 +75,14 @@ type Visit struct {
 	*database
 }
 
-// Query runs queries in the database. They may take many seconds.
-func (v Visit) Query(ctx context.Context, queries connect.Func) error {
+// Use runs queries in the database. They may take many seconds.
+func (v Visit) Use(ctx context.Context, queries connect.Func) error {
 	if v.notEntered != nil {
 		return v.notEntered
 	}
 	err := v.Conns.During(ctx, v.Meter, v.conn, queries)
 	if connect.HasCode(err, connect.LockNotAvailable) {
-		locks, _ := conns.Ask(ctx, v.Run, connect.CatalogLocks) // without the holder's name, the error stays as it is
+		locks, _ := connect.Ask(ctx, v.Run, connect.CatalogLocks) // without the holder's name, the error stays as it is
 		if lock := locks[v.Name]; lock != nil {
 			v.notEntered = lock // so that the next readings do not wait too
 			return lock

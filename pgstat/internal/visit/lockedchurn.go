@@ -4,10 +4,10 @@ import (
 	"context"
 	"time"
 
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/text/sqltext"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/pgstat/internal/churn"
-	"github.com/pgtempest/pgtempest/pgstat/internal/conns"
 	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 )
 
@@ -18,7 +18,8 @@ const churnLocksSQL = `
 	       coalesce(host(client_addr), case client_port when -1 then 'local' else '' end),
 	       coalesce(substr(textsend(query), 1, 4096), ''), creates, temp
 	from (select pid as holder, locktype = 'object' as creates,
-	             coalesce((select starts_with(nspname, 'pg_temp_') or starts_with(nspname, 'pg_toast_temp_') from pg_namespace where oid = objid),
+	             coalesce((select starts_with(nspname, 'pg_temp_') or starts_with(nspname, 'pg_toast_temp_')
+	                       from pg_namespace where oid = objid),
 	                      (select relpersistence = 't' from pg_class where oid = relation)) as temp
 	      from pg_locks
 	      where database = $1::oid and granted and pid is not null
@@ -45,7 +46,7 @@ func catchByLocks(ctx context.Context, v Visit) (caught []pgstat.ChurnStatement,
 	var created, createdTemp float64
 	seen, before := map[transaction]bool{}, v.Cost
 	for try := 0; try < tries && len(seen) < enough && v.Cost-before < mostCost && !v.LockManagerIsContended(); try++ {
-		locks, err := conns.Rows[churnLock](ctx, v, churnLocksSQL+" order by temp desc, creates desc", v.OID)
+		locks, err := connect.Rows[churnLock](ctx, v, churnLocksSQL+" order by temp desc, creates desc", v.OID)
 		if err != nil {
 			return nil, nil, err
 		}

@@ -12,7 +12,6 @@ import (
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/pgstat/internal/collect"
-	"github.com/pgtempest/pgtempest/pgstat/internal/conns"
 	"github.com/pgtempest/pgtempest/pgstat/internal/files"
 	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 )
@@ -35,7 +34,7 @@ func readNeglected(ctx context.Context, v Visit) (found []pgstat.NeglectedTable,
 	owners, unsure := largestHolders(v, list.Value.Owners, inRAM.Value, onDisk.Value)
 	var tables []heldTable
 	if len(owners) > 0 {
-		tables, err = conns.Ask(ctx, v, func(ctx context.Context, conn *connect.Conn) ([]heldTable, error) {
+		tables, err = connect.Ask(ctx, v, func(ctx context.Context, conn *connect.Conn) ([]heldTable, error) {
 			return listTables(ctx, v.set, conn, owners)
 		})
 	}

@@ -9,7 +9,6 @@ import (
 	"github.com/pgtempest/pgtempest/internal/pg/orphans"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/pgstat/internal/collect"
-	"github.com/pgtempest/pgtempest/pgstat/internal/conns"
 	"github.com/pgtempest/pgtempest/pgstat/internal/files"
 	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 )
@@ -48,7 +47,7 @@ func readOldTables(ctx context.Context, v Visit) ([]oldSchema, error) {
 	if err != nil || !slices.Contains(old, v.OID) {
 		return nil, err
 	}
-	schemas, err := conns.Rows[oldSchema](ctx, v, oldTablesSQL, v.OID)
+	schemas, err := connect.Rows[oldSchema](ctx, v, oldTablesSQL, v.OID)
 	if err != nil || len(schemas) == 0 {
 		return nil, err
 	}
@@ -56,7 +55,7 @@ func readOldTables(ctx context.Context, v Visit) ([]oldSchema, error) {
 	for _, schema := range schemas {
 		suspects = append(suspects, orphans.Schema{Slot: schema.Number, Witness: schema.Oldest})
 	}
-	orphaned, err := conns.Ask(ctx, v, func(ctx context.Context, conn *connect.Conn) ([]orphans.Schema, error) {
+	orphaned, err := connect.Ask(ctx, v, func(ctx context.Context, conn *connect.Conn) ([]orphans.Schema, error) {
 		return orphans.Among(ctx, conn, suspects)
 	})
 	return slices.DeleteFunc(schemas, func(s oldSchema) bool {

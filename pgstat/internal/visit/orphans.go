@@ -10,7 +10,6 @@ import (
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/pgstat/internal/collect"
-	"github.com/pgtempest/pgtempest/pgstat/internal/conns"
 	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 )
 
@@ -22,7 +21,7 @@ func readOrphans(ctx context.Context, v Visit) (found pgstat.Orphans, _ error) {
 		return found, schedule.ErrNoNews
 	}
 	clients := collect.Sessions.Latest(v.set).OrZero().ClientsOf(v.OID)
-	schemas, err := conns.Ask(ctx, v, func(ctx context.Context, conn *connect.Conn) ([]orphans.Schema, error) {
+	schemas, err := connect.Ask(ctx, v, func(ctx context.Context, conn *connect.Conn) ([]orphans.Schema, error) {
 		return orphans.Find(ctx, conn, clients...)
 	})
 	for _, schema := range schemas {

@@ -4,9 +4,9 @@ import (
 	"context"
 	"time"
 
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/pgstat/internal/collect"
-	"github.com/pgtempest/pgtempest/pgstat/internal/conns"
 	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 )
 
@@ -26,7 +26,7 @@ func (p *pastReader) read(ctx context.Context, v Visit) (pgstat.PastChurn, error
 	if p.done || v.Effort < pgstat.Complete {
 		return pgstat.PastChurn{}, schedule.ErrNoNews
 	}
-	row, err := conns.Row[struct{ Relations, Seconds float64 }](ctx, v, pastChurnSQL, v.OID)
+	row, err := connect.Row[struct{ Relations, Seconds float64 }](ctx, v, pastChurnSQL, v.OID)
 	p.done = err == nil
 	return pgstat.PastChurn{
 		Relations: row.Relations, Over: time.Duration(row.Seconds * float64(time.Second)),

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/pgstat/internal/collect"
-	"github.com/pgtempest/pgtempest/pgstat/internal/conns"
 	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 )
 
@@ -62,7 +62,7 @@ func (p *permanentReader) read(ctx context.Context, v Visit) ([]permanentRelatio
 		tablespaces = append(tablespaces, disk.TablespaceOID)
 	}
 	inRAM := append([]uint32{0}, collect.TablespacesInRAM(disks, v.OID)...) // a nil list would be null
-	relations, err := conns.Rows[permanentRelation](ctx, v, permanentSQL, tablespaces, inRAM)
+	relations, err := connect.Rows[permanentRelation](ctx, v, permanentSQL, tablespaces, inRAM)
 	if err == nil {
 		p.due, p.files, p.found = time.Now().Add(laterScans), count, len(relations) > 0
 	}

@@ -12,7 +12,6 @@ import (
 	"github.com/pgtempest/pgtempest/internal/text/sqltext"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/pgstat/internal/collect"
-	"github.com/pgtempest/pgtempest/pgstat/internal/conns"
 	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 )
 
@@ -33,7 +32,8 @@ const shapesSQL = `
 	       sum(calls)::int8, (sum(count(*)) over ())::int8, current_setting('pg_stat_statements.max')::int8
 	from %s.pg_stat_statements(true) s join pg_database d on d.oid = s.dbid
 	where datname = $1 and queryid is not null
-	  and (local_blks_hit + local_blks_read + local_blks_written > 0 or left(query, 40) ~* '^\s*(create\s+(local\s+|global\s+)?temp|drop\s+table|truncate|analy[sz]e)')
+	  and (local_blks_hit + local_blks_read + local_blks_written > 0
+	       or left(query, 40) ~* '^\s*(create\s+(local\s+|global\s+)?temp|drop\s+table|truncate|analy[sz]e)')
 	group by 1 order by sum(total_exec_time) desc limit 12`
 
 var errNoExtension = errors.New("pg_stat_statements is not installed")
@@ -44,16 +44,16 @@ func readShapes(ctx context.Context, v Visit) ([]pgstat.Shape, error) {
 	if v.Effort < pgstat.Thorough && (v.churn().PerSecond() < 1 || v.Age() < time.Minute || v.LockManagerIsContended()) {
 		return nil, schedule.ErrNoNews
 	}
-	loaded, err := conns.Value[bool](ctx, v.Run, `select exists (select from pg_settings where name = 'pg_stat_statements.max')`)
+	loaded, err := connect.Value[bool](ctx, v.Run, `select exists (select from pg_settings where name = 'pg_stat_statements.max')`)
 	if err != nil || !loaded {
 		return nil, err
 	}
 	read := func(ctx context.Context, conn *connect.Conn) ([]pgstat.Shape, error) {
 		return shapesOf(ctx, conn, v.Name)
 	}
-	shapes, err := conns.Ask(ctx, v, read)
+	shapes, err := connect.Ask(ctx, v, read)
 	if err != nil { // the extension covers the whole cluster, so any database that has it will do
-		if elsewhere, errElsewhere := conns.Ask(ctx, v.Run, read); !errors.Is(errElsewhere, errNoExtension) {
+		if elsewhere, errElsewhere := connect.Ask(ctx, v.Run, read); !errors.Is(errElsewhere, errNoExtension) {
 			shapes, err = elsewhere, errElsewhere
 		}
 	}
@@ -74,7 +74,10 @@ func shapesOf(ctx context.Context, conn *connect.Conn, database string) ([]pgsta
 	case err != nil:
 		return nil, err
 	case !extension.Trusted:
-		return nil, fmt.Errorf("pg_stat_statements is in a schema that %s controls: create the extension in database postgres too", extension.Owner)
+		return nil, fmt.Errorf(
+			"pg_stat_statements is in a schema that %s controls: create the extension in database postgres too",
+			extension.Owner,
+		)
 	}
 	rows, err := connect.Rows[struct {
 		Text                        []byte

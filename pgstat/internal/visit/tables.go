@@ -20,15 +20,19 @@ import (
 const tempTablesSQL = `
 	select slot, c.relname::text, c.reltablespace,
 	       array(select pg_relation_filepath(part)
-	             from unnest(array[c.oid, c.reltoastrelid] || array(select indexrelid from pg_index where indrelid in (c.oid, c.reltoastrelid))) part
+	             from unnest(array[c.oid, c.reltoastrelid]
+	                         || array(select indexrelid from pg_index where indrelid in (c.oid, c.reltoastrelid))) part
 	             where pg_relation_filepath(part) is not null),
 	       pg_stat_get_live_tuples(c.oid), pg_stat_get_dead_tuples(c.oid), age(c.relfrozenxid)::int8,
-	       pg_stat_get_numscans(c.oid) + (select coalesce(sum(pg_stat_get_numscans(indexrelid) - 1), 0)::int8 from pg_index where indrelid = c.oid),
+	       pg_stat_get_numscans(c.oid)
+	       + (select coalesce(sum(pg_stat_get_numscans(indexrelid) - 1), 0)::int8 from pg_index where indrelid = c.oid),
 	       pg_stat_get_last_analyze_time(c.oid) is not null,
-	       c.reltuples::int8, c.relpages * current_setting('block_size')::int8, pg_stat_get_tuples_inserted(c.oid) - pg_stat_get_tuples_deleted(c.oid)
+	       c.reltuples::int8, c.relpages * current_setting('block_size')::int8,
+	       pg_stat_get_tuples_inserted(c.oid) - pg_stat_get_tuples_deleted(c.oid)
 	from unnest($1::int4[]) slot,
 	     lateral (select objid from pg_depend
-	              where refclassid = 'pg_namespace'::regclass and refobjid = to_regnamespace('pg_temp_' || slot) and classid = 'pg_class'::regclass
+	              where refclassid = 'pg_namespace'::regclass and refobjid = to_regnamespace('pg_temp_' || slot)
+	                and classid = 'pg_class'::regclass
 	              offset 0) member,
 	     lateral (select * from pg_class where oid = member.objid and relkind = 'r' offset 0) c`
 
@@ -47,7 +51,8 @@ type tableRow struct {
 // liveRows corrects the statistics for a table that was analyzed right after it was filled, as
 // temp tables are. ANALYZE then counts the rows, and the session reports the same inserts afterwards.
 func (r tableRow) liveRows(heapBytes int64) int64 {
-	if once := r.Rows - r.CountedRows; r.CountedRows > 0 && (once == r.NetInserts || once == r.CountedRows && heapBytes == r.CountedBytes) {
+	once := r.Rows - r.CountedRows
+	if r.CountedRows > 0 && (once == r.NetInserts || once == r.CountedRows && heapBytes == r.CountedBytes) {
 		return once
 	}
 	return r.Rows
@@ -113,7 +118,10 @@ func (v *Visitor) TempTables(ctx context.Context, session pgstat.Session) (table
 	if err != nil {
 		return nil, err
 	}
-	i := slices.IndexFunc(list.Sessions, func(b *sessions.Backend) bool { return sessions.ProcessOf(&b.Session) == sessions.ProcessOf(&session) })
+	i := slices.IndexFunc(
+		list.Sessions,
+		func(b *sessions.Backend) bool { return sessions.ProcessOf(&b.Session) == sessions.ProcessOf(&session) },
+	)
 	if i < 0 {
 		return nil, ErrEnded
 	}

@@ -3,9 +3,9 @@ package visit
 import (
 	"context"
 
+	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/pgstat/internal/collect"
-	"github.com/pgtempest/pgtempest/pgstat/internal/conns"
 	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 )
 
@@ -36,5 +36,5 @@ func readTempSettings(ctx context.Context, v Visit) (pgstat.TempSettings, error)
 	if v.quiet {
 		return pgstat.TempSettings{}, schedule.ErrNoNews
 	}
-	return conns.Row[pgstat.TempSettings](ctx, v, tempSettingsSQL, v.OID)
+	return connect.Row[pgstat.TempSettings](ctx, v, tempSettingsSQL, v.OID)
 }

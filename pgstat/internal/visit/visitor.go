@@ -44,9 +44,14 @@ func Start(set *collect.Set, only string, effort pgstat.Effort) *Visitor {
 	for range starters {
 		v.accounts = append(v.accounts, set.NewAccount())
 	}
-	v.rounds = schedule.NewSource(set.Schedule, schedule.Tick, set.NewAccount(), func(ctx context.Context, m *schedule.Meter) (struct{}, error) {
-		return struct{}{}, v.round(ctx, collect.Run{Set: set, Meter: m})
-	})
+	v.rounds = schedule.NewSource(
+		set.Schedule,
+		schedule.Tick,
+		set.NewAccount(),
+		func(ctx context.Context, m *schedule.Meter) (struct{}, error) {
+			return struct{}{}, v.round(ctx, collect.Run{Set: set, Meter: m})
+		},
+	)
 	set.Add(&v.rounds.Job)
 	return v
 }

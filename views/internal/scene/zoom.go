@@ -63,7 +63,8 @@ func (s *Scene) ZoomBinding() input.Binding {
 
 // ZoomedSpan is how far back the charts go. It is zero unless they are zoomed out.
 func (s *Scene) ZoomedSpan() (span time.Duration, words string) {
-	switch span = zoomSpans[s.zoom.level]; span {
+	span = zoomSpans[s.zoom.level]
+	switch span {
 	case 0:
 		return span, "the last minutes"
 	case wholeRecording:
