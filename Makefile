@@ -12,7 +12,7 @@ export LDFLAGS := -s -w -X 'main.release=$(VERSION), commit $(shell git describe
 GO_TEST := go test -count=1 -p 4 -parallel 4 -timeout 14m
 SLOW_TEST := go test -count=1 -parallel 4 -timeout 30m -tags slow
 
-.PHONY: bench bench-gain bench-soak build demo dist lint test test-blind test-boot test-chores test-deps test-dist test-ha test-profile test-regress test-slow test-verdicts test-versions
+.PHONY: bench bench-gain bench-soak bench-spills build demo dist lint test test-blind test-boot test-chores test-deps test-dist test-ha test-profile test-regress test-slow test-verdicts test-versions
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags "$$LDFLAGS" -o bin/pgtempest ./cmd/pgtempest
@@ -85,6 +85,9 @@ bench-soak: build
 bench-gain: build
 	@scripts/apt-install xfsprogs
 	$(BENCH) -bench RealGain
+
+bench-spills: test-deps
+	go test -tags slow -run '^$$' -bench Proposals -benchtime 1x -v ./test/spills
 
 test-dist: dist
 	@scripts/apt-install rpm man-db qemu-user

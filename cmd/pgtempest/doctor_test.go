@@ -62,6 +62,22 @@ func TestDoctorFindsWhatFixThenRepairs(t *testing.T) {
 	}
 }
 
+func TestAnIndexThatHasLeftRAMBeforeItsCommitIsNoDataAtRisk(t *testing.T) {
+	t.Parallel()
+	c := pgtest.Start(t)
+	c.MountByHand("by_hand", "8m")
+	session := c.Admin()
+	session.Exec("BEGIN; CREATE TABLE kept (id int); CREATE INDEX moved ON kept (id) TABLESPACE by_hand")
+	session.Exec("ALTER INDEX moved SET TABLESPACE pg_default")
+	if got := pgtest.Finish(t, c.Pgtempest("doctor")); strings.Contains(got.Stdout, "permanent-in-ram") {
+		t.Errorf("before the commit: %+v", got)
+	}
+	session.Exec("CREATE INDEX stays ON kept (id) TABLESPACE by_hand; COMMIT")
+	if got := pgtest.Finish(t, c.Pgtempest("doctor")); !strings.Contains(got.Stdout, "permanent-in-ram") {
+		t.Errorf("after the commit: %+v", got)
+	}
+}
+
 func TestFixSaysWhyItDoesNothing(t *testing.T) {
 	t.Parallel()
 	c := pgtest.Start(t)
