@@ -10,9 +10,9 @@ func CauseOf(kernel, user []string) Cause {
 	for _, name := range user {
 		frames = append(frames, symbols.Frame{Function: name})
 	}
-	counted.all = counts{}
+	counted.all = Counts{}
 	counted.add(kernel, frames)
-	return counted.all.shares(1).Largest()
+	return counted.all.Shares().Largest()
 }
 
 var counted = newTally()

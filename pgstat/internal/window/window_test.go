@@ -25,7 +25,10 @@ func TestACounterThatIsResetGivesNoNegativeRate(t *testing.T) {
 	for i, step := range []struct {
 		value float64
 		want  pgstat.Rate
-	}{{100, pgstat.Rate{}}, {110, pgstat.Rate{10, true}}, {5, pgstat.Rate{}}, {7, pgstat.Rate{2, true}}} {
+	}{
+		{100, pgstat.Rate{}}, {110, pgstat.Rate{PerSecond: 10, Known: true}},
+		{5, pgstat.Rate{}}, {7, pgstat.Rate{PerSecond: 2, Known: true}},
+	} {
 		counter.Count(now.Add(time.Duration(i)*time.Second), step.value, time.Minute)
 		if got := counter.Rate(time.Second); got != step.want {
 			t.Errorf("at %v the rate is %v, want %v", step.value, got, step.want)
