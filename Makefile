@@ -50,6 +50,7 @@ test-regress:
 test-profile: test-deps
 	@scripts/apt-install linux-perf xfsprogs
 	$(GO_TEST) -v -tags profile -run AgreeWithPerf -bench . -benchtime 1x ./internal/pg/cpuprofile
+	$(GO_TEST) -v -tags profile -run AgreesWithTheKernel ./pgstat/monitor
 
 test-verdicts: test-deps
 	$(GO_TEST) -v -tags verdicts ./test/verdicts

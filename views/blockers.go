@@ -52,7 +52,8 @@ func (l *blockerList) row(row blockRow) draw.Line {
 	session := cmp.Or(row.Session, &pgstat.Session{})
 	statement := draw.Faint.Text("  " + strings.Join(strings.Fields(cmp.Or(session.Statement, session.Kind)), " "))
 	if row.depth == 0 {
-		return draw.Line{draw.Bad.Text(row.Name()), draw.Plain.Text(" holds up " + units.Plural(int64(row.Holds), "session")), statement}
+		// The count comes first, because a name can fill the line.
+		return draw.Line{draw.Plain.Text(units.Plural(int64(row.Holds), "session") + " held up by "), draw.Bad.Text(row.Name()), statement}
 	}
 	const deepestIndent = 8
 	return draw.Line{

@@ -93,7 +93,7 @@ func TestWasteIsFoundAndFixedInEveryDatabase(t *testing.T) {
 	document := wantFindings(t, got[0], "catalog-bloat in Склад", "catalog-bloat in crm", "catalog-bloat in "+shown)
 	wantFindings(t, got[1])
 	wantResult(t, got[2], 1, `Склад: The catalogs waste \d+ MiB`, "crm: The catalogs waste")
-	wantResult(t, got[3], 0, `(?s)"databases": \[(\s*\{[^}]*"catalog_bytes": \d{8}\s*\},){3}[^]]*"name": "erp"`)
+	wantResult(t, got[3], 0, `(?s)"databases": \[(\s*\{[^}]*"catalog_bytes": \d{8},[^}]*\},){3}[^]]*"name": "erp"`)
 	wantResult(t, got[4], 0, "Database erp shows no catalog-bloat")
 	if len(document.Unknown) > 0 {
 		t.Errorf("not checked: %v", document.Unknown)

@@ -23,7 +23,7 @@ func TestFromABlockedSessionToTheRootAndItsTables(t *testing.T) {
 	term := pgtest.NewTerminal(t, onAll(c), 80, 24)
 	term.Await("1 session blocked", fmt.Sprint("by pid ", root.PID))
 	term.Press("4")
-	term.Await("Who blocks whom", "holds up 1 session", fmt.Sprintf("╰─ pid %d waits", waiter.PID))
+	term.Await("Who blocks whom", fmt.Sprint("1 session held up by pid ", root.PID), fmt.Sprintf("╰─ pid %d waits", waiter.PID))
 	term.Press(pgtest.Enter)
 	term.Await(fmt.Sprint("Session ", root.PID), "address local", "private memory", "DEAD ROWS", "3.5 MiB  disk", "big�[2J")
 

@@ -174,8 +174,8 @@ func TestWatchNamesTheHolderNearTheCeilingAndRecordsIt(t *testing.T) {
 		t.Errorf("the journal ends with %+v", events)
 	}
 	all := fmt.Sprint(recorded, events) + page + watch.log()
-	if strings.Contains(all, "marker_of") || strings.Contains(all, "hoard") {
-		t.Errorf("statement text got out:\n%s", all)
+	if strings.Contains(all, "marker_of") || strings.Contains(page+watch.log(), "hoard") {
+		t.Errorf("more than a statement's shape is in history, or a statement got out:\n%s", all)
 	}
 
 	// The disk keeps its grown size after watch ends, until setup takes it back.

@@ -46,7 +46,7 @@ func TestTheRootBehindAVacuumFullIsNamedAndEnded(t *testing.T) {
 	for _, creator := range creators {
 		r.waitsForLock(creator, "CREATE TEMP TABLE t (id int)")
 	}
-	name := fmt.Sprintf("pid %d (idle in transaction) of ", root.PID)
+	name := fmt.Sprintf("pid %d (idle in transaction) of role erp_app on the local socket", root.PID)
 	s := r.follows(diagnose.BlockedSessions, "critical", "9 sessions blocked", name+" is first in the chain, and holds up 9 sessions",
 		fmt.Sprintf("pid %d blocks pid %d: VACUUM", root.PID, vacuum.PID), fmt.Sprintf("pid %d blocks pid ", vacuum.PID),
 		"and 3 more: CREATE TEMP",

@@ -169,7 +169,7 @@ func TestEveryOtherKindOfHolderIsNamed(t *testing.T) {
 	younger := r.session("BEGIN", "SELECT txid_current()") // ending it would free nothing
 	r.bloat()
 	s := r.finds(diagnose.VacuumHeldBack, fmt.Sprint("--pid ", younger.PID), "replication slot forgotten",
-		"prepared transaction order 17 in postgres", "standby reporting", "ROLLBACK PREPARED 'order 17'")
+		"prepared transaction order 17, in database postgres", "standby reporting", "ROLLBACK PREPARED 'order 17'")
 	_, err := remedy.Plan(t.Context(), r.target, s, diagnose.VacuumHeldBack, remedy.Options{})
 	wantRefusal(t, err, "pg_drop_replication_slot('forgotten')")
 

@@ -38,7 +38,7 @@ func TestTempTablesThatFillTheDataDiskAreBlamedAndOtherDataIsNot(t *testing.T) {
 
 	r.sql("DROP TABLE ledger", "CHECKPOINT")
 	hog.Exec("CREATE TEMP TABLE hog AS " + rowsOf(pgtest.RoomUpTo(t, disk, 0.96)))
-	s := r.finds(diagnose.DiskFilling, "critical", fmt.Sprintf("Disk %s is 96%% full: pid %d of ", disk, hog.PID),
+	s := r.finds(diagnose.DiskFilling, "critical", fmt.Sprintf("Disk %s is 96%% full: role erp_app ", disk),
 		fmt.Sprint("fix disk-filling --pid ", hog.PID), "No setting limits temp tables")
 	f, _ := findingIn(s, diagnose.DiskFilling)
 	if strings.Contains(f.Remedy.String(), "temp_file_limit") || !strings.Contains(f.Cost, "WAL") {

@@ -9,6 +9,7 @@ package lease
 import (
 	"errors"
 	"io/fs"
+	"math"
 	"os"
 	"time"
 
@@ -35,7 +36,8 @@ func Held(file *os.File) bool {
 }
 
 func lock(file *os.File, kind int16, term time.Duration) error {
-	seconds := unix.Flock_t{Type: kind, Start: now(), Len: int64(term/time.Second) + 1}
+	// The current second may be almost over, so it does not count.
+	seconds := unix.Flock_t{Type: kind, Start: now(), Len: 1 + int64(math.Ceil(term.Seconds()))}
 	err := unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &seconds)
 	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES) {
 		return ErrTaken

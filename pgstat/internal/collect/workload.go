@@ -33,6 +33,7 @@ func (w *workloadReader) read(ctx context.Context, r Run) (pgstat.Workload, erro
 	w.wal.Count(time.Now(), totals.WALBytes, churn.Span)
 	writes, wal := w.writes.Rate(churn.LeastSpan), w.wal.Rate(churn.LeastSpan)
 	if !writes.Known {
+		r.Again()
 		return pgstat.Workload{}, schedule.ErrNoNews
 	}
 	return pgstat.Workload{Writes: writes.PerSecond, WALBytes: wal.PerSecond, LogicalSlot: totals.LogicalSlot}, nil
