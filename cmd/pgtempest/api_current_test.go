@@ -39,20 +39,14 @@ func currentAPI(t *testing.T) []string {
 		[]string{fmt.Sprint("exit failed ", exitFailed), fmt.Sprint("exit usage ", exitUsage), fmt.Sprint("exit refused ", exitRefused)},
 		// A new JSON document needs a line here.
 		jsonKeys(t, "status", status.Document(reading.Snapshot)),
-		jsonKeys(
-			t,
-			"status",
-			status.SessionDocument(reading.Snapshot, pgstat.Reading[[]pgstat.TempTable]{Value: filled[[]pgstat.TempTable](), At: time.Now()}),
-		),
+		jsonKeys(t, "status",
+			status.SessionDocument(reading.Snapshot, pgstat.Reading[[]pgstat.TempTable]{Value: filled[[]pgstat.TempTable](), At: time.Now()})),
 		jsonKeys(t, "status", status.SessionDocument(pgstat.Snapshot{}, pgstat.Reading[[]pgstat.TempTable]{})), // for the keys of "unknown"
 		jsonKeys(t, "doctor", doctor.Document(reading.Snapshot, reading.Findings)),
 		jsonKeys(t, "failure", filled[failureJSON]()),
 		jsonKeys(t, "plan", filled[planOutcome]()),
-		jsonKeys(
-			t,
-			"profile",
-			profile.Document(cpuprofile.Profile{Functions: filled[[]cpuprofile.Part](), Statements: filled[[]cpuprofile.Part]()}),
-		),
+		jsonKeys(t, "profile",
+			profile.Document(cpuprofile.Profile{Functions: filled[[]cpuprofile.Part](), Statements: filled[[]cpuprofile.Part]()})),
 		jsonKeys(t, "profile", profile.Document(filled[cpuprofile.Profile]())), // with unknown shares
 		jsonKeys(t, "bench", filled[bench.Report]()),
 	)

@@ -49,10 +49,7 @@ func TestBenchCommand(t *testing.T) {
 				}
 			}
 		}
-		if err := json.Unmarshal(
-			[]byte(result.Stdout),
-			&document,
-		); err != nil || result.Code != 0 || document.Format != 1 ||
+		if err := json.Unmarshal([]byte(result.Stdout), &document); err != nil || result.Code != 0 || document.Format != 1 ||
 			len(document.Workloads) != 1 {
 			t.Fatalf("%v: %+v", err, result)
 		}

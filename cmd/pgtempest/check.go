@@ -56,10 +56,8 @@ As in psql, -w means --no-password: write --warning in full.`,
 	}
 	// Wrong usage is UNKNOWN here, since a monitoring system reads exit code 2 as CRITICAL.
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return printResult(
-			cmd,
-			nagios.Failure(fmt.Errorf("%w: thresholds are --warning and --critical, and %s --help has the rest", err, cmd.CommandPath())),
-		)
+		return printResult(cmd,
+			nagios.Failure(fmt.Errorf("%w: thresholds are --warning and --critical, and %s --help has the rest", err, cmd.CommandPath())))
 	})
 	flags := cmd.Flags()
 	for _, level := range []struct {

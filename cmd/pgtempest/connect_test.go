@@ -81,10 +81,7 @@ func TestWrongUsageExitsWithTwo(t *testing.T) {
 		"like 30s": {"--refresh", "soon"}, "too many arguments": {"status", "a", "b", "c"},
 		"contradict": {"-w", "-W"}, "needs a terminal": {"demo"},
 	} {
-		if result := pgtest.Finish(
-			t,
-			exec.Command(pgtest.Program(t), args...),
-		); result.Code != exitUsage ||
+		if result := pgtest.Finish(t, exec.Command(pgtest.Program(t), args...)); result.Code != exitUsage ||
 			!strings.Contains(result.Stderr, want) {
 			t.Errorf("%v: %+v", args, result)
 		}

@@ -152,10 +152,8 @@ func TestTheConsoleSwitchesToAnotherDatabase(t *testing.T) {
 	term.Press(pgtest.Enter, "3")
 	term.Await("crm@", "Catalogs of crm", "pg_class")
 	pgtest.Until(t, "it leaves the first database", func() bool {
-		return pgtest.Value[int](
-			admin,
-			"select count(*) from pg_stat_activity where datname = 'erp' and application_name like 'pgtempest%' and pid <> pg_backend_pid()",
-		) == 0
+		return pgtest.Value[int](admin,
+			"select count(*) from pg_stat_activity where datname = 'erp' and application_name like 'pgtempest%' and pid <> pg_backend_pid()") == 0
 	})
 	if term.Press("q"); term.Wait() != 0 {
 		t.Errorf("it ended badly:\n%s", term.Screen())

@@ -80,11 +80,8 @@ func TestWasteIsFoundAndFixedInEveryDatabase(t *testing.T) {
 	t.Parallel()
 	const cp1251, shown, small = "\xf1\xea\xeb\xe0\xe4 a=b", "\uFFFD\uFFFD\uFFFD\uFFFD\uFFFD a=b", 2 << 20
 	c := pgtest.Start(t, "autovacuum = off")
-	c.Admin().Exec(
-		`CREATE DATABASE "Склад"`,
-		"CREATE DATABASE crm",
-		"CREATE DATABASE legacy ENCODING 'SQL_ASCII' LOCALE 'C' TEMPLATE template0",
-	)
+	c.Admin().Exec(`CREATE DATABASE "Склад"`, "CREATE DATABASE crm",
+		"CREATE DATABASE legacy ENCODING 'SQL_ASCII' LOCALE 'C' TEMPLATE template0")
 	c.Connect("legacy", pgtest.Superuser).Exec(`CREATE DATABASE "` + cp1251 + `" ENCODING 'SQL_ASCII' LOCALE 'C' TEMPLATE template0`)
 	c.App() // which makes erp the busiest
 	store, crm, foreign := bloatCatalogs(c, "Склад"), bloatCatalogs(c, "crm"), bloatCatalogs(c, cp1251)
@@ -101,8 +98,7 @@ func TestWasteIsFoundAndFixedInEveryDatabase(t *testing.T) {
 
 	// The remedy is pasted into a shell.
 	arguments := regexp.MustCompile(
-		`pgtempest (fix catalog-bloat -d \$'\S+')`,
-	).FindStringSubmatch(
+		`pgtempest (fix catalog-bloat -d \$'\S+')`).FindStringSubmatch(
 		strings.ReplaceAll(got[0].Stdout, `\\`, `\`),
 	)
 	if arguments == nil {
@@ -116,13 +112,8 @@ func TestWasteIsFoundAndFixedInEveryDatabase(t *testing.T) {
 		t.Errorf("after a fix of the first, pg_attribute has %d, %d and %d bytes", foreign(), store(), crm())
 	}
 
-	wantResult(
-		t,
-		pgtest.Finish(t, onAll(c, "fix", "catalog-bloat", "--rewrite", "--yes")),
-		0,
-		"Склад: Rewrite pg_attribute",
-		"crm: Rewrite pg_attribute",
-	)
+	wantResult(t, pgtest.Finish(t, onAll(c, "fix", "catalog-bloat", "--rewrite", "--yes")), 0, "Склад: Rewrite pg_attribute",
+		"crm: Rewrite pg_attribute")
 	if store() > small || crm() > small {
 		t.Errorf("after a fix of all, pg_attribute has %d and %d bytes", store(), crm())
 	}
@@ -135,10 +126,7 @@ func TestNothingHidesAmongManyQuietDatabases(t *testing.T) {
 	for _, name := range []string{"a", "b", "c", "d", "e", "with_comments", "with_orphans", "with_tables"} {
 		c.Admin().Exec("CREATE DATABASE " + name)
 	}
-	c.Connect(
-		"with_comments",
-		pgtest.Superuser,
-	).Exec(
+	c.Connect("with_comments", pgtest.Superuser).Exec(
 		`BEGIN; INSERT INTO pg_description SELECT g, 0, 0, repeat('x', 1000) FROM generate_series(1, 25000) g; ROLLBACK`,
 	)
 	c.Connect("with_orphans", pgtest.Superuser).Exec("CREATE TEMP TABLE t (id int)")
@@ -150,14 +138,8 @@ func TestNothingHidesAmongManyQuietDatabases(t *testing.T) {
 		return pgtest.Value[bool](admin, "select now() > state_change + '2 s' from pg_stat_activity where datname = 'with_tables'")
 	})
 	got := sideBySide(t, c, "doctor --json", "check")
-	if document := wantFindings(
-		t,
-		got[0],
-		"catalog-bloat in with_comments",
-		"orphaned-temp-tables in with_orphans",
-	); len(
-		document.Unknown,
-	) > 0 {
+	document := wantFindings(t, got[0], "catalog-bloat in with_comments", "orphaned-temp-tables in with_orphans")
+	if len(document.Unknown) > 0 {
 		t.Errorf("not checked: %v", document.Unknown)
 	}
 	wantResult(t, got[1], 1, "with_comments: The catalogs waste", "with_orphans: ")
@@ -192,12 +174,8 @@ func TestAStallIsFoundInAnyDatabase(t *testing.T) {
 func TestAClosedDatabaseIsSaidToBeUnchecked(t *testing.T) {
 	t.Parallel()
 	c := pgtest.Start(t)
-	c.Admin().Exec(
-		"CREATE DATABASE archive ALLOW_CONNECTIONS false",
-		"CREATE DATABASE payroll",
-		"REVOKE CONNECT ON DATABASE payroll FROM PUBLIC",
-		"CREATE ROLE monitor LOGIN IN ROLE pg_monitor",
-	)
+	c.Admin().Exec("CREATE DATABASE archive ALLOW_CONNECTIONS false", "CREATE DATABASE payroll",
+		"REVOKE CONNECT ON DATABASE payroll FROM PUBLIC", "CREATE ROLE monitor LOGIN IN ROLE pg_monitor")
 	got := sideBySide(t, c, "check", "doctor", "check -U monitor", "check -U "+pgtest.App, "check -d erp", "fix catalog-bloat --yes")
 	wantResult(t, got[0], 0, `not checked: .*catalog-bloat.*in database archive: connections are turned off`)
 	wantResult(t, got[1], 0, "nothing is wrong in what could be checked", "in database archive")
@@ -233,14 +211,8 @@ func TestFixSetsUpTheDatabaseThatIsNamed(t *testing.T) {
 		sessions[name] = c.Connect(name, pgtest.App)
 		sessions[name].Exec("CREATE TEMP TABLE held AS SELECT generate_series(1, 1000)")
 	}
-	got := sideBySide(
-		t,
-		c,
-		"doctor --json",
-		"fix role-on-disk --dry-run -d b",
-		"fix role-on-disk --dry-run",
-		"fix role-on-disk --dry-run -d erp",
-	)
+	got := sideBySide(t, c, "doctor --json", "fix role-on-disk --dry-run -d b", "fix role-on-disk --dry-run",
+		"fix role-on-disk --dry-run -d erp")
 	wantFindings(t, got[0], "role-on-disk in a", "role-on-disk in b", "role-on-disk in c")
 	wantResult(t, got[0], 0, "pgtempest fix role-on-disk -d b ")
 	for i, want := range []string{"b", "abc"} {
@@ -277,10 +249,8 @@ func TestWatchFollowsTheTroubleAndRecordsTheCluster(t *testing.T) {
 	admin.Exec(`DROP DATABASE "Склад"`)
 	watch.logs("catalog-bloat in database Склад is gone")
 	watch.serves(`^pgtempest_databases 2$`)
-	if recordings, _ := filepath.Glob(
-		c.StateDir + "/history/*",
-	); len(recordings) != 1 ||
-		filepath.Base(recordings[0]) != fmt.Sprint("local-", c.Port) {
+	recordings, _ := filepath.Glob(c.StateDir + "/history/*")
+	if len(recordings) != 1 || filepath.Base(recordings[0]) != fmt.Sprint("local-", c.Port) {
 		t.Errorf("the recordings are %v", recordings)
 	}
 }
@@ -301,10 +271,8 @@ func TestWatchingAllIsNeverInTheWay(t *testing.T) {
 			in := func(database string) {
 				t.Helper()
 				pgtest.Until(t, "watch is in "+database, func() bool {
-					databases := pgtest.Value[[]string](
-						admin,
-						"select array(select datname::text from pg_stat_activity where application_name like 'pgtempest%')",
-					)
+					databases := pgtest.Value[[]string](admin,
+						"select array(select datname::text from pg_stat_activity where application_name like 'pgtempest%')")
 					if len(databases) > 3 {
 						t.Errorf("it has connections to %v", databases)
 					}
@@ -339,12 +307,8 @@ func TestTheServiceKeepsToOneDatabaseOnlyIfAsked(t *testing.T) {
 	h := newServiceHost(t, pgtest.Start(t))
 	wantResult(t, h.run(`pgtempest watch --enable --yes "$@"`), 0, "PGDATABASE=erp")
 	wantResult(t, h.run(`PGDATABASE= pgtempest watch --enable --yes "$@"`), 0, "Done")
-	if dropIn := h.read(
-		fmt.Sprintf("etc/pgtempest-watch@%d.service.d/10-pgtempest.conf", h.Port),
-	); !strings.Contains(
-		dropIn,
-		"PGUSER=postgres\n",
-	) {
+	dropIn := h.read(fmt.Sprintf("etc/pgtempest-watch@%d.service.d/10-pgtempest.conf", h.Port))
+	if !strings.Contains(dropIn, "PGUSER=postgres\n") {
 		t.Errorf("the drop-in is:\n%s", dropIn)
 	}
 }

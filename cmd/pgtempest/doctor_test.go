@@ -12,10 +12,7 @@ import (
 func TestDoctorOnAHealthyServer(t *testing.T) {
 	t.Parallel()
 	c := pgtest.Start(t)
-	if got := pgtest.Finish(
-		t,
-		c.Pgtempest("doctor", "--json"),
-	); got.Code != 0 || !strings.Contains(got.Stdout, `"findings": [],`) ||
+	if got := pgtest.Finish(t, c.Pgtempest("doctor", "--json")); got.Code != 0 || !strings.Contains(got.Stdout, `"findings": [],`) ||
 		!strings.Contains(got.Stdout, `"unknown": {}`) {
 		t.Errorf("got %+v", got)
 	}
@@ -47,10 +44,7 @@ func TestDoctorFindsWhatFixThenRepairs(t *testing.T) {
 		f[1].ID != "setup-drift" {
 		t.Fatalf("got %+v", got)
 	}
-	if got := pgtest.Finish(
-		t,
-		c.Pgtempest("doctor"),
-	); !strings.Contains(got.Stdout, "CRITICAL permanent-in-ram") ||
+	if got := pgtest.Finish(t, c.Pgtempest("doctor")); !strings.Contains(got.Stdout, "CRITICAL permanent-in-ram") ||
 		strings.Contains(got.Stdout, "\x1b") {
 		t.Errorf("got %+v", got)
 	}

@@ -34,10 +34,8 @@ func TestConnectsExactlyWhenPsqlDoes(t *testing.T) {
 		pgtest.Must(t, os.WriteFile(home+name, []byte(content), 0o600))
 	}
 	pgtest.Must(t, os.Chmod(home+"/open.pgpass", 0o644))
-	pgtest.Must(
-		t,
-		os.WriteFile(c.DataDir()+"/pg_hba.conf", []byte("local all locked md5\nlocal all all trust\nhost all all 127.0.0.1/32 trust\n"), 0o600),
-	)
+	pgtest.Must(t,
+		os.WriteFile(c.DataDir()+"/pg_hba.conf", []byte("local all locked md5\nlocal all all trust\nhost all all 127.0.0.1/32 trust\n"), 0o600))
 	c.Up("listen_addresses=127.0.0.1")
 	c.Admin().Exec("CREATE ROLE locked LOGIN SUPERUSER PASSWORD 'secret'")
 	owner, err := user.LookupId(fmt.Sprint(c.UID))

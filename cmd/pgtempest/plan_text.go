@@ -19,10 +19,8 @@ func printReview(w io.Writer, plan *provision.Plan) {
 	for i, step := range plan.Steps {
 		fmt.Fprintf(w, "%2d. %s\n", i+1, plain.Line(step.Title))
 		commands := step.Commands
-		if first := slices.IndexFunc(
-			plan.Steps,
-			func(s provision.Step) bool { return slices.Equal(s.Commands, commands) },
-		); first < i &&
+		first := slices.IndexFunc(plan.Steps, func(s provision.Step) bool { return slices.Equal(s.Commands, commands) })
+		if first < i &&
 			len(commands) > 1 {
 			commands = []string{fmt.Sprintf("-- the same statements as in step %d", first+1)}
 		}

@@ -45,12 +45,8 @@ func forbidPerfEvents(t *testing.T) {
 		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW},
 	}
 	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
-	if _, _, errno := unix.Syscall(
-		unix.SYS_PRCTL,
-		unix.PR_SET_SECCOMP,
-		unix.SECCOMP_MODE_FILTER,
-		uintptr(unsafe.Pointer(&program)),
-	); errno != 0 {
+	if _, _, errno := unix.Syscall(unix.SYS_PRCTL, unix.PR_SET_SECCOMP, unix.SECCOMP_MODE_FILTER,
+		uintptr(unsafe.Pointer(&program))); errno != 0 {
 		t.Fatal(errno)
 	}
 }
@@ -128,10 +124,7 @@ func TestProfileRefusesALengthOutOfRange(t *testing.T) {
 	t.Parallel()
 	c := pgtest.Empty(t, pgtest.BinDir(t))
 	for _, length := range []string{"0", "-5", "500ms", "6m", "soon"} {
-		if result := pgtest.Finish(
-			t,
-			c.Pgtempest("profile", "--for", length),
-		); result.Code != exitUsage ||
+		if result := pgtest.Finish(t, c.Pgtempest("profile", "--for", length)); result.Code != exitUsage ||
 			!strings.Contains(result.Stderr, "--for") {
 			t.Errorf("--for %s: %+v", length, result)
 		}

@@ -43,10 +43,8 @@ func (h *ramHost) failOver(c rewindCase) (rewind func() pgtest.Result) {
 	h.Admin().Exec("CREATE TABLE diverged ()")
 	h.Stop(sandbox.Immediate)
 	return func() pgtest.Result {
-		return pgtest.Finish(
-			h.t,
-			h.Command(h.t.Context(), "pg_rewind", "-D", h.DataDir(), "--source-server", promoted.AdminString(), "-R", "--no-sync"),
-		)
+		return pgtest.Finish(h.t,
+			h.Command(h.t.Context(), "pg_rewind", "-D", h.DataDir(), "--source-server", promoted.AdminString(), "-R", "--no-sync"))
 	}
 }
 

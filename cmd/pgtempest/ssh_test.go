@@ -134,10 +134,8 @@ func consolePID(t *testing.T, c *pgtest.Cluster) int {
 	pgtest.Must(t, err)
 	for _, entry := range entries {
 		line, _ := os.ReadFile("/proc/" + entry.Name() + "/cmdline")
-		if pid, err := strconv.Atoi(
-			entry.Name(),
-		); err == nil && strings.HasPrefix(string(line), pgtest.Program(t)) &&
-			strings.Contains(string(line), c.StateDir) {
+		pid, err := strconv.Atoi(entry.Name())
+		if err == nil && strings.HasPrefix(string(line), pgtest.Program(t)) && strings.Contains(string(line), c.StateDir) {
 			return pid
 		}
 	}

@@ -50,11 +50,8 @@ func TestSudoWithNoFlagsFindsTheBusyDatabase(t *testing.T) {
 
 	term := pgtest.NewTerminal(t, bare(), 80, 24)
 	term.Await("Catalog of erp", ":5433", "on disk         1", "pg_class")
-	names := busy.Run(
-		"psql",
-		"-Atc",
-		"select distinct usename || ' ' || split_part(application_name, ' ', 1) from pg_stat_activity where application_name like 'pgt%'",
-	)
+	names := busy.Run("psql", "-Atc",
+		"select distinct usename || ' ' || split_part(application_name, ' ', 1) from pg_stat_activity where application_name like 'pgt%'")
 	if names != "postgres pgtempest\n" {
 		t.Errorf("its connections are %q", names)
 	}

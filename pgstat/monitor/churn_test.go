@@ -166,10 +166,8 @@ func TestChurnShowsWhileItsStatementRunsAndFollowsMounts(t *testing.T) {
 	block, admin := c.Admin(), c.Admin()
 	block.Background("DO $$ BEGIN LOOP CREATE TEMP TABLE t" + wide + "; DROP TABLE t; COMMIT; PERFORM pg_sleep(0.02); END LOOP; END $$")
 	follow(t, m, func(s pgstat.Snapshot) error {
-		return holds(
-			s.Focused().Churn.Value.Created > 20 && sessionOf(s, block.PID).Churn.Created > 20 && s.Focused().Churn.Value.Truncated < 2,
-			s.Focused().Churn,
-		)
+		return holds(s.Focused().Churn.Value.Created > 20 && sessionOf(s, block.PID).Churn.Created > 20 && s.Focused().Churn.Value.Truncated < 2,
+			s.Focused().Churn)
 	})
 	admin.Exec(fmt.Sprintf("select pg_terminate_backend(%d)", block.PID))
 	pgtest.Eventually(t, func() error { return unix.Unmount(path, 0) })

@@ -39,18 +39,14 @@ func TestFilesAgreeWithTheFileSystem(t *testing.T) {
 
 	await(t, watch(t, c.AdminString()), func(s pgstat.Snapshot) error {
 		a, b := sessionOf(s, onDisk.PID), sessionOf(s, inRAM.PID)
-		return errors.Join(
-			is("files", s.TempFiles, pgstat.Split{InRAM: ram.Files, OnDisk: disk.Files}),
-			is("bytes", s.TempBytes, pgstat.Split{InRAM: ram.Bytes, OnDisk: disk.Bytes}),
-			is("spills", s.Spills, pgstat.Spills{}),
-			is("ownership", s.Ownership, pgstat.Ownership{}),
-			holds(slices.Equal(s.RAMDisks.Value, []pgstat.RAMDisk{want}), s.RAMDisks),
+		return errors.Join(is("files", s.TempFiles, pgstat.Split{InRAM: ram.Files, OnDisk: disk.Files}),
+			is("bytes", s.TempBytes, pgstat.Split{InRAM: ram.Bytes, OnDisk: disk.Bytes}), is("spills", s.Spills, pgstat.Spills{}),
+			is("ownership", s.Ownership, pgstat.Ownership{}), holds(slices.Equal(s.RAMDisks.Value, []pgstat.RAMDisk{want}), s.RAMDisks),
 			holds(a.TempKnown && a.State == "idle" && a.TempBytes == pgstat.Split{OnDisk: onDiskBytes}, a),
 			holds(b.TempKnown && b.TempBytes == pgstat.Split{InRAM: inRAMBytes} && b.TempFiles == pgstat.Split{InRAM: ram.Files}, b),
 			holds(sessionOf(s, elsewhere.PID).TempFiles == pgstat.Split{OnDisk: 1}, s.Sessions),
 			holds(sessionOf(s, ungranted.PID).TempFiles.OnDisk > 0, s.Sessions),
-			holds(s.Permanent.Known() && len(s.Permanent.Value) == 0, s.Permanent),
-		)
+			holds(s.Permanent.Known() && len(s.Permanent.Value) == 0, s.Permanent))
 	})
 }
 
@@ -173,11 +169,8 @@ func TestSpillsCountWhileInUseAndAreNoTempTables(t *testing.T) {
 	c := pgtest.Start(t)
 	pid := spill(t, c)
 	await(t, watch(t, c.AdminString()), func(s pgstat.Snapshot) error {
-		return errors.Join(
-			is("spills", s.Spills, pgstat.Spills{Usage: walk(t, c.DataDir(), spillName)}),
-			is("files", s.TempFiles, pgstat.Split{}),
-			holds(sessionOf(s, pid).SpillBytes > 0, s.Sessions),
-		)
+		return errors.Join(is("spills", s.Spills, pgstat.Spills{Usage: walk(t, c.DataDir(), spillName)}),
+			is("files", s.TempFiles, pgstat.Split{}), holds(sessionOf(s, pid).SpillBytes > 0, s.Sessions))
 	})
 }
 

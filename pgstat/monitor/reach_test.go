@@ -30,13 +30,11 @@ func TestFromAnotherHostSQLGivesWhatItCan(t *testing.T) {
 	spill(t, c)
 	await(t, watch(t, c.AdminString()), func(s pgstat.Snapshot) error {
 		ram, disk := walk(t, path, tempName), walk(t, c.DataDir(), tempName)
-		return errors.Join(
-			is("files", s.TempFiles, pgstat.Split{InRAM: ram.Files, OnDisk: disk.Files}),
+		return errors.Join(is("files", s.TempFiles, pgstat.Split{InRAM: ram.Files, OnDisk: disk.Files}),
 			is("bytes", s.TempBytes, pgstat.Split{InRAM: ram.Bytes, OnDisk: disk.Bytes}),
 			is("spills", s.Spills, pgstat.Spills{Usage: walk(t, c.Home, spillName)}),
 			holds(s.Server.Value.VersionNum < 160000 || sessionOf(s, inRAM.PID).TempBytes.InRAM == bytes, s.Sessions),
-			holds(strings.Contains(s.Host.Missing.Error(), "another host") && strings.Contains(s.RAMDisks.Missing.Error(), "another host"), s),
-		)
+			holds(strings.Contains(s.Host.Missing.Error(), "another host") && strings.Contains(s.RAMDisks.Missing.Error(), "another host"), s))
 	})
 }
 
@@ -114,8 +112,7 @@ func TestNothingIsLeftBehindInAPooler(t *testing.T) {
 	await(t, watch(t, pooled), func(s pgstat.Snapshot) error {
 		return holds(
 			s.Waits.Known() && s.Focused().Catalogs.Known() && s.Focused().Churn.Known() && sessionOf(s, session.PID).TempBytes.OnDisk == bytes,
-			s,
-		)
+			s)
 	})
 	if after := state(); after != before {
 		t.Errorf("the pooled session was\n%s\nand is now\n%s", before, after)

@@ -58,13 +58,9 @@ func TestAMonitorThatIsLeftAloneKeepsUp(t *testing.T) {
 			holds(len(s.Routes.Value) == 2, s.Routes), is("ownership", s.Ownership, pgstat.Ownership{}))
 	})
 	log := c.Log()
-	if all, changed := strings.Count(
-		log,
-		"end from pg_stat_get_activity(null)",
-	), strings.Count(
-		log,
-		"is distinct from 'ClientRead')",
-	); all >= changed {
+	all := strings.Count(log, "end from pg_stat_get_activity(null)")
+	changed := strings.Count(log, "is distinct from 'ClientRead')")
+	if all >= changed {
 		t.Errorf("all sessions were asked for %d times, and the changed ones %d times", all, changed)
 	}
 }

@@ -42,10 +42,8 @@ func TestALockedCatalogCostsOnlyItsOwnSections(t *testing.T) {
 					return errors.Join(
 						is("bytes", s.TempBytes, pgstat.Split{InRAM: bytes}),
 						holds(s.Waits.Known() && s.Sessions.Known() && len(s.RAMDisks.Value) == 1, s),
-						holds(
-							strings.Contains(fmt.Sprint(s.Focused().CatalogLock), named) && strings.Contains(s.Focused().Catalogs.Missing.Error(), named),
-							s.Focused().Catalogs,
-						),
+						holds(strings.Contains(fmt.Sprint(s.Focused().CatalogLock), named) && strings.Contains(s.Focused().Catalogs.Missing.Error(), named),
+							s.Focused().Catalogs),
 					)
 				})
 			}

@@ -106,12 +106,10 @@ func (s *scene) measure(name string, firstFrames map[string][]time.Duration, sta
 	before[0].server, after[0].server = before[0].server-reaped, after[0].server-reaped
 	for i, r := range runs {
 		client, server := 100*float64(
-			after[i].client-before[i].client,
-		)/float64(
+			after[i].client-before[i].client)/float64(
 			*window,
 		), 100*float64(
-			after[i].server-before[i].server,
-		)/float64(
+			after[i].server-before[i].server)/float64(
 			*window,
 		)
 		firstFrame := "-"
@@ -177,13 +175,8 @@ func (s *scene) measureThroughput(b *testing.B) {
 	}
 	for watched, name := range []string{"alone", "watched"} {
 		slices.Sort(rates[watched])
-		fmt.Printf(
-			"%s: median %.0f statements/s, from %.0f to %.0f\n",
-			name,
-			rates[watched][rounds/2],
-			rates[watched][0],
-			rates[watched][rounds-1],
-		)
+		fmt.Printf("%s: median %.0f statements/s, from %.0f to %.0f\n", name, rates[watched][rounds/2], rates[watched][0],
+			rates[watched][rounds-1])
 	}
 }
 

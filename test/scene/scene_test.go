@@ -55,8 +55,7 @@ func newScene(b *testing.B, divisor int, configuration ...string) *scene {
 		where attrelid = 'pg_class'::regclass and attnum > 2`)
 	for first := 1 << 30; pgtest.Value[int](admin, "select pg_relation_size('pg_class')") < fullPgClass/divisor; first += 50_000 {
 		admin.Exec(
-			fmt.Sprintf("INSERT INTO pg_class SELECT g, 't_' || g, %s FROM model, generate_series(%d, %d) g", columns, first, first+49_999),
-		)
+			fmt.Sprintf("INSERT INTO pg_class SELECT g, 't_' || g, %s FROM model, generate_series(%d, %d) g", columns, first, first+49_999))
 	}
 	admin.Exec("ROLLBACK", "SELECT count(*) FROM pg_class", "CHECKPOINT")
 	admin.Close()

@@ -48,10 +48,8 @@ func BenchmarkSoakCatalogs(b *testing.B) {
 		time.Sleep(*window / readings)
 		fmt.Printf("| %s |", *window/readings*time.Duration(i+1))
 		for side, admin := range admins {
-			bytes := pgtest.Value[float64](
-				admin,
-				"select sum(pg_total_relation_size(oid))::float8 from pg_class where oid < 10000 and relkind = 'r'",
-			)
+			bytes := pgtest.Value[float64](admin,
+				"select sum(pg_total_relation_size(oid))::float8 from pg_class where oid < 10000 and relkind = 'r'")
 			statements := loads[side].Statements()
 			fmt.Printf(" %.0f | %.0f |", bytes/(1<<20), float64(statements-before[side])/float64(len(cycle(0)))/(*window/readings).Seconds())
 			before[side] = statements

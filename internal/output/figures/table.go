@@ -35,17 +35,14 @@ var (
 
 	_ = add(
 		Figure{
-			Section: Host,
-			Key:     "host.memory_bytes",
-			Metric:  "memory_bytes",
-			Help:    "The host's memory, or the limit of the server's cgroup or of strict overcommit if that is less.",
+			Section: Host, Key: "host.memory_bytes", Metric: "memory_bytes",
+			Help: "The host's memory, or the limit of the server's cgroup or of strict overcommit if that is less.",
 		},
 		func(s snapshot) float64 { return float64(s.Host.Value.MemoryBytes) },
 	)
 	_ = add(
 		Figure{Section: Host, Key: "host.available_bytes", Metric: "memory_available_bytes", Help: "How much of that memory is available."},
-		func(s snapshot) float64 { return float64(s.Host.Value.AvailableBytes) },
-	)
+		func(s snapshot) float64 { return float64(s.Host.Value.AvailableBytes) })
 	MemoryUsed = add(Figure{Section: Host},
 		func(s snapshot) float64 { return float64(s.Host.Value.MemoryBytes - s.Host.Value.AvailableBytes) })
 	SwapUsed = add(Figure{Section: Host, Key: "host.swap_used_bytes"},
@@ -61,11 +58,8 @@ var (
 		func(s snapshot) float64 { return float64(s.TempFiles.Value.Total()) })
 	FilesInRAM = add(
 		Figure{
-			Section: TempFiles,
-			Key:     "temp_tables.files_in_ram",
-			Metric:  "temp_table_files",
-			Label:   Label{"place", "ram"},
-			Help:    "Files of temp tables in the whole cluster.",
+			Section: TempFiles, Key: "temp_tables.files_in_ram", Metric: "temp_table_files", Label: Label{"place", "ram"},
+			Help: "Files of temp tables in the whole cluster.",
 		},
 		func(s snapshot) float64 { return float64(s.TempFiles.Value.InRAM) },
 	)
@@ -75,11 +69,8 @@ var (
 		func(s snapshot) float64 { return float64(s.TempBytes.Value.Total()) })
 	_ = add(
 		Figure{
-			Section: TempBytes,
-			Key:     "temp_tables.bytes_in_ram",
-			Metric:  "temp_table_bytes",
-			Label:   Label{"place", "ram"},
-			Help:    "The size of temp tables in the whole cluster.",
+			Section: TempBytes, Key: "temp_tables.bytes_in_ram", Metric: "temp_table_bytes", Label: Label{"place", "ram"},
+			Help: "The size of temp tables in the whole cluster.",
 		},
 		func(s snapshot) float64 { return float64(s.TempBytes.Value.InRAM) },
 	)
@@ -88,8 +79,7 @@ var (
 
 	_ = add(
 		Figure{Section: Leftovers, Key: "leftovers.files", Metric: "leftover_files", Help: "Temp-table files of sessions that have ended."},
-		func(s snapshot) float64 { return float64(s.Ownership.Value.Leftover.Files) },
-	)
+		func(s snapshot) float64 { return float64(s.Ownership.Value.Leftover.Files) })
 	_ = add(Figure{Section: Leftovers, Key: "leftovers.bytes", Metric: "leftover_bytes", Help: "The size of those files."},
 		func(s snapshot) float64 { return float64(s.Ownership.Value.Leftover.Bytes) })
 
@@ -98,8 +88,7 @@ var (
 		func(s snapshot) float64 { return s.Focused().Churn.Value.Created })
 	Truncated = add(
 		Figure{Section: Churn, Key: "churn.truncated_per_s", Metric: "churn_relations_per_second", Label: Label{"operation", "truncate"}},
-		func(s snapshot) float64 { return s.Focused().Churn.Value.Truncated },
-	)
+		func(s snapshot) float64 { return s.Focused().Churn.Value.Truncated })
 	_ = add(Figure{Section: Churn, Key: "churn.dropped_per_s", Metric: "churn_relations_per_second", Label: Label{"operation", "drop"}},
 		func(s snapshot) float64 { return s.Focused().Churn.Value.Dropped })
 
@@ -115,8 +104,7 @@ var (
 
 	_ = add(
 		Figure{Section: Spills, Key: "spills.files", Metric: "spill_files", Help: "Files of sorts and hashes that did not fit in work_mem."},
-		func(s snapshot) float64 { return float64(s.Spills.Value.Files) },
-	)
+		func(s snapshot) float64 { return float64(s.Spills.Value.Files) })
 	_ = add(Figure{Section: Spills, Key: "spills.bytes", Metric: "spill_bytes", Help: "The size of those files."},
 		func(s snapshot) float64 { return float64(s.Spills.Value.Bytes) })
 	SpillRate = add(Figure{
@@ -137,9 +125,7 @@ var (
 
 	_ = add(
 		Figure{
-			Section: Sessions,
-			Metric:  "oldest_snapshot_transactions",
-			Help:    "The transactions whose dead rows some session keeps from vacuum.",
+			Section: Sessions, Metric: "oldest_snapshot_transactions", Help: "The transactions whose dead rows some session keeps from vacuum.",
 		},
 		func(s snapshot) float64 {
 			return most(s, func(session *pgstat.Session) int64 { return session.XminAge })

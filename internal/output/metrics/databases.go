@@ -47,18 +47,10 @@ func (p *page) databases(s pgstat.Snapshot) {
 			f.count(s.Value.OnDisk, database, "disk")
 		}
 	}
-	each(
-		"temp_table_files",
-		"Files of temp tables in a database.",
-		"place",
-		func(f *family, d *pgstat.Database) { split(f, d.Name, d.TempFiles) },
-	)
-	each(
-		"temp_table_bytes",
-		"The size of temp tables in a database.",
-		"place",
-		func(f *family, d *pgstat.Database) { split(f, d.Name, d.TempBytes) },
-	)
+	each("temp_table_files", "Files of temp tables in a database.", "place",
+		func(f *family, d *pgstat.Database) { split(f, d.Name, d.TempFiles) })
+	each("temp_table_bytes", "The size of temp tables in a database.", "place",
+		func(f *family, d *pgstat.Database) { split(f, d.Name, d.TempBytes) })
 	each("churn_relations_per_second", "Temp relations that are created or truncated in a database.", "", func(f *family, d *pgstat.Database) {
 		if d.Churn.Known() {
 			f.set(d.Churn.Value.PerSecond(), d.Name)

@@ -99,10 +99,8 @@ func (p *page) ramDisks(s pgstat.Snapshot, growths map[string]int64) {
 	disks := diagnose.Disks(&s)
 	if len(disks) > mostDisks {
 		slices.SortStableFunc(disks, func(a, b diagnose.Disk) int {
-			return cmp.Or(
-				cmp.Compare(diagnose.FillSeverity(b.Grown), diagnose.FillSeverity(a.Grown)),
-				cmp.Compare(diagnose.Fill(b.Grown), diagnose.Fill(a.Grown)),
-			)
+			return cmp.Or(cmp.Compare(diagnose.FillSeverity(b.Grown), diagnose.FillSeverity(a.Grown)),
+				cmp.Compare(diagnose.Fill(b.Grown), diagnose.Fill(a.Grown)))
 		})
 	}
 	each := func(name, help string, value func(diagnose.Disk) (n int64, known bool)) {
@@ -116,37 +114,19 @@ func (p *page) ramDisks(s pgstat.Snapshot, growths map[string]int64) {
 	limit := func(n int64) (int64, bool) { return n, n > 0 } // zero means that there is none
 	each("used_bytes", "What a RAM disk holds.", func(d diagnose.Disk) (int64, bool) { return d.Mounted.UsedBytes, d.Mounted.SizeBytes > 0 })
 	each("size_bytes", "A RAM disk's size now.", func(d diagnose.Disk) (int64, bool) { return limit(d.Mounted.SizeBytes) })
-	each(
-		"limit_bytes",
-		"The most that a RAM disk can hold, once it has grown as far as it can.",
-		func(d diagnose.Disk) (int64, bool) { return limit(d.Grown.SizeBytes) },
-	)
-	each(
-		"used_inodes",
-		"The inodes that a RAM disk uses.",
-		func(d diagnose.Disk) (int64, bool) { return d.Mounted.InodesUsed, d.Mounted.Inodes > 0 },
-	)
+	each("limit_bytes", "The most that a RAM disk can hold, once it has grown as far as it can.",
+		func(d diagnose.Disk) (int64, bool) { return limit(d.Grown.SizeBytes) })
+	each("used_inodes", "The inodes that a RAM disk uses.",
+		func(d diagnose.Disk) (int64, bool) { return d.Mounted.InodesUsed, d.Mounted.Inodes > 0 })
 	each("size_inodes", "A RAM disk's inodes now.", func(d diagnose.Disk) (int64, bool) { return limit(d.Mounted.Inodes) })
-	each(
-		"limit_inodes",
-		"The most inodes that a RAM disk can have, once it has grown as far as it can.",
-		func(d diagnose.Disk) (int64, bool) { return limit(d.Grown.Inodes) },
-	)
-	each(
-		"set_size_bytes",
-		"The size that a protected RAM disk goes back to.",
-		func(d diagnose.Disk) (int64, bool) { return limit(d.Protection.Set.Size) },
-	)
-	each(
-		"ceiling_bytes",
-		"The size that a protected RAM disk may grow to.",
-		func(d diagnose.Disk) (int64, bool) { return limit(d.Protection.Ceiling.Size) },
-	)
-	each(
-		"growths_total",
-		"How often a protected RAM disk has been grown.",
-		func(d diagnose.Disk) (int64, bool) { n, ok := growths[d.Mounted.Path]; return n, ok },
-	)
+	each("limit_inodes", "The most inodes that a RAM disk can have, once it has grown as far as it can.",
+		func(d diagnose.Disk) (int64, bool) { return limit(d.Grown.Inodes) })
+	each("set_size_bytes", "The size that a protected RAM disk goes back to.",
+		func(d diagnose.Disk) (int64, bool) { return limit(d.Protection.Set.Size) })
+	each("ceiling_bytes", "The size that a protected RAM disk may grow to.",
+		func(d diagnose.Disk) (int64, bool) { return limit(d.Protection.Ceiling.Size) })
+	each("growths_total", "How often a protected RAM disk has been grown.",
+		func(d diagnose.Disk) (int64, bool) { n, ok := growths[d.Mounted.Path]; return n, ok })
 }
 
 func (p *page) catalogs(s pgstat.Snapshot) {

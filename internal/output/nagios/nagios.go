@@ -87,12 +87,8 @@ func Judge(s pgstat.Snapshot, findings []diagnose.Finding, unchecked map[string]
 	r.noteUnchecked(unchecked, limits)
 	if readable(&r, s.TempFiles, "temp-table files", limits.Files) {
 		files := s.TempFiles.Value
-		r.remark(
-			limits.Files.judge(float64(files.OnDisk)),
-			"%s in RAM, %s on disk",
-			units.Plural(files.InRAM, "temp file"),
-			units.Count(files.OnDisk),
-		)
+		r.remark(limits.Files.judge(float64(files.OnDisk)), "%s in RAM, %s on disk", units.Plural(files.InRAM, "temp file"),
+			units.Count(files.OnDisk))
 		r.measure("files_in_ram", float64(files.InRAM), "", Threshold{})
 		r.measure("files_on_disk", float64(files.OnDisk), "", limits.Files)
 	}

@@ -91,10 +91,8 @@ func Text(p cpuprofile.Profile) string {
 	table := func(title string, nameWidth int, rows []Row) {
 		lines = append(lines, "", title)
 		for _, row := range rows {
-			lines = append(
-				lines,
-				strings.TrimRight(fmt.Sprintf("%7s  %-*s  %s", Percent(row.Share), nameWidth, plain.Line(row.Name), row.Remark), " "),
-			)
+			lines = append(lines,
+				strings.TrimRight(fmt.Sprintf("%7s  %-*s  %s", Percent(row.Share), nameWidth, plain.Line(row.Name), row.Remark), " "))
 		}
 	}
 	const mostFunctions = 15

@@ -41,10 +41,8 @@ func SessionFacts(s *pgstat.Snapshot, session pgstat.Session) []Fact {
 		facts[2].Text += ", in a transaction" + since(session.Transaction)
 	}
 	if session.WaitType != "" {
-		facts = append(
-			facts,
-			Fact{"waits on", session.WaitType + " " + session.WaitEvent + pids(", blocked by", s.LockWaitOf(session.PID).Blockers)},
-		)
+		facts = append(facts,
+			Fact{"waits on", session.WaitType + " " + session.WaitEvent + pids(", blocked by", s.LockWaitOf(session.PID).Blockers)})
 	}
 	var blocked []int32
 	for _, wait := range s.LockWaits.Value {

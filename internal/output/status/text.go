@@ -37,12 +37,8 @@ func Text(s pgstat.Snapshot) string {
 	r.block(
 		"Churn",
 		figures.Churn,
-		fmt.Sprintf(
-			"about %s relations created and %s truncated a second%s",
-			units.Figure(churn.Created),
-			units.Figure(churn.Truncated),
-			inWorst,
-		),
+		fmt.Sprintf("about %s relations created and %s truncated a second%s", units.Figure(churn.Created), units.Figure(churn.Truncated),
+			inWorst),
 	)
 	r.block("RAM disks", figures.RAMDisks, each(ramDiskLine)(s.RAMDisks.Value)...)
 	if len(s.Permanent.Value) > 0 {
@@ -127,13 +123,8 @@ func amount(u pgstat.Usage) string {
 }
 
 func ramDiskLine(d pgstat.RAMDisk) string {
-	line := fmt.Sprintf(
-		"%s of %s, %s of %s inodes",
-		units.Bytes(d.UsedBytes),
-		units.Bytes(d.SizeBytes),
-		units.Count(d.InodesUsed),
-		units.Count(d.Inodes),
-	)
+	line := fmt.Sprintf("%s of %s, %s of %s inodes", units.Bytes(d.UsedBytes), units.Bytes(d.SizeBytes), units.Count(d.InodesUsed),
+		units.Count(d.Inodes))
 	if d.FullIn > 0 {
 		line += ", full in about " + units.Duration(d.FullIn)
 	}

@@ -88,10 +88,8 @@ func Measure(ctx context.Context, conn *connect.Conn, catalog string, limit int6
 	}
 	estimate := Estimate{Relations: []Relation{{catalog, t.Bytes, compact}}, Sampled: s.fraction < 1}
 	for i, index := range indexes {
-		estimate.Relations = append(
-			estimate.Relations,
-			Relation{index.Name, index.Bytes, s.indexBytes(sums.Rows, sums.Keys[i], sums.KeyBytes[i])},
-		)
+		estimate.Relations = append(estimate.Relations,
+			Relation{index.Name, index.Bytes, s.indexBytes(sums.Rows, sums.Keys[i], sums.KeyBytes[i])})
 	}
 	return estimate, nil
 }
@@ -102,11 +100,8 @@ func (t table) liveToast(ctx context.Context, conn *connect.Conn, limit int64) (
 		return t.ToastBytes, nil
 	}
 	fraction := min(1, float64(limit)/float64(t.ToastBytes))
-	bytes, err := connect.Value[float64](
-		ctx,
-		conn,
-		fmt.Sprintf("select %s::float8 from %s t%s", stored("pg_column_size(t.*)"), t.Toast, sample(fraction)),
-	)
+	bytes, err := connect.Value[float64](ctx, conn,
+		fmt.Sprintf("select %s::float8 from %s t%s", stored("pg_column_size(t.*)"), t.Toast, sample(fraction)))
 	return int64(bytes / fraction), err
 }
 

@@ -75,10 +75,7 @@ func (f *RewriteFinder) Find(ctx context.Context, meter *schedule.Meter, layout 
 }
 
 func (f *RewriteFinder) byTimes(
-	ctx context.Context,
-	meter *schedule.Meter,
-	layout files.Layout,
-	dirs []files.DatabaseDir,
+	ctx context.Context, meter *schedule.Meter, layout files.Layout, dirs []files.DatabaseDir,
 ) (touches, error) {
 	if time.Now().Before(f.listAgain) {
 		return nil, schedule.ErrNoNews

@@ -81,10 +81,8 @@ func publishOwners(to *Assembly, inRAM, onDisk pgstat.Reading[files.Counts]) {
 	}
 	for listed, d := range to.EachDatabase() {
 		its := charged.ByDatabase[listed.OID]
-		d.Ownership = pgstat.Derive(
-			to.Ownership,
-			pgstat.Ownership{Leftover: its.Leftover, Unknown: its.Unknown, EmptiedInPlace: emptied[listed.OID]},
-		)
+		d.Ownership = pgstat.Derive(to.Ownership,
+			pgstat.Ownership{Leftover: its.Leftover, Unknown: its.Unknown, EmptiedInPlace: emptied[listed.OID]})
 	}
 	for i, held := range charged.Holdings {
 		s := &to.Sessions.Value[i]

@@ -59,15 +59,8 @@ func bareLoop(b *testing.B, dir string, stat bool) (entries int) {
 		}
 		for at := 0; at < n; at += int(binary.NativeEndian.Uint16(buffer[at+16:])) {
 			if entries++; stat {
-				_, _, _ = unix.Syscall6(
-					unix.SYS_NEWFSTATAT,
-					uintptr(fd),
-					uintptr(unsafe.Pointer(&buffer[at+19])),
-					uintptr(unsafe.Pointer(&result)),
-					unix.AT_SYMLINK_NOFOLLOW,
-					0,
-					0,
-				)
+				_, _, _ = unix.Syscall6(unix.SYS_NEWFSTATAT, uintptr(fd), uintptr(unsafe.Pointer(&buffer[at+19])), uintptr(unsafe.Pointer(&result)),
+					unix.AT_SYMLINK_NOFOLLOW, 0, 0)
 			}
 		}
 	}

@@ -25,11 +25,8 @@ func TestAScanMeasuresOnlyWhatMayHaveChanged(t *testing.T) {
 		pgtest.Must(t, os.WriteFile(filepath.Join(dir, name), make([]byte, size), 0o600))
 	}
 	scan := func(previous *Dir, w writers) *Dir {
-		found, err := (&dirScan{path: dir, meter: &schedule.Meter{}, sizes: true, previous: previous, writers: w}).run(
-			t.Context(),
-			DatabaseDir{},
-			time.Now(),
-		)
+		found, err := (&dirScan{path: dir, meter: &schedule.Meter{}, sizes: true, previous: previous, writers: w}).run(t.Context(),
+			DatabaseDir{}, time.Now())
 		pgtest.Must(t, err)
 		return found
 	}

@@ -74,9 +74,7 @@ type Measured struct {
 // MeasureRelations takes paths as pg_relation_filepath gives them, and takes no lock. If the files cannot
 // be read from here, it asks the server. It reports false if this role may not do that either.
 func (l Layout) MeasureRelations(
-	ctx context.Context,
-	conn *connect.Conn,
-	paths []string,
+	ctx context.Context, conn *connect.Conn, paths []string,
 ) (measured map[string]Measured, known bool, err error) {
 	stat := l.statFiles
 	if l.Process.PID == 0 {

@@ -41,9 +41,7 @@ func (v Visit) churn() pgstat.Churn {
 
 // churnBetweenVisits ages an estimate. A database in which no row was written has no churn.
 func churnBetweenVisits(
-	estimate pgstat.Reading[pgstat.Churn],
-	write pgstat.Reading[collect.LastWrite],
-	now time.Time,
+	estimate pgstat.Reading[pgstat.Churn], write pgstat.Reading[collect.LastWrite], now time.Time,
 ) pgstat.Reading[pgstat.Churn] {
 	switch {
 	case estimate.Missing != nil:

@@ -74,10 +74,8 @@ func shapesOf(ctx context.Context, conn *connect.Conn, database string) ([]pgsta
 	case err != nil:
 		return nil, err
 	case !extension.Trusted:
-		return nil, fmt.Errorf(
-			"pg_stat_statements is in a schema that %s controls: create the extension in database postgres too",
-			extension.Owner,
-		)
+		return nil, fmt.Errorf("pg_stat_statements is in a schema that %s controls: create the extension in database postgres too",
+			extension.Owner)
 	}
 	rows, err := connect.Rows[struct {
 		Text                        []byte

@@ -118,10 +118,8 @@ func (v *Visitor) TempTables(ctx context.Context, session pgstat.Session) (table
 	if err != nil {
 		return nil, err
 	}
-	i := slices.IndexFunc(
-		list.Sessions,
-		func(b *sessions.Backend) bool { return sessions.ProcessOf(&b.Session) == sessions.ProcessOf(&session) },
-	)
+	i := slices.IndexFunc(list.Sessions,
+		func(b *sessions.Backend) bool { return sessions.ProcessOf(&b.Session) == sessions.ProcessOf(&session) })
 	if i < 0 {
 		return nil, ErrEnded
 	}
