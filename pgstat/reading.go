@@ -40,7 +40,7 @@ func Derive[T, U any](from Reading[T], value U) Reading[U] {
 }
 
 // A Reason is why a reading is missing. Code goes by its Kind; its Text is only for people.
-type Reason struct {
+type Reason struct { //nolint:errname // most reasons are no failure
 	Kind ReasonKind
 	Text string
 }

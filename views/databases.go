@@ -112,7 +112,8 @@ func (p *databasesPane) table(databases []pgstat.Database, width, height int) dr
 			p.verdict(r, table.Rest()),
 		)
 	})
-	content := append(view.Lines, draw.Line{draw.Faint.Text(" " + p.footnote(view.Hidden, view.Rows))})
+	content := view.Lines
+	content = append(content, draw.Line{draw.Faint.Text(" " + p.footnote(view.Hidden, view.Rows))})
 	if view.Rows == 0 {
 		return content
 	}

@@ -19,7 +19,7 @@ func TestACommandThatChangesNeverGuessesAmongServers(t *testing.T) {
 	meant := stockCluster(t, 5433)
 	run := func(line string, env ...string) pgtest.Result {
 		cmd := exec.Command(pgtest.Program(t), append(strings.Fields(line), "--fstab", meant.Fstab, "--state-dir", meant.StateDir)...)
-		cmd.Env = append(env, "HOME="+meant.Folder.Path, "PATH="+os.Getenv("PATH"))
+		cmd.Env = append([]string{"HOME=" + meant.Folder.Path, "PATH=" + os.Getenv("PATH")}, env...)
 		return pgtest.Finish(t, cmd)
 	}
 	wantResult(t, run("setup --yes --no-service --size 16M"), 0, "Done")

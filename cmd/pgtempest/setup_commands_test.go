@@ -31,7 +31,7 @@ func wantKnownFlags(t *testing.T, source, text string) (checked int) {
 			continue
 		}
 		pgtest.Must(t, cmd.ParseFlags(nil))
-		for _, word := range strings.Fields(match[2]) {
+		for word := range strings.FieldsSeq(match[2]) {
 			name, _, _ := strings.Cut(strings.TrimLeft(word, "-"), "=")
 			switch {
 			case !strings.HasPrefix(word, "-"):

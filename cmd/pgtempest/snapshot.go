@@ -35,14 +35,14 @@ func (o *options) takeWhile(
 	ctx context.Context, choices connect.Choices, effort pgstat.Effort, watch time.Duration, goOn func(*pgstat.Snapshot) bool,
 ) (pgstat.Snapshot, error) {
 	snapshot, err := monitor.TakeWhile(ctx, o.monitorConfig(choices), effort, watch, goOn)
-	if err == nil && !snapshot.Server.Known() && !snapshot.TempFiles.Known() && !errors.Is(snapshot.Server.Missing, lockTableFull) {
+	if err == nil && !snapshot.Server.Known() && !snapshot.TempFiles.Known() && !errors.Is(snapshot.Server.Missing, errLockTableFull) {
 		err = cmp.Or(choices.All[0].Trouble, snapshot.Server.WhyUnknown().Err())
 	}
 	return snapshot, err
 }
 
-// lockTableFull is a finding, even if nothing else can be read.
-var lockTableFull = &pgstat.Reason{Kind: pgstat.LockTableFull}
+// errLockTableFull is a finding, even if nothing else can be read.
+var errLockTableFull = &pgstat.Reason{Kind: pgstat.LockTableFull}
 
 func (o *options) monitorConfig(choices connect.Choices) monitor.Config {
 	config := monitor.Config{Interval: o.refresh, Fstab: o.fstab, StateDir: o.stateDir}

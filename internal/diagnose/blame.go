@@ -52,7 +52,7 @@ func caughtClients(s Subject, act pgstat.Act) []tally {
 	// A look that comes a moment late can mistake the next statement for the one that did it, but seldom. A lock is no such guess.
 	const repeatedly = 3
 	all := caughtIn(s, act)
-	client := func(seen pgstat.ChurnStatement) string { return seen.Client.String() }
+	client := func(seen pgstat.ChurnStatement) string { return seen.String() }
 	everybody := tallyBy(all, client)
 	if len(everybody) == 1 && len(all) >= repeatedly || !hasFileEvents(s) {
 		return everybody // even if no statement was caught

@@ -25,7 +25,7 @@ func (c Culprit) Name() string {
 	if c.Sessions == 1 {
 		return sessionName(pgstat.Session{PID: c.PIDs[0], User: c.Role, Application: c.Application, Client: c.Address})
 	}
-	return c.Client.String()
+	return c.String()
 }
 
 // WhoLines has a line for each culprit.
@@ -38,7 +38,7 @@ func (f Finding) WhoLines() (lines []string) {
 
 // line has all that is known: "role usr1c at 10.0.0.7: 91% (400 MiB), in 20 sessions: pid 7, 8, 9, 10, 11 and 15 more".
 func (c Culprit) line() string {
-	line := c.Client.String() + ": " + units.Percent(c.Share)
+	line := c.String() + ": " + units.Percent(c.Share)
 	if c.Amount != "" {
 		line += " (" + c.Amount + ")"
 	}
@@ -152,7 +152,7 @@ func (f Finding) Culprit() (Culprit, bool) {
 // nameCulprit ends the summary with some words and the culprit's pool, if there is one.
 func (f *Finding) nameCulprit(words string) {
 	if culprit, ok := f.Culprit(); ok {
-		f.Summary += words + culprit.Client.String()
+		f.Summary += words + culprit.String()
 	}
 }
 

@@ -151,7 +151,7 @@ func TestAPoolOutweighsOneLargerSession(t *testing.T) {
 	var s pgstat.Snapshot
 	var costs pgstat.SessionCosts
 	for pid := int32(1); pid <= 21; pid++ {
-		session, kept := pgstat.Session{PID: pid, User: "usr1c", Client: "10.0.0.7"}, int64(20*units.MiB)
+		session, kept := pgstat.Session{PID: pid, User: "usr1c", Client: "10.0.0.7"}, 20*units.MiB
 		if pid == 1 {
 			session.User, kept = "report", 40*units.MiB
 		}

@@ -24,10 +24,11 @@ const (
 	// recyclePause lets the pool reconnect before the next sessions go.
 	recyclePause = 500 * time.Millisecond
 
-	// RecycleRisk and RecycleRule are for the review of every plan that recycles.
+	// RecycleRisk is for the review of every plan that recycles.
 	RecycleRisk = "An ended session loses its empty temp tables, its settings, its prepared statements, its cursors and its LISTENs. " +
 		"Most pools reconnect by themselves. An application that expects those things gets an error at its next statement, " +
 		"and so does one that sends a statement at the very moment. " + unseenPgpool
+	// RecycleRule says which sessions are ended.
 	RecycleRule = "A session is ended only if it has been idle for ten seconds, is in no transaction, and has only empty temp tables. " +
 		"It is spared if it is known to hold an advisory lock or a cursor, to listen, or to come through Pgpool-II. " +
 		"That is checked again just before it is ended."

@@ -199,16 +199,16 @@ type pace struct {
 func flatOut(sessions int) pace { return pace{sessions: sessions} }
 func crowd(sessions int) pace   { return pace{sessions: sessions, together: true} }
 
-func every(ms time.Duration, sessions int) pace {
-	return pace{sessions: sessions, pause: ms * time.Millisecond}
+func millis(n int) time.Duration { return time.Duration(n) * time.Millisecond }
+
+func every(ms, sessions int) pace { return pace{sessions: sessions, pause: millis(ms)} }
+
+func bursts(workMs, pauseMs, sessions int) pace {
+	return pace{sessions: sessions, burst: millis(workMs), pause: millis(pauseMs)}
 }
 
-func bursts(workMs, pauseMs time.Duration, sessions int) pace {
-	return pace{sessions: sessions, burst: workMs * time.Millisecond, pause: pauseMs * time.Millisecond}
-}
-
-func dyingEvery(ms time.Duration, sessions int) pace {
-	return pace{sessions: sessions, pause: ms * time.Millisecond, failing: true}
+func dyingEvery(ms, sessions int) pace {
+	return pace{sessions: sessions, pause: millis(ms), failing: true}
 }
 
 func (p pace) reconnecting() pace { p.reconnect = true; return p }

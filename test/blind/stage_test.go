@@ -109,7 +109,7 @@ func (a actor) crashesWith(statements ...string) step {
 }
 
 // lasting lets the load run before the watch begins.
-func lasting(seconds time.Duration) step { return func(*stage) { time.Sleep(seconds * time.Second) } }
+func lasting(seconds int) step { return func(*stage) { time.Sleep(millis(1000 * seconds)) } }
 
 // oneCore keeps the sessions that start from now on to one core.
 func oneCore(s *stage) {

@@ -105,13 +105,8 @@ func (s *scene) measure(name string, firstFrames map[string][]time.Duration, sta
 	}
 	before[0].server, after[0].server = before[0].server-reaped, after[0].server-reaped
 	for i, r := range runs {
-		client, server := 100*float64(
-			after[i].client-before[i].client)/float64(
-			*window,
-		), 100*float64(
-			after[i].server-before[i].server)/float64(
-			*window,
-		)
+		client := 100 * (after[i].client - before[i].client).Seconds() / window.Seconds()
+		server := 100 * (after[i].server - before[i].server).Seconds() / window.Seconds()
 		firstFrame := "-"
 		if times := slices.Sorted(slices.Values(firstFrames[r.name])); len(times) > 0 {
 			firstFrame = fmt.Sprint(times[len(times)/2].Milliseconds())

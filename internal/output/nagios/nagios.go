@@ -114,7 +114,7 @@ func isOutOfReach(why *pgstat.Reason) bool {
 // describe adds what the summary lacks of the culprit and the cost.
 func describe(f diagnose.Finding) string {
 	text := f.Summary
-	if culprit, ok := f.Culprit(); ok && !strings.Contains(text, culprit.Client.String()) {
+	if culprit, ok := f.Culprit(); ok && !strings.Contains(text, culprit.String()) {
 		text += ", from " + culprit.Name()
 	}
 	if f.Impact != nil {

@@ -74,7 +74,10 @@ type Login struct {
 type Command string
 
 // The commands.
-const SetupCommand, UndoCommand Command = "setup", "undo"
+const (
+	SetupCommand Command = "setup"
+	UndoCommand  Command = "undo"
+)
 
 // A Run is how far a command has come.
 type Run struct {

@@ -22,7 +22,7 @@ func TestAReadingIsNotStuckWhileItsQueueMoves(t *testing.T) {
 	c, on := New(guest), schedule.New(time.Second, schedule.NewBudget(1), pgstat.Steady)
 	var sources []*schedule.Source[int]
 	var lastTurn atomic.Int64
-	query := func(context.Context, *connect.Conn) error {
+	query := func(ctx context.Context, _ *connect.Conn) error {
 		began := time.Now()
 		stalled := began.Sub(time.Unix(0, lastTurn.Swap(began.UnixNano()))) > 2*time.Second
 		time.Sleep(250 * time.Millisecond) // a slow link
@@ -31,7 +31,7 @@ func TestAReadingIsNotStuckWhileItsQueueMoves(t *testing.T) {
 				t.Error(missing)
 			}
 		}
-		return nil
+		return ctx.Err()
 	}
 	read := func(ctx context.Context, meter *schedule.Meter) (int, error) { return 0, c.Use(ctx, meter, query) }
 	for range 20 {

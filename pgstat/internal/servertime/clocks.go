@@ -114,11 +114,7 @@ func (c *Clocks) Read(list sessions.List, own time.Duration, now time.Time) erro
 		}
 		if !p.lasts && !c.at.IsZero() { // a short-lived one is left to the samples, whole
 			p.lasts = true
-			if p.sightings > 0 {
-				ran, queued := postmaster.Scheduled(pid)
-				figures[entry{figure: newRanSeconds}] += ran.Seconds()
-				figures[entry{figure: newQueuedSeconds}] += queued.Seconds()
-			}
+			p.noteQueueing(pid, figures)
 			continue
 		}
 		if p.pool.Database != "" && used > p.used {
@@ -138,6 +134,14 @@ func (c *Clocks) Read(list sessions.List, own time.Duration, now time.Time) erro
 	}
 	c.at, c.ended, c.own = now, ended, own
 	return nil
+}
+
+func (p *process) noteQueueing(pid int32, figures map[entry]float64) {
+	if p.sightings > 0 {
+		ran, queued := postmaster.Scheduled(pid)
+		figures[entry{figure: newRanSeconds}] += ran.Seconds()
+		figures[entry{figure: newQueuedSeconds}] += queued.Seconds()
+	}
 }
 
 // Traffic is what the server's counters say of a database: its new connections a second, and its average number of active sessions.

@@ -72,7 +72,7 @@ func (b *bloatReader) read(ctx context.Context, v Visit) (found []pgstat.Bloat, 
 }
 
 func measure(ctx context.Context, v Visit, catalog pgstat.Catalog) (measurement, error) {
-	mostToRead := int64(2 * units.MiB)
+	mostToRead := 2 * units.MiB
 	if v.Effort == pgstat.Thorough {
 		mostToRead = 64 * units.MiB // pg_largeobject can be most of a database
 		if slices.Contains(bloat.Churned, catalog.Name) {

@@ -27,8 +27,8 @@ var (
 	publishers []func(*collect.Assembly, *database, *pgstat.Database)
 )
 
-// firstSeconds are left to the first frame, and to what is cheap.
-const firstSeconds = 3 * time.Second
+// warmUp is left to the first frame, and to what is cheap.
+const warmUp = 3 * time.Second
 
 // register declares a reading. Tick means at every visit, and the other cadences are
 // ten times as long as for the cluster. Each database has a reader of its own, which starts as a zero R.
@@ -39,7 +39,7 @@ func register[R, T any](cadence schedule.Cadence, read func(*R, context.Context,
 	starters = append(starters, func(d *database, account *schedule.Account) source {
 		reader := new(R)
 		return schedule.NewSource(d.set.Schedule, cadence, account, func(ctx context.Context, meter *schedule.Meter) (none T, _ error) {
-			mustWait := meter.Effort == pgstat.Quick || meter.Effort == pgstat.Steady && d.set.Age() < firstSeconds
+			mustWait := meter.Effort == pgstat.Quick || meter.Effort == pgstat.Steady && d.set.Age() < warmUp
 			if cadence != schedule.Tick && mustWait {
 				return none, schedule.ErrNoNews
 			}

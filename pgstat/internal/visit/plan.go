@@ -64,7 +64,7 @@ func (c *candidate) rest(now time.Time, p pace) (rest time.Duration, hasReason b
 	switch {
 	case c.last.count == 1 && !c.hostKnowsChurn && (working || c.isFocus):
 		return time.Second, true // for its first rate
-	case c.isFocus && (c.last.early || c.last.failed || working && !(c.hostKnowsChurn && c.hostKnowsSizes)):
+	case c.isFocus && (c.last.early || c.last.failed || working && (!c.hostKnowsChurn || !c.hostKnowsSizes)):
 		return p.slow, true
 	case working && (c.isFocus || !c.hostKnowsChurn), c.Churn.OrZero().PerSecond() >= someChurn,
 		c.hostKnowsSizes && (growth > muchGrowth || visited && growth < -muchGrowth):

@@ -120,7 +120,7 @@ func (v *Visitor) due(r collect.Run, now time.Time) (due []appointment) {
 		}
 		due = append(due, appointment{c, effort})
 	}
-	if v.effort > pgstat.Steady || r.Age() < firstSeconds && !urged {
+	if v.effort > pgstat.Steady || r.Age() < warmUp && !urged {
 		return due
 	}
 	other, routine := mostOverdue(ranking, now, p)
@@ -145,7 +145,7 @@ func (v *Visitor) visit(ctx context.Context, meter *schedule.Meter, c *candidate
 	its.isFocus = c.isFocus
 	its.quiet = !c.isFocus && c.worked.IsZero() && c.hostKnowsChurn && meter.Effort < pgstat.Thorough &&
 		collect.CatalogFiles.Latest(v.set).Value.AllUnder(c.listed, leastMeasured)
-	last := lastVisit{at: time.Now(), count: c.last.count + 1, early: v.set.Age() < firstSeconds, hostBytes: c.hostBytes}
+	last := lastVisit{at: time.Now(), count: c.last.count + 1, early: v.set.Age() < warmUp, hostBytes: c.hostBytes}
 	err := its.visit(ctx, meter, cmp.Or(v.dialAs, c.Name))
 	_, isLocked := errors.AsType[*connect.CatalogLockError](err)
 	last.failed = err != nil && !c.closed

@@ -83,14 +83,13 @@ func (s *scanner) skipCommon(other *scanner) (skipped bool) {
 	a, b := s.rest, other.rest
 	end, last, cells := 0, 0, 0
 	for limit := min(len(a), len(b)); end < limit && a[end] == b[end]; cells++ {
-		c := a[end]
-		if c >= ' ' && c <= '~' {
-			last, end = end, end+1
-		} else if c == 0xe2 && end+2 < limit && a[end+1] == b[end+1] && a[end+2] == b[end+2] && isBox(a[end+1], a[end+2]) {
-			last, end = end, end+3
-		} else {
+		c, size := a[end], 1
+		if c == 0xe2 && end+2 < limit && a[end+1] == b[end+1] && a[end+2] == b[end+2] && isBox(a[end+1], a[end+2]) {
+			size = 3
+		} else if c < ' ' || c > '~' {
 			break
 		}
+		last, end = end, end+size
 	}
 	if cells > 1 {
 		s.rest, other.rest = a[last:], b[last:]

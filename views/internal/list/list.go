@@ -106,7 +106,7 @@ type View[Row any] struct {
 // Draw draws the filter, the heading unless it is nil, and the rows around the chosen one.
 func (l *List[Row, ID]) Draw(heading draw.Line, width, height int, line func(Row) draw.Line) View[Row] {
 	rows, chosen := l.Rows()
-	view := View[Row]{Lines: l.Filter.render(width), Rows: len(rows)}
+	view := View[Row]{Lines: l.render(width), Rows: len(rows)}
 	if heading != nil {
 		view.Lines = append(view.Lines, append(draw.Line{draw.Row.Text(" ")}, heading...))
 	}

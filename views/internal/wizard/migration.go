@@ -1,7 +1,6 @@
 package wizard
 
 import (
-	"context"
 	"slices"
 	"strconv"
 
@@ -10,7 +9,6 @@ import (
 	"github.com/pgtempest/pgtempest/internal/output/proof"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
-	"github.com/pgtempest/pgtempest/provision"
 	"github.com/pgtempest/pgtempest/provision/ramdisk"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
 	"github.com/pgtempest/pgtempest/views/internal/input"
@@ -41,11 +39,7 @@ func (m *migrationStage) Bindings() []input.Binding {
 }
 
 func (w *Wizard) undoBinding() input.Binding {
-	return w.ChangeBinding("u", "undo", func() {
-		w.Propose(func(ctx context.Context, target provision.Target) (*provision.Plan, error) {
-			return ramdisk.PlanUndo(ctx, target)
-		})
-	})
+	return w.ChangeBinding("u", "undo", func() { w.Propose(ramdisk.PlanUndo) })
 }
 
 // movedFiles counts the temp files of the databases that have a RAM disk, or of all if none has.
@@ -120,12 +114,13 @@ func (m *migrationStage) sessionsOnDisk(sessions []pgstat.Session, width, height
 	var unknown, notMoved int
 	for i := range sessions {
 		s := &sessions[i]
-		if len(m.Snapshot.RAMDisks.Value) > 0 && !proof.HasRAMDisk(&m.Snapshot, s.Database) {
+		switch {
+		case len(m.Snapshot.RAMDisks.Value) > 0 && !proof.HasRAMDisk(&m.Snapshot, s.Database):
 			notMoved += int(min(s.TempFiles.OnDisk, 1))
-		} else if s.TempFiles.OnDisk > 0 {
+		case s.TempFiles.OnDisk > 0:
 			whose := draw.Shorten(draw.If(m.ShowsAll(), s.Database, s.User), table.Columns[1].Width)
 			rows = append(rows, table.Texts(strconv.Itoa(int(s.PID)), whose, s.Application, units.Count(s.TempFiles.OnDisk), m.WhyOnDisk(s)))
-		} else if !s.TempKnown {
+		case !s.TempKnown:
 			unknown++
 		}
 	}
