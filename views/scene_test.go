@@ -105,7 +105,7 @@ func (f *fakeUI) actions() Actions {
 		Quit: func() {}, Refresh: func() {}, SetInterval: func(time.Duration) {}, Switch: func(int) {}, Open: func(string) {},
 		SetMouse: func(bool) {},
 		Proof: func() proof.Comparison {
-			return proof.Comparison{Rows: []proof.Row{{Name: f.text}}, Notes: []string{f.text}}
+			return proof.Comparison{Rows: []proof.Cost{{Name: f.text}}, Notes: []string{f.text}}
 		},
 		ReadPast: func(_, _ time.Time, _ func(pgstat.Snapshot), done func()) { done() },
 		Report:   func(_ string, _, _ time.Time, done func(string, error)) { done(f.text, nil) },

@@ -13,14 +13,14 @@ import (
 
 // A Comparison is a table, ready to show.
 type Comparison struct {
-	Rows  []Row
+	Rows  []Cost
 	Notes []string
 	// Complete is set if some database was seen at work on both sides.
 	Complete bool
 }
 
-// A Row is one cost. Change is empty unless both sides are known.
-type Row struct{ Name, OnDisk, InRAM, Change string }
+// A Cost is one line. Change is empty unless both sides are known.
+type Cost struct{ Name, OnDisk, InRAM, Change string }
 
 // leastSeconds is how long a side must be seen for. Less would show only noise.
 const leastSeconds = 20
@@ -67,14 +67,14 @@ func (l *Ledger) Compare(s *pgstat.Snapshot) Comparison {
 			}
 			return cost.format(cost.of(t))
 		}
-		row := Row{Name: cost.name, OnDisk: cell(disk), InRAM: cell(ram)}
+		row := Cost{Name: cost.name, OnDisk: cell(disk), InRAM: cell(ram)}
 		if c.Complete {
 			row.Change = change(cost.of(disk), cost.of(ram))
 		}
 		c.Rows = append(c.Rows, row)
 	}
 	seen := func(t Tally) string { return units.Duration(time.Duration(t.Seconds) * time.Second) }
-	c.Rows = append(append(c.Rows, Row{Name: "time seen at work", OnDisk: seen(disk), InRAM: seen(ram)}), l.profileRows()...)
+	c.Rows = append(append(c.Rows, Cost{Name: "time seen at work", OnDisk: seen(disk), InRAM: seen(ram)}), l.profileRows()...)
 	c.Notes = notes(some, c.Complete, disk, ram)
 	return c
 }
@@ -115,17 +115,17 @@ func change(before, after float64) string {
 	return fmt.Sprintf("%+d%%", int(math.Round(100*(after/before-1))))
 }
 
-func (l *Ledger) profileRows() []Row {
+func (l *Ledger) profileRows() []Cost {
 	cell := func(inRAM bool, share func(Profile) float64) string {
 		if p, ok := l.latestProfile(inRAM); ok {
 			return profile.Percent(share(p))
 		}
 		return "not sampled"
 	}
-	row := func(name string, share func(Profile) float64) Row {
-		return Row{Name: name, OnDisk: cell(false, share), InRAM: cell(true, share)}
+	row := func(name string, share func(Profile) float64) Cost {
+		return Cost{Name: name, OnDisk: cell(false, share), InRAM: cell(true, share)}
 	}
-	return []Row{
+	return []Cost{
 		row("server's CPU in file system", func(p Profile) float64 { return p.FileSystem }),
 		row("server's CPU in tmpfs", func(p Profile) float64 { return p.Tmpfs }),
 	}

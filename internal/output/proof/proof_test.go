@@ -44,12 +44,12 @@ func TestOnlyALowerCostForTheSameWorkIsAGain(t *testing.T) {
 	before := []work{{database: "erp", churn: 1000, cost: 1}, {database: "crm", churn: 100, cost: 4}, {database: "hr", churn: 500, cost: 2}}
 	for name, c := range map[string]struct {
 		after []work
-		want  Row
+		want  Cost
 	}{
-		"a real gain": {[]work{{"erp", 1000, 0.5, true, false}, {"hr", 500, 2, false, false}}, Row{"", "1.00 s", "0.50 s", "-50%"}},
-		"less demand": {[]work{{"erp", 100, 1, true, false}}, Row{"", "1.00 s", "1.00 s", "+0%"}},
-		"another mix": {[]work{{"erp", 100, 1, true, false}, {"crm", 100, 4, true, false}}, Row{"", "2.50 s", "2.50 s", "+0%"}},
-		"an old pool": {[]work{{"erp", 1000, 1, true, true}}, Row{"", "1.00 s", "not seen", ""}},
+		"a real gain": {[]work{{"erp", 1000, 0.5, true, false}, {"hr", 500, 2, false, false}}, Cost{"", "1.00 s", "0.50 s", "-50%"}},
+		"less demand": {[]work{{"erp", 100, 1, true, false}}, Cost{"", "1.00 s", "1.00 s", "+0%"}},
+		"another mix": {[]work{{"erp", 100, 1, true, false}, {"crm", 100, 4, true, false}}, Cost{"", "2.50 s", "2.50 s", "+0%"}},
+		"an old pool": {[]work{{"erp", 1000, 1, true, true}}, Cost{"", "1.00 s", "not seen", ""}},
 	} {
 		var l Ledger
 		watch(&l, before...)
