@@ -8,7 +8,6 @@ import (
 	"github.com/pgtempest/pgtempest/internal/host/pgbouncer"
 	"github.com/pgtempest/pgtempest/internal/pg/bloat"
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
-	"github.com/pgtempest/pgtempest/internal/pg/cpuprofile"
 	"github.com/pgtempest/pgtempest/internal/setup"
 	"github.com/pgtempest/pgtempest/internal/setup/protection"
 )
@@ -58,8 +57,7 @@ type Cluster struct {
 	Poolers      Reading[pgbouncer.Poolers]
 	Waits        Reading[Waits]
 	ServerTime   Reading[ServerTime]
-	Profile      Reading[cpuprofile.Profile] // the latest, if any was taken
-	LockWaits    Reading[[]LockWait]         // the longest first
+	LockWaits    Reading[[]LockWait] // the longest first
 	Locks        Reading[Locks]
 	Holders      Reading[bloat.Holders]
 }

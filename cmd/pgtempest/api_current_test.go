@@ -18,6 +18,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/output/doctor"
 	"github.com/pgtempest/pgtempest/internal/output/metrics"
 	"github.com/pgtempest/pgtempest/internal/output/profile"
+	"github.com/pgtempest/pgtempest/internal/output/report"
 	"github.com/pgtempest/pgtempest/internal/output/status"
 	"github.com/pgtempest/pgtempest/internal/pg/cpuprofile"
 	"github.com/pgtempest/pgtempest/internal/text/advice"
@@ -43,6 +44,7 @@ func currentAPI(t *testing.T) []string {
 			status.SessionDocument(reading.Snapshot, pgstat.Reading[[]pgstat.TempTable]{Value: filled[[]pgstat.TempTable](), At: time.Now()})),
 		jsonKeys(t, "status", status.SessionDocument(pgstat.Snapshot{}, pgstat.Reading[[]pgstat.TempTable]{})), // for the keys of "unknown"
 		jsonKeys(t, "doctor", doctor.Document(reading.Snapshot, reading.Findings)),
+		jsonKeys(t, "report", filled[report.JSON]()),
 		jsonKeys(t, "failure", filled[failureJSON]()),
 		jsonKeys(t, "plan", filled[planOutcome]()),
 		jsonKeys(t, "profile",

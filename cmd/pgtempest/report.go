@@ -2,17 +2,16 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
 
-	"github.com/pgtempest/pgtempest/internal/output/proof"
 	"github.com/pgtempest/pgtempest/internal/output/report"
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
-	"github.com/pgtempest/pgtempest/internal/pg/cpuprofile"
 	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/internal/text/plain"
 	"github.com/pgtempest/pgtempest/internal/watch/history"
@@ -20,11 +19,12 @@ import (
 
 func newReportCommand(o *options) *cobra.Command {
 	var from, to, file string
+	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "report [URI]",
-		Short: "Write what happened, for a ticket or for the application's developers",
-		Long: `Report writes the verdict, a timeline, charts, the databases, applications and statements responsible,
-and what the application should change. It holds no value from any statement.
+		Short: "Write what happened, for a manager or the application's vendor",
+		Long: `Report says what cost the server most, who caused it, what was done, and whether that paid.
+Advice, spills, a timeline and the statements follow. It holds no value from any statement.
 
 With no time given, it examines the server now, and adds the last hour of history.
 With --from or --to it reads only history, and needs no server.`,
@@ -35,6 +35,9 @@ With --from or --to it reads only history, and needs no server.`,
 			return err
 		}
 		toFile := file != "" && file != "-"
+		if toFile && asJSON && filepath.Ext(file) != ".json" {
+			return usageError(errors.New("--json with -o needs a file name that ends in .json"))
+		}
 		if toFile {
 			if file, err = report.Path(file); err != nil {
 				return usageError(err)
@@ -48,6 +51,8 @@ With --from or --to it reads only history, and needs no server.`,
 		}
 		switch {
 		case err != nil:
+		case !toFile && asJSON:
+			err = writeJSON(cmd.OutOrStdout(), document.Data)
 		case !toFile:
 			_, err = fmt.Fprint(cmd.OutOrStdout(), document.Text())
 		default:
@@ -59,7 +64,8 @@ With --from or --to it reads only history, and needs no server.`,
 	}
 	cmd.Flags().StringVar(&from, "from", "", "the `time` to begin at: 03:10, '2h ago' or RFC 3339 (default: the start of the recording)")
 	cmd.Flags().StringVar(&to, "to", "", "the `time` to end at (default: the end of the recording)")
-	cmd.Flags().StringVarP(&file, "output", "o", "", "the `file` to write: HTML if it ends in .html (default: text on stdout)")
+	cmd.Flags().StringVarP(&file, "output", "o", "", "the `file` to write: .html, .json, or else text (default: stdout)")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
 }
 
@@ -68,26 +74,14 @@ func (o *options) reportOfNow(ctx context.Context) (report.Document, error) {
 	if err != nil {
 		return report.Document{}, err
 	}
-	var sampling errgroup.Group
-	var taken cpuprofile.Profile
-	sampling.Go(func() (err error) {
-		taken, err = cpuprofile.Take(ctx, choices.All[0].Config, diagnosisTime)
-		return err
-	})
 	now, findings, err := o.examine(ctx, choices, thoroughLook)
-	whyNoProfile := sampling.Wait()
 	if err != nil {
 		return report.Document{}, err
 	}
 	recording, _ := o.historyPlace(ctx, choices).Open() // the report then has no timeline and no charts
-	extras := report.Extras{Now: &now, NowFindings: findings, Ledger: recording.Proof(), WhyNoProfile: taken.WhyUnknown}
-	if whyNoProfile != nil {
-		extras.WhyNoProfile = whyNoProfile.Error()
-	} else if taken.WhyUnknown == "" {
-		extras.Ledger.Merge(proof.Ledger{Profiles: []proof.Profile{proof.ProfileOf(taken, now.TakenAt, len(now.RAMDisks.Value) > 0)}})
-	}
+	extras := report.Extras{Now: &now, NowFindings: findings, Ledger: recording.Proof()}
 	from := recording.Since(now.TakenAt.Add(-time.Hour), now.TakenAt.Add(-diagnosisTime))
-	period, _ := recording.Period(ctx, state.Dir(o.stateDir), from, now.TakenAt, onlyDatabase(choices))
+	period, _ := recording.Period(ctx, state.Dir(o.stateDir), from, now.TakenAt, onlyOf(choices, choices.All[0]))
 	return period.Document(extras), ctx.Err()
 }
 
@@ -118,12 +112,5 @@ func (o *options) reportOfRange(ctx context.Context, from, to string) (report.Do
 
 // historyPlace is where a monitor of the first choice records.
 func (o *options) historyPlace(ctx context.Context, choices connect.Choices) history.Place {
-	return history.PlaceOf(ctx, o.stateDir, choices.All[0].Config, onlyDatabase(choices))
-}
-
-func onlyDatabase(choices connect.Choices) string {
-	if choices.GuessedDatabase {
-		return ""
-	}
-	return choices.All[0].Database
+	return history.PlaceOf(ctx, o.stateDir, choices.All[0].Config, onlyOf(choices, choices.All[0]))
 }

@@ -32,10 +32,12 @@ func TestAReportQuotesStatementsButNoValues(t *testing.T) {
 			return strings.Contains(text, "CREATE TEMP TABLE cart") && strings.Contains(text, "billing")
 		})
 		leaks := strings.Contains(text, "hunter2") || len(args) > 1 && strings.Contains(text, "<b>")
-		if leaks || !strings.Contains(text, "What the application should change") {
+		if leaks || !strings.Contains(text, "Server time by cause") {
 			t.Errorf("%s gives:\n%s", args, text)
 		}
 	}
+	wantResult(t, pgtest.Finish(t, onAll(c, "report", "--from", "1h ago", "--json")), 0, `"verdict": "`, `"id": "churn-pattern"`)
+	wantResult(t, pgtest.Finish(t, onAll(c, "report", "--json", "-o", page)), exitUsage, "ends in .json")
 	pgtest.Must(t, os.Symlink(c.Fstab, c.Folder.Path+"/link"))
 	wantResult(t, pgtest.Finish(t, onAll(c, "report", "-o", c.Folder.Path+"/link")), exitUsage, "not a regular file")
 	wantResult(t, pgtest.Finish(t, onAll(c, "report", "--to", "teatime")), exitUsage, "is not a time")
@@ -57,7 +59,7 @@ func TestAReportIsOfTheServerThatWasNamed(t *testing.T) {
 		watch := startDaemon(t, onAll(c, "watch", "--read-only"))
 		dir = watch.logs(`History goes to (\S+)`)
 		pgtest.Until(t, "the databases are recorded", func() bool {
-			return strings.Contains(pgtest.Finish(t, onAll(c, "report", "--from", "1h ago")).Stdout, "\n  erp ")
+			return strings.Contains(pgtest.Finish(t, onAll(c, "report", "--from", "1h ago")).Stdout, "  erp\n")
 		})
 		pgtest.Must(t, watch.end(syscall.SIGTERM))
 		c.Stop(syscall.SIGINT)

@@ -162,5 +162,5 @@ func (t *Steady) Findings(s pgstat.Snapshot) []Finding {
 		}
 	}
 	t.held = held
-	return ordered(findings)
+	return Ordered(findings)
 }

@@ -38,6 +38,18 @@ func LeadOf(findings []Finding) (Lead, bool) {
 // A Row is a line of a [Lead], with its label.
 type Row struct{ Label, Text string }
 
+// Action is the first sentence of the cure. A line to paste is left to the finding.
+func (l Lead) Action(words func(advice.Remedy) string) string {
+	first, paste, _ := strings.Cut(words(l.Cure.Remedy[:min(1, len(l.Cure.Remedy))]), "\n")
+	if paste != "" {
+		return first + " see the remedy of " + l.Cure.ID + "."
+	}
+	if end := strings.Index(first, ". "); end > 0 {
+		return first[:end+1]
+	}
+	return first
+}
+
 // Rows leaves out what is not known. It takes the function that puts a remedy into words.
 func (l Lead) Rows(words func(advice.Remedy) string) []Row {
 	var who string
@@ -48,19 +60,11 @@ func (l Lead) Rows(words func(advice.Remedy) string) []Row {
 	if l.Impact != nil {
 		problem = Row{"Cost", l.ImpactText() + ", for " + l.ID}
 	}
-	// Long advice is cut to its first sentence. A line to paste is left to the finding.
-	action := l.Cure.Remedy[:min(1, len(l.Cure.Remedy))]
-	first, paste, _ := strings.Cut(words(action), "\n")
-	if end := strings.Index(first, ". "); paste != "" {
-		first += " see the remedy of " + l.Cure.ID + "."
-	} else if end > 0 {
-		first = first[:end+1]
-	}
 	return filter([]Row{
 		{"Database", cmp.Or(l.Database, "the whole cluster")},
 		{"Who", who},
 		problem,
-		{"Do first", first},
+		{"Do first", l.Action(words)},
 		{"Gain", l.Cure.GainText()},
 	}, func(row Row) bool { return row.Text != "" })
 }

@@ -29,8 +29,8 @@ func worstFirst(a, b Finding) int {
 	return cmp.Or(cmp.Compare(a.class(), b.class()), cmp.Compare(b.Severity, a.Severity))
 }
 
-// ordered puts near risks first, and then costs by size. A cause comes as early as its worst symptom, with its symptoms after it.
-func ordered(findings []Finding) (inOrder []Finding) {
+// Ordered puts near risks first, and then costs by size. A cause comes as early as its worst symptom, with its symptoms after it.
+func Ordered(findings []Finding) (inOrder []Finding) {
 	slices.SortStableFunc(findings, worstFirst)
 	causes := make([]int, len(findings))
 	for i := range findings {

@@ -77,5 +77,5 @@ func (m *Memory) Findings(s pgstat.Snapshot) []Finding {
 			findings = append(findings, f)
 		}
 	}
-	return ordered(findings)
+	return Ordered(findings)
 }

@@ -2,6 +2,7 @@ package report
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/diagnose"
@@ -12,13 +13,15 @@ import (
 // A Document is a report before it is written. Its text may come from the server, and is made safe as it is written.
 type Document struct {
 	title, subtitle string
-	from, to        time.Time
 	severity        diagnose.Severity
 	sections        []section
+	// Data is the same report for a script.
+	Data JSON
 }
 
 type section struct {
 	title  string
+	folded bool // on a page, until it is opened or printed
 	blocks []block
 }
 
@@ -29,79 +32,102 @@ type block interface {
 }
 
 type (
+	verdict   []string
 	paragraph string
 	heading   string
 	bullets   []string
 	code      []string
 	table     struct {
 		titles  []string
-		numbers int // so many of the last columns are numbers
+		numbers int // so many of the first columns are numbers
 		rows    [][]string
 	}
-	plot struct {
-		chart
-		peaks   []float64
-		highest float64
-	}
 )
+
+func (t *table) add(cells ...string) { t.rows = append(t.rows, cells) }
+
+// blocks puts a note after the table. It gives nothing for a table with no rows.
+func (t table) blocks(note string) []block {
+	switch {
+	case len(t.rows) == 0:
+		return nil
+	case note == "":
+		return []block{t}
+	}
+	return []block{t, paragraph(note)}
+}
 
 // Extras are what the snapshots of a period do not hold.
 type Extras struct {
-	// Now, if set, is a live snapshot and NowFindings its findings. The verdict is then about that moment.
+	// Now, if set, is a live snapshot that ends the period, and NowFindings its findings.
 	Now         *pgstat.Snapshot
 	NowFindings []diagnose.Finding
 	Ledger      proof.Ledger
-	// WhyNoProfile is shown if the ledger has no profile from the period.
-	WhyNoProfile string
 }
 
-const (
-	mostTroubles, mostEvents, mostRows = 20, 150, 12
-	valuesTakenOut                     = "N stands for any number, also in a name, and '?' for any text"
-	stamp                              = "2006-01-02 15:04:05"
-)
+const mostTroubles, mostEvents, mostRows = 20, 150, 12
 
 // Document ends a period. It must have had a snapshot, or have one in Now.
 func (p *Period) Document(extras Extras) Document {
-	if extras.Now != nil {
+	var unchecked map[string]diagnose.Gap
+	if p.live = extras.Now != nil; p.live {
 		p.Add(extras.Now, extras.NowFindings)
-		extras.NowFindings = withStalls(extras.Now, extras.NowFindings)
+		unchecked = diagnose.Unchecked(*extras.Now)
 	}
+	return p.document(p.changes(extras.Ledger.Rows()), extras.Ledger.Profiles, unchecked)
+}
+
+func (p *Period) document(changes []proof.Row, profiles []proof.Profile, unchecked map[string]diagnose.Gap) Document {
 	subject := "all databases"
 	if p.last.Only != "" {
 		subject = "database " + p.last.Focus
 	}
-	d := Document{title: "Temporary tables on PostgreSQL server " + p.last.Address, from: p.from, to: p.to}
-	d.subtitle = fmt.Sprintf("From %s to %s, %s.", p.from.Format(stamp), p.to.Format(stamp+" MST"), subject)
+	d := Document{title: "Temp tables and spills on PostgreSQL server " + p.last.Address}
+	d.subtitle = fmt.Sprintf("From %s to %s, %s.", p.from.Format(time.DateTime), p.to.Format(time.DateTime+" MST"), subject)
 	if server := p.last.Server.Value; server.VersionNum != 0 {
 		d.subtitle += " " + server.String() + "."
 	}
-	troubles := p.worstFirst()
-	verdict := p.verdict(&d, troubles, extras)
-	for _, s := range []section{
-		{"Verdict", verdict},
-		{"What the application should change", applicationAdvice(troubles)},
-		{"Timeline", p.timeline()},
-		{"Charts", p.plots()},
-		{"Who is responsible", p.responsible(troubles)},
-		{"Who blocked whom", blockers(troubles)},
-		{"Where the server's CPU went", p.cpu(extras)},
-		{"Before and after the move to RAM", p.beforeAndAfter(extras.Ledger)},
-		{"Each finding", details(troubles)},
-		{"Words in this report", []block{glossary}},
-	} {
-		if len(s.blocks) > 0 {
-			d.sections = append(d.sections, s)
+	troubles := p.ranked()
+	for _, t := range troubles {
+		if !p.live || p.stands(&t) {
+			d.severity = max(d.severity, t.Severity)
 		}
 	}
+	uncured := p.uncured(troubles, changes)
+	answer := p.verdict(troubles, uncured, changes, len(unchecked) > 0)
+	d.Data = p.json(answer, troubles, changes, unchecked)
+	d.sections = slices.DeleteFunc([]section{
+		{"", false, slices.Concat([]block{answer}, p.causes(), p.ranking(troubles), p.limits(unchecked))},
+		{"Did the changes pay?", false, p.proof(changes)},
+		{"What to do", false, adviceFor(head(uncured, mostTroubles))},
+		{"Spills of sorts and hashes", false, p.spillers()},
+		{"Who used the server's time", true, p.users()},
+		{"Timeline", true, p.timeline()},
+		{"Each finding, with its statements", true, details(troubles)},
+		{"More charts", true, append(p.moreCharts(), p.cpu(profiles)...)},
+		{"Words in this report", true, []block{glossary}},
+	}, func(s section) bool { return len(s.blocks) == 0 })
 	return d
 }
 
-// clock leaves out the date if the period has only one.
+// changes are those that were in force in the period. They join the timeline, where a RAM disk is already.
+func (p *Period) changes(all []proof.Row) (changes []proof.Row) {
+	for _, r := range all {
+		if !p.covers(r.Database) || r.At.After(p.to) || !r.Undone.IsZero() && r.Undone.Before(p.from) {
+			continue
+		}
+		if changes = append(changes, r); r.Change != proof.RAMDisk {
+			p.AddChange(r.At, r.Change.Words(), "Change of "+r.Change.Words()+inDatabase(r.Database)+".")
+		}
+	}
+	return changes
+}
+
+// clock leaves out the date if the period has only that one.
 func (p *Period) clock(t time.Time) string {
 	t = t.In(p.to.Location())
-	if p.from.Format(time.DateOnly) == p.to.Format(time.DateOnly) {
+	if day := t.Format(time.DateOnly); day == p.from.Format(time.DateOnly) && day == p.to.Format(time.DateOnly) {
 		return t.Format(time.TimeOnly)
 	}
-	return t.Format(stamp)
+	return t.Format("Jan 2 15:04")
 }

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -39,15 +40,23 @@ func Path(name string) (string, error) {
 	return path, err
 }
 
-// Save writes to a [Path]: HTML if it ends in .html, and otherwise text.
+// Save writes to a [Path]: HTML if it ends in .html, JSON if in .json, and otherwise text.
 // A report names hosts, roles and statements, so only the operator may read it.
 func (d Document) Save(path string) error {
-	content := d.Text
-	extension := strings.ToLower(filepath.Ext(path))
-	if extension == ".html" || extension == ".htm" {
-		content = d.HTML
+	var content string
+	switch strings.ToLower(filepath.Ext(path)) {
+	case ".html", ".htm":
+		content = d.HTML()
+	case ".json":
+		encoded, err := json.MarshalIndent(d.Data, "", "  ")
+		if err != nil {
+			return err
+		}
+		content = string(encoded) + "\n"
+	default:
+		content = d.Text()
 	}
-	if err := writePrivate(path, content()); err != nil {
+	if err := writePrivate(path, content); err != nil {
 		return fmt.Errorf("cannot write %s, so name another file: %w", path, err)
 	}
 	return nil

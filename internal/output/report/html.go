@@ -4,9 +4,7 @@ import (
 	_ "embed"
 	"fmt"
 	"html"
-	"math"
 	"strings"
-	"time"
 
 	"github.com/pgtempest/pgtempest/internal/text/plain"
 )
@@ -15,14 +13,11 @@ import (
 var style string
 
 // html/template is not used: it would keep the linker from dropping unused methods, and the monitor would take more memory.
-type htmlWriter struct {
-	strings.Builder
-	Document
-}
+type htmlWriter struct{ strings.Builder }
 
 // HTML writes the report as one page that needs no other file, and runs no script.
 func (d Document) HTML() string {
-	w := &htmlWriter{Document: d}
+	w := &htmlWriter{}
 	w.WriteString(`<!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">`)
@@ -32,12 +27,18 @@ func (d Document) HTML() string {
 	w.element("p", d.subtitle)
 	w.WriteString("</header>\n")
 	for _, s := range d.sections {
-		w.WriteString("<section>")
-		w.element("h2", s.title)
+		outer, title := "section", "h2"
+		if s.folded {
+			outer, title = "details", "summary"
+		}
+		fmt.Fprintf(w, "<%s>", outer)
+		if s.title != "" {
+			w.element(title, s.title)
+		}
 		for _, b := range s.blocks {
 			b.html(w)
 		}
-		w.WriteString("</section>\n")
+		fmt.Fprintf(w, "</%s>\n", outer)
 	}
 	w.WriteString("</body></html>\n")
 	return w.String()
@@ -53,6 +54,14 @@ func (p paragraph) html(w *htmlWriter) { w.element("p", string(p)) }
 func (h heading) html(w *htmlWriter)   { w.element("h3", string(h)) }
 func (c code) html(w *htmlWriter)      { w.element("pre", strings.Join(c, "\n")) }
 
+func (v verdict) html(w *htmlWriter) {
+	w.WriteString(`<div class="verdict">`)
+	for _, line := range v {
+		w.element("p", line)
+	}
+	w.WriteString("</div>\n")
+}
+
 func (b bullets) html(w *htmlWriter) {
 	w.WriteString("<ul>")
 	for _, item := range b {
@@ -62,46 +71,72 @@ func (b bullets) html(w *htmlWriter) {
 }
 
 func (t table) html(w *htmlWriter) {
-	row := func(tag string, cells []string) {
+	w.WriteString("<table><thead><tr>")
+	class := func(column int) string {
+		if column < t.numbers {
+			return ` class="number"`
+		}
+		return ""
+	}
+	for i, title := range t.titles {
+		w.element("th"+class(i), title)
+	}
+	w.WriteString("</tr></thead><tbody>")
+	for _, cells := range t.rows {
 		w.WriteString("<tr>")
 		for i, cell := range cells {
-			if i >= len(cells)-t.numbers {
-				w.element(tag+` class="number"`, cell)
-			} else {
-				w.element(tag, cell)
-			}
+			w.element("td"+class(i), cell)
 		}
 		w.WriteString("</tr>")
-	}
-	w.WriteString("<table><thead>")
-	row("th", t.titles)
-	w.WriteString("</thead><tbody>")
-	for _, cells := range t.rows {
-		row("td", cells)
 	}
 	w.WriteString("</tbody></table>\n")
 }
 
+func (l legend) html(w *htmlWriter) {
+	w.WriteString(`<p class="legend">`)
+	for band, entry := range l.entries {
+		w.element(fmt.Sprintf(`span class="band%d"`, band), entry)
+	}
+	w.WriteString("</p>\n")
+}
+
+// html stretches only the bars to the width of the page, so that the labels keep their size on a phone.
 func (p plot) html(w *htmlWriter) {
-	const left, width, top, height, ticks = 70.0, 820.0, 10.0, 90.0, 4
+	const top, height = 30, 110
 	w.WriteString("<figure>")
-	w.element("figcaption", p.title)
-	w.WriteString(`<svg viewBox="0 0 900 125" role="img">`)
-	fmt.Fprintf(w, `<path class="grid" d="M%g %gh%[3]gM%[1]g %[4]gh%[3]g"/><path class="bars" d="`, left, top, width, top+height)
-	step := width / float64(len(p.peaks))
-	for i, peak := range p.peaks {
-		if !math.IsNaN(peak) {
-			fmt.Fprintf(w, "M%.2f %gv-%.1fh%.2fV%[2]gz", left+step*float64(i), top+height, max(height*peak/p.highest, 1), step)
+	w.element("figcaption", p.title+" (highest: "+p.format(p.highest)+")")
+	fmt.Fprintf(w, `<svg height="%d" role="img"><svg y="%d" height="%d" viewBox="0 0 %d 1000" preserveAspectRatio="none">`,
+		top+height+18, top, height, len(p.columns))
+	for band := range bands {
+		var path strings.Builder
+		for x, column := range p.columns {
+			if band >= len(column) {
+				continue
+			}
+			from, to := int(1000*sum(column[:band])/p.highest), int(1000*sum(column[:band+1])/p.highest)
+			if band == 0 {
+				to = max(to, 8) // tells zero from unknown
+			}
+			if to > from {
+				fmt.Fprintf(&path, "M%d %dh1v%dh-1z", x, 1000-to, to-from)
+			}
 		}
+		fmt.Fprintf(w, `<path class="band%d" d="%s"/>`, band, &path)
 	}
-	w.WriteString(`"/>`)
-	label := func(x, y float64, anchor, text string) {
-		w.element(fmt.Sprintf(`text x="%g" y="%g" text-anchor=%q`, x, y, anchor), text)
+	w.WriteString("</svg>")
+	label := func(place float64, y int, text string) {
+		side := `dx="3"`
+		if place > 0.8 {
+			side = `dx="-3" text-anchor="end"`
+		}
+		w.element(fmt.Sprintf(`text x="%.1f%%" y="%d" %s`, 100*place, y, side), text)
 	}
-	label(left-6, top+5, "end", p.format(p.highest))
-	label(left-6, top+height, "end", "0")
-	for i, anchor := range [ticks + 1]string{"start", "middle", "middle", "middle", "end"} {
-		label(left+width*float64(i)/ticks, top+height+18, anchor, w.axisLabel(w.from.Add(w.to.Sub(w.from)*time.Duration(i)/ticks)))
+	for i, m := range p.marks {
+		y := 12 + 13*(i%2)
+		fmt.Fprintf(w, `<line x1="%.1f%%" x2="%.1[1]f%%" y1="%d" y2="%d"/>`, 100*m.place, y-10, top+height)
+		label(m.place, y, m.label)
 	}
+	label(0, top+height+15, p.from)
+	label(1, top+height+15, p.to)
 	w.WriteString("</svg></figure>\n")
 }

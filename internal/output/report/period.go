@@ -1,11 +1,12 @@
 // Package report writes what happened on a server, for somebody who was not there and has never heard of pgtempest.
 //
-// A [Period] takes snapshots and findings. It becomes a [Document], which is written as text or as HTML.
-// Statements come only from findings, so they have no literals.
+// A [Period] takes snapshots and findings. It becomes a [Document], which is written as text, HTML or JSON.
+// It sees only the shapes of statements, so it holds no literal.
 package report
 
 import (
-	"math"
+	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -18,79 +19,89 @@ import (
 type Period struct {
 	from, to time.Time
 	only     string // the one database that the report is about, if any
+	live     bool   // it ends now
 
-	first, last  pgstat.Snapshot
-	recorded     time.Duration
-	events       []Event
-	troubles     []*trouble
-	bySubject    map[[2]string]*trouble
-	peaks        [][]float64 // for each of the charts, by column
-	databases    map[string]*database
-	applications map[applicationKey]*application
-	sessionsAt   time.Time
+	last     pgstat.Snapshot
+	recorded time.Duration
+	events   []Event
+	troubles []*trouble
+	columns  [][][]float64 // by chart, column and band
+
+	seconds, serverTime     float64 // the weights of all snapshots, and the whole server's time in them
+	byCause                 [bands]float64
+	databases, work, spills tally
 }
 
-// database and application hold peaks, and -1 for what was never known.
-type database struct {
-	name                          string
-	files, bytes, churn, catalogs float64
+// A source is a row of a table. What does not tell the rows apart is empty.
+type source struct {
+	database string
+	pgstat.Client
+	statement string
 }
 
-type applicationKey struct{ name, role, database string }
+// A tally is how much of a rate each source had.
+type tally map[source]*amount
 
-type application struct {
-	applicationKey
-	sessions, bytes, churn float64
+type amount struct{ sum, highest float64 }
+
+func (t tally) add(from source, rate, seconds float64) {
+	const most = 10_000 // some applications have a new name for each connection
+	if t[from] == nil && len(t) < most {
+		t[from] = &amount{}
+	}
+	if a := t[from]; a != nil {
+		a.sum, a.highest = a.sum+rate*seconds, max(a.highest, rate)
+	}
 }
+
+// largest are the first few sources.
+func (t tally) largest() []source {
+	return head(slices.SortedFunc(maps.Keys(t), func(a, b source) int {
+		return cmp.Or(cmp.Compare(t[b].sum, t[a].sum), cmp.Compare(a.database, b.database), cmp.Compare(a.statement, b.statement))
+	}), mostRows)
+}
+
+func head[T any](list []T, n int) []T { return list[:min(len(list), n)] }
 
 // NewPeriod returns an empty period. If only names a database, the others are left out: they may be another vendor's.
 func NewPeriod(from, to time.Time, only string) *Period {
-	p := &Period{
-		from: from, to: to, only: only,
-		bySubject: map[[2]string]*trouble{}, databases: map[string]*database{}, applications: map[applicationKey]*application{},
-	}
+	p := &Period{from: from, to: to, only: only, databases: tally{}, work: tally{}, spills: tally{}}
 	for range charts {
-		p.peaks = append(p.peaks, slices.Repeat([]float64{math.NaN()}, p.columns()))
+		// At least two seconds to a column, so that none is empty only because samples are not exactly a second apart.
+		p.columns = append(p.columns, make([][]float64, max(1, min(240, to.Sub(from)/(2*time.Second)))))
 	}
 	return p
 }
-
-// columns are at least two seconds wide, so that none is empty only because samples are not exactly a second apart.
-func (p *Period) columns() int { return max(1, min(240, int(p.to.Sub(p.from)/(2*time.Second)))) }
 
 // longestGap still counts as recorded, and a finding that is back within it has not ended.
 const longestGap = 75 * time.Second
 
 // Add takes the snapshots in order of time.
 func (p *Period) Add(s *pgstat.Snapshot, findings []diagnose.Finding) {
+	gap := s.TakenAt.Sub(cmp.Or(p.last.TakenAt, p.from))
+	switch {
+	case p.last.TakenAt.IsZero():
+		p.last = *s
+	case gap <= longestGap:
+		p.recorded += gap
+	default:
+		p.events = append(p.events, Event{At: p.last.TakenAt, Text: "Nothing was recorded for " + units.Duration(gap) + "."})
+	}
+	seconds := max(min(gap, time.Minute).Seconds(), 0.1) // its rates cover a minute at most
+	spent := seconds * serverTime(s)
+	p.seconds, p.serverTime = p.seconds+seconds, p.serverTime+spent
 	if p.only != "" {
 		s = p.filter(*s)
 	}
-	if p.first.TakenAt.IsZero() {
-		p.first, p.last = *s, *s
-	}
-	if gap := s.TakenAt.Sub(p.last.TakenAt); gap <= longestGap {
-		p.recorded += gap
-	} else {
-		p.events = append(p.events, Event{At: p.last.TakenAt, Text: "Nothing was recorded for " + units.Duration(gap) + "."})
-	}
-	p.noteChanges(s)
-	findings = withStalls(s, findings)
-	for i := range findings {
-		if p.covers(findings[i].Database) {
-			p.noteFinding(s.TakenAt, &findings[i])
+	for _, f := range withStalls(s, findings) {
+		if p.covers(f.Database) {
+			p.noteFinding(s.TakenAt, f, spent)
 		}
 	}
-	column := int(float64(p.columns()) * s.TakenAt.Sub(p.from).Seconds() / max(p.to.Sub(p.from).Seconds(), 1))
-	for i, c := range charts {
-		peak := &p.peaks[i][max(0, min(column, p.columns()-1))]
-		*peak = higher(*peak, c.of(s))
-	}
-	p.noteDatabases(s)
-	if s.Sessions.Known() && s.Sessions.At.Sub(p.sessionsAt).Abs() >= 3*time.Second {
-		p.sessionsAt = s.Sessions.At
-		p.noteApplications(s.Sessions.Value)
-	}
+	p.noteChanges(s)
+	p.noteCharts(s)
+	p.noteSources(s, seconds)
+
 	server, disks := p.last.Server, p.last.RAMDisks
 	p.last = *s
 	if !s.Server.Known() { // a change is told against the last that was known
@@ -101,6 +112,14 @@ func (p *Period) Add(s *pgstat.Snapshot, findings []diagnose.Finding) {
 	}
 }
 
+// serverTime goes by the databases too, since a recording has only the largest parts of the work.
+func serverTime(s *pgstat.Snapshot) (sessions float64) {
+	for i := range s.Databases.Value {
+		sessions += s.Databases.Value[i].Busy.OrZero()
+	}
+	return max(sessions, s.ServerTime.OrZero().Sessions())
+}
+
 func (p *Period) covers(database string) bool {
 	return p.only == "" || database == "" || database == p.only
 }
@@ -109,50 +128,28 @@ func (p *Period) covers(database string) bool {
 func (p *Period) filter(s pgstat.Snapshot) *pgstat.Snapshot {
 	d := s.Database(p.only)
 	s.Only, s.Focus, s.TempFiles, s.TempBytes, s.Databases.Value = d.Name, d.Name, d.TempFiles, d.TempBytes, []pgstat.Database{*d}
+	s.ServerTime.Value, s.Spilling.Value = s.ServerTime.Value.In(d.Name), s.Spilling.Value.In(d.Name)
 	s.RAMDisks.Value = slices.DeleteFunc(slices.Clone(s.RAMDisks.Value), func(d pgstat.RAMDisk) bool { return !p.covers(d.Database) })
 	return &s
 }
 
-func (p *Period) noteDatabases(s *pgstat.Snapshot) {
-	raise := func(peak *float64, known bool, value float64) {
-		if known {
-			*peak = max(*peak, value)
-		}
+func (p *Period) noteSources(s *pgstat.Snapshot, seconds float64) {
+	for band, sessions := range timeByCause(s) {
+		p.byCause[band] += sessions * seconds
 	}
 	for i := range s.Databases.Value {
-		d := &s.Databases.Value[i]
-		peak := p.databases[d.Name]
-		if peak == nil {
-			peak = &database{d.Name, -1, -1, -1, -1}
-			p.databases[d.Name] = peak
-		}
-		raise(&peak.files, d.TempFiles.Known(), float64(d.TempFiles.Value.Total()))
-		raise(&peak.bytes, d.TempBytes.Known(), float64(d.TempBytes.Value.Total()))
-		raise(&peak.churn, d.Churn.Known(), d.Churn.Value.PerSecond())
-		raise(&peak.catalogs, d.CatalogBytes.Known(), float64(d.CatalogBytes.Value))
-	}
-}
-
-func (p *Period) noteApplications(sessions []pgstat.Session) {
-	const most = 10_000 // some applications have a new name for each connection
-	now := map[applicationKey]application{}
-	for i := range sessions {
-		s := &sessions[i]
-		if p.covers(s.Database) && (s.TempFiles.Total() > 0 || s.Churn.PerSecond() > 0) {
-			key := applicationKey{s.Application, s.User, s.Database}
-			a := now[key]
-			churn := max(a.churn, 0) + s.Churn.PerSecond()
-			if !s.ChurnKnown && churn == 0 {
-				churn = -1
-			}
-			now[key] = application{key, a.sessions + 1, a.bytes + float64(s.TempBytes.Total()), churn}
+		if d := &s.Databases.Value[i]; d.Busy.Known() {
+			p.databases.add(source{database: d.Name}, d.Busy.Value, seconds)
 		}
 	}
-	for key, a := range now {
-		if peak := p.applications[key]; peak != nil {
-			peak.sessions, peak.bytes, peak.churn = max(peak.sessions, a.sessions), max(peak.bytes, a.bytes), max(peak.churn, a.churn)
-		} else if len(p.applications) < most {
-			p.applications[key] = &a
+	for _, w := range s.ServerTime.OrZero() {
+		p.work.add(source{w.Database, w.Client, cmp.Or(w.Statement, w.Kind)}, w.Sessions, seconds)
+	}
+	for _, one := range s.Spilling.OrZero().Spillers {
+		statement := cmp.Or(one.Statement, one.Kind)
+		if one.Slot != "" {
+			statement = "logical decoding for slot " + one.Slot
 		}
+		p.spills.add(source{one.Database, one.Client, statement}, one.BytesPerSecond, seconds)
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"math"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/charmbracelet/x/ansi"
 
@@ -14,18 +13,17 @@ import (
 
 const textWidth = 100
 
-type textWriter struct {
-	strings.Builder
-	Document
-}
+type textWriter struct{ strings.Builder }
 
 // Text writes the report for a ticket or a terminal.
 func (d Document) Text() string {
-	w := &textWriter{Document: d}
+	w := &textWriter{}
 	w.wrap("", d.title)
 	w.wrap("", d.subtitle)
 	for _, s := range d.sections {
-		fmt.Fprintf(w, "\n%s\n%s\n", s.title, strings.Repeat("=", len(s.title)))
+		if s.title != "" {
+			fmt.Fprintf(w, "\n%s\n%s\n", s.title, strings.Repeat("=", len(s.title)))
+		}
 		for _, b := range s.blocks {
 			w.WriteByte('\n')
 			b.text(w)
@@ -46,6 +44,12 @@ func (w *textWriter) wrap(lead, text string) {
 func (p paragraph) text(w *textWriter) { w.wrap("", string(p)) }
 func (h heading) text(w *textWriter)   { w.wrap("* ", string(h)) }
 
+func (v verdict) text(w *textWriter) {
+	for _, line := range v {
+		w.wrap("", line)
+	}
+}
+
 func (b bullets) text(w *textWriter) {
 	for _, item := range b {
 		w.wrap("  - ", item)
@@ -59,52 +63,47 @@ func (c code) text(w *textWriter) {
 }
 
 func (t table) text(w *textWriter) {
-	rows, widths := append([][]string{t.titles}, t.rows...), make([]int, len(t.titles))
+	rows, widths := append([][]string{t.titles}, t.rows...), make([]int, len(t.titles)-1)
 	for _, row := range rows {
-		for i, cell := range row {
-			widths[i] = max(widths[i], ansi.StringWidth(plain.Line(cell)))
+		for i := range widths {
+			widths[i] = max(widths[i], ansi.StringWidth(plain.Line(row[i])))
 		}
 	}
 	for _, row := range rows {
-		cells := []string{""}
-		for i, cell := range row {
-			cell = plain.Line(cell)
-			gap := strings.Repeat(" ", widths[i]-ansi.StringWidth(cell))
-			if i >= len(row)-t.numbers {
-				cells = append(cells, gap+cell)
+		lead := "  "
+		for i, width := range widths {
+			cell := plain.Line(row[i])
+			if gap := strings.Repeat(" ", width-ansi.StringWidth(cell)); i < t.numbers {
+				lead += gap + cell + "  "
 			} else {
-				cells = append(cells, cell+gap)
+				lead += cell + gap + "  "
 			}
 		}
-		if last := len(cells) - 1; t.numbers == 0 {
-			w.wrap(strings.Join(cells[:last], "  ")+"  ", cells[last])
-		} else {
-			fmt.Fprintln(w, strings.TrimRight(strings.Join(cells, "  "), " "))
-		}
+		w.wrap(lead, row[len(widths)])
 	}
 }
 
+func (l legend) text(w *textWriter) {
+	var entries []string
+	for _, entry := range l.entries {
+		entries = append(entries, entry)
+	}
+	w.wrap("", "Server time by cause: "+strings.Join(entries, ", ")+".")
+}
+
+// text draws the sum of the bands.
 func (p plot) text(w *textWriter) {
 	bars := []rune("_▁▂▃▄▅▆▇█")
-	line := slices.Repeat([]rune{' '}, min(len(p.peaks), 80))
-	for i, peak := range p.peaks {
-		column := &line[i*len(line)/len(p.peaks)]
-		level := int(math.Ceil(8 * max(peak, 0) / p.highest))
-		if !math.IsNaN(peak) && level > slices.Index(bars, *column) {
-			*column = bars[min(level, 8)]
+	line := slices.Repeat([]rune{' '}, min(len(p.columns), 80))
+	for i, column := range p.columns {
+		cell := &line[i*len(line)/len(p.columns)]
+		if level := int(math.Ceil(8 * sum(column) / p.highest)); column != nil && level > slices.Index(bars, *cell) {
+			*cell = bars[min(level, 8)]
 		}
 	}
-	from, to := w.axisLabel(w.from), w.axisLabel(w.to)
 	fmt.Fprintf(w, "  %s (highest: %s)\n  |%s|\n", p.title, p.format(p.highest), string(line))
-	fmt.Fprintf(w, "  %s%*s\n", from, max(len(line)+2-len(from), len(to)+1), to)
-}
-
-func (d Document) axisLabel(t time.Time) string {
-	switch length := d.to.Sub(d.from); {
-	case length < 10*time.Minute:
-		return t.Format(time.TimeOnly)
-	case d.from.YearDay() == d.to.YearDay() && length < 24*time.Hour:
-		return t.Format("15:04")
+	for _, m := range p.marks {
+		fmt.Fprintf(w, "  %*s^ %s\n", 1+int(m.place*float64(len(line)-1)), "", plain.Line(m.label))
 	}
-	return t.Format("Jan 2 15:04")
+	fmt.Fprintf(w, "  %s%*s\n", p.from, max(len(line)+2-len(p.from), len(p.to)+1), p.to)
 }

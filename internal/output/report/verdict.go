@@ -1,67 +1,110 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/pgtempest/pgtempest/internal/diagnose"
+	"github.com/pgtempest/pgtempest/internal/output/proof"
+	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/internal/text/units"
-	"github.com/pgtempest/pgtempest/pgstat"
 )
 
-func (p *Period) verdict(d *Document, troubles []*trouble, extras Extras) []block {
-	var standing, ended bullets
-	for _, f := range extras.NowFindings {
-		if p.covers(f.Database) && len(standing) < mostTroubles {
-			standing = append(standing, headline(f.Severity, f.Database, f.Summary)+".")
-			d.severity = max(d.severity, f.Severity)
+// verdict answers the reader: what was wrong and who caused it, what was done and whether it paid, and what comes next.
+func (p *Period) verdict(troubles, uncured []trouble, changes []proof.Row, partly bool) verdict {
+	lines := verdict{strings.Join(p.wrong(troubles, partly), " "), p.done(changes)}
+	var findings []diagnose.Finding
+	for _, t := range uncured {
+		if !p.live || p.stands(&t) {
+			findings = append(findings, t.Finding)
 		}
 	}
-	for _, t := range head(troubles, mostTroubles) {
-		if slices.ContainsFunc(extras.NowFindings, func(f diagnose.Finding) bool { return f.Title() == t.Title() }) {
+	if lead, ok := diagnose.LeadOf(findings); ok && len(lead.Cure.Remedy) > 0 {
+		lines = append(lines, "To do next"+inDatabase(lead.Database)+": "+lead.Action(advice.Remedy.String))
+	}
+	return lines
+}
+
+// wrong names the nearest risk and the largest cost.
+func (p *Period) wrong(troubles []trouble, partly bool) (sentences []string) {
+	if missing := p.last.Server.Missing; p.live && missing != nil {
+		sentences = append(sentences, "The server does not answer: "+missing.Text+".")
+	}
+	var risk, cost *trouble
+	for i := range troubles {
+		switch t := &troubles[i]; {
+		case t.Severity == diagnose.Info:
+		case t.Impact == nil && (risk == nil || p.stands(t) && !p.stands(risk)):
+			risk = t
+		case t.Impact != nil && cost == nil:
+			cost = t
+		}
+	}
+	if risk != nil && (cost == nil || p.stands(risk) || risk.Severity == diagnose.Critical) {
+		sentences = append(sentences, fmt.Sprintf("%s. Seen %s.", headline(risk.Severity, risk.Database, risk.Summary), p.seen(risk)))
+	}
+	if cost != nil {
+		sentences = append(sentences,
+			fmt.Sprintf("The largest cost was %s%s. %s. Seen %s.", cost.ImpactText(), inDatabase(cost.Database), cost.Summary, p.seen(cost)))
+	}
+	switch {
+	case sentences != nil:
+		return sentences
+	case !p.live:
+		return []string{"No warning was recorded in this time."}
+	case partly:
+		return []string{"Nothing serious is wrong in what could be checked."}
+	}
+	return []string{"Nothing serious is wrong."}
+}
+
+// done lists the changes, and gives the outcome that matters most.
+func (p *Period) done(changes []proof.Row) string {
+	if len(changes) == 0 {
+		for _, e := range slices.Backward(p.events) {
+			if e.ours {
+				return "At " + p.clock(e.At) + ": " + e.Text + " Its effect was not measured."
+			}
+		}
+		return "No change by pgtempest is on record for this time."
+	}
+	var kinds []string
+	for i, first := range changes {
+		if slices.ContainsFunc(changes[:i], func(r proof.Row) bool { return r.Change == first.Change }) {
 			continue
 		}
-		ended = append(ended, fmt.Sprintf("%s. This was first seen at %s, and seen for %s in all.",
-			headline(t.Severity, t.Database, t.Summary), p.clock(t.spells[0].from), units.Duration(t.length())))
-		if extras.Now == nil {
-			d.severity = max(d.severity, t.Severity)
+		var databases []string
+		for _, r := range changes[i:] {
+			if r.Change == first.Change && !slices.Contains(databases, r.Database) {
+				databases = append(databases, r.Database)
+			}
 		}
+		kinds = append(kinds, fmt.Sprintf("%s for %s (%s)", first.Change.Words(), diagnose.NameDatabases(databases), p.clock(first.At)))
 	}
-	var blocks []block
-	switch {
-	case extras.Now != nil:
-		blocks = verdictNow(extras.Now, standing)
-		if len(ended) > 0 {
-			blocks = append(blocks, paragraph("Earlier, and gone now:"), ended)
-		}
-	case len(ended) > 0:
-		blocks = []block{paragraph(units.Plural(int64(len(troubles)), "finding") + " in this time, the worst first:"), ended}
-	default:
-		blocks = []block{paragraph("No finding was recorded in this time. A recording does not say what could not be checked.")}
-	}
+	order := []proof.Verdict{proof.Worse, proof.Gain, proof.NoChange, proof.CannotTell}
+	chief := slices.MinFunc(changes, func(a, b proof.Row) int {
+		return cmp.Or(a.Undone.Compare(b.Undone), slices.Index(order, a.Verdict)-slices.Index(order, b.Verdict), cmp.Compare(a.Ratio, b.Ratio))
+	})
+	return "What was done: " + strings.Join(kinds, "; ") + ". " + chief.Sentence()
+}
+
+// uncured leaves out what is too small to act on, and what a change has ended, so that nobody is told to make it again.
+func (p *Period) uncured(troubles []trouble, changes []proof.Row) []trouble {
+	return slices.DeleteFunc(slices.Clone(troubles), func(t trouble) bool {
+		return t.slight() || t.Fixable && !p.stands(&t) && slices.ContainsFunc(changes, func(r proof.Row) bool {
+			return r.Database == t.Database && r.Undone.IsZero() && r.At.Sub(t.last()).Abs() < 2*longestGap
+		})
+	})
+}
+
+// limits says what the verdict cannot cover.
+func (p *Period) limits(unchecked map[string]diagnose.Gap) (blocks []block) {
 	if whole := p.to.Sub(p.from); p.recorded < whole-longestGap {
 		blocks = append(blocks, paragraph(fmt.Sprintf("Only %s of the %s were recorded.", units.Duration(p.recorded), units.Duration(whole))))
 	}
-	return blocks
-}
-
-func verdictNow(now *pgstat.Snapshot, standing bullets) (blocks []block) {
-	unchecked := diagnose.GroupByReason(diagnose.Unchecked(*now))
-	switch {
-	case now.Server.Missing != nil:
-		blocks = []block{paragraph("The server does not answer: " + now.Server.Missing.Text + ".")}
-	case len(standing) > 0:
-		blocks = []block{paragraph(units.Plural(int64(len(standing)), "finding") + " now, the worst first:")}
-	case len(unchecked) > 0:
-		blocks = []block{paragraph("Nothing is wrong now in what could be checked.")}
-	default:
-		blocks = []block{paragraph("Nothing is wrong now.")}
-	}
-	if len(standing) > 0 {
-		blocks = append(blocks, standing)
-	}
-	for _, group := range unchecked {
+	for _, group := range diagnose.GroupByReason(unchecked) {
 		blocks = append(blocks, paragraph(fmt.Sprintf("Not checked: %s (%s).", strings.Join(group.IDs, ", "), group.Reason)))
 	}
 	return blocks

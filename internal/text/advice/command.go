@@ -68,10 +68,7 @@ func (c Command) Sentence(verb, object string) string {
 
 // Line is the command as it is typed into a shell.
 func (c Command) Line() string {
-	var database string
-	if c.Database != "" {
-		database = " -d " + databaseArgument(c.Database)
-	}
+	database := DatabaseFlag(c.Database)
 	fix, setup := "fix "+c.Finding+database, "setup"+database
 	return "pgtempest " + [Jobs]string{
 		Fix:               fix,
@@ -85,6 +82,14 @@ func (c Command) Line() string {
 		Bench:             "bench",
 		BenchLevers:       "bench --levers",
 	}[c.Job]
+}
+
+// DatabaseFlag is the part of a line that names a database: " -d erp", or nothing for no name.
+func DatabaseFlag(name string) string {
+	if name == "" {
+		return ""
+	}
+	return " -d " + databaseArgument(name)
 }
 
 // databaseArgument writes a name so that it can be copied from a screen into a shell.

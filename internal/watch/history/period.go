@@ -34,7 +34,7 @@ func (r *Recording) Period(ctx context.Context, journal state.Dir, from, to time
 		steps := oneRun(events)
 		text := describeRun(events[:steps])
 		if only == "" || suits(only, events[0].Database, text) {
-			p.AddChange(events[0].At, text)
+			p.AddChange(events[0].At, events[0].Command, text)
 		}
 		events = events[steps:]
 	}

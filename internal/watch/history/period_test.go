@@ -59,7 +59,7 @@ func TestAReportFindsAShortStormAndKeepsNamesAsText(t *testing.T) {
 		t.Error("the report of one database names another")
 	}
 	for form, text := range map[string]string{"text": document.Text(), "HTML": document.HTML()} {
-		for _, want := range []string{"Склад", "stood for 29s", "4,096", "The change: Reuse tables.", "fix: Vacuum pg_class"} {
+		for _, want := range []string{"Склад", "stood for 29s", "4,096", ": Reuse tables.", "fix: Vacuum pg_class"} {
 			if !strings.Contains(text, want) {
 				t.Errorf("the %s lacks %q:\n%s", form, want, text)
 			}
@@ -82,8 +82,8 @@ func TestAStallIsInTheVerdictOfAPastRange(t *testing.T) {
 		return s
 	})))
 	period, _ := open(t, dir).Period(t.Context(), "", at(0), at(100), "")
-	verdict, _, _ := strings.Cut(strings.Join(strings.Fields(period.Document(report.Extras{}).Text()), " "), "This was first seen")
-	if !strings.HasSuffix(verdict, "Critical in database crm: The database is stalled: "+lock+". ") {
+	verdict := period.Document(report.Extras{}).Data.Verdict
+	if !strings.HasPrefix(verdict, "Critical in database crm: The database is stalled: "+lock+". Seen for 30s") {
 		t.Errorf("the verdict is %s", verdict)
 	}
 }
