@@ -75,7 +75,9 @@ func slowedByNeglect(s Subject) pgstat.ServerTime {
 			if owner == nil || owner.Who() != w.Client || w.Idle {
 				return false
 			}
-			named := strings.Contains(strings.ToLower(w.Statement), strings.ToLower(sqltext.Shape(t.Name)))
+			// A shape keeps the name's digits unless the statement shows that the table is temporary.
+			statement, asTemp := strings.ToLower(w.Statement), strings.TrimPrefix(sqltext.Shape("pg_temp."+t.Name), "pg_temp.")
+			named := strings.Contains(statement, strings.ToLower(t.Name)) || strings.Contains(statement, strings.ToLower(asTemp))
 			return t.MostlyDead && (named || w.Statement == "" || w.Kind == "CALL") || named && choosesPlan.MatchString(w.Statement)
 		})
 	})

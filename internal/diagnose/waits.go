@@ -8,8 +8,8 @@ import (
 
 // quoteStatements adds the statements that took the most of some time.
 func (f *Finding) quoteStatements(part pgstat.ServerTime) {
-	for _, statement := range part.Statements() {
-		if statement.Sessions >= listedShare*part.Sessions() {
+	for i, statement := range part.Statements() {
+		if i == 0 || statement.Sessions >= listedShare*part.Sessions() {
 			f.addShape(statement.Key)
 		}
 	}

@@ -169,7 +169,7 @@ func TestChurnIsBlamedOnWhoWasCaught(t *testing.T) {
 		{
 			database: "staged", pause: 200 * time.Millisecond, round: []string{"INSERT INTO t1 VALUES (1, $$s3cret$$)"},
 			first: "DO $$ BEGIN FOR i IN 1..50 LOOP EXECUTE format('CREATE TEMP TABLE t%s" + keyed + " ON COMMIT DELETE ROWS', i); END LOOP; END $$",
-			says:  []string{"is ON COMMIT DELETE ROWS, from staged_app", "INSERT INTO tN VALUES (N, '?')", "churn on disk"},
+			says:  []string{"is ON COMMIT DELETE ROWS, from staged_app", "INSERT INTO t1 VALUES (N, '?')", "churn on disk"},
 		},
 	}, permanentWork...)
 	r.plant(cases)

@@ -11,20 +11,32 @@ var tokenPattern = regexp.MustCompile(`(?s)--[^\r\n]*|/\*|[eE]'(?:[^'\\]|\\.?|''
 	`[A-Za-z_[:^ascii:]][\w$[:^ascii:]]*|\d[\w.]*(?:[+-]\d+)?`)
 
 var (
-	digitsPattern = regexp.MustCompile(`\d+`)
+	// bareValue is the value of an application's own setting, which needs no quotes.
+	bareValue = regexp.MustCompile(`(?i)^( ?set (?:local |session )?(?:\w+\.[\w.]+|application_name) ?(?:=|to\b) ?)[^'$ ].*`)
 	// A dollar quote holds code only as the body of a DO block. Other languages quote their strings in other ways.
 	beforeCode = regexp.MustCompile(`(?i)(?:^|;)\s*do\s+(?:language\s+plpgsql\s+)?$`)
 	plpgsql    = regexp.MustCompile(`(?i)^\s*(?:begin|declare|<<)`)
 )
 
 // Shape is a statement on one line, without its literals and comments. A string becomes '?'
-// and a number N, in names too, so that statements about tt1 and tt2 are the same.
+// and a number N. So does the number in a temp name, so that statements about tt1 and tt2 are the same. Other names stay whole.
 func Shape(statement string) string {
+	return withoutTempNumbers(withoutValues(statement), declaring)
+}
+
+// ChurnShape is [Shape] for a statement that is known to churn temp tables. What it truncates or drops has a temp name.
+func ChurnShape(statement string) string { return withoutTempNumbers(withoutValues(statement), churning) }
+
+func withoutValues(statement string) string {
 	var shape strings.Builder
 	for rest := statement; ; {
 		at := tokenPattern.FindStringIndex(rest)
 		if at == nil {
-			return strings.Join(strings.Fields(shape.String()+rest), " ")
+			parts := strings.Split(strings.Join(strings.Fields(shape.String()+rest), " "), ";")
+			for i, part := range parts {
+				parts[i] = bareValue.ReplaceAllString(part, "$1'?'")
+			}
+			return strings.Join(parts, ";")
 		}
 		token := rest[at[0]:at[1]]
 		shape.WriteString(rest[:at[0]])
@@ -46,15 +58,12 @@ func Shape(statement string) string {
 			quoted, after, _ := strings.Cut(rest, token)
 			token, rest = "'?'", after
 			if beforeCode.MatchString(shape.String()) {
-				if code := Shape(quoted); plpgsql.MatchString(code) {
+				if code := withoutValues(quoted); plpgsql.MatchString(code) {
 					token = "$$ " + code + " $$"
 				}
 			}
-		case first == '$':
 		case first-'0' <= 9:
 			token = "N"
-		default:
-			token = digitsPattern.ReplaceAllString(token, "N")
 		}
 		shape.WriteString(token)
 	}

@@ -169,7 +169,7 @@ func statementsOf(catches []catch, rates churn.Rates, facts ServerFacts) churnSt
 	for _, c := range catches {
 		var shape string
 		if c.inTime() {
-			shape = sqltext.Shape(sqltext.Decode(c.running.Text, facts.database(c.Database).Encoding))
+			shape = sqltext.ChurnShape(sqltext.Decode(c.running.Text, facts.database(c.Database).Encoding))
 		}
 		statement := rates.Explain(c.Event, shape)
 		statement.Client, statement.PID, statement.Weight = c.running.Client, c.running.PID, statement.Weight/alike[c.Event]

@@ -62,7 +62,7 @@ func catchByLocks(ctx context.Context, v Visit) (caught []pgstat.ChurnStatement,
 				createdTemp++
 			}
 			if lock.Temp {
-				statement := churn.ExplainLock(lock.Creates, sqltext.Shape(sqltext.Decode(lock.Text, v.Encoding)))
+				statement := churn.ExplainLock(lock.Creates, sqltext.ChurnShape(sqltext.Decode(lock.Text, v.Encoding)))
 				statement.Client, statement.PID = lock.Client, lock.PID
 				caught = append(caught, statement)
 			}

@@ -27,14 +27,15 @@ const extensionSQL = `
 		then (select datdba from pg_database where datname = current_database()) else nspowner end
 	where extname = 'pg_stat_statements'`
 
+// shapesSQL lets one statement stand for all that differ only in their numbers.
 const shapesSQL = `
-	select textsend(regexp_replace(left(query, 160), '(?<![$\d])\d+', 'N', 'g')), current_setting('server_encoding'),
+	select textsend(min(left(query, 160) collate "C")), current_setting('server_encoding'),
 	       sum(calls)::int8, (sum(count(*)) over ())::int8, current_setting('pg_stat_statements.max')::int8
 	from %s.pg_stat_statements(true) s join pg_database d on d.oid = s.dbid
 	where datname = $1 and queryid is not null
 	  and (local_blks_hit + local_blks_read + local_blks_written > 0
 	       or left(query, 40) ~* '^\s*(create\s+(local\s+|global\s+)?temp|drop\s+table|truncate|analy[sz]e)')
-	group by 1 order by sum(total_exec_time) desc limit 12`
+	group by regexp_replace(left(query, 160), '\d+', '', 'g') order by sum(total_exec_time) desc limit 12`
 
 var errNoExtension = errors.New("pg_stat_statements is not installed")
 
@@ -84,7 +85,7 @@ func shapesOf(ctx context.Context, conn *connect.Conn, database string) ([]pgsta
 	}](ctx, conn, fmt.Sprintf(shapesSQL, pgx.Identifier{extension.Schema}.Sanitize()), database)
 	shapes := make([]pgstat.Shape, len(rows))
 	for i, row := range rows {
-		text := sqltext.Shape(sqltext.Decode(row.Text, row.Encoding))
+		text := sqltext.ChurnShape(sqltext.Decode(row.Text, row.Encoding))
 		shapes[i] = pgstat.Shape{Shape: text, Kind: sqltext.Kind(text), Calls: row.Calls, Entries: row.Entries, MostEntries: row.MostEntries}
 	}
 	return shapes, err
