@@ -67,6 +67,7 @@ type Database struct {
 	Name string
 	// CatalogLock is a lock that keeps everybody out of it, if there is one.
 	CatalogLock *connect.CatalogLockError
+	PlatformUse
 
 	// Busy is its [ServerTime]. CPU is in cores, over the same time, and takes the server's host.
 	Busy, CPU Reading[float64]
@@ -83,6 +84,7 @@ type Database struct {
 	// These are read during a visit.
 	Catalogs     Reading[[]Catalog]
 	TempSettings Reading[TempSettings]
+	Build        Reading[Build]
 	Bloat        Reading[[]Bloat]
 	Orphans      Reading[Orphans]
 	OldTables    Reading[[]OldTable]

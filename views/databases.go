@@ -82,7 +82,7 @@ func (p *databasesPane) table(databases []pgstat.Database, width, height int) dr
 	const wide, middling, narrowRest = 120, 100, 58
 	longest := len("DATABASE")
 	for i := range databases {
-		longest = max(longest, draw.Line{draw.Plain.Text(databases[i].Name)}.Width())
+		longest = max(longest, draw.Line{draw.Plain.Text(databases[i].Label())}.Width())
 	}
 	table := draw.Table{Width: width - 1, Columns: []draw.Column{
 		{Title: "DATABASE", Width: max(min(longest, width-narrowRest, width/3), 1)},
@@ -99,8 +99,9 @@ func (p *databasesPane) table(databases []pgstat.Database, width, height int) dr
 	}}
 	const aboutChosen = 3
 	view := p.Draw(table.Heading(), width, height-aboutChosen-1, func(r databaseRow) draw.Line {
+		fits := draw.Shorten(r.Label(), table.Columns[0].Width) == r.Label() // the platform gives way before the name is cut
 		return table.Row(
-			draw.Plain.Text(draw.Shorten(r.Name, table.Columns[0].Width)),
+			draw.Plain.Text(draw.If(fits, r.Label(), draw.Shorten(r.Name, table.Columns[0].Width))),
 			p.cell(r, r.Busy.At.IsZero(), scene.Figure(r.Busy, units.Figure(r.Busy.Value))),
 			p.cell(r, r.CPU.At.IsZero(), scene.Figure(r.CPU, units.Figure(r.CPU.Value))),
 			p.cell(r, r.TempFiles.At.IsZero(), scene.Files(r.TempFiles)),
@@ -187,7 +188,7 @@ func (p *databasesPane) footnote(hidden, rows int) string {
 
 // about says in full what the row has no room for.
 func (p *databasesPane) about(r databaseRow, width int) draw.Block {
-	block := draw.Block{{draw.Gap(1), draw.Strong.Text(r.Name)}}
+	block := draw.Block{{draw.Gap(1), draw.Strong.Text(r.Label())}}
 	all := p.Snapshot.ServerTime.OrZero()
 	if its := all.In(r.Name); its.Sessions() >= 0.05 {
 		top := its.Clients()[0]

@@ -43,7 +43,7 @@ func textColumn(title string, width, need int, of func(*pgstat.Session) string) 
 	}
 }
 
-// numberColumn sorts the largest first. Of also tells if the value is known. A total that lacks some sessions has a plus sign.
+// numberColumn sorts the largest first. Of also tells if the value is known. A total that lacks some sessions reads ">26%".
 func numberColumn(title string, width, need int, format func(float64) string, of func(session) (float64, bool)) *sessionColumn {
 	return &sessionColumn{
 		title: title, width: width, need: need, number: true,
@@ -57,7 +57,7 @@ func numberColumn(title string, width, need int, format func(float64) string, of
 			case known:
 				return draw.Plain.Text(format(value))
 			case row.count > 0 && value > 0:
-				return draw.Faint.Text(format(value) + "+")
+				return draw.Faint.Text(">" + format(value))
 			}
 			return draw.Faint.Text("?")
 		},

@@ -56,7 +56,7 @@ func backendMemory(s Subject) (Finding, bool) {
 	}
 	// At the largest session's rate of growth, this lifetime holds it to a quarter.
 	lifetime := min(max(s.TakenAt.Sub(largest.Started)/4, time.Minute), time.Hour).Round(time.Minute)
-	f.advise("Have the pool renew its connections: in PgBouncer, set server_lifetime = %d.", int(lifetime.Seconds()))
+	f.adviseReconnect(s, "Have the pool renew its connections: in PgBouncer, set server_lifetime = %d.", int(lifetime.Seconds()))
 	buffers := s.Database(largest.Database).TempSettings.OrZero().TempBuffers
 	if buffers >= largest.MemoryBytes/2 {
 		f.note("temp_buffers is %s, which can explain most of that", units.Bytes(buffers))
@@ -64,7 +64,9 @@ func backendMemory(s Subject) (Finding, bool) {
 		f.propose(adviceToLower(its, lowerBuffers(its, buffers)))
 	} else if buffers > 0 {
 		f.note("temp_buffers is %s, so the rest is caches, unless the session set its own", units.Bytes(buffers))
-		f.advise("Have the application reuse its table names.")
+		if f.platformIn(s) == nil { // the platforms do that already
+			f.adviseVendor("Reuse the table names.")
+		}
 	}
 	if units.Share(largest.MemoryBytes, total) >= blamedShare {
 		f.propose(endSession(BackendMemory, largest.PID).Run("To free the most now, ", "."))

@@ -92,7 +92,7 @@ func catalogBloat(s Subject) (Finding, bool) {
 		Cost: "Planning, DDL and new connections read the catalogs, so all of them slow down, and dead rows crowd shared_buffers. " +
 			"A RAM disk does not help.",
 		Remedy: advice.Remedy{
-			fix(CatalogBloat).Run("", " to vacuum them, which makes the space reusable."),
+			fix(CatalogBloat).Run("", " to vacuum the catalogs, which makes the space reusable."),
 			advice.Command{Job: advice.Rewrite, Finding: CatalogBloat}.Run("To give the space back with VACUUM FULL, ", "."),
 		},
 		Risk:    "Vacuuming blocks nobody. A rewrite blocks new connections and most statements in the database while it runs.",
@@ -156,12 +156,12 @@ func noteAutovacuum(f *Finding, s Subject, st storm) (getsWorse bool) {
 		f.propose(advice.Setting{Before: "Turn autovacuum on: ", For: "SYSTEM", Name: "autovacuum", Value: "on", After: " " + reload})
 	case growth > 0:
 		getsWorse = st.lasts || st.bursts == 0 // a job that runs once makes them grow too
-		f.note("autovacuum does not keep up: they grow by %s a minute", units.Bytes(int64(60*growth)))
+		f.note("autovacuum does not keep up: the catalogs grow by %s a minute", units.Bytes(int64(60*growth)))
 	case worst.DeadRows >= manyDeadRows && sinceVacuum > 5*time.Minute:
 		getsWorse = true
 		f.note("autovacuum is behind")
 	case worst.Growth.Known:
-		f.note("they are not growing now")
+		f.note("the catalogs are not growing now")
 	}
 	f.propose(command(advice.KeepCatalogsSmall).Run("To keep them small, ", "."))
 	adviseOnAutovacuum(f, s)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/pgtempest/pgtempest/internal/pg/cpuprofile"
 	"github.com/pgtempest/pgtempest/internal/text/advice"
+	"github.com/pgtempest/pgtempest/internal/text/platform"
 	"github.com/pgtempest/pgtempest/internal/text/sqltext"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
@@ -18,7 +19,7 @@ const ChurnPattern = "churn-pattern"
 func init() {
 	register(rule{
 		id: ChurnPattern, priority: goodPractice, scope: watchedDatabase, check: churnPattern, sampled: true,
-		whyUnchecked: whyHabitIsUnknown, inDoubt: habitIsInDoubt,
+		whyUnchecked: whyHabitIsUnknown, inDoubt: habitIsInDoubt, needsToSee: []platform.Place{platform.Files, platform.Catalog},
 	})
 }
 
@@ -63,8 +64,9 @@ func churnPattern(s Subject) (Finding, bool) {
 	if !ok {
 		return Finding{}, false
 	}
-	f := Finding{Summary: "Most temp-table churn is " + h.name, Cost: h.cost, Remedy: advice.Remedy{advice.Text(h.adviceFor(s))}, Risk: h.risk}
+	f := Finding{Summary: "Most temp-table churn is " + h.name, Cost: h.cost, Risk: h.risk}
 	f.blameHabit(s, h)
+	h.advise(&f, s)
 	part := h.costTo(s, &f)
 	const leastPerRelation = 100e-6 // seconds
 	if least := st.PerSecond() * leastPerRelation; !hasFileEvents(s) && st.ragesNow && part.Sessions() < least {
@@ -82,7 +84,7 @@ func churnPattern(s Subject) (Finding, bool) {
 	f.warnIf(large && (st.lasts || !st.found() && hasLasted(s)))
 	st.note(&f, s)
 	if analyzed := s.DB.Analyzed.OrZero(); analyzed >= 1 {
-		f.note("each second %s columns are analyzed", perSecond(analyzed))
+		f.note("ANALYZE handles %s columns a second", perSecond(analyzed))
 	}
 	if emptiedAtCommit(s) {
 		noteEmptying(&f, s)
@@ -111,13 +113,13 @@ func noteCatches(f *Finding, s Subject, h habit) {
 	wasCaught := len(h.acts) > 0 && len(caughtClients(s, h.acts[0])) > 0
 	switch {
 	case f.Who == nil:
-		f.note("nobody has been caught doing it yet")
+		f.note("no session has been seen doing it yet")
 	case wasCaught:
 		f.nameCulprit(", from ")
-		f.note("its sessions were caught doing it %s", units.Plural(int64(len(caughtIn(s, h.acts[0]))), "time"))
+		f.note("its sessions were seen doing it %s", units.Plural(int64(len(caughtIn(s, h.acts[0]))), "time"))
 	default:
 		f.nameCulprit(", probably from ")
-		f.note("who does it is a guess, from the kinds of statement that were sampled")
+		f.note("the client is a guess, from the kinds of statement that were sampled")
 		f.quoteStatements(h.time(s))
 	}
 	if !hasFileEvents(s) {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/text/advice"
+	"github.com/pgtempest/pgtempest/internal/text/platform"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
 
@@ -30,6 +31,7 @@ func (s Severity) String() string { return [...]string{"info", "warning", "criti
 type Finding struct {
 	ID       string
 	Database string // that it is about; empty for the whole cluster
+	Platform string // the name of the ERP platform that it is about, if any
 	Severity Severity
 	// Impact is the share of the server's time that a cost takes. It is nil for a risk. Estimated is set if no profile has measured it.
 	Impact    *float64
@@ -75,6 +77,8 @@ type rule struct {
 	check    func(Subject) (Finding, bool)
 	// whyUnchecked returns why the rule's input could not be read, or nil if it could.
 	whyUnchecked func(Subject) *pgstat.Reason
+	// needsToSee are the places where it looks for temp tables. A build's setting can keep them out of those.
+	needsToSee []platform.Place
 	// sampled marks a rule on rates or samples. They wobble around a threshold, so [Steady] holds its finding.
 	sampled bool
 	// inDoubt reports whether a longer look could change the verdict. It may be nil.
@@ -146,7 +150,10 @@ func (t *Steady) Findings(s pgstat.Snapshot) []Finding {
 			finding, found := r.check(subject)
 			about := ruleOn{r.id, subject.name()}
 			finding.ID, finding.Database = r.id, cmp.Or(about.database, finding.Database)
-			finding.nameDatabase()
+			if found {
+				finding.namePlatform(subject)
+				finding.arrangeRemedy()
+			}
 			seen := heldFinding{finding, s.TakenAt}
 			last, wasHeld := t.held[about]
 			recent := wasHeld && s.TakenAt.Sub(last.at).Abs() < holdTime

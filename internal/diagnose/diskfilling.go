@@ -110,7 +110,7 @@ func (s shortage) noteHolders(f *Finding, snapshot Subject) {
 		if holdsMuch(stakes, pid, s.gauge.Temp) {
 			f.propose(endSession(DiskFilling, pid).Within(first+", or end it with ", "."))
 		} else {
-			f.advise("Have %s renew its connections, or run fewer at once: no one session holds much.", culprit.Client)
+			f.adviseReconnect(snapshot, "Have %s renew its connections, or run fewer at once: no one session holds much.", culprit.Client)
 		}
 	}
 	if leftover := s.amount(s.Leftover); leftover > 0 {

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pgtempest/pgtempest/internal/text/advice"
+	"github.com/pgtempest/pgtempest/internal/text/platform"
 	"github.com/pgtempest/pgtempest/internal/text/sqltext"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
@@ -14,8 +16,9 @@ type habit struct {
 	name         string
 	acts         []pgstat.Act // the first is the one that is blamed
 	kinds        []string     // of its statements
-	cost, remedy string
+	cost, remedy string       // the remedy is for the vendor
 	risk         string
+	need         platform.Need
 }
 
 var (
@@ -24,37 +27,37 @@ var (
 		"Each cycle leaves dozens of dead catalog rows and takes many locks in the server's lock table. " +
 			"A RAM disk saves only the work on their files.",
 		"Create each table once for the connection and reuse it, emptied with DELETE if it is small. For a few rows, use an array or a CTE.",
-		"A table that is reused must be emptied before the connection goes back to its pool.",
+		"A table that is reused must be emptied before the connection goes back to its pool.", platform.FewerCreates,
 	}
 	createOnly = habit{
 		"CREATE with no DROP", []pgstat.Act{pgstat.Create}, []string{"CREATE TEMP", "CREATE INDEX"},
 		"Each table keeps its files, its catalog rows and some of the session's memory until the session ends.",
-		"Reuse the tables, or drop each one when it has been used. Until then, limit the lifetime of the connections.",
-		"These are changes to the application.",
+		"Reuse the tables, or drop each one when it has been used.",
+		"A session that is ended loses its temp tables.", platform.FewerCreates,
 	}
 	truncate = habit{
 		"TRUNCATE", []pgstat.Act{pgstat.Replace}, []string{"TRUNCATE"},
 		"Each one replaces the files of the table, its indexes and its TOAST table, and leaves a dead pg_class row for each.",
 		"Put several cycles in one transaction, and avoid columns that need TOAST.",
-		"Autovacuum never visits temp tables, so with DELETE alone they grow.",
+		"Autovacuum never visits temp tables, so with DELETE alone they grow.", platform.FewerTruncates,
 	}
 	analyze = habit{
 		"ANALYZE", nil, []string{"ANALYZE"},
 		"Each one samples the table and leaves a dead pg_statistic row for every column.",
 		"Analyze only tables whose size has changed a lot, and only the columns that joins and filters use.",
-		"Without statistics the planner guesses, and a large table can get a poor plan.",
+		"Without statistics the planner guesses, and a large table can get a poor plan.", platform.FewerAnalyzes,
 	}
 	onCommitDelete = habit{
 		"ON COMMIT DELETE ROWS", []pgstat.Act{pgstat.Empty}, []string{"INSERT", "COMMIT"},
 		"Every commit that touches a temp table truncates all such tables of the session, and rebuilds their indexes.",
 		"Commit less often, or empty the tables with DELETE when needed.",
-		"Rows then outlive their transaction, unless the application deletes them.",
+		"Rows then outlive their transaction, unless the application deletes them.", platform.FewerEmptyings,
 	}
 	emptyInPlace = habit{
 		"emptying in place", []pgstat.Act{pgstat.Empty}, nil,
 		"Each time, the table's files are truncated and its indexes are rebuilt.",
 		"Empty only the tables that have rows, and give them fewer indexes.",
-		"These are changes to the application.",
+		"A large table that has no index can get a poor plan.", platform.FewerEmptyings,
 	}
 )
 
@@ -129,19 +132,37 @@ func (h habit) users(s Subject) map[pool]bool {
 	return users
 }
 
-// adviceFor suits the remedy to the server.
-func (h habit) adviceFor(s Subject) string {
+// advise puts first what the operator can change.
+func (h habit) advise(f *Finding, s Subject) {
+	if h.name == truncate.name { // DELETE gains more than a RAM disk
+		f.proposeLevers(s, h.need)
+	}
+	_, inRAM := ramDiskOf(s, s.DB.Name)
+	switch gain, known := s.RAMDiskGain(s.DB.Name); {
+	case inRAM || h.acts == nil || known && !gain.Worthwhile():
+	case slices.Contains(h.acts, pgstat.Empty):
+		f.propose(command(advice.Setup).Within("This habit gains the most from a RAM disk: set one up with ", "."))
+	default:
+		f.propose(command(advice.Setup).Within("Save the work on the files with a RAM disk: set one up with ", "."))
+	}
+	f.proposeLevers(s, h.need)
+	if h.name == createOnly.name {
+		f.adviseReconnect(s, "Limit the lifetime of the connections.")
+	} else if h.name != onCommitDelete.name {
+		f.propose(command(advice.KeepCatalogsSmall).Run("To keep the catalogs small, ", "."))
+	}
 	// Below this size, reading all of pg_class takes a VACUUM about a millisecond.
 	const smallClass = 4 * units.MiB
-	_, inRAM := ramDiskOf(s, s.DB.Name)
-	switch class := filter(s.DB.Catalogs.OrZero(), func(c pgstat.Catalog) bool { return c.Name == "pg_class" }); {
+	class := filter(s.DB.Catalogs.OrZero(), func(c pgstat.Catalog) bool { return c.Name == "pg_class" })
+	switch d := f.platformIn(s); {
+	case d != nil:
+		f.adviseVendor("%s", d.Platform.LessChurn)
+		return
 	case h.name == truncate.name && len(class) > 0 && class[0].HeapBytes < smallClass:
-		return "Empty small tables with DELETE, and VACUUM them every 50 cycles or so. " + h.remedy
+		f.adviseVendor("Empty small tables with DELETE, and VACUUM them every 50 cycles or so.")
 	case h.name == truncate.name:
-		return "Empty small tables with DELETE, and TRUNCATE them only once in about 50 cycles. " +
-			"Do not vacuum them instead while pg_class is large: each time would read all of it. " + h.remedy
-	case slices.Contains(h.acts, pgstat.Empty) && !inRAM:
-		return h.remedy + " This habit gains the most from a RAM disk."
+		f.adviseVendor("Empty small tables with DELETE, and TRUNCATE them only once in about 50 cycles. " +
+			"Do not vacuum them instead while pg_class is large: each time would read all of it.")
 	}
-	return h.remedy
+	f.adviseVendor("%s", h.remedy)
 }

@@ -6,6 +6,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/pgtempest/pgtempest/internal/text/platform"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
@@ -47,7 +48,7 @@ func idlePoolCost(s Subject) (Finding, bool) {
 		return Finding{}, false
 	}
 	f := Finding{
-		Summary: fmt.Sprintf("%s take %s of the sessions' CPU, to follow others' churn",
+		Summary: fmt.Sprintf("%s take %s of the sessions' CPU, to follow the catalog changes of others",
 			units.Plural(count, "idle session"), units.Percent(idle.Sessions()/max(cores, idle.Sessions()))),
 		Cost: "Each change to a catalog is announced to every session, in every database, and idle ones wake up to read it. " +
 			"No wait event shows that, and a RAM disk does not help.",
@@ -56,12 +57,14 @@ func idlePoolCost(s Subject) (Finding, bool) {
 	f.warnIf(f.price(s, idle, pgstat.Gain{Low: 0.5, High: 0.95}) && hasLasted(s))
 	f.blameTime(s, idle)
 	f.nameCulprit(", above all ")
-	f.note("they ran no statement and used %.2f cores, of %.2f for all sessions", idle.Sessions(), cores)
+	f.note("the idle sessions ran no statement and used %.2f cores, of %.2f for all sessions", idle.Sessions(), cores)
 	f.note("each second %s temp relations are created or truncated in the cluster", perSecond(churn))
 	busy := all.Sessions() - idle.Sessions()
 	const headroom, smallestPool = 3, 10
 	enough := max(smallestPool, int(math.Ceil(headroom*busy)))
-	f.advise("Have the pool close its idle connections: in PgBouncer, set min_pool_size = 0 and server_idle_timeout = 60.")
+	if !f.proposeLevers(s, platform.FewerIdleSessions) {
+		f.adviseReconnect(s, "Have the pool close its idle connections: in PgBouncer, set min_pool_size = 0 and server_idle_timeout = 60.")
+	}
 	f.advise("On average %s sessions are busy, so about %d connections in all would do. Less churn helps as much.", units.Figure(busy), enough)
 	return f, true
 }

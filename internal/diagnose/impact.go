@@ -71,5 +71,9 @@ func (f Finding) GainText() string {
 	case f.Gain.High < 0.01:
 		return "under 1% of server time"
 	}
-	return fmt.Sprintf("%.0f%% to %.0f%% of server time", 100*f.Gain.Low, 100*f.Gain.High)
+	text := fmt.Sprintf("%.0f%% to %.0f%% of server time", 100*f.Gain.Low, 100*f.Gain.High)
+	if last := len(f.Remedy) - 1; last >= 0 && f.Remedy[last].Part().Vendor && !f.Fixable {
+		text += ", with the vendor's changes"
+	}
+	return text
 }

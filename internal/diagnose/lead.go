@@ -56,6 +56,9 @@ func (l Lead) Rows(words func(advice.Remedy) string) []Row {
 	if culprit, ok := l.Culprit(); ok {
 		who = culprit.Name()
 	}
+	if l.Platform != "" && who != "" {
+		who = l.Platform + ", as " + who
+	}
 	problem := Row{"Problem", l.Summary}
 	if l.Impact != nil {
 		problem = Row{"Cost", l.ImpactText() + ", for " + l.ID}

@@ -3,6 +3,7 @@ package diagnose
 import (
 	"fmt"
 
+	"github.com/pgtempest/pgtempest/internal/text/platform"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
@@ -38,7 +39,7 @@ func lockManagerWaits(s Subject) (Finding, bool) {
 	f := Finding{
 		Summary: fmt.Sprintf("%s of active sessions queue for the lock manager", units.Percent(part)),
 		Cost:    "The whole server shares 16 partitions of one lock table, so these waits slow every database. A RAM disk does not help.",
-		Risk:    "These are changes to the application.",
+		Risk:    "A pool that is too small makes clients wait.",
 	}
 	large := f.price(s, waits, pgstat.Gain{Low: 0.3, High: 0.9})
 	f.blameTime(s, waits)
@@ -49,8 +50,10 @@ func lockManagerWaits(s Subject) (Finding, bool) {
 		f.advise("Look for statements that touch many partitions or indexes, or use a smaller connection pool.")
 	} else {
 		f.warnIf(large && hasLasted(s))
-		f.advise("Take fewer locks: give temp tables fewer indexes and no TOAST, read fewer of them in one statement, " +
-			"and reuse them with DELETE in place of CREATE, DROP and TRUNCATE. A smaller connection pool also shortens the queue.")
+		f.proposeLevers(s, platform.FewerTruncates)
+		f.advise("Run fewer sessions at once, with a smaller connection pool or fewer background jobs: that shortens the queue.")
+		f.adviseVendor("Take fewer locks: give temp tables fewer indexes and no TOAST, read fewer of them in one statement, " +
+			"and reuse them with DELETE in place of CREATE, DROP and TRUNCATE.")
 	}
 	if sessions >= lockStallSessions && part >= lockStallShare {
 		f.Severity = Critical
@@ -69,9 +72,9 @@ func noteFastPath(f *Finding, s Subject) {
 		for slots < min(s.Settings.OrZero().LocksPerTransaction, most) {
 			slots *= 2
 		}
-		f.advise("Raising max_locks_per_transaction widens the fast path, and needs a restart.")
+		f.advise("Raise max_locks_per_transaction, and restart: a transaction then takes more locks without the shared table.")
 	case version > 0 && version < firstWithWiderFastPath:
-		f.advise("PostgreSQL 18 has a wider fast path.")
+		f.advise("PostgreSQL 18 lets a transaction take more locks without the shared table.")
 	default:
 		return
 	}

@@ -59,7 +59,7 @@ func lockTableFilling(s Subject) (Finding, bool) {
 		f.blame([]stake{stakeOf(listed, locks.TopLocks)}, float64(locks.Used), units.Count)
 	}
 	adviseOnLocks(&f, s, locks, session)
-	f.note("the most, %s, are held by %s", units.Count(locks.TopLocks), holder)
+	f.note("the largest holder is %s, with %s", holder, units.Plural(locks.TopLocks, "lock"))
 	if 2*locks.TopLocks > locks.Used {
 		f.Summary += ", mostly by " + holder
 	}
@@ -87,13 +87,14 @@ func adviseOnLocks(f *Finding, s Subject, locks pgstat.Locks, session pgstat.Ses
 	case isDump(session):
 		f.propose(raise("A dump locks every table that it reads until it ends. Let it finish, and before the next one"), end)
 	case 2*locks.TopReads > locks.TopLocks:
-		f.advise("The holder only reads, and keeps a lock on each table, partition and index until it commits.")
-		f.propose(raise("Read fewer in one transaction, or"), end)
+		f.propose(raise("The holder only reads, and keeps a lock on each table, partition and index until it commits. To make room,"), end)
+		f.adviseVendor("Read fewer tables in one transaction.")
 	case session.TempFiles.Total() >= locks.TopLocks/10 && hasTempTables(&session):
-		f.propose(raise("Commit more often: a temp table that is created or dropped holds several locks until then. Or"), end)
+		f.propose(raise("To make room,"), end)
+		f.adviseVendor("Commit more often: a temp table that is created or dropped holds several locks until then.")
 	default:
-		f.advise("Commit more often: a transaction keeps its locks until then. Release advisory locks that are no longer needed.")
-		f.propose(raise("Or"), end)
+		f.propose(raise("To make room,"), end)
+		f.adviseVendor("Commit more often: a transaction keeps its locks until then. Release advisory locks that are no longer needed.")
 	}
 }
 

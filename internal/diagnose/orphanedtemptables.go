@@ -53,7 +53,7 @@ func orphanedTempTables(s Subject) (Finding, bool) {
 		if more := len(orphans.Schemas) - maxListed; more > 0 {
 			schemas += fmt.Sprintf(" and %d more", more)
 		}
-		f.note("they are in %s", schemas)
+		f.note("the tables are in %s", schemas)
 		f.note("the oldest has a transaction-id age of %s", units.Count(orphans.XIDAge))
 		f.propose(fix(OrphanedTempTables).Within("Drop them with ", "."))
 	}

@@ -216,7 +216,7 @@ func noteSpaceHolders(f *Finding, s Subject, disk pgstat.RAMDisk) {
 		if holdsMuch(stakes, culprit.PIDs[0], used) {
 			f.propose(endSession(RAMDiskFilling, culprit.PIDs[0]).Within("Or end the largest with ", "."))
 		} else {
-			f.advise("Or have %s renew its connections: no one session holds much.", culprit.Client)
+			f.adviseReconnect(s, "Or have %s renew its connections: no one session holds much.", culprit.Client)
 		}
 	}
 	unknown := s.Ownership.OrZero().Unknown

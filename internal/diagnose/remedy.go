@@ -1,13 +1,20 @@
 package diagnose
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
 
 	"github.com/pgtempest/pgtempest/internal/text/advice"
 )
 
-// advise adds a sentence of plain advice to the remedy.
+// advise adds a sentence about what the operator can do.
 func (f *Finding) advise(format string, args ...any) { f.propose(advice.Textf(format, args...)) }
+
+// adviseVendor adds a sentence about the application's SQL, which the operator cannot change.
+func (f *Finding) adviseVendor(format string, args ...any) {
+	f.propose(advice.ForVendor(fmt.Sprintf(format, args...)))
+}
 
 // propose adds the actions that the remedy does not have yet.
 func (f *Finding) propose(actions ...advice.Action) {
@@ -23,15 +30,25 @@ func (f *Finding) adviseFirst(format string, args ...any) {
 	f.Remedy = append(advice.Remedy{advice.Textf(format, args...)}, f.Remedy...)
 }
 
-// nameDatabase keeps the remedy's commands to the finding's database. They would otherwise act on others too.
-func (f *Finding) nameDatabase() {
-	for i, action := range f.Remedy {
-		command, ok := action.(advice.Command)
-		if ok && command.Database == "" {
-			command.Database = f.Database
-			f.Remedy[i] = command
+// arrangeRemedy puts what is for the vendor last, under a heading. It keeps the commands
+// to the finding's database, since they would otherwise act on others too.
+func (f *Finding) arrangeRemedy() {
+	var own, vendors advice.Remedy
+	for _, action := range f.Remedy {
+		switch action := action.(type) {
+		case advice.Command:
+			action.Database = cmp.Or(action.Database, f.Database)
+			own = append(own, action)
+		case advice.ForVendor:
+			if vendors == nil {
+				action = advice.ForVendor(advice.VendorHeading+cmp.Or(f.Platform, "the application")+": ") + action
+			}
+			vendors = append(vendors, action)
+		default:
+			own = append(own, action)
 		}
 	}
+	f.Remedy = slices.Concat(own, vendors)
 }
 
 func fix(id string) advice.Command { return advice.Command{Job: advice.Fix, Finding: id} }

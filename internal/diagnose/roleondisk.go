@@ -142,7 +142,8 @@ func adviseOnMiss(f *Finding, s Subject, miss Miss) {
 				"ALTER DATABASE %[2]s RESET temp_tablespaces;", role, database),
 		})
 	default:
-		f.advise("A temp table never moves, not even on TRUNCATE: have the pool reconnect its sessions.")
+		f.advise("A temp table never moves, not even on TRUNCATE.")
+		f.adviseReconnect(s, "Have the pool reconnect its sessions.")
 		if line := s.Poolers.OrZero().Reconnect(miss.Database); line != "" {
 			f.propose(advice.SQL{Before: "This command has PgBouncer close each connection when its client lets go of it:", Statements: line})
 		}

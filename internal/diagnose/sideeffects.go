@@ -18,7 +18,7 @@ func noteWAL(f *Finding, s Subject, churn pgstat.Churn) {
 	if written < noticeable {
 		return
 	}
-	f.note("its catalog changes write roughly %s of WAL a second, of the cluster's %s",
+	f.note("the churn's catalog changes write roughly %s of WAL a second, of the cluster's %s",
 		units.Bytes(int64(written)), units.Bytes(int64(work.WALBytes)))
 	if work.SlotName != "" {
 		f.note("logical slot %s must read all of that, and is %s behind", work.SlotName, units.Bytes(work.LagBytes))
@@ -29,8 +29,11 @@ func noteWAL(f *Finding, s Subject, churn pgstat.Churn) {
 func noteFlood(f *Finding, s Subject) {
 	shapes := s.DB.Shapes.OrZero()
 	if len(shapes) > 0 && 4*shapes[0].Entries >= shapes[0].MostEntries {
-		f.note("such statements take %s of the %s entries of pg_stat_statements, since each table name makes new ones",
-			units.Count(shapes[0].Entries), units.Count(shapes[0].MostEntries))
-		f.advise("Reuse the table names too, so that pg_stat_statements keeps your other statements.")
+		f.note("statements on temp tables fill %s of pg_stat_statements, and push other statements out of it",
+			units.Percent(units.Share(shapes[0].Entries, shapes[0].MostEntries)))
+		f.advise("To keep CREATE, DROP, TRUNCATE and ANALYZE out of pg_stat_statements, set pg_stat_statements.track_utility = off.")
+		if f.platformIn(s) == nil { // the platforms do that already
+			f.adviseVendor("Reuse the table names too: each new name makes new entries in pg_stat_statements.")
+		}
 	}
 }

@@ -161,7 +161,7 @@ func nameHugeSpill(f *Finding, s Subject, one pgstat.Spiller) {
 func adviseOnSpills(f *Finding, s Subject) {
 	culprits := SpillsToCure(s)
 	if len(culprits.Spillers) == 0 {
-		f.advise("Nothing shows whose they are. Run pgtempest on the server's host, or set log_temp_files.")
+		f.advise("Nothing shows whose the spills are. Run pgtempest on the server's host, or set log_temp_files.")
 		return
 	}
 	top := culprits.Spillers[0]
@@ -170,8 +170,8 @@ func adviseOnSpills(f *Finding, s Subject) {
 		f.advise("The files go when the cursor is closed, or the transaction ends.")
 	case MemoryFor(top).Likely > MostSpillMemory(s):
 		f.Risk = "A statement that reaches temp_file_limit fails."
-		f.advise("That is too much for any %s. Change the statement, or set temp_file_limit for role %s to protect the disk.",
-			top.Setting(), top.Role)
+		f.advise("That is too much for any %s. Set temp_file_limit for role %s to protect the disk.", top.Setting(), top.Role)
+		f.adviseVendor("Change the statement so that it spills less.")
 	default:
 		f.Fixable = true
 		f.propose(fix(Spilling).Run(fmt.Sprintf("To see what a larger %s for role %s would do, ", top.Setting(), top.Role), "."))

@@ -167,7 +167,7 @@ func (st storm) note(f *Finding, s Subject) {
 	f.note("relations each second: %s created, %s truncated and %s dropped, in %s",
 		perSecond(st.Created), perSecond(st.Truncated), perSecond(st.Dropped), s.DB.Name)
 	if st.Emptied >= 1 {
-		f.note("%s a second are emptied by fasttruncate(), at commit, or in the transaction that made them", perSecond(st.Emptied))
+		f.note("%s relations a second are emptied by fasttruncate(), at commit, or in the transaction that made them", perSecond(st.Emptied))
 	}
 	switch {
 	case st.lasts && st.bursts > 1:

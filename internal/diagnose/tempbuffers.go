@@ -78,7 +78,7 @@ func judgeBuffers(s Subject) (_ Finding, value int64) {
 		f.Remedy = advice.Remedy{adviceToLower(s, value)}
 		f.Summary = fmt.Sprintf("temp_buffers of %s is too large for %s truncations and drops a second",
 			units.Bytes(buffers), perSecond(discards))
-		f.Cost = "Each one scans all of the session's buffers, filled or not."
+		f.Cost = "Each TRUNCATE and DROP scans all of the session's buffers, filled or not."
 		st.note(&f, s)
 		h, _ := dominantHabit(s, st)
 		f.blameHabit(s, h)
@@ -105,8 +105,8 @@ func judgeBuffers(s Subject) (_ Finding, value int64) {
 			pgstat.Gain{Low: 0.3, High: 0.9})
 		f.Cost = "Pages that do not fit are written out, and read back on every scan."
 		value = roundUpMiB(users[largest].TempBytes.Total()) * units.MiB
-		f.advise("If that session reads its tables more than once, have it run this before its first temp table: SET temp_buffers = '%dMB';",
-			value/units.MiB)
+		f.advise("If that session reads its tables more than once, raise temp_buffers to %dMB for its role.", value/units.MiB)
+		f.adviseVendor("Or have that job alone run SET temp_buffers = '%dMB'; before its first temp table.", value/units.MiB)
 		f.Risk = "The session keeps that memory until it ends, beside its files on a RAM disk, and each TRUNCATE gets slower."
 		f.note("%s has %s of temp tables", sessionName(*users[largest]), units.Bytes(users[largest].TempBytes.Total()))
 	default:
@@ -114,7 +114,7 @@ func judgeBuffers(s Subject) (_ Finding, value int64) {
 	}
 	f.note("temp_buffers is %s, unless a session sets its own", units.Bytes(buffers))
 	if len(users) > 0 {
-		f.note("that commits up to %s of memory to %s with temp tables", units.Bytes(ceiling), units.Plural(int64(len(users)), "session"))
+		f.note("%s with temp tables can take up to %s of memory", units.Plural(int64(len(users)), "session"), units.Bytes(ceiling))
 	}
 	return f, value
 }
@@ -149,7 +149,7 @@ func lowerBuffers(s Subject, buffers int64) int64 {
 
 func adviceToLower(s Subject, value int64) advice.Setting {
 	return advice.Setting{
-		Before: "Lower temp_buffers, and let the few large jobs SET it before their first temp table: ",
+		Before: "Lower temp_buffers: ",
 		For:    "DATABASE " + quote.Identifier(s.DB.Name),
 		Name:   "temp_buffers",
 		Value:  fmt.Sprintf("'%dMB'", value/units.MiB),

@@ -70,7 +70,7 @@ func tempOnDisk(s Subject) (Finding, bool) {
 	}
 	host, size := s.Host.OrZero(), s.DB.TempBytes.OrZero().OnDisk
 	if host.MemoryBytes > 0 && size > host.AvailableBytes/2 {
-		f.adviseFirst("They take %s, and only %s of memory is available: make them smaller, or add memory, first.",
+		f.adviseFirst("The temp tables take %s, and only %s of memory is available: make them smaller, or add memory, first.",
 			units.Bytes(size), units.Bytes(host.AvailableBytes))
 	}
 	if host.DiskWrites.Known && host.IOWait.Known {

@@ -101,10 +101,12 @@ func withLikelyCulprit(s Subject, one pgstat.TempFailure) pgstat.TempFailure {
 func adviseOnFailure(f *Finding, s Subject, one pgstat.TempFailure) {
 	switch disk, inRAM := ramDiskOf(s, one.Database); {
 	case one.Limit == pgstat.SpillDisk:
-		f.advise("Stop the job that retries, and change its statement or make room on the disk. " +
+		f.advise("Stop the job that retries, and make room on the disk. " +
 			"Set temp_file_limit below the free space, so that only this statement fails.")
+		f.adviseVendor("Change the statement so that it spills less.")
 	case one.Limit == pgstat.TempFileLimit:
-		f.advise("Change the statement so that it spills less. If it must spill so much and the disk has room, raise temp_file_limit.")
+		f.advise("If the statement must spill so much and the disk has room, raise temp_file_limit.")
+		f.adviseVendor("Change the statement so that it spills less.")
 	case one.Limit == pgstat.TempBuffersLimit:
 		f.advise("Raise temp_buffers for that role.")
 	case inRAM:
@@ -112,6 +114,7 @@ func adviseOnFailure(f *Finding, s Subject, one pgstat.TempFailure) {
 		resize.Database, resize.Size = disk.Database, 2*disk.SizeBytes
 		f.propose(resize.Within("If the statement is right and there is memory for it, enlarge the RAM disk with ", "."))
 	default:
-		f.advise("Make room on the disk, or have the job make smaller temp tables. No setting limits them.")
+		f.advise("Make room on the disk: no setting limits temp tables.")
+		f.adviseVendor("Have the job make smaller temp tables.")
 	}
 }

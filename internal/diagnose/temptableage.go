@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/pgtempest/pgtempest/internal/text/platform"
 	"github.com/pgtempest/pgtempest/internal/text/quote"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
@@ -16,7 +17,10 @@ import (
 const TempTableAge = "temp-table-age"
 
 func init() {
-	register(rule{id: TempTableAge, priority: outage, scope: watchedDatabase, check: tempTableAge, whyUnchecked: whyAgeIsUnchecked})
+	register(rule{
+		id: TempTableAge, priority: outage, scope: watchedDatabase, check: tempTableAge,
+		whyUnchecked: whyAgeIsUnchecked, needsToSee: []platform.Place{platform.Catalog},
+	})
 }
 
 // lastAge is about where the server stops giving out transaction ids, or multixact ids.
@@ -73,14 +77,15 @@ func tempTableAge(s Subject) (Finding, bool) {
 	}
 	f.noteEach(lines)
 	f.note("writes stop after about %s more", units.Count(max(0, lastAge-age(oldest))))
-	f.advise("Only its own session can freeze it: have that run VACUUM (FREEZE) pg_temp.%s or drop it.", quote.Identifier(oldest.Name))
+	f.adviseVendor("Have the session run VACUUM (FREEZE) pg_temp.%s or drop the table.", quote.Identifier(oldest.Name))
 	if pid != 0 {
 		f.blameSession(listedSession(s, pid))
-		f.propose(endSession(TempTableAge, pid).Within("Or end the session with ", "."))
+		f.propose(endSession(TempTableAge, pid).Within("Only its own session can freeze the table, so end that session with ", "."))
 	} else {
-		f.advise("Or have the pool reconnect those sessions: which one owns it is not certain.")
+		f.advise("Have the pool reconnect those sessions: which one owns the table is not certain.")
 	}
-	f.advise("Autovacuum then advances the database's age. To prevent it, limit the lifetime of pooled connections.")
+	f.advise("Autovacuum then advances the database's age.")
+	f.adviseReconnect(s, "To prevent it, limit the lifetime of pooled connections.")
 	return f, true
 }
 

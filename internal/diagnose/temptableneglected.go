@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pgtempest/pgtempest/internal/text/platform"
 	"github.com/pgtempest/pgtempest/internal/text/quote"
 	"github.com/pgtempest/pgtempest/internal/text/sqltext"
 	"github.com/pgtempest/pgtempest/internal/text/units"
@@ -19,6 +20,7 @@ func init() {
 	register(rule{
 		id: TempTableNeglected, priority: slowness, scope: watchedDatabase, check: tempTableNeglected,
 		whyUnchecked: func(s Subject) *pgstat.Reason { return s.DB.Neglected.WhyUnknown() },
+		needsToSee:   []platform.Place{platform.Catalog},
 		inDoubt:      func(s Subject) bool { return !hasLasted(s) && slowedByNeglect(s) != nil },
 	})
 }
@@ -43,7 +45,7 @@ func tempTableNeglected(s Subject) (Finding, bool) {
 		}
 		stakes = append(stakes, stakeOf(session, table.Bytes))
 		if len(lines) < 2 {
-			f.advise("%s", cure)
+			f.adviseVendor("%s", cure)
 		}
 		lines = append(lines, fmt.Sprintf("%s of pid %d takes %s: %s", name, table.PID, units.Bytes(table.Bytes), figures))
 	}
@@ -55,7 +57,12 @@ func tempTableNeglected(s Subject) (Finding, bool) {
 	f.blame(stakes, 0, units.Bytes)
 	f.quoteStatements(part)
 	f.noteEach(lines)
-	f.advise("Only the session that owns a table can do that.")
+	f.advise("Only the session that owns a temp table can vacuum or analyze it.")
+	if s.DB.Neglected.Value[0].MostlyDead {
+		f.adviseReconnect(s, "A new connection begins with new tables, so limit the lifetime of pooled connections.")
+	} else {
+		f.proposeLevers(s, platform.Statistics)
+	}
 	return f, true
 }
 
@@ -88,9 +95,9 @@ func describeNeglect(t pgstat.NeglectedTable) (problem, figures, cure string) {
 	if t.MostlyDead {
 		return "is " + units.Percent(units.Share(t.DeadRows, t.DeadRows+t.Rows)) + " dead rows",
 			fmt.Sprintf("%s live and %s dead rows", units.Count(t.Rows), units.Count(t.DeadRows)),
-			fmt.Sprintf("Have the application run VACUUM %s; after about %s updates or deletes, or empty it with TRUNCATE.", name,
+			fmt.Sprintf("Run VACUUM %s; after about %s updates or deletes, or empty it with TRUNCATE.", name,
 				units.Count(max(t.Rows, 5000)))
 	}
 	return "was never analyzed", fmt.Sprintf("%s, read %s and never analyzed", units.Plural(t.Rows, "row"), units.Plural(t.Scans, "time")),
-		fmt.Sprintf("Have the application run ANALYZE %s; once it has filled the table.", name)
+		fmt.Sprintf("Run ANALYZE %s; once the table is filled.", name)
 }

@@ -24,7 +24,11 @@ func Unchecked(s pgstat.Snapshot) map[string]Gap {
 		byReason, applied := map[pgstat.Reason][]string{}, 0
 		for subject := range min(r.scope, watchedDatabase).subjects(&s) {
 			applied++
-			if why := r.whyUnchecked(subject); why != nil {
+			why := r.whyUnchecked(subject)
+			if why == nil && r.needsToSee != nil {
+				why = subject.DB.Build.OrZero().Hides(r.needsToSee...)
+			}
+			if why != nil {
 				byReason[*why] = append(byReason[*why], subject.name())
 			}
 		}

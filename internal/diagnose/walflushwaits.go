@@ -51,13 +51,18 @@ func walFlushWaits(s Subject) (Finding, bool) {
 		Summary: "Temp-table work waits for WAL to be flushed",
 		Cost: "CREATE, TRUNCATE, ANALYZE and DROP change the catalog, " +
 			"so their commits wait for the disk although the rows are not logged. A RAM disk does not help.",
-		Risk: "If such a transaction also writes to a permanent table, a crash can lose that write after it was confirmed.",
+		Risk: "If a transaction with synchronous_commit off also writes to a permanent table, a crash can lose that write after it was confirmed.",
 	}
-	f.advise("Begin the transactions that touch only temp tables with SET LOCAL synchronous_commit = off, " +
-		"or put several such steps in one transaction. Do not turn it off for a role, a database or the server.")
 	f.warnIf(f.price(s, part, pgstat.Gain{Low: 0.5, High: 1}) && st.lasts)
 	f.blameTime(s, part)
 	f.nameCulprit(", from ")
+	if h, isHabit := dominantHabit(s, st); isHabit {
+		f.proposeLevers(s, h.need)
+	}
+	f.advise("Put pg_wal on a disk that flushes faster. " +
+		"Do not turn synchronous_commit off for a role, a database or the server: a crash would then lose confirmed writes.")
+	f.adviseVendor("Begin the transactions that touch only temp tables with SET LOCAL synchronous_commit = off, " +
+		"or put several such steps in one transaction.")
 	f.note("%s sessions wait for WAL on average, among %s writing transactions a second",
 		units.Figure(waits.Sessions()), perSecond(workload.Value.Writes))
 	st.note(&f, s)

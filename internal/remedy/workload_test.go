@@ -105,7 +105,7 @@ func TestTempBuffersThatDoNotSuit(t *testing.T) {
 	r.finds(diagnose.TempBuffers, "info", fmt.Sprint("1 MiB is too small for the temp tables of pid ", big.PID))
 	r.sql("ALTER ROLE erp_app SET temp_buffers = '1GB'")
 	r.storm(stormOfOne)
-	r.finds(diagnose.TempBuffers, "warning", "1 GiB is too large", "commits up to")
+	r.finds(diagnose.TempBuffers, "warning", "1 GiB is too large", "can take up to")
 }
 
 func TestTheLockTableFills(t *testing.T) {

@@ -52,8 +52,20 @@ var pooled = workload{"pooled", "Pooled: TRUNCATE, INSERT, ANALYZE, SELECT", scr
 	clients: 4, setup: []string{create}, pass: []string{truncate, insert, analyze, scan}, latency: OfOperation,
 }}
 
+// likeOneC leaves out fasttruncate(), which only a 1C build has. ON COMMIT DELETE ROWS empties a table in the same way.
+var likeOneC = []string{
+	"drop table if exists tt1 cascade;create temporary table tt1 (_Q_000_F_000RRef bytea, _Q_000_F_001 numeric(15, 2)) without oids",
+	"create index tmpind_0 on pg_temp.tt1(_Q_000_F_000RRef)",
+	"INSERT INTO pg_temp.tt1 SELECT decode(md5(g::text), 'hex'), g FROM generate_series(1, 100) g",
+	"ANALYZE pg_temp.tt1",
+	"SELECT sum(T1._Q_000_F_001) FROM pg_temp.tt1 T1",
+}
+
 var workloads = []workload{
 	pooled,
+	{"1c", "Like 1C: DROP, CREATE, index, INSERT, ANALYZE, SELECT", script{
+		clients: 4, pass: likeOneC, latency: OfOperation,
+	}},
 	{"create-drop", "CREATE and DROP, one to a transaction", script{
 		clients: 4, pass: transaction(1, createAndDrop(1)...), latency: OfOperation,
 	}},

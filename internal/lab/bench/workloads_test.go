@@ -32,7 +32,7 @@ func TestEveryWorkloadAndLeverIsMeasured(t *testing.T) {
 			t.Errorf("%v is not among %v", setting, report.Settings)
 		}
 	}
-	if len(report.Workloads) != 8 || len(report.Levers) != 7 {
+	if len(report.Workloads) != 9 || len(report.Levers) != 7 {
 		t.Fatalf("%d workloads and %d levers", len(report.Workloads), len(report.Levers))
 	}
 	for _, result := range report.Workloads {

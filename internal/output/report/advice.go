@@ -47,6 +47,10 @@ func adviceFor(troubles []trouble) (blocks []block) {
 
 func sentencesOf(f diagnose.Finding) (parts []advice.Part) {
 	for _, paragraph := range f.Remedy.Paragraphs() {
+		if paragraph.Vendor { // it stays whole, with its heading
+			parts = append(parts, paragraph)
+			continue
+		}
 		for words := range strings.SplitAfterSeq(paragraph.Words, ". ") {
 			parts = append(parts, advice.Part{Words: strings.TrimSpace(words)})
 		}

@@ -105,6 +105,7 @@ type database struct {
 	Busy         *float64 `json:"busy_sessions"`
 	CPU          *float64 `json:"cpu"`
 	SpillRate    *float64 `json:"spill_bytes_per_s"`
+	Platform     *string  `json:"platform"`
 }
 
 type wait struct {
@@ -161,7 +162,7 @@ func newDocument(s pgstat.Snapshot) *document {
 			plain.Line(v.Name), when(v.TempFiles.Known(), v.TempFiles.Value.Total()), when(v.TempBytes.Known(), v.TempBytes.Value.Total()),
 			when(v.Churn.Known(), rounded(v.Churn.Value.PerSecond())), when(v.CatalogBytes.Known(), v.CatalogBytes.Value),
 			when(v.Busy.Known(), rounded(v.Busy.Value)), when(v.CPU.Known(), rounded(v.CPU.Value)),
-			when(s.Spilling.Known(), math.Round(s.Spilling.Value.In(v.Name).BytesPerSecond())),
+			when(s.Spilling.Known(), math.Round(s.Spilling.Value.In(v.Name).BytesPerSecond())), name(v.PlatformID()),
 		}
 	}))
 	addSection(doc, "sessions", s.Sessions, each(func(v pgstat.Session) session {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/pgtempest/pgtempest/internal/output/figures"
 	"github.com/pgtempest/pgtempest/internal/text/plain"
+	"github.com/pgtempest/pgtempest/internal/text/platform"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
@@ -29,7 +30,7 @@ func Text(s pgstat.Snapshot) string {
 		subject, inWorst = "all databases at "+s.Address, " in database "+s.Focus
 	}
 	r.block("Server", figures.Server, fmt.Sprintf("%s, %s", subject, s.Server.Value))
-	r.block("Temp files", figures.TempFiles, tempFileLines(s)...)
+	r.block("Temp files", figures.TempFiles, append(tempFileLines(s), hiddenLines(&s)...)...)
 	if s.Only == "" {
 		r.block("Databases", figures.Databases, databaseLines(s.Databases.Value)...)
 	}
@@ -101,12 +102,21 @@ func tempFileLines(s pgstat.Snapshot) []string {
 	return lines
 }
 
+func hiddenLines(s *pgstat.Snapshot) []string {
+	for d := range s.Watched() {
+		if why := d.Build.OrZero().Hides(platform.Files, platform.Catalog); why != nil {
+			return []string{"in " + d.Name + ", " + why.Text}
+		}
+	}
+	return nil
+}
+
 func databaseLines(databases []pgstat.Database) []string {
 	lines := each(func(d pgstat.Database) string {
 		if d.CatalogLock != nil {
 			return d.Name + ": " + d.CatalogLock.Error()
 		}
-		return fmt.Sprintf("%s: busy sessions %s, cores %s, temp tables %s, churn %s, catalogs %s", d.Name,
+		return fmt.Sprintf("%s: busy sessions %s, cores %s, temp tables %s, churn %s, catalogs %s", d.Label(),
 			orUnknown(d.Busy.Known(), units.Figure(d.Busy.Value)), orUnknown(d.CPU.Known(), units.Figure(d.CPU.Value)),
 			orUnknown(d.TempBytes.Known(), units.Bytes(d.TempBytes.Value.Total())),
 			orUnknown(d.Churn.Known(), units.Figure(d.Churn.Value.PerSecond())+"/s"),

@@ -118,9 +118,9 @@ func innermost(kernel []string, user []symbols.Frame) function {
 	case named == 0:
 		return function{name: user[0].Function}
 	case named > 0:
-		return function{name: "(under " + user[named].Function + ")"}
+		return function{name: "code called by " + user[named].Function}
 	case len(user) > 0 && user[0].File != "":
-		return function{name: "(in " + user[0].File + ")"}
+		return function{name: "code in " + user[0].File}
 	}
 	return function{name: "(unnamed)"}
 }

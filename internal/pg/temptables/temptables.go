@@ -7,6 +7,7 @@ import (
 
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/pg/slots"
+	"github.com/pgtempest/pgtempest/internal/text/platform"
 )
 
 // LockCapacitySQL is the number of locks that the server sets room aside for.
@@ -65,7 +66,10 @@ func LocksToDrop(ctx context.Context, conn *connect.Conn, session slots.Backend)
 // HiddenByBuild returns a setting with which some 1C builds keep temp tables out of the files or the catalog, or "".
 // A session can turn it on for itself, so its value here does not matter.
 func HiddenByBuild(ctx context.Context, conn *connect.Conn) (string, error) {
+	var names []string
+	for _, hider := range platform.Hiders() {
+		names = append(names, hider.Setting)
+	}
 	return connect.Value[string](ctx, conn, `
-		select coalesce(min(name), '') from unnest(array['enable_temp_rd_buffers', 'enable_temp_memory_catalog']) name
-		where current_setting(name, true) is not null`)
+		select coalesce(min(name), '') from unnest($1::text[]) name where current_setting(name, true) is not null`, names)
 }

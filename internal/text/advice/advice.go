@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// An Action is one step of a remedy: a [Text], a [Command], an [SQL] or a [Setting].
+// An Action is one step of a remedy: a [Text], a [ForVendor], a [Command], an [SQL] or a [Setting].
 type Action interface{ Part() Part }
 
 // A Part is an action as it is printed. A recording gives these back.
@@ -16,6 +16,7 @@ type Part struct {
 	Words   string
 	Paste   string // follows on a line of its own, which is never wrapped
 	Command bool   // the words name a command of pgtempest
+	Vendor  bool   // they are for those who can change the application
 }
 
 // Part makes a stored part an [Action] again.
@@ -29,6 +30,15 @@ func Textf(format string, args ...any) Text { return Text(fmt.Sprintf(format, ar
 
 // Part implements [Action].
 func (t Text) Part() Part { return Part{Words: string(t)} }
+
+// VendorHeading and a name begin the first [ForVendor] of a remedy. History finds that part by it.
+const VendorHeading = "For the vendor of "
+
+// A ForVendor is a change to the application's SQL.
+type ForVendor string
+
+// Part implements [Action].
+func (v ForVendor) Part() Part { return Part{Words: string(v), Vendor: true} }
 
 // An SQL is statements to paste, with the words that lead to them.
 type SQL struct{ Before, Statements string }
@@ -52,16 +62,16 @@ func (s Setting) Part() Part {
 // A Remedy is actions in the order in which they are read.
 type Remedy []Action
 
-// Paragraphs joins the words of the parts, up to each line to paste.
+// Paragraphs joins the words of the parts, up to each line to paste. What is for the vendor stands apart.
 func (r Remedy) Paragraphs() []Part {
 	var joined []Part
 	for _, action := range r {
 		part, last := action.Part(), len(joined)-1
-		if last < 0 || joined[last].Paste != "" {
+		if last < 0 || joined[last].Paste != "" || joined[last].Vendor != part.Vendor {
 			joined = append(joined, part)
 			continue
 		}
-		joined[last] = Part{joined[last].Words + " " + part.Words, part.Paste, joined[last].Command || part.Command}
+		joined[last] = Part{joined[last].Words + " " + part.Words, part.Paste, joined[last].Command || part.Command, part.Vendor}
 	}
 	return joined
 }

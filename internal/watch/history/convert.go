@@ -15,6 +15,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/pg/cpuprofile"
 	"github.com/pgtempest/pgtempest/internal/text/advice"
+	"github.com/pgtempest/pgtempest/internal/text/platform"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
 
@@ -160,7 +161,7 @@ func loadLock(stored string) *connect.CatalogLockError {
 // storeDatabase leaves out the times of reading, which change at every tick.
 func storeDatabase(d pgstat.Database) database {
 	stored := database{
-		Name: d.Name, CatalogLock: storeLock(d.CatalogLock),
+		Name: d.Name, CatalogLock: storeLock(d.CatalogLock), Platform: d.PlatformID(),
 		TempFiles: store(d.TempFiles, storeSplit), TempBytes: store(d.TempBytes, storeSplit),
 		Churn: store(d.Churn, storeChurn), CatalogBytes: store(d.CatalogBytes, unchanged),
 		Busy: store(d.Busy, rounded), CPU: store(d.CPU, rounded),
@@ -175,7 +176,7 @@ func loadDatabase(d database, readAt time.Time) pgstat.Database {
 		Name: d.Name, CatalogLock: loadLock(d.CatalogLock), Catalogs: pgstat.Reading[[]pgstat.Catalog]{Missing: errNotRecorded},
 		TempFiles: load(d.TempFiles, loadSplit), TempBytes: load(d.TempBytes, loadSplit),
 		Churn: load(d.Churn, loadChurn), CatalogBytes: load(d.CatalogBytes, unchanged),
-		Busy: load(d.Busy, unchanged), CPU: load(d.CPU, unchanged),
+		Busy: load(d.Busy, unchanged), CPU: load(d.CPU, unchanged), PlatformUse: pgstat.PlatformUse{Platform: platform.ByID(d.Platform)},
 	}
 }
 
@@ -338,7 +339,7 @@ func storeFinding(f diagnose.Finding) finding {
 	stored := finding{
 		ID: f.ID, Database: f.Database, Severity: slices.Index(severities, f.Severity), Summary: f.Summary, Cost: f.Cost, Risk: f.Risk,
 		Evidence: head(f.Evidence, mostOfAny), Statements: f.Statements, Remedy: f.Remedy.String(), Fixable: f.Fixable,
-		Estimated: f.Estimated, Who: list(storeCulprit, mostOfAny)(f.Who), Cause: f.Cause,
+		Estimated: f.Estimated, Who: list(storeCulprit, mostOfAny)(f.Who), Cause: f.Cause, Platform: f.Platform,
 	}
 	if f.Impact != nil {
 		stored.IsCost, stored.Impact = true, toPercent(*f.Impact)
@@ -353,7 +354,7 @@ func loadFinding(f finding) diagnose.Finding {
 	loaded := diagnose.Finding{
 		ID: f.ID, Database: f.Database, Severity: nearest(severities, f.Severity), Summary: f.Summary, Cost: f.Cost, Risk: f.Risk,
 		Evidence: f.Evidence, Statements: f.Statements, Remedy: loadRemedy(f.Remedy), Fixable: f.Fixable,
-		Estimated: f.Estimated, Who: all(loadCulprit)(f.Who), Cause: f.Cause,
+		Estimated: f.Estimated, Who: all(loadCulprit)(f.Who), Cause: f.Cause, Platform: f.Platform,
 	}
 	if f.IsCost {
 		loaded.Impact = &f.Impact
@@ -376,13 +377,13 @@ func loadCulprit(c culprit) diagnose.Culprit {
 // loadRemedy reads format 1, in which lines of sentences alternate with lines to paste.
 func loadRemedy(stored string) (remedy advice.Remedy) {
 	for lines := range slices.Chunk(strings.Split(stored, "\n"), 2) {
-		sentences := strings.SplitAfter(lines[0], ". ")
+		sentences, vendor := strings.SplitAfter(lines[0], ". "), strings.HasPrefix(lines[0], advice.VendorHeading)
 		for i, sentence := range sentences {
-			part := advice.Part{Words: strings.TrimSuffix(sentence, " "), Command: strings.Contains(sentence, "pgtempest ")}
+			part := advice.Part{Words: strings.TrimSuffix(sentence, " "), Command: strings.Contains(sentence, "pgtempest "), Vendor: vendor}
 			if i == len(sentences)-1 && len(lines) == 2 {
 				part.Paste = lines[1]
 			}
-			if part != (advice.Part{}) {
+			if part.Words != "" || part.Paste != "" {
 				remedy = append(remedy, part)
 			}
 		}

@@ -157,6 +157,7 @@ type lockWait struct {
 // A database's sections are as old as the list that it is in. Their At says only whether they were read.
 type database struct {
 	Name, CatalogLock    string
+	Platform             string
 	TempFiles, TempBytes section[split]
 	Churn                section[churn]
 	CatalogBytes         section[int64]
@@ -171,7 +172,7 @@ type catalog struct {
 }
 
 type finding struct {
-	ID, Database                string
+	ID, Database, Platform      string
 	Severity                    int // an index of severities
 	Summary, Cost, Risk, Remedy string
 	Evidence, Statements        []string

@@ -81,7 +81,7 @@ func (s *Set) Assemble(to *pgstat.Snapshot) *Assembly {
 		to.Databases.At = to.TakenAt // each figure in it has an age of its own
 	}
 	for listed, d := range a.EachDatabase() {
-		d.Name = listed.Name
+		d.Name, d.PlatformUse = listed.Name, a.List.Platforms[listed.OID]
 	}
 	to.Sessions = pgstat.Derive(list, make([]pgstat.Session, len(a.List.Sessions)))
 	for i, b := range a.List.Sessions {

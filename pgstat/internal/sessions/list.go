@@ -46,6 +46,8 @@ type List struct {
 	Sessions []*Backend   // the clients and autovacuum, without pgtempest's own connections
 	Owners   files.Owners // has the Sessions in the same order, with their slots
 	Hidden   bool         // this role may not see what some session does
+	// Platforms are by database.
+	Platforms map[uint32]pgstat.PlatformUse
 
 	indexes []int // of each session in All
 	// borrowed are backends that last served pgtempest. Behind a pooler, they serve the application too.

@@ -63,7 +63,8 @@ type Tracker struct {
 	wholeAt time.Time
 	crowded bool // so many had changed that asking for all is cheaper
 
-	slots slotFinder
+	slots     slotFinder
+	platforms platformFinder
 }
 
 const (
@@ -93,7 +94,7 @@ func (t *Tracker) List(ctx context.Context, meter *schedule.Meter, conn *connect
 		t.wholeAt = time.Time{}
 		return List{}, err
 	}
-	list.Owners = files.NewOwners(list.at(list.indexes))
+	list.Owners, list.Platforms = files.NewOwners(list.at(list.indexes)), t.platforms.find(list)
 	return list, nil
 }
 

@@ -18,6 +18,7 @@ type candidate struct {
 
 	isFocus, inUse, closed, old bool
 	worked                      time.Time // when it was last seen at work
+	lacksPlatform               bool      // which its temp tables may show
 	// What the host tells needs no visit.
 	hostKnowsChurn, hostKnowsSizes bool
 	hostBytes                      int64
@@ -42,7 +43,7 @@ func (c *candidate) owesReading(now time.Time, effort pgstat.Effort, needsRates 
 	lacksChurn := !c.hostKnowsChurn && (c.working(now) || c.isFocus)
 	switch c.last.count {
 	case 0:
-		return c.isFocus || lacksChurn || !c.hostKnowsSizes || effort >= pgstat.Complete
+		return c.isFocus || lacksChurn || c.lacksPlatform || !c.hostKnowsSizes || effort >= pgstat.Complete
 	case 1:
 		return needsRates && !c.closed && (lacksChurn || c.last.failed || c.working(now) && effort >= pgstat.Complete)
 	}

@@ -75,8 +75,9 @@ func (v *Visitor) Assemble(to *pgstat.Snapshot) {
 	v.ranking = slices.DeleteFunc(ranking, func(c *candidate) bool { return !to.Watches(c.Name) })
 	v.focus.follow(v.ranking, to.TakenAt, v.effort == pgstat.Steady && v.set.Age() >= patience)
 	to.Focus = v.focus.name
-	for _, c := range v.ranking {
-		c.isFocus = c.Name == to.Focus
+	const worstFew = 10
+	for i, c := range v.ranking {
+		c.isFocus, c.lacksPlatform = c.Name == to.Focus, i < worstFew && c.Platform == nil && c.TempFiles.Value.Total() > 0
 	}
 }
 
