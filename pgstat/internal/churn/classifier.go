@@ -88,7 +88,8 @@ func (s *classifier) gapFollows(node uint32) bool {
 func (r *round) settle(count *pgstat.Churn) {
 	replaced := min(r.removed, len(r.opensTable))
 	first := len(r.opensTable) - replaced
-	if replaced > 0 && (r.newestIsOut || r.opensTable[first]) {
+	// 1C indexes a table and then drops and creates the next, so the gap can follow any file. Large values leave one after the last.
+	if replaced > 0 && (r.newestIsOut || slices.Contains(r.opensTable[first:first+max(1, replaced-1)], true)) {
 		replaced, first = 0, 0
 	}
 	count.Created -= float64(replaced)

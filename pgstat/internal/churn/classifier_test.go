@@ -23,6 +23,7 @@ func TestFileEventsAreSortedIntoCreateTruncateAndDrop(t *testing.T) {
 		"truncate twice":             {[]int{200, -100, 201, -200}, pgstat.Churn{Truncated: 2}},
 		"create one, drop an older":  {[]int{200, 203, -100, -103}, pgstat.Churn{Created: 2, Dropped: 2}},
 		"create one, truncate other": {[]int{200, 203, -100}, pgstat.Churn{Created: 1, Truncated: 1}},
+		"index, then make it again":  {[]int{199, 200, 203, -100, -103, -199}, pgstat.Churn{Created: 3, Dropped: 3}},
 	} {
 		var sorted classifier
 		for _, event := range c.events {
