@@ -143,7 +143,7 @@ func TestEveryFieldOfTheSchemaIsConvertedBothWays(t *testing.T) {
 	s := &full.Snapshot
 	s.CatalogLock = `pid 7 holds an exclusive lock on pg_class in database "Склад"`
 	focus := &s.Databases.Value[0]
-	focus.Name, focus.CatalogLock, focus.Churn = s.Database, s.CatalogLock, s.Churn
+	focus.Name, focus.CatalogLock, focus.Churn, focus.Platform = s.Database, s.CatalogLock, s.Churn, "1c"
 	mustHold(t, "sample", storeSample(loadSample(&full), true), full)
 }
 
