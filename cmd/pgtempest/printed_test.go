@@ -47,7 +47,7 @@ var commandWithFlags = regexp.MustCompile(`pgtempest ([a-z]+)( [a-z-]+)??( --?[a
 // The words of findings and screens may name a command too. Its flags must exist, and the last must not lack its value.
 func TestEveryCommandInTheWordsOfAFindingOrAScreenParses(t *testing.T) {
 	commands := 0
-	for _, text := range stringsIn(t, "../../internal/diagnose", "../../internal/output", "../../views", "../../ui") {
+	for _, text := range stringsIn(t, "../../internal", "../../provision", "../../views", "../../ui") {
 		for _, at := range commandWithFlags.FindAllStringIndex(text, -1) {
 			commands++
 			cmd, args, err := newRootCommand().Find(strings.Fields(text[at[0]:at[1]])[1:])

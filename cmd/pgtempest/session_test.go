@@ -25,7 +25,7 @@ func TestFromABlockedSessionToTheRootAndItsTables(t *testing.T) {
 	term.Press("4")
 	term.Await("Who blocks whom", fmt.Sprint("1 session held up by pid ", root.PID), fmt.Sprintf("╰─ pid %d waits", waiter.PID))
 	term.Press(pgtest.Enter)
-	term.Await(fmt.Sprint("Session ", root.PID), "address local", "private memory", "DEAD ROWS", "3.5 MiB  disk", "big�[2J")
+	term.Await(fmt.Sprint("Session ", root.PID), "on the local socket", "private memory", "DEAD ROWS", "3.5 MiB  disk", "big�[2J")
 
 	var got []pgtest.Result
 	var documents [2]struct {

@@ -57,7 +57,7 @@ func TestTempTablesThatFillTheDataDiskAreBlamedAndOtherDataIsNot(t *testing.T) {
 	pgtest.Must(t, unix.Statfs(disk, &stat))
 	hoarder.Exec(fmt.Sprintf(`DO $$ BEGIN FOR i IN 1..%d LOOP EXECUTE format('CREATE TEMP TABLE t%%s ()', i); END LOOP; END $$`,
 		stat.Ffree-stat.Files/10))
-	r.finds(diagnose.DiskFilling, "warning", fmt.Sprintf("has used 90%% of its inodes: pid %d", hoarder.PID))
+	r.finds(diagnose.DiskFilling, "warning", "has used 90% of its inodes: role erp_app", fmt.Sprint("--pid ", hoarder.PID))
 }
 
 func TestOnlyARiseOfTempFilesIsAWarningBeforeTheDiskIsFull(t *testing.T) {
