@@ -16,6 +16,12 @@ func init() {
 	register(rule{
 		id: DiskFilling, priority: outage, check: diskFilling, sampled: true,
 		whyUnchecked: func(s Subject) *pgstat.Reason { return s.Disks.WhyUnknown() },
+		inDoubt: func(s Subject) bool {
+			return !hasLasted(s) && slices.ContainsFunc(s.Disks.OrZero(), func(d pgstat.Disk) bool {
+				g := d.Bytes
+				return g.Burst && g.IsTemp() && fillSeverity(units.Share(g.Used, g.Size), g.FullIn, false) > Info
+			})
+		},
 	})
 }
 

@@ -21,6 +21,8 @@ func init() {
 const (
 	// dangerousXIDAge is half the age at which the server stops taking writes.
 	dangerousXIDAge = 1_000_000_000
+	// Autovacuum drops a few new orphans at its next visit. It has overlooked older ones.
+	overlookedXIDAge, manyOrphans = 1_000_000, 100
 	leftoverWarning = 64 * units.MiB
 )
 
@@ -38,9 +40,8 @@ func orphanedTempTables(s Subject) (Finding, bool) {
 		Cost: "They take space that nobody uses.",
 		Risk: "A restart ends every session.",
 	}
-	if orphans.Tables > 0 || leftover.Bytes >= leftoverWarning {
-		f.Severity = Warning
-	}
+	leftToAutovacuum := s.Settings.OrZero().Autovacuum && orphans.XIDAge < overlookedXIDAge && orphans.Tables < manyOrphans
+	f.warnIf(orphans.Tables > 0 && !leftToAutovacuum || leftover.Bytes >= leftoverWarning)
 	if orphans.XIDAge >= dangerousXIDAge {
 		f.Severity = Critical
 	}

@@ -18,6 +18,11 @@ func init() {
 	register(rule{
 		id: RAMDiskFilling, priority: outage, check: ramDiskFilling, sampled: true,
 		whyUnchecked: func(s Subject) *pgstat.Reason { return s.RAMDisks.Missing },
+		inDoubt: func(s Subject) bool {
+			return !hasLasted(s) && slices.ContainsFunc(Disks(s.Snapshot), func(d Disk) bool {
+				return d.severity() < fillSeverity(Fill(d.Grown), d.Grown.FullIn, false)
+			})
+		},
 	})
 }
 

@@ -215,5 +215,9 @@ func MemoryFor(one pgstat.Spiller) Need {
 	if files >= 4 && bytes/float64(files) < 256<<20 && one.Setting() == pgstat.WorkMem {
 		return times(0.1, 0.7, 1.5)
 	}
-	return times(0.5, 2.2, 4)
+	// A sort of very narrow rows needs the most. While that is little memory, it is not worth a second try.
+	const little = 32 * units.MiB
+	need := times(0.5, 2.2, 5.5)
+	need.Likely = max(need.Likely, min(need.Most, little))
+	return need
 }

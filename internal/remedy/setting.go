@@ -125,7 +125,12 @@ func (c spillCure) memory(value int64) int64 {
 
 // proposal is the least value that is likely to remove nine tenths of the spills, or else all that any value could.
 func (c spillCure) proposal(most int64) int64 {
-	likely := func(need diagnose.Need) int64 { return need.Likely }
+	likely := func(need diagnose.Need) int64 {
+		if need.Likely <= c.Bytes { // it has that much, and still spills
+			return min(need.Most, most)
+		}
+		return need.Likely
+	}
 	value, goal := roundUp(c.Bytes*3/2), min(0.9, c.removed(most, likely))
 	for c.removed(value, likely) < goal {
 		value = roundUp(value + 1)

@@ -47,7 +47,7 @@ var gainLoads = []gainLoad{
 	{"CREATE and DROP", 2, "", keyedTable + ";" + rows(20) + "DROP TABLE t;"},
 
 	{"pooled, no wait for the WAL", 6, noFlush + keyedTable + ";", "TRUNCATE t;" + rows(30) + "ANALYZE t;"},
-	{"TRUNCATE with four indexes", 1, noFlush + keyedTable + "; CREATE INDEX ON t (name); CREATE INDEX ON t (note); CREATE INDEX ON t (-id);",
+	{"TRUNCATE with four indexes", 1, noFlush + keyedTable + "; CREATE INDEX ON t (name); CREATE INDEX ON t (note); CREATE INDEX ON t (id);",
 		"TRUNCATE t;" + rows(5)},
 	{"ON COMMIT DROP", 4, noFlush, "BEGIN;" + keyedTable + " ON COMMIT DROP;" + rows(10) + "COMMIT;"},
 	{"CREATE TABLE AS", 2, noFlush, "CREATE TEMP TABLE t AS SELECT generate_series(1, 500) id; SELECT sum(id) FROM t; DROP TABLE t;"},

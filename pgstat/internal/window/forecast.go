@@ -20,6 +20,11 @@ type Forecast struct {
 // Soon is how near a limit must be for a rise to matter.
 const Soon = 15 * time.Minute
 
+// longEnough is the time in which a level that only wobbles is seen to fall too.
+const longEnough = 6 * time.Second
+
+func (s *Series) span() time.Duration { return s.points[len(s.points)-1].at.Sub(s.points[0].at) }
+
 // Forecast carries on the steepest rise that leads up to the latest reading, so it errs on the early side.
 func (s *Series) Forecast(limit float64) Forecast {
 	const fewestPoints, farthest = 4, 24 * time.Hour
@@ -37,7 +42,8 @@ func (s *Series) Forecast(limit float64) Forecast {
 	room := max(0, limit-s.points[len(s.points)-1].value)
 	if seconds := room / rate; limit > 0 && seconds <= farthest.Seconds() {
 		f.FullIn = max(time.Duration(seconds*float64(time.Second)), time.Second)
-		f.Burst = rise <= 2*wobble || rise < room && (len(s.points) < fewestPoints || s.roseAtOnce(rise, room))
+		isSlight := rise < room/50 && s.span() < longEnough // as a wobble is, before its first fall
+		f.Burst = rise <= 2*wobble || isSlight || rise < room && (len(s.points) < fewestPoints || s.roseAtOnce(rise, room))
 	}
 	return f
 }
@@ -54,7 +60,7 @@ func Sooner(a, b Forecast) (fullIn time.Duration, burst bool) {
 // to the latest, that stand out from the wobble. Both are zero if none does.
 func (s *Series) steepestRise(wobble float64) (rate, rise float64) {
 	// A shorter time would mistake the single writes of a steady load for its rate.
-	const shortest, shortestRefill = 3 * time.Second, 6 * time.Second
+	const shortest = 3 * time.Second
 	last := s.points[len(s.points)-1]
 	for i, from := range s.points {
 		gain, span := last.value-from.value, last.at.Sub(from.at)
@@ -62,7 +68,7 @@ func (s *Series) steepestRise(wobble float64) (rate, rise float64) {
 			continue
 		}
 		// One deep fall, as from a DROP, must not hide the steady rise that follows it.
-		if gain > 2*wobble || span >= shortestRefill && gain > 8*deepestFall(s.points[i:]) {
+		if gain > 2*wobble || span >= longEnough && gain > 8*deepestFall(s.points[i:]) {
 			rate, rise = max(rate, gain/span.Seconds()), max(rise, gain)
 		}
 	}
@@ -71,7 +77,7 @@ func (s *Series) steepestRise(wobble float64) (rate, rise float64) {
 
 // roseAtOnce reports whether most of a rise fell in one third of the time, and the rest is too slow to matter.
 func (s *Series) roseAtOnce(rise, room float64) bool {
-	third := s.points[len(s.points)-1].at.Sub(s.points[0].at) / 3
+	third := s.span() / 3
 	var most float64
 	for i, from := range s.points {
 		for j := i + 1; j < len(s.points) && (j == i+1 || s.points[j].at.Sub(from.at) <= third); j++ {

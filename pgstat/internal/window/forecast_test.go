@@ -62,6 +62,13 @@ func TestForecasts(t *testing.T) {
 	}
 }
 
+func TestASlightRiseCountsOnlyOnceItHasGoneOn(t *testing.T) {
+	creep := func(second int) float64 { return 10*mib + float64(second)*72*1024 }
+	if early, later := forecastOf(32*mib, 4, creep), forecastOf(32*mib, 7, creep); !early.Burst || later.Burst {
+		t.Errorf("after 4 s: %+v, and after 7 s: %+v", early, later)
+	}
+}
+
 func TestGrowthAndTimeToFullAgree(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		const limit = 256 * mib
