@@ -70,7 +70,7 @@ func (c *comparison) compareRun() {
 		run := c.Stored.Unfinished
 		c.add(Gap{Kind: Unfinished}, string(run.Command)+" has not finished", "%s; unless it is still running, run it again", run)
 	case len(c.wanted.Disks) == 0:
-		c.add(Gap{Kind: NeedsAPerson, Next: "Restore it, name another with pgtempest setup -d, or run pgtempest undo."},
+		c.add(Gap{Kind: NeedsAPerson, Next: "Restore it, name another with pgtempest setup -d NAME, or run pgtempest undo."},
 			"no database uses the setup", "each database that was set up in %s is gone or takes no connections", c.Location)
 	}
 }

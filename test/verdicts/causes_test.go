@@ -43,6 +43,9 @@ func churn(pause time.Duration, habit storm.Habit) func(*cluster) {
 }
 
 var causes = []trial{
+	{name: "sorts that spill", plant: busy(50*ms, "SET work_mem = '64kB'",
+		"SELECT count(*) FROM (SELECT g FROM generate_series(1, 50000) g ORDER BY -g OFFSET 0) s"),
+		want: []string{dependsOnTheHost("spilling in " + small)}},
 	{name: "CREATE and DROP", plant: churn(15*ms, each("CREATE TEMP TABLE t "+keyed, insert, "DROP TABLE t")),
 		want: churnOnDisk, blames: []string{"is CREATE and DROP, from import"}},
 	{name: "CREATE and DROP with a CHECK", plant: churn(4*ms, each("CREATE TEMP TABLE t (k int CHECK (k > 0))", "DROP TABLE t")),

@@ -57,8 +57,6 @@ var innocent = []trial{
 	{name: "VACUUM FULL of a permanent table", plant: busy(20*ms, permanent+"; "+insert, "VACUUM FULL t")},
 	{name: "GRANT and REVOKE", plant: busy(5*ms, permanent, "GRANT SELECT ON t TO PUBLIC", "REVOKE SELECT ON t FROM PUBLIC")},
 	{name: "DISCARD ALL with no temp table", plant: busy(2*ms, "SELECT 1", "SELECT 1", "DISCARD ALL")},
-	{name: "sorts that spill", plant: busy(50*ms, "SET work_mem = '64kB'",
-		"SELECT count(*) FROM (SELECT g FROM generate_series(1, 50000) g ORDER BY -g OFFSET 0) s")},
 	{name: "a dump's locks", plant: func(c *cluster) {
 		c.session(repeat(500, "CREATE TABLE t%s (id int)"), "BEGIN ISOLATION LEVEL REPEATABLE READ", repeat(500, "LOCK t%s IN ACCESS SHARE MODE"))
 	}},
