@@ -76,7 +76,7 @@ func TestChurnShowsItsWALASlotsLagAndAFloodOfNames(t *testing.T) {
 	}})
 	pgtest.Eventually(t, func() error {
 		s := r.lookFor(3 * time.Second)
-		err := shows(s, diagnose.ChurnPattern, "logical slot to_kafka must read all of that", "of the 100 entries of pg_stat_statements")
+		err := shows(s, diagnose.ChurnPattern, "logical slot to_kafka must read all of that", "of pg_stat_statements, and push other")
 		if err != nil {
 			return err
 		}

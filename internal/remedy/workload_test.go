@@ -134,7 +134,7 @@ func TestSessionsQueueForTheLockManager(t *testing.T) {
 		}
 		return []string{lock}
 	}}}, 24)...)
-	s := r.finds(diagnose.LockManagerWaits, "fast-path locks", "above all reports", "LOCK t1, t2")
+	s := r.finds(diagnose.LockManagerWaits, "fast-path locks", "above all reports", "LOCK t0, t1")
 	slots := map[bool]string{false: "16", true: "128"}[s.Server.Value.VersionNum >= 180000]
 	pgtest.Must(t, shows(s, diagnose.LockManagerWaits, "gets "+slots+" fast-path"))
 }
