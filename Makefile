@@ -12,7 +12,7 @@ export LDFLAGS := -s -w -X 'main.release=$(VERSION), commit $(shell git describe
 GO_TEST := go test -count=1 -p 4 -parallel 4 -timeout 14m
 SLOW_TEST := go test -count=1 -parallel 4 -timeout 30m -tags slow
 
-.PHONY: bench bench-gain bench-soak bench-spills build demo dist lint test test-blind test-boot test-chores test-deps test-dist test-ha test-profile test-regress test-slow test-verdicts test-versions
+.PHONY: bench bench-gain bench-soak bench-spills build demo dist lint test test-blind test-boot test-chores test-deps test-dist test-ha test-profile test-proof test-regress test-slow test-verdicts test-versions
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags "$$LDFLAGS" -o bin/pgtempest ./cmd/pgtempest
@@ -51,6 +51,9 @@ test-profile: test-deps
 	@scripts/apt-install linux-perf xfsprogs
 	$(GO_TEST) -v -tags profile -run AgreeWithPerf -bench . -benchtime 1x ./internal/pg/cpuprofile
 	$(GO_TEST) -v -tags profile -run AgreesWithTheKernel ./pgstat/monitor
+
+test-proof: test-deps
+	$(GO_TEST) -v -tags proof ./test/proof
 
 test-verdicts: test-deps
 	$(GO_TEST) -v -tags verdicts ./test/verdicts

@@ -1,6 +1,9 @@
 package pgstat
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // A RAMDisk is a tmpfs that holds all or part of a tablespace.
 type RAMDisk struct {
@@ -44,3 +47,8 @@ const (
 	Overridden          // by ALTER ROLE or ALTER DATABASE
 	NotGranted          // the role lacks CREATE on the tablespace
 )
+
+// HasRAMDisk reports whether a database was moved.
+func (s *Snapshot) HasRAMDisk(database string) bool {
+	return slices.ContainsFunc(s.RAMDisks.Value, func(d RAMDisk) bool { return d.Database == database || d.Database == "" })
+}

@@ -3,6 +3,7 @@ package pgstat
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/pgtempest/pgtempest/internal/pg/cpuprofile"
 )
@@ -132,4 +133,35 @@ func (t ServerTime) Clients() []Part[Client] {
 // Statements adds up the time by statement. It leaves out what no statement is known for.
 func (t ServerTime) Statements() []Part[string] {
 	return SumBy(t.Where(func(w *Work) bool { return w.Statement != "" }), func(w *Work) string { return w.Statement })
+}
+
+// Totals are a database's server time and its work, as counters. Only the difference between two with the same Since has a meaning.
+// They are zero for a database that has not been seen to work.
+type Totals struct {
+	Since, At time.Time
+	Time      TimeUsed
+	Done      WorkDone
+}
+
+// TimeUsed is in seconds.
+type TimeUsed struct {
+	// CPU is from the kernel's clocks. Guessed is the part of it that may be another database's, since its backends ended unseen.
+	CPU, Guessed float64
+	// User and Kernel are from the kernel's ticks. They give the split of CPU, but not its size.
+	User, Kernel float64
+	// Waited is for locks and for I/O. It is sampled.
+	Waited float64
+}
+
+// Plus adds some times another.
+func (t TimeUsed) Plus(times float64, u TimeUsed) TimeUsed {
+	return TimeUsed{t.CPU + times*u.CPU, t.Guessed + times*u.Guessed, t.User + times*u.User, t.Kernel + times*u.Kernel, t.Waited + times*u.Waited}
+}
+
+// WorkDone is from pg_stat_database, which a session updates after its transactions.
+type WorkDone struct{ Transactions, RowsRead, RowsWritten float64 }
+
+// Plus adds some times another.
+func (w WorkDone) Plus(times float64, u WorkDone) WorkDone {
+	return WorkDone{w.Transactions + times*u.Transactions, w.RowsRead + times*u.RowsRead, w.RowsWritten + times*u.RowsWritten}
 }

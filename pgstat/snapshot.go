@@ -71,6 +71,7 @@ type Database struct {
 
 	// Busy is its [ServerTime]. CPU is in cores, over the same time, and takes the server's host.
 	Busy, CPU Reading[float64]
+	Totals    Reading[Totals]
 
 	// On the server's host, these need no connection to the database.
 	TempFiles, TempBytes Reading[Split]

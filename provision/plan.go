@@ -21,6 +21,8 @@ type Step struct {
 	// Commands are the SQL that it runs, or the shell lines that do what it does.
 	Commands []string
 	Diff     string
+	// Change is set on the step with which a database's work may begin to cost less, or more again.
+	Change *state.Change
 }
 
 // A Plan is a change that is ready for review. It holds no connection or lock.
@@ -96,6 +98,13 @@ func (p *Plan) Do(id, title string, commands []string, do func(context.Context) 
 // AddSQL appends a step that runs statements.
 func (p *Plan) AddSQL(db *DB, id, title string, statements ...string) {
 	p.Do(id, title, statements, func(ctx context.Context) error { return db.Exec(ctx, statements...) })
+}
+
+// Mark says that a change is made by the step that was added last, if there is one.
+func (p *Plan) Mark(change state.Change) {
+	if len(p.Steps) > 0 {
+		p.Steps[len(p.Steps)-1].Change = &change
+	}
 }
 
 // Has reports whether the plan has a step of one of these kinds.
@@ -224,10 +233,10 @@ func (p *Plan) run(ctx context.Context, i int, progress func(Progress)) error {
 
 	progress(Progress{Step: i, State: Started})
 	wait := Waiter{Limit: p.target.Wait, Report: func(what string) { progress(Progress{i, Waiting, what}) }}
-	event.Outcome = state.Done
+	event.Outcome, event.Change = state.Done, step.Change
 	event.Detail, err = p.actions[i](ctx, wait)
 	if err != nil {
-		event.Outcome, event.Detail = state.Failed, err.Error()
+		event.Outcome, event.Detail, event.Change = state.Failed, err.Error(), nil
 	}
 	if err := errors.Join(err, journal.Append(event)); err != nil {
 		return err

@@ -9,6 +9,7 @@ import (
 	tea "github.com/charmbracelet/bubbletea"
 
 	"github.com/pgtempest/pgtempest/internal/diagnose"
+	"github.com/pgtempest/pgtempest/internal/output/proof"
 	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/internal/watch/history"
 	"github.com/pgtempest/pgtempest/pgstat"
@@ -33,6 +34,10 @@ type feed struct {
 	began   time.Time
 	history history.Place
 	past    chan []pgstat.Snapshot
+
+	// Only the model uses these.
+	proof      *proof.Ledger
+	proofAsked time.Time
 
 	mu       sync.Mutex // held by nextFrame, which uses the rest
 	recorder *history.Recorder

@@ -6,7 +6,6 @@ import (
 
 	tea "github.com/charmbracelet/bubbletea"
 
-	"github.com/pgtempest/pgtempest/internal/output/proof"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/views"
 )
@@ -34,8 +33,7 @@ func newLive(ctx context.Context, config Config) *live {
 	options.Actions = views.Actions{
 		Quit: l.quit, Copy: l.copy, SetMouse: l.setMouse, Refresh: l.refresh, SetInterval: l.setInterval,
 		Switch: l.switchTo, Open: l.open, Statement: l.statement, TempTables: l.tempTables, Survey: l.survey, Profile: l.profile,
-		ReadPast: l.readPast, Report: l.report,
-		Proof: func() proof.Comparison { return new(l.feed.recorder.Ledger()).Compare(&l.latest) },
+		ReadPast: l.readPast, Report: l.report, Proof: l.proof,
 	}
 	for _, choice := range config.Choices {
 		options.Actions.Choices = append(options.Actions.Choices, choice.Label)

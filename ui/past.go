@@ -10,6 +10,7 @@ import (
 	tea "github.com/charmbracelet/bubbletea"
 
 	"github.com/pgtempest/pgtempest/internal/diagnose"
+	"github.com/pgtempest/pgtempest/internal/output/proof"
 	"github.com/pgtempest/pgtempest/internal/output/report"
 	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/internal/watch/history"
@@ -66,6 +67,15 @@ func (l *live) readPast(from, to time.Time, each func(pgstat.Snapshot), done fun
 	l.queue(readPast(l.feed.ctx, l.feed.openHistory, from, to, each, done))
 }
 
+// proof shows what is stored, and not what this console has counted, so that a report says the same.
+func (l *live) proof() *proof.Ledger {
+	if f := l.feed; time.Since(f.proofAsked) > 2*time.Second {
+		f.proofAsked = time.Now()
+		l.queue(query(f, func(read proof.Ledger, _ error) { f.proof = &read }, func() (proof.Ledger, error) { return f.history.Proof(), nil }))
+	}
+	return l.feed.proof
+}
+
 func (l *live) report(file string, from, _ time.Time, done func(string, error)) {
 	f, now, only := l.feed, l.latest, cmp.Or(l.latest.Only, l.opened)
 	if now.TakenAt.IsZero() {
@@ -73,7 +83,7 @@ func (l *live) report(file string, from, _ time.Time, done func(string, error)) 
 		return
 	}
 	l.queue(query(f, done, func() (string, error) {
-		extras := report.Extras{Now: &now, NowFindings: diagnose.Findings(now), Ledger: f.recorder.Ledger()}
+		extras := report.Extras{Now: &now, NowFindings: diagnose.Findings(now), Ledger: f.history.Proof()}
 		return reportRequest{f.openHistory(), state.Dir(f.target.StateDir), from, now.TakenAt, only, extras}.write(f.ctx, file)
 	}))
 }

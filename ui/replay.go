@@ -44,7 +44,7 @@ func Replay(ctx context.Context, config ReplayConfig) error {
 	options := displayOptions(config.ASCII, config.NoMouse)
 	options.Actions = views.Actions{
 		Quit: p.quit, Copy: p.copy, SetMouse: p.setMouse, ReadPast: p.readPast, Report: p.report,
-		Proof:  func() proof.Comparison { return p.ledger.Compare(&p.shown) },
+		Proof:  func() *proof.Ledger { return &p.ledger },
 		Switch: func(choice int) { _ = p.open(recordings[choice].Dir, "") }, // if it cannot be opened, the current one stays
 		Open:   p.openDatabase,
 		Replay: &views.Replay{Play: p.play, Step: p.step, Jump: p.jump, Finding: p.finding, Timeline: p.timeline},

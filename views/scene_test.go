@@ -104,8 +104,8 @@ func (f *fakeUI) actions() Actions {
 	return Actions{
 		Quit: func() {}, Refresh: func() {}, SetInterval: func(time.Duration) {}, Switch: func(int) {}, Open: func(string) {},
 		SetMouse: func(bool) {},
-		Proof: func() proof.Comparison {
-			return proof.Comparison{Rows: []proof.Cost{{Name: f.text}}, Notes: []string{f.text}}
+		Proof: func() *proof.Ledger {
+			return &proof.Ledger{Trials: []proof.Trial{{Database: f.text, Change: proof.Change(f.text)}}}
 		},
 		ReadPast: func(_, _ time.Time, _ func(pgstat.Snapshot), done func()) { done() },
 		Report:   func(_ string, _, _ time.Time, done func(string, error)) { done(f.text, nil) },

@@ -23,6 +23,7 @@ type planFlags struct {
 	dryRun, yes, json bool
 	recycle           bool
 	wait              time.Duration
+	server            provision.Target // once it is found
 }
 
 func (f *planFlags) register(cmd *cobra.Command) {
@@ -74,6 +75,7 @@ func (f *planFlags) target(ctx context.Context, o *options, args []string) (prov
 	}
 	target := f.hostTarget(o)
 	target.Server = choices.All[0].Config
+	f.server = target
 	return target, choices, choices.All[0].Trouble
 }
 
@@ -137,6 +139,9 @@ func (f *planFlags) reviewAndApply(ctx context.Context, plan *provision.Plan, ou
 		}
 	}
 	signal.Ignore(syscall.SIGHUP)
+	if measureBefore(ctx, f.server, plan) {
+		plan.Note("In a few minutes, pgtempest report tells whether this paid, if the service, watch or the console runs meanwhile.")
+	}
 	defer context.AfterFunc(ctx, func() { fmt.Fprintln(os.Stderr, "Stopping. Waiting until the server has ended what is under way.") })()
 	err := plan.Apply(ctx, func(progress provision.Progress) {
 		outcome.record(progress)

@@ -78,8 +78,9 @@ func (o *options) reportOfNow(ctx context.Context) (report.Document, error) {
 	if err != nil {
 		return report.Document{}, err
 	}
-	recording, _ := o.historyPlace(ctx, choices).Open() // the report then has no timeline and no charts
-	extras := report.Extras{Now: &now, NowFindings: findings, Ledger: recording.Proof()}
+	place := o.historyPlace(ctx, choices)
+	recording, _ := place.Open() // the report then has no timeline and no charts
+	extras := report.Extras{Now: &now, NowFindings: findings, Ledger: place.Proof()}
 	from := recording.Since(now.TakenAt.Add(-time.Hour), now.TakenAt.Add(-diagnosisTime))
 	period, _ := recording.Period(ctx, state.Dir(o.stateDir), from, now.TakenAt, onlyOf(choices, choices.All[0]))
 	return period.Document(extras), ctx.Err()

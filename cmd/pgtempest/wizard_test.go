@@ -75,7 +75,7 @@ func TestTheWizardMovesTablesToRAMAndBack(t *testing.T) {
 	}
 	term.Await("100% in RAM", "no temp table is on disk")
 	term.Press(pgtest.Enter)
-	term.Await("YOUR WORKLOAD")
+	term.Await("RAM disk", "cannot tell", "work before the change")
 	term.Press(pgtest.Escape)
 	term.Await("● Migration")
 	if now := pgtest.Value[string](fresh, "select pg_postmaster_start_time()::text"); now != started {

@@ -52,7 +52,7 @@ func worstErrorInCPU(t *testing.T) (worst float64) {
 		})
 		ended, err := postmaster.EndedCPU(server)
 		pgtest.Must(t, err)
-		return ended.Seconds()
+		return (ended.User + ended.Kernel).Seconds()
 	}
 	for _, load := range loads {
 		before := used()

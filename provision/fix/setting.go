@@ -181,6 +181,7 @@ func PlanSetting(ctx context.Context, t provision.Target, roles []string, name s
 			plan.Title = fmt.Sprintf("%s is %s already. %s", name, value, strings.TrimSuffix(reconnectNote, "."))
 			return plan, nil
 		}
+		plan.Mark(state.Change{Name: name, Database: scene.conn.Database, Roles: roles})
 		plan.Warn(reconnectNote)
 		return plan, nil
 	})
@@ -225,6 +226,7 @@ func (s settingsScene) planRevert(plan *provision.Plan, db *provision.DB, settin
 		step.Title = "Forget " + what + ": somebody has changed it since, so it stays as it is"
 	default:
 		step.Commands = []string{setting.alter(record.Former)}
+		step.Change = &state.Change{Name: setting.Name, Database: setting.Database, Undone: true}
 	}
 	plan.Add(step, func(ctx context.Context, _ provision.Waiter) (string, error) {
 		if err := db.Exec(ctx, step.Commands...); err != nil {

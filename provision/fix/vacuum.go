@@ -12,6 +12,7 @@ import (
 
 	"github.com/pgtempest/pgtempest/internal/pg/bloat"
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
+	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/internal/text/lists"
 	"github.com/pgtempest/pgtempest/internal/text/quote"
@@ -31,6 +32,7 @@ func PlanVacuum(ctx context.Context, t provision.Target, catalogs []string) (*pr
 		for _, catalog := range catalogs {
 			planVacuumOf(plan, db, provision.Step{ID: "vacuum", Title: "Vacuum " + catalog}, catalog, "VACUUM")
 		}
+		plan.Mark(state.Change{Name: state.ChangeVacuuming, Database: conn.Database})
 		rewrite := advice.Command{Job: advice.Rewrite, Finding: "catalog-bloat", Database: conn.Database}
 		plan.Note("New rows now reuse the space of the dead ones. To give the rest of it back, run %s.", rewrite.Line())
 		return plan, nil
@@ -65,6 +67,7 @@ func PlanRewrite(ctx context.Context, t provision.Target, catalogs []string) (*p
 			read, written = read+estimate.Relations[0].Bytes, written+compact
 			planVacuumOf(plan, db, provision.Step{ID: "rewrite", Title: "Rewrite " + catalog + " and its indexes"}, catalog, "VACUUM FULL", "VACUUM")
 		}
+		plan.Mark(state.Change{Name: state.ChangeVacuuming, Database: conn.Database})
 		plan.Warn("While a catalog is rewritten, new connections to %s and most statements in it wait, on standbys too. "+
 			"In all, this reads %s and writes about %s.", conn.Database, units.Bytes(read), units.Bytes(written))
 		if slices.Contains(catalogs, "pg_shdepend") {

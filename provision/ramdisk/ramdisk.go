@@ -8,6 +8,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/host/safedir"
 	"github.com/pgtempest/pgtempest/internal/setup"
 	"github.com/pgtempest/pgtempest/internal/setup/mounter"
+	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/internal/text/lists"
 	"github.com/pgtempest/pgtempest/internal/text/quote"
 	"github.com/pgtempest/pgtempest/internal/text/units"
@@ -33,6 +34,9 @@ func (s *setupPlanner) planMounts(_ context.Context, gaps setup.Gaps) error {
 			}
 			return "", s.confirmMount(ctx, d.Path)
 		})
+		if !s.Standby {
+			s.plan.Mark(state.Change{Name: state.ChangeRAMDisk, Database: d.Name, Lasts: true})
+		}
 	}
 	return nil
 }

@@ -85,6 +85,7 @@ func (u *undoPlanner) planAll(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	u.plan.Mark(state.Change{Name: state.ChangeRAMDisk, Lasts: true, Undone: true})
 	service.AddToUndo(ctx, u.plan, *u.Stored)
 	u.planSELinux(ctx)
 	u.addClosingNotes()

@@ -89,6 +89,7 @@ func (u *undoPlanner) planOnly(ctx context.Context, gone leaver, rest setup.Want
 	} else if err := u.planOnlyOnPrimary(ctx, databases, rest); err != nil {
 		return err
 	}
+	u.plan.Mark(state.Change{Name: state.ChangeRAMDisk, Database: gone.name, Lasts: true, Undone: true})
 	remember := u.plan.Remember
 	u.plan.Remember = func(run state.Run) error {
 		run.Only = gone.name

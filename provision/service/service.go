@@ -57,7 +57,11 @@ func PlanRunning(ctx context.Context, t provision.Target, options Options) (*pro
 		warnOfPassword(t, p)
 		p.Note("Its log: journalctl -u %s", name)
 		p.Note("To remove it: %s", disableCommand(o.Process.DataDir, o.Process.Port))
-		return p, v.planRunning(ctx, p)
+		err = v.planRunning(ctx, p)
+		if options.VacuumCatalogs != nil && !*options.VacuumCatalogs {
+			p.Mark(state.Change{Name: state.ChangeVacuuming, Lasts: true, Undone: true})
+		}
+		return p, err
 	})
 }
 

@@ -13,9 +13,9 @@ func ParentOf(child int32) (pid int, err error) {
 }
 
 // EndedCPU returns the CPU time of all the children of a postmaster that have ended.
-func EndedCPU(pid int) (time.Duration, error) {
+func EndedCPU(pid int) (CPUTime, error) {
 	stat, err := readStat(pid)
-	return stat.ended.User + stat.ended.Kernel, err
+	return stat.ended, err
 }
 
 // Scheduled returns how long a process has run, and how long it has waited for a core. Both are zero if it has ended.

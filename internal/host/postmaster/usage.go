@@ -22,10 +22,21 @@ func PrivateMemory(pid int) (bytes int64, err error) {
 }
 
 // CPUUsed returns the CPU time that a process on this host has used.
-func CPUUsed(pid int32) (time.Duration, bool) {
-	const scheduled = 2 // the encoding of clock_getcpuclockid(3)
+func CPUUsed(pid int32) (time.Duration, bool) { return readClock(pid, scheduledClock) }
+
+// CPUTicks splits it. The kernel samples this at its ticks, so the sum only comes near [CPUUsed].
+func CPUTicks(pid int32) (CPUTime, bool) {
+	user, _ := readClock(pid, userClock)
+	both, alive := readClock(pid, tickClock)
+	return CPUTime{User: user, Kernel: both - user}, alive
+}
+
+// These are in the encoding of clock_getcpuclockid(3).
+const tickClock, userClock, scheduledClock = 0, 1, 2
+
+func readClock(pid, clock int32) (time.Duration, bool) {
 	var used unix.Timespec
-	err := unix.ClockGettime(^pid<<3|scheduled, &used)
+	err := unix.ClockGettime(^pid<<3|clock, &used)
 	return time.Duration(used.Nano()), err == nil
 }
 

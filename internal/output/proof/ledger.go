@@ -1,174 +1,180 @@
-// Package proof compares what the real workload cost on disk with what it costs in RAM.
+// Package proof tells whether a change made a database's work cheaper.
 //
-// Costs are counted for each database apart, and divided by its work: the temp relations that it
-// creates or truncates. So a quiet hour does not pass for a gain, and nor does another database.
+// A [Meter] cuts each database's server time into spans, and a [Ledger] keeps them. The journal says when a change was made,
+// which freezes the spans before it. [Ledger.Rows] compares those with the spans after it.
 package proof
 
 import (
+	"cmp"
+	"maps"
 	"slices"
 	"time"
 
-	"github.com/pgtempest/pgtempest/internal/output/profile"
-	"github.com/pgtempest/pgtempest/internal/pg/cpuprofile"
-	"github.com/pgtempest/pgtempest/pgstat"
+	"github.com/pgtempest/pgtempest/internal/setup/state"
+	"github.com/pgtempest/pgtempest/internal/text/lists"
 )
 
-// A Ledger is all that the comparison needs.
+// A Ledger is all that the proof needs. Its lists of spans are replaced, and never changed.
 type Ledger struct {
-	Databases []Database
-	Profiles  []Profile // the oldest first
-
-	last time.Time
+	Trials []Trial // the oldest first
+	// Recent is each database's work since its last change: the "before" of the next.
+	Recent   map[string]Spans
+	Profiles []Profile // the oldest first
+	Old      []OldTotals
 }
 
-// A Database has a tally for each place of its temp tables.
-type Database struct {
-	Name string
-	Disk Tally
-	RAM  Tally
+// A Trial is one change in one database.
+type Trial struct {
+	Database string
+	Change   Change
+	Roles    []string
+	Lasts    bool
+	// Until is when the database was next changed, which ends After.
+	At, Until, Undone time.Time
+	// Pending is the last time that the work was done by sessions which the change had not reached.
+	Pending       time.Time
+	Before, After Spans
 }
 
-// A Tally adds up the seconds in which a database had churn.
-type Tally struct {
-	Until     time.Time
-	Seconds   float64
-	Relations float64
-	CPU       float64
-	Waited    float64
-	// Written is known for only WrittenFor of the relations: it takes more rights to read.
-	Written    float64
-	WrittenFor float64
-}
+const (
+	// settling is left out after a change, since sessions reconnect and caches fill.
+	settling = 5 * time.Second
+	// keptFor is how old a "before" may be.
+	keptFor = 24 * time.Hour
+)
 
-// A Profile is a sample of the whole server's CPU.
-type Profile struct {
-	At         time.Time
-	InRAM      bool // the server had a RAM disk
-	Summary    string
-	FileSystem float64
-	Tmpfs      float64
-	Causes     []profile.Row
-}
-
-// A load is what one database's sessions do in a second.
-type load struct {
-	churn, churnOnDisk, cores, waiting, written float64
-	cpuKnown, writesKnown                       bool
-}
-
-// Add counts the time since the last snapshot, and reports whether that changed anything.
-func (l *Ledger) Add(s *pgstat.Snapshot) (changed bool) {
-	const longestStep, leastChurn = time.Minute, 1
-	elapsed := s.TakenAt.Sub(l.last)
-	l.last = s.TakenAt
-	if elapsed <= 0 || elapsed > longestStep || !s.RAMDisks.Known() || !s.Sessions.Known() {
-		return false
-	}
-	for i := range s.Databases.Value {
-		d := &s.Databases.Value[i]
-		if !d.Churn.Known() || d.Churn.Value.PerSecond() < leastChurn {
-			continue
-		}
-		// While a pool is moving, its work counts for neither side.
-		const mostOnDisk = 0.2
-		now, moved := loadOf(s, d.Name), HasRAMDisk(s, d.Name)
-		if now.cpuKnown && (!moved || now.churnOnDisk <= mostOnDisk*now.churn) {
-			l.tally(d.Name, moved).add(s.TakenAt, elapsed.Seconds(), d.Churn.Value.PerSecond(), now)
-			changed = true
+// Follow takes the changes in some events of the journal. Those that it has taken already do no harm.
+func (l *Ledger) Follow(events []state.Event) {
+	for _, e := range events {
+		switch c := e.Change; {
+		case c == nil:
+		case c.Undone:
+			l.undo(c, e.At)
+		case !slices.ContainsFunc(l.Trials, func(t Trial) bool { return t.is(c) && (t.At.Equal(e.At) || t.Lasts && t.standsAt(e.At)) }):
+			before := l.Recent[c.Database].between(e.At.Add(-keptFor), e.At)
+			l.end(c.Database, e.At)
+			l.Trials = append(l.Trials,
+				Trial{Database: c.Database, Change: Change(c.Name), Roles: c.Roles, Lasts: c.Lasts, At: e.At, Before: before})
+			l.tidy()
 		}
 	}
-	return changed
 }
 
-// HasRAMDisk reports whether a database was moved.
-func HasRAMDisk(s *pgstat.Snapshot, database string) bool {
-	return slices.ContainsFunc(s.RAMDisks.Value, func(d pgstat.RAMDisk) bool { return d.Database == database || d.Database == "" })
+func (t *Trial) is(c *state.Change) bool {
+	return t.Change == Change(c.Name) && t.Lasts == c.Lasts && t.Database == cmp.Or(c.Database, t.Database)
 }
 
-func loadOf(s *pgstat.Snapshot, database string) (l load) {
-	for i := range s.Sessions.Value {
-		session := &s.Sessions.Value[i]
-		if session.Database != database || session.User == "" { // autovacuum comes and goes as it likes
-			continue
-		}
-		l.cores, l.cpuKnown = l.cores+session.CPU.PerSecond, l.cpuKnown || session.CPU.Known
-		l.written, l.writesKnown = l.written+session.DiskWrites.PerSecond, l.writesKnown || session.DiskWrites.Known
-		if IsDelay(session.WaitType) {
-			l.waiting++
-		}
-		churn := session.Churn.PerSecond()
-		l.churn += churn
-		if churn > 0 && (session.TempFiles.OnDisk > session.TempFiles.InRAM || missesRAM(s, session)) {
-			l.churnOnDisk += churn
+func (t *Trial) standsAt(at time.Time) bool {
+	return t.At.Before(at) && (t.Undone.IsZero() || t.Undone.After(at))
+}
+
+// pending reports whether the change had not reached the sessions when they were last seen.
+func (t *Trial) pending() bool { return t.Pending.After(t.After.sum().To) }
+
+func (l *Ledger) undo(c *state.Change, at time.Time) {
+	for i := range l.Trials {
+		if t := &l.Trials[i]; t.is(c) && t.standsAt(at) {
+			t.Undone = at
+			l.end(t.Database, at)
+			l.tidy()
 		}
 	}
-	return l
 }
 
-// IsDelay reports whether a type of wait is for a lock or for the disk, and not one that a session chose.
-func IsDelay(waitType string) bool {
-	return waitType == "IO" || waitType == "LWLock" || waitType == "Lock"
-}
-
-func missesRAM(s *pgstat.Snapshot, session *pgstat.Session) bool {
-	return slices.ContainsFunc(s.Routes.Value, func(r pgstat.Route) bool {
-		return r.Role == session.User && r.Database == session.Database && r.Obstacle != pgstat.NoObstacle
-	})
-}
-
-func (l *Ledger) tally(database string, inRAM bool) *Tally {
-	i := slices.IndexFunc(l.Databases, func(d Database) bool { return d.Name == database })
-	if i < 0 {
-		i, l.Databases = len(l.Databases), append(l.Databases, Database{Name: database})
-	}
-	if inRAM {
-		return &l.Databases[i].RAM
-	}
-	return &l.Databases[i].Disk
-}
-
-// add lets old seconds fade, so that a tally stands for about the last day of work.
-func (t *Tally) add(at time.Time, seconds, churn float64, now load) {
-	if day := 24 * time.Hour; t.Seconds > day.Seconds() {
-		*t = Tally{t.Until, t.Seconds / 2, t.Relations / 2, t.CPU / 2, t.Waited / 2, t.Written / 2, t.WrittenFor / 2}
-	}
-	t.Until, t.Seconds, t.Relations = at, t.Seconds+seconds, t.Relations+seconds*churn
-	t.CPU, t.Waited = t.CPU+seconds*now.cores, t.Waited+seconds*now.waiting
-	if now.writesKnown {
-		t.Written, t.WrittenFor = t.Written+seconds*now.written, t.WrittenFor+seconds*churn
+func (l *Ledger) end(database string, at time.Time) {
+	for i := range l.Trials {
+		if t := &l.Trials[i]; t.Database == database && t.Until.IsZero() && t.At.Before(at) {
+			t.Until, t.After = at, t.After.between(t.At, at)
+		}
 	}
 }
 
-// Merge takes what another program has counted. Both may have seen the same seconds, so the later tally stands for both.
+// tidy keeps what came before one change out of the "before" of the next, and bounds the ledger's size.
+func (l *Ledger) tidy() {
+	const mostTrials = 1000
+	slices.SortStableFunc(l.Trials, func(a, b Trial) int { return a.At.Compare(b.At) })
+	l.Trials = l.Trials[max(0, len(l.Trials)-mostTrials):]
+	var latest time.Time
+	for _, spans := range l.Recent {
+		latest = later(latest, spans.sum().To)
+	}
+	for _, t := range l.Trials {
+		if spans, ok := l.Recent[t.Database]; ok {
+			l.Recent[t.Database] = spans.between(later(later(t.At, t.Undone).Add(settling), t.After.sum().From), latest)
+		}
+	}
+	maps.DeleteFunc(l.Recent, func(_ string, spans Spans) bool { return latest.Sub(spans.sum().To) > keptFor })
+}
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
+
+// add takes a span. Reached tells whether a change has reached the sessions that did its work.
+func (l *Ledger) add(database string, span Span, reached func(*Trial) bool) {
+	if span.From.Before(l.Recent[database].sum().To) {
+		return // another program has counted it
+	}
+	for i := range l.Trials {
+		t := &l.Trials[i]
+		switch {
+		case t.Database != database || !t.Until.IsZero():
+		case span.From.Before(t.At.Add(settling)):
+			return
+		case t.After.sum().Seconds >= mostSeconds:
+		case !reached(t):
+			t.Pending = span.To
+		case span.From.Sub(t.Pending) >= settling:
+			t.After = t.After.with(span)
+			l.setRecent(database, l.Recent[database].between(t.After[0].From, span.To))
+		}
+	}
+	l.setRecent(database, l.Recent[database].with(span).latest())
+}
+
+func (l *Ledger) setRecent(database string, spans Spans) {
+	if l.Recent == nil {
+		l.Recent = map[string]Spans{}
+	}
+	l.Recent[database] = spans
+}
+
+// HasBefore reports whether a change that is made now could be judged.
+func (l *Ledger) HasBefore(database string, now time.Time) bool {
+	spans := l.Recent[database]
+	return spans.enough() && now.Sub(spans.sum().To) < 5*time.Minute
+}
+
+// Clone returns a ledger that can be changed apart from this one.
+func (l *Ledger) Clone() Ledger {
+	return Ledger{slices.Clone(l.Trials), maps.Clone(l.Recent), slices.Clone(l.Profiles), slices.Clone(l.Old)}
+}
+
+// Merge takes what another program has counted. Both should have followed the journal.
 func (l *Ledger) Merge(other Ledger) {
-	for _, d := range other.Databases {
-		for inRAM, theirs := range map[bool]Tally{false: d.Disk, true: d.RAM} {
-			if ours := l.tally(d.Name, inRAM); theirs.Until.After(ours.Until) {
-				*ours = theirs
-			}
+	for _, theirs := range other.Trials {
+		i := slices.IndexFunc(l.Trials, func(t Trial) bool { return t.At.Equal(theirs.At) && t.Database == theirs.Database })
+		if i < 0 {
+			l.Trials = append(l.Trials, theirs)
+			continue
+		}
+		t := &l.Trials[i]
+		t.Until, t.Undone, t.Pending = later(t.Until, theirs.Until), later(t.Undone, theirs.Undone), later(t.Pending, theirs.Pending)
+		t.Before, t.After = t.Before.join(theirs.Before).latest(), t.After.join(theirs.After)
+	}
+	for database, theirs := range other.Recent {
+		l.setRecent(database, l.Recent[database].join(theirs).latest())
+	}
+	for _, theirs := range other.Old {
+		if ours := lists.Find(l.Old, func(o OldTotals) bool { return o.Name == theirs.Name }); ours == nil {
+			l.Old = append(l.Old, theirs)
+		} else if theirs.RAM.Until.After(ours.RAM.Until) {
+			*ours = theirs
 		}
 	}
-	const mostProfiles = 20
-	all := slices.Concat(l.Profiles, other.Profiles)
-	slices.SortStableFunc(all, func(a, b Profile) int { return a.At.Compare(b.At) })
-	l.Profiles = slices.CompactFunc(all, func(a, b Profile) bool { return a.At.Equal(b.At) })
-	onDisk, seenOnDisk := l.latestProfile(false)
-	l.Profiles = l.Profiles[max(0, len(l.Profiles)-mostProfiles):]
-	if seenOnDisk && onDisk.At.Before(l.Profiles[0].At) { // it cannot be taken again after setup
-		l.Profiles[0] = onDisk
-	}
-}
-
-func (l *Ledger) latestProfile(inRAM bool) (Profile, bool) {
-	for _, p := range slices.Backward(l.Profiles) {
-		if p.InRAM == inRAM {
-			return p, true
-		}
-	}
-	return Profile{}, false
-}
-
-// ProfileOf keeps what a report and the comparison show of a profile that has shares.
-func ProfileOf(p cpuprofile.Profile, at time.Time, inRAM bool) Profile {
-	return Profile{at, inRAM, profile.Summary(p), p.Shares[cpuprofile.FileSystem], p.Shares[cpuprofile.Tmpfs], profile.Causes(p)}
+	l.mergeProfiles(other.Profiles)
+	l.tidy()
 }

@@ -6,7 +6,10 @@ import (
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/diagnose"
+	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/internal/text/advice"
+	"github.com/pgtempest/pgtempest/internal/text/quote"
+	"github.com/pgtempest/pgtempest/pgstat"
 )
 
 // A Change is something that pgtempest does to a database to make it cheaper. Its values are stored, and promised in JSON.
@@ -14,10 +17,10 @@ type Change string
 
 // The changes. Those of a setting have its name.
 const (
-	RAMDisk     Change = "ram_disk"
-	WorkMem     Change = "work_mem"
+	RAMDisk     Change = state.ChangeRAMDisk
+	WorkMem     Change = pgstat.WorkMem
 	TempBuffers Change = "temp_buffers"
-	Vacuuming   Change = "vacuuming"
+	Vacuuming   Change = state.ChangeVacuuming
 )
 
 // Words names the change in a sentence or a table.
@@ -51,11 +54,13 @@ type Row struct {
 	// Undone is zero while the change stands.
 	At, Undone time.Time
 	Verdict    Verdict
-	// Ratio is what the same work costs after the change, over what it cost before: 0.8 is a fifth less.
+	// Ratio is the CPU that the same work takes after the change, over what it took before: 0.8 is a fifth less.
 	// The true figure is between Low and High. All three are zero if nothing could be measured.
 	Ratio, Low, High float64
 	// Reason is whole sentences: what was measured, or why nothing was.
 	Reason string
+	// Lasting tells the service's vacuuming, which can be stopped, from that of one fix.
+	Lasting bool
 }
 
 // Measured reports whether the row has a ratio.
@@ -84,34 +89,27 @@ func (r Row) Sentence() string {
 	}
 	switch r.Verdict {
 	case Gain:
-		return fmt.Sprintf("%s paid: the cost of the same work changed by %s.", subject, r.Cost())
+		return fmt.Sprintf("%s paid: the CPU for the same work changed by %s.", subject, r.Cost())
 	case Worse:
-		return fmt.Sprintf("%s made things worse: the cost of the same work changed by %s.", subject, r.Cost())
+		return fmt.Sprintf("%s made things worse: the CPU for the same work changed by %s.", subject, r.Cost())
 	case NoChange:
-		return fmt.Sprintf("%s made no difference: the cost of the same work changed by %s.", subject, r.Cost())
+		return fmt.Sprintf("%s made no difference: the CPU for the same work changed by %s.", subject, r.Cost())
 	}
 	return subject + " has no proof of a gain or a loss."
 }
 
 // WayBack is the command that takes the change back. It is empty unless the change made things worse and still stands.
 func (r Row) WayBack() string {
-	if r.Verdict != Worse || !r.Undone.IsZero() {
-		return ""
-	}
 	command := advice.Command{Job: advice.Fix, Finding: diagnose.Spilling, Database: r.Database}
-	if r.Change == TempBuffers {
+	switch {
+	case r.Verdict != Worse || !r.Undone.IsZero() || r.Change == Vacuuming && !r.Lasting:
+		return ""
+	case r.Change == RAMDisk:
+		return "pgtempest undo --only " + quote.Shell(r.Database)
+	case r.Change == Vacuuming:
+		return "pgtempest watch --vacuum-catalogs=false --enable"
+	case r.Change == TempBuffers:
 		command.Finding = diagnose.TempBuffers
 	}
 	return command.Line() + " --revert"
-}
-
-// Rows judges every change that was seen, the oldest first.
-func (l *Ledger) Rows() (rows []Row) {
-	for _, d := range l.Databases {
-		if d.RAM.Seconds > 0 {
-			at := d.RAM.Until.Add(-time.Duration(d.RAM.Seconds) * time.Second)
-			rows = append(rows, Row{Database: d.Name, Change: RAMDisk, At: at, Verdict: CannotTell, Reason: "Only totals were kept, which give no range."})
-		}
-	}
-	return rows
 }

@@ -110,10 +110,10 @@ func (p *Period) document(changes []proof.Row, profiles []proof.Profile, uncheck
 	return d
 }
 
-// changes are those that were in force in the period. They join the timeline, where a RAM disk is already.
+// changes are those that were in force in the period, and in a report of now all. They join the timeline, where a RAM disk is already.
 func (p *Period) changes(all []proof.Row) (changes []proof.Row) {
 	for _, r := range all {
-		if !p.covers(r.Database) || r.At.After(p.to) || !r.Undone.IsZero() && r.Undone.Before(p.from) {
+		if !p.covers(r.Database) || r.At.After(p.to) || !p.live && !r.Undone.IsZero() && r.Undone.Before(p.from) {
 			continue
 		}
 		if changes = append(changes, r); r.Change != proof.RAMDisk {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/host/safedir"
+	"github.com/pgtempest/pgtempest/internal/text/lists"
 )
 
 // When the journal reaches largestJournal it becomes the older journal, and the one before that is lost.
@@ -32,6 +33,27 @@ type Event struct {
 	Title    string    `json:"title,omitempty"`
 	Commands []string  `json:"commands,omitempty"`
 	Detail   string    `json:"detail,omitempty"` // a diff, a result or an error
+	Change   *Change   `json:"change,omitempty"` // that the step has made
+}
+
+// A Change is what a step does to the cost of a database's work. The proof begins or ends at it.
+type Change struct {
+	Name     string   `json:"name"`               // ChangeRAMDisk, ChangeVacuuming, or that of a setting
+	Database string   `json:"database,omitempty"` // empty if it is undone in all
+	Roles    []string `json:"roles,omitempty"`    // that get the setting when they connect
+	// Lasts is set if doing it again changes nothing, until it is undone.
+	Lasts  bool `json:"lasts,omitempty"`
+	Undone bool `json:"undone,omitempty"`
+}
+
+// The changes that are no setting.
+const ChangeRAMDisk, ChangeVacuuming = "ram_disk", "vacuuming"
+
+func (c *Change) withNames(convert func(string) string) *Change {
+	if c == nil {
+		return nil
+	}
+	return &Change{c.Name, convert(c.Database), lists.Map(c.Roles, convert), c.Lasts, c.Undone}
 }
 
 // An Outcome is what became of a step.
@@ -55,6 +77,7 @@ func (d Dir) Append(event Event) error {
 	if event.At.IsZero() {
 		event.At = time.Now().UTC()
 	}
+	event.Change = event.Change.withNames(escapeBytes)
 	line, err := json.Marshal(storedEvent{format, event})
 	if err != nil {
 		return err
@@ -126,6 +149,7 @@ func (d Dir) Tail(n int) ([]Event, error) {
 	for line := range bytes.Lines(content) {
 		var stored storedEvent
 		if json.Unmarshal(line, &stored) == nil && stored.Format == format {
+			stored.Change = stored.Change.withNames(unescapeBytes)
 			events = append(events, stored.Event)
 		}
 	}

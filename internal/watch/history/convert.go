@@ -10,8 +10,6 @@ import (
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/diagnose"
-	"github.com/pgtempest/pgtempest/internal/output/profile"
-	"github.com/pgtempest/pgtempest/internal/output/proof"
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/pg/cpuprofile"
 	"github.com/pgtempest/pgtempest/internal/text/advice"
@@ -389,28 +387,6 @@ func loadRemedy(stored string) (remedy advice.Remedy) {
 		}
 	}
 	return remedy
-}
-
-func storeLedger(l proof.Ledger) ledger {
-	database := func(d proof.Database) ledgerDatabase {
-		return ledgerDatabase{[]byte(d.Name), tally(d.Disk), tally(d.RAM)}
-	}
-	causes := all(func(r profile.Row) cpuCause { return cpuCause(r) })
-	profile := func(p proof.Profile) cpuProfile {
-		return cpuProfile{p.At, p.InRAM, p.Summary, p.FileSystem, p.Tmpfs, causes(p.Causes)}
-	}
-	return ledger{proofFormat, all(database)(l.Databases), all(profile)(l.Profiles)}
-}
-
-func loadLedger(l ledger) proof.Ledger {
-	database := func(d ledgerDatabase) proof.Database {
-		return proof.Database{Name: string(d.Name), Disk: proof.Tally(d.Disk), RAM: proof.Tally(d.RAM)}
-	}
-	causes := all(func(c cpuCause) profile.Row { return profile.Row(c) })
-	profile := func(p cpuProfile) proof.Profile {
-		return proof.Profile{At: p.At, InRAM: p.InRAM, Summary: p.Summary, FileSystem: p.FileSystem, Tmpfs: p.Tmpfs, Causes: causes(p.Causes)}
-	}
-	return proof.Ledger{Databases: all(database)(l.Databases), Profiles: all(profile)(l.Profiles)}
 }
 
 // list makes a converter of lists, which keeps only so many entries.

@@ -24,9 +24,11 @@ func TestAProofOfFormat1OpensAndSurvivesARestart(t *testing.T) {
 	recorder := place.Record(Options{})
 	recorder.AddProfile(proof.Profile{At: time.Now(), InRAM: true, FileSystem: 0.016})
 	recorder.Close()
-	ledger := proofOf(place.Dir())
-	got := fmt.Sprint(ledger.Compare(&pgstat.Snapshot{}).Rows)
-	for _, want := range []string{"0.80 s 0.40 s -50%", "0.10 s 0.05 s -50%", "10 MiB 5 MiB -50%", "13.5% 1.6%"} {
+	ledger := place.Proof()
+	got := fmt.Sprint(ledger.Rows(), ledger.FileSystemShare())
+	for _, want := range []string{
+		"0.80 s of CPU and 0.10 s of waits, and wrote 10 MiB", "0.40 s of CPU and 0.05 s of waits, and wrote 5 MiB", "13.5% with no", "1.6% with one",
+	} {
 		if !strings.Contains(got, want) {
 			t.Errorf("no %s in %s", want, got)
 		}

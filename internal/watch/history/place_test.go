@@ -76,10 +76,10 @@ func TestAnOlderRecordingIsCarriedOnByOneServer(t *testing.T) {
 	stateDir := olderStateDir(t)
 	ours := recordIn(t, placeOf(stateDir, "/run", 5477, "/a", ""), 0, 2)
 	theirs := recordIn(t, placeOf(stateDir, "/tmp", 5477, "/b", ""), 0, 2)
-	if ours != stateDir+"/history/local-5477" || len(segmentFiles(ours)) != 2 || len(open(t, ours).Proof().Databases) != 2 {
+	if ours != stateDir+"/history/local-5477" || len(segmentFiles(ours)) != 2 || len(open(t, ours).Proof().Old) != 2 {
 		t.Errorf("%s has %v", ours, segmentFiles(ours))
 	}
-	if len(segmentFiles(theirs)) != 1 || len(open(t, theirs).Proof().Databases) != 0 {
+	if len(segmentFiles(theirs)) != 1 || len(open(t, theirs).Proof().Old) != 0 {
 		t.Errorf("%s has %v, or the other's proof", theirs, segmentFiles(theirs))
 	}
 }

@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/output/proof"
+	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/internal/text/crash"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 )
@@ -20,7 +20,7 @@ const (
 	Lag = 4500 * time.Millisecond
 	// closeTimeout is how long Close waits for a disk that stalls.
 	closeTimeout   = 5 * time.Second
-	saveProofEvery = 30 * time.Second
+	saveProofEvery = 25 * time.Second
 )
 
 // ErrAnotherRecords means that a recorder is waiting to take over.
@@ -53,9 +53,9 @@ type Recorder struct {
 	written time.Time
 	err     error // of the last write
 
-	ledger       proof.Ledger
-	ledgerLoaded bool
-	ledgerSaved  time.Time
+	meter       proof.Meter
+	ledger      proof.Ledger
+	ledgerSaved time.Time
 }
 
 // Record starts a recorder, which keeps a sample a second at most.
@@ -73,14 +73,18 @@ func (r *Recorder) run(p Place) {
 	if w.open() != nil { // the first sample reports it
 		w.close()
 	}
-	r.mergeLedger(proofOf(p.Dir()))
+	changes := changeReader{dir: journalBeside(p.Dir()), server: p.subject}
+	stored := p.Proof()
+	r.withLedger(func() { r.ledger.Merge(stored) })
 	for sample := range r.queue {
 		began := time.Now() // before the lease is renewed, so that Status never outlasts it
-		if r.noteWrite(began, w.write(sample)) {
-			r.saveLedger(w)
+		ledgerIsDue := r.noteWrite(began, w.write(sample))
+		if changes.read() || ledgerIsDue {
+			r.saveLedger(w, changes.events)
 		}
 	}
-	r.saveLedger(w)
+	changes.read()
+	r.saveLedger(w, changes.events)
 }
 
 func (r *Recorder) noteWrite(began time.Time, err error) (ledgerIsDue bool) {
@@ -93,18 +97,22 @@ func (r *Recorder) noteWrite(began time.Time, err error) (ledgerIsDue bool) {
 	return time.Since(r.ledgerSaved) >= saveProofEvery
 }
 
-func (r *Recorder) saveLedger(w *writer) {
+func (r *Recorder) saveLedger(w *writer, changes []state.Event) {
+	var ours proof.Ledger
+	r.withLedger(func() {
+		r.ledger.Follow(changes)
+		ours, r.ledgerSaved = r.ledger.Clone(), time.Now()
+	})
 	if w.dir != nil {
-		sum, _ := saveProof(w.dir, r.Ledger()) // the samples report a directory that cannot be written
-		r.mergeLedger(sum)
+		sum, _ := saveProof(w.dir, ours, changes) // the samples report a directory that cannot be written
+		r.withLedger(func() { r.ledger.Merge(sum) })
 	}
 }
 
-func (r *Recorder) mergeLedger(stored proof.Ledger) {
+func (r *Recorder) withLedger(use func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.ledger.Merge(stored)
-	r.ledgerLoaded, r.ledgerSaved = true, time.Now()
+	use()
 }
 
 // Add queues a sample.
@@ -114,9 +122,7 @@ func (r *Recorder) Add(sample Sample) {
 	if r.closed {
 		return
 	}
-	if r.ledgerLoaded { // or the few seconds counted so far would replace all that is stored
-		r.ledger.Add(&sample.Snapshot)
-	}
+	r.meter.Add(&sample.Snapshot, &r.ledger)
 	r.waiting = append(r.waiting, sample)
 	if sample.Snapshot.TakenAt.Sub(r.queued).Abs() >= Lag {
 		r.queued = sample.Snapshot.TakenAt
@@ -140,13 +146,6 @@ func (r *Recorder) AddProfile(p proof.Profile) {
 	defer r.mu.Unlock()
 	r.ledger.Merge(proof.Ledger{Profiles: []proof.Profile{p}})
 	r.ledgerSaved = time.Time{}
-}
-
-// Ledger returns a copy of what is counted so far.
-func (r *Recorder) Ledger() proof.Ledger {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return proof.Ledger{Databases: slices.Clone(r.ledger.Databases), Profiles: slices.Clone(r.ledger.Profiles)}
 }
 
 // Status reports whether this recorder is seen to write samples, and if not, why. At its very start there is no reason yet.

@@ -3,7 +3,7 @@ package history
 import "time"
 
 // This file is history format 1. Gob finds a field by its name, and silently drops one that it does not find.
-// So a field may be added here, but never renamed or given another type. Only convert.go knows the names of other packages.
+// So a field may be added here, but never renamed or given another type. Only convert.go and proof.go know the names of other packages.
 
 // A sample is a [Sample] as it is stored.
 type sample struct {
@@ -196,8 +196,52 @@ type ledger struct {
 	Format    int              `json:"format"`
 	Databases []ledgerDatabase `json:"databases"`
 	Profiles  []cpuProfile     `json:"profiles"`
+	Trials    []trial          `json:"trials,omitempty"`
+	Recent    []recentSpans    `json:"recent,omitempty"`
 }
 
+type trial struct {
+	Database []byte     `json:"database"`
+	Change   string     `json:"change"`
+	Roles    [][]byte   `json:"roles,omitempty"`
+	Lasts    bool       `json:"lasts,omitempty"`
+	At       time.Time  `json:"at"`
+	Until    time.Time  `json:"until,omitzero"`
+	Undone   time.Time  `json:"undone,omitzero"`
+	Pending  time.Time  `json:"pending,omitzero"`
+	Before   []workSpan `json:"before"`
+	After    []workSpan `json:"after"`
+}
+
+type recentSpans struct {
+	Database []byte     `json:"database"`
+	Spans    []workSpan `json:"spans"`
+}
+
+type workSpan struct {
+	From      time.Time `json:"from"`
+	To        time.Time `json:"to"`
+	Seconds   float64   `json:"seconds"`
+	Relations float64   `json:"relations"`
+	Time      timeUsed  `json:"time"`
+	Done      workDone  `json:"done"`
+}
+
+type timeUsed struct {
+	CPU     float64 `json:"cpu"`
+	Guessed float64 `json:"guessed,omitzero"`
+	User    float64 `json:"user"`
+	Kernel  float64 `json:"kernel"`
+	Waited  float64 `json:"waited,omitzero"`
+}
+
+type workDone struct {
+	Transactions float64 `json:"transactions"`
+	RowsRead     float64 `json:"rows_read"`
+	RowsWritten  float64 `json:"rows_written"`
+}
+
+// A ledgerDatabase is what earlier releases counted. It is kept, and no longer added to.
 type ledgerDatabase struct {
 	Name []byte `json:"name"` // bytes, since it may be in any encoding
 	Disk tally  `json:"disk"`

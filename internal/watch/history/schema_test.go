@@ -112,7 +112,7 @@ func TestEveryFieldOfTheProofsIsRead(t *testing.T) {
 	for _, dir := range []string{"testdata/proof1", "testdata/format1-cluster/local-5477"} {
 		content, err := os.ReadFile(dir + "/proof.json")
 		pgtest.Must(t, err)
-		mustHold(t, dir, storeLedger(proofOf(dir)), json.RawMessage(content))
+		mustHold(t, dir, storeLedger(proofOf(dir, subject{})), json.RawMessage(content))
 	}
 }
 

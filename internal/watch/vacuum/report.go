@@ -38,15 +38,17 @@ type run struct {
 func (r *run) announce(statements []string) {
 	if !r.announced {
 		r.announced = true
-		r.journal(state.Done, "Began to vacuum the catalogs of database "+r.database+" whenever churn fills them", statements...)
+		event := r.event(state.Done, "Began to vacuum the catalogs of database "+r.database+" whenever churn fills them")
+		event.Commands, event.Change = statements, &state.Change{Name: state.ChangeVacuuming, Database: r.database, Lasts: true}
+		r.Journal(event, "")
 	}
 }
 
-func (r *run) journal(outcome state.Outcome, title string, commands ...string) {
-	r.Journal(state.Event{
-		DataDir: r.dataDir, Port: r.port, Database: r.database, Step: "vacuum", Outcome: outcome, Title: title, Commands: commands,
-	}, "")
+func (r *run) event(outcome state.Outcome, title string) state.Event {
+	return state.Event{DataDir: r.dataDir, Port: r.port, Database: r.database, Step: "vacuum", Outcome: outcome, Title: title}
 }
+
+func (r *run) journal(outcome state.Outcome, title string) { r.Journal(r.event(outcome, title), "") }
 
 // report tells what is new about a pass, and returns how long the database should rest.
 func (r *run) report(result outcome, err error) (rest time.Duration) {

@@ -3,6 +3,8 @@ package collect
 import (
 	"cmp"
 	"context"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
@@ -21,6 +23,7 @@ type TimeSpent struct {
 	Work     pgstat.ServerTime
 	Cores    map[servertime.Pool]float64 // nil unless it is known
 	whyNoCPU *pgstat.Reason
+	totals   map[string]pgstat.Totals
 
 	postmaster  int
 	latestCores float64
@@ -64,10 +67,33 @@ func (t *timeReader) read(ctx context.Context, r Run) (TimeSpent, error) {
 		if t.spent.whyNoCPU == nil {
 			t.spent.Cores = t.clocks.Cores(func() map[string]servertime.Traffic { return t.traffic(ctx, r) })
 			t.spent.postmaster, t.spent.latestCores = t.clocks.Postmaster, t.clocks.LatestCores
+			t.spent.totals = t.totals(ctx, r, now)
 		}
 		t.spent.Work = t.ledger.Sum(now, t.spent.Cores)
 	})
 	return t.spent, nil
+}
+
+const workDoneSQL = `
+	select datname::text, (pg_stat_get_db_xact_commit(oid) + pg_stat_get_db_xact_rollback(oid))::float8,
+	       pg_stat_get_db_tuples_returned(oid)::float8,
+	       (pg_stat_get_db_tuples_inserted(oid) + pg_stat_get_db_tuples_updated(oid) + pg_stat_get_db_tuples_deleted(oid))::float8
+	from pg_database where datname = any($1::text[])`
+
+// totals leaves out the databases that have used no time.
+func (t *timeReader) totals(ctx context.Context, r Run, now time.Time) map[string]pgstat.Totals {
+	if len(t.clocks.Used) == 0 {
+		return nil
+	}
+	rows, _ := connect.Rows[struct { // the next reading makes up for it
+		Database string
+		pgstat.WorkDone
+	}](ctx, r, workDoneSQL, slices.Collect(maps.Keys(t.clocks.Used)))
+	totals := make(map[string]pgstat.Totals, len(rows))
+	for _, row := range rows {
+		totals[row.Database] = pgstat.Totals{Since: t.clocks.Since, At: now, Time: t.clocks.Used[row.Database], Done: row.WorkDone}
+	}
+	return totals
 }
 
 const trafficSQL = `
@@ -110,8 +136,10 @@ func publishServerTime(to *Assembly, spent pgstat.Reading[TimeSpent]) {
 	}
 	for _, d := range to.EachDatabase() {
 		d.Busy, d.CPU = pgstat.Derive(spent, busy[d.Name]), pgstat.Derive(spent, cores[d.Name])
+		d.Totals = pgstat.Derive(spent, spent.Value.totals[d.Name])
 		if spent.Value.Cores == nil {
 			d.CPU = pgstat.Reading[float64]{Missing: cmp.Or(spent.Missing, spent.Value.whyNoCPU)}
+			d.Totals.Missing = d.CPU.Missing
 		}
 	}
 }

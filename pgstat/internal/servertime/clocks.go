@@ -18,10 +18,16 @@ type Clocks struct {
 	Postmaster int // zero until it is found
 	// LatestCores is the CPU of all sessions between the last two readings.
 	LatestCores float64
+	// Used is each database's time Since the first reading.
+	Used  map[string]pgstat.TimeUsed
+	Since time.Time
 
-	processes  map[int32]*process
-	at         time.Time
-	ended, own time.Duration // at the last reading
+	processes   map[int32]*process
+	at, sampled time.Time
+	// These are of the last reading.
+	ended  postmaster.CPUTime
+	own    time.Duration
+	unseen pgstat.TimeUsed
 	// owed was counted already, and has not yet shown in ended.
 	owed  time.Duration
 	tally window.Tally[entry]
@@ -29,6 +35,7 @@ type Clocks struct {
 
 type process struct {
 	used      time.Duration
+	ticks     postmaster.CPUTime
 	lasts     bool // it has been alive at a reading
 	pool      Pool
 	sightings float64 // on CPU, since used was read
@@ -61,7 +68,12 @@ func (c *Clocks) Sample(list sessions.List, now time.Time) {
 		return
 	}
 	busy := map[entry]float64{{figure: samples}: 1}
+	waited := pgstat.TimeUsed{Waited: min(now.Sub(c.sampled), 4*time.Second).Seconds()}
+	c.sampled = now
 	for _, b := range list.Sessions {
+		if b.Wait.Type == "IO" || b.Wait.Type == "LWLock" || b.Wait.Type == "Lock" {
+			c.Used[b.Database] = c.Used[b.Database].Plus(1, waited)
+		}
 		if b.Busy() && b.Leader == 0 {
 			busy[entry{busySightings, Pool{Database: b.Database}}]++
 		}
@@ -81,7 +93,7 @@ func (c *Clocks) Sample(list sessions.List, now time.Time) {
 func (c *Clocks) Read(list sessions.List, own time.Duration, now time.Time) error {
 	pid, err := postmaster.ParentOf(list.All.Backends[len(list.All.Backends)-1].PID) // the last are there for life
 	if err == nil && pid != c.Postmaster {
-		*c = Clocks{Postmaster: pid, processes: map[int32]*process{}}
+		*c = Clocks{Postmaster: pid, Used: map[string]pgstat.TimeUsed{}, Since: now, processes: map[int32]*process{}, sampled: now}
 	}
 	// This comes first, so that a process that ends meanwhile is missed once, and not counted twice.
 	ended, err := postmaster.EndedCPU(c.Postmaster)
@@ -120,16 +132,20 @@ func (c *Clocks) Read(list sessions.List, own time.Duration, now time.Time) erro
 		if p.pool.Database != "" && used > p.used {
 			figures[entry{usedSeconds, p.pool}] += (used - p.used).Seconds()
 			seen += (used - p.used).Seconds()
+			c.Used[p.pool.Database] = c.Used[p.pool.Database].Plus(1, p.since(pid, used))
 		}
 		p.used, p.lasts, p.sightings = used, true, min(p.sightings, 0.5) // one that ends does so halfway to the next sample
 	}
 	if !c.at.IsZero() {
-		unseen, elapsed := ended-c.ended-counted-c.owed, now.Sub(c.at)
+		user, kernel := ended.User-c.ended.User, ended.Kernel-c.ended.Kernel
+		unseen, elapsed := user+kernel-counted-c.owed, now.Sub(c.at)
 		c.owed = min(max(0, -unseen), counted)
 		// A process that is in no list, such as the logger, may end with the time of months.
 		unseen = min(max(0, unseen), elapsed*time.Duration(runtime.NumCPU()))
 		figures[entry{figure: unseenSeconds}], figures[entry{figure: elapsedSeconds}] = unseen.Seconds(), elapsed.Seconds()
 		c.tally.Add(now, figures)
+		inKernel := unseen.Seconds() * float64(kernel) / float64(max(user+kernel, 1))
+		c.unseen = pgstat.TimeUsed{CPU: unseen.Seconds(), User: unseen.Seconds() - inKernel, Kernel: inKernel}
 		c.LatestCores = (seen + unseen.Seconds()) / elapsed.Seconds()
 	}
 	c.at, c.ended, c.own = now, ended, own
@@ -144,10 +160,19 @@ func (p *process) noteQueueing(pid int32, figures map[entry]float64) {
 	}
 }
 
+// since gives the time that the process has used since the last reading.
+func (p *process) since(pid int32, used time.Duration) pgstat.TimeUsed {
+	last := p.ticks
+	if ticks, alive := postmaster.CPUTicks(pid); alive {
+		p.ticks = ticks
+	}
+	return pgstat.TimeUsed{CPU: (used - p.used).Seconds(), User: (p.ticks.User - last.User).Seconds(), Kernel: (p.ticks.Kernel - last.Kernel).Seconds()}
+}
+
 // Traffic is what the server's counters say of a database: its new connections a second, and its average number of active sessions.
 type Traffic struct{ Connects, Active float64 }
 
-// Cores gives the CPU of each pool, or nil until the clocks have been read twice. It calls
+// Cores gives the CPU of each pool, or nil until the clocks have been read twice. Call it once after each reading. It calls
 // traffic only if backends end unseen. That may give nil: the samples alone then share out their time.
 func (c *Clocks) Cores(traffic func() map[string]Traffic) map[Pool]float64 {
 	const noticeable = 0.01 // cores
@@ -163,14 +188,19 @@ func (c *Clocks) Cores(traffic func() map[string]Traffic) map[Pool]float64 {
 		}
 	}
 	if unseen := sums[entry{figure: unseenSeconds}] / elapsed; unseen >= noticeable {
-		shareOut(unseen, traffic(), sums, cores)
+		for database, its := range shareOut(unseen, traffic(), sums, cores) {
+			share := its / unseen
+			c.unseen.Guessed = c.unseen.CPU * (1 - share)
+			c.Used[database] = c.Used[database].Plus(share, c.unseen)
+		}
 	}
 	return cores
 }
 
 // shareOut splits the unseen CPU in two. The start and end of backends, which no sample shows, go by
 // the number of each database's connections. The rest goes by how long its short-lived sessions ran.
-func shareOut(unseen float64, traffic map[string]Traffic, sums map[entry]float64, cores map[Pool]float64) {
+// It adds the parts to cores, and returns them by database.
+func shareOut(unseen float64, traffic map[string]Traffic, sums map[entry]float64, cores map[Pool]float64) map[string]float64 {
 	sighted := map[string]float64{}
 	for e, sightings := range sums {
 		if e.figure == lastSightings {
@@ -217,6 +247,7 @@ func shareOut(unseen float64, traffic map[string]Traffic, sums map[entry]float64
 			cores[Pool{Database: database, Client: pgstat.Client{Application: "short connections"}}] = share
 		}
 	}
+	return shares
 }
 
 func total[K comparable](parts map[K]float64) (sum float64) {

@@ -33,8 +33,8 @@ type Actions struct {
 	// Profile samples the server for a few seconds.
 	Profile func(done func(cpuprofile.Profile, error))
 
-	// Proof returns at once what the real workload costs on disk and in RAM.
-	Proof func() proof.Comparison
+	// Proof returns at once what was last read of the stored proof, or nil if that is still to come.
+	Proof func() *proof.Ledger
 	// ReadPast gives the recorded snapshots of a range to each, on another goroutine, and then calls done.
 	ReadPast func(from, to time.Time, each func(pgstat.Snapshot), done func())
 	// Report writes a file about a range of time, and gives its full path.

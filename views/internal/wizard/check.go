@@ -54,7 +54,7 @@ func (c *checkStage) Bindings() []input.Binding {
 	if c.survey != nil && c.survey.Existing {
 		keys = append(keys, input.Bind("esc", "back", c.migration), c.undoBinding())
 	}
-	return append(keys, c.benchBinding("is it worth it?"))
+	return append(keys, c.benchBinding("is it worth it?"), c.proofBinding("v"))
 }
 
 func (c *checkStage) Render(width, height int) draw.Block {

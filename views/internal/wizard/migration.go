@@ -6,7 +6,6 @@ import (
 
 	"github.com/pgtempest/pgtempest/internal/diagnose"
 	"github.com/pgtempest/pgtempest/internal/output/figures"
-	"github.com/pgtempest/pgtempest/internal/output/proof"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/provision/ramdisk"
@@ -26,10 +25,7 @@ func (*migrationStage) Title() string       { return "Migration" }
 func (*migrationStage) Field() *input.Field { return nil }
 
 func (m *migrationStage) Bindings() []input.Binding {
-	keys := []input.Binding{m.list.ScrollKeys(), input.Bind("enter", "proof", func() {
-		m.stage = &proofStage{Wizard: m.Wizard}
-		m.Sample()
-	})}
+	keys := []input.Binding{m.list.ScrollKeys(), m.proofBinding("enter")}
 	if m.Do.Survey == nil {
 		return keys
 	}
@@ -50,7 +46,7 @@ func movedFiles(s *pgstat.Snapshot) pgstat.Split {
 	files := pgstat.Split{InRAM: s.TempFiles.Value.InRAM}
 	for i := range s.Databases.Value {
 		d := &s.Databases.Value[i]
-		if d.TempFiles.Value.OnDisk > 0 && proof.HasRAMDisk(s, d.Name) {
+		if d.TempFiles.Value.OnDisk > 0 && s.HasRAMDisk(d.Name) {
 			files.OnDisk += d.TempFiles.Value.OnDisk
 		}
 	}
@@ -115,7 +111,7 @@ func (m *migrationStage) sessionsOnDisk(sessions []pgstat.Session, width, height
 	for i := range sessions {
 		s := &sessions[i]
 		switch {
-		case len(m.Snapshot.RAMDisks.Value) > 0 && !proof.HasRAMDisk(&m.Snapshot, s.Database):
+		case len(m.Snapshot.RAMDisks.Value) > 0 && !m.Snapshot.HasRAMDisk(s.Database):
 			notMoved += int(min(s.TempFiles.OnDisk, 1))
 		case s.TempFiles.OnDisk > 0:
 			whose := draw.Shorten(draw.If(m.ShowsAll(), s.Database, s.User), table.Columns[1].Width)

@@ -1,17 +1,24 @@
 package wizard
 
 import (
+	"context"
 	"slices"
 
 	"github.com/pgtempest/pgtempest/internal/lab/bench"
+	"github.com/pgtempest/pgtempest/internal/output/proof"
+	"github.com/pgtempest/pgtempest/internal/text/lists"
 	"github.com/pgtempest/pgtempest/internal/text/units"
+	"github.com/pgtempest/pgtempest/provision"
+	"github.com/pgtempest/pgtempest/provision/fix"
+	"github.com/pgtempest/pgtempest/provision/ramdisk"
+	"github.com/pgtempest/pgtempest/provision/service"
 	"github.com/pgtempest/pgtempest/views/internal/draw"
 	"github.com/pgtempest/pgtempest/views/internal/input"
 	"github.com/pgtempest/pgtempest/views/internal/list"
 	"github.com/pgtempest/pgtempest/views/internal/scene"
 )
 
-// The proofStage compares the real workload before and after, and offers the benchmark.
+// The proofStage shows whether each change paid, and offers the benchmark.
 type proofStage struct {
 	*Wizard
 	asking bool
@@ -30,6 +37,13 @@ func (w *Wizard) benchBinding(does string) input.Binding {
 	return input.Bind("b", does, func() { w.stage = &proofStage{Wizard: w, asking: true} }).OnlyIf(w.Do.Bench != nil)
 }
 
+func (w *Wizard) proofBinding(key string) input.Binding {
+	return input.Bind(key, "proof", func() {
+		w.stage = &proofStage{Wizard: w}
+		w.Sample()
+	})
+}
+
 func (p *proofStage) Bindings() []input.Binding {
 	switch {
 	case p.stop != nil:
@@ -41,7 +55,33 @@ func (p *proofStage) Bindings() []input.Binding {
 		p.stage = nil
 		p.Enter()
 	})
-	return []input.Binding{leave, p.text.ScrollKeys(), p.benchBinding("benchmark"), p.SampleBinding()}
+	keys := []input.Binding{leave, p.text.ScrollKeys()}
+	if worse := lists.Find(p.rows(), func(r proof.Row) bool { return r.WayBack() != "" }); worse != nil {
+		keys = append(keys, p.ChangeBinding("u", "take back what is worse", func() { p.Propose(wayBack(*worse)) }))
+	}
+	return append(keys, p.benchBinding("benchmark"), p.SampleBinding())
+}
+
+// rows has the latest first.
+func (p *proofStage) rows() (rows []proof.Row) {
+	if ledger := p.Do.Proof(); ledger != nil {
+		rows = lists.Filter(ledger.Rows(), func(r proof.Row) bool { return p.Snapshot.Watches(r.Database) })
+		slices.Reverse(rows)
+	}
+	return rows
+}
+
+// wayBack plans what [proof.Row.WayBack] names.
+func wayBack(row proof.Row) scene.Planner {
+	return func(ctx context.Context, target provision.Target) (*provision.Plan, error) {
+		switch row.Change {
+		case proof.RAMDisk:
+			return ramdisk.PlanUndoOnly(ctx, target, row.Database)
+		case proof.Vacuuming:
+			return service.PlanRunning(ctx, target, service.Options{VacuumCatalogs: new(false)})
+		}
+		return fix.PlanRevertSettings(ctx, target, row.Database, string(row.Change))
+	}
 }
 
 func (p *proofStage) run() {
@@ -70,22 +110,40 @@ func (p *proofStage) Render(width, height int) draw.Block {
 	case p.Do.Bench != nil:
 		content = draw.Faint.Wrap("Press b to run the same work on disk and in RAM, in a throwaway cluster.", innerWidth)
 	}
-	return p.text.Box("What does the RAM disk gain?", slices.Concat(content, draw.Block{nil}, p.beforeAndAfter(innerWidth)), width, height)
+	if p.asking || p.stop != nil || p.err != nil || p.report != nil {
+		return p.text.Box("What does a RAM disk gain?", slices.Concat(content, draw.Block{nil}, p.verdicts(innerWidth)), width, height)
+	}
+	return p.text.Box("Did the changes pay?", slices.Concat(p.verdicts(innerWidth), content), width, height)
 }
 
-func (p *proofStage) beforeAndAfter(width int) draw.Block {
+func (p *proofStage) verdicts(width int) draw.Block {
+	ledger := p.Do.Proof()
+	if ledger == nil {
+		return draw.Faint.Block("Reading the proof...")
+	}
 	table := draw.Table{Width: width, Columns: []draw.Column{
-		{Title: "YOUR WORKLOAD", Width: 32}, {Title: "ON DISK", Width: 12, Right: true}, {Title: "IN RAM", Width: 12, Right: true},
-		{Title: "CHANGE", Width: 8, Right: true},
+		{Title: "DATABASE", Width: 18}, {Title: "CHANGE", Width: 14}, {Title: "VERDICT", Width: 11}, {Title: "CPU FOR THE SAME WORK"},
 	}}
-	proof, block := p.Do.Proof(), draw.Block{table.Heading()}
-	for _, row := range proof.Rows {
-		block = append(block,
-			table.Row(draw.Plain.Text(row.Name), draw.Plain.Text(row.OnDisk), draw.Plain.Text(row.InRAM), draw.Strong.Text(row.Change)))
+	block, rows := draw.Block{table.Heading()}, p.rows()
+	if len(rows) == 0 {
+		block = append(draw.Plain.Wrap("No change has been made here yet. Each setup and fix gets a row for each database.", width), nil)
 	}
-	block = append(append(block, p.samplingNote(width)...), nil)
-	for _, note := range append(proof.Notes, "A RAM disk cures neither catalog bloat nor LockManager waits.") {
-		block = append(block, draw.Faint.Wrap(note, width)...)
+	for _, row := range rows {
+		style := draw.If(row.Verdict == proof.Gain, draw.Good, draw.If(row.Verdict == proof.Worse, draw.Warn, draw.Strong))
+		when := "Made " + row.At.Local().Format("Jan 2 15:04")
+		if !row.Undone.IsZero() {
+			when += ", undone " + row.Undone.Local().Format("Jan 2 15:04")
+		}
+		block = append(block, table.Row(draw.Plain.Text(draw.Shorten(row.Database, table.Columns[0].Width)),
+			draw.Plain.Text(row.Change.Words()), style.Text(row.Verdict.Words()), style.Text(row.Cost())))
+		block = append(block, draw.Faint.Wrap(when+". "+row.Reason, width)...)
+		if command := row.WayBack(); command != "" {
+			block = append(block, draw.Warn.Wrap("To take it back, press u, or run "+command, width)...)
+		}
+		block = append(block, nil)
 	}
-	return block
+	if share := ledger.FileSystemShare(); share != "" {
+		block = append(block, draw.Plain.Wrap(share, width)...)
+	}
+	return append(block, p.samplingNote(width)...)
 }

@@ -1,0 +1,101 @@
+package proof
+
+import (
+	"math"
+	"slices"
+	"time"
+
+	"github.com/pgtempest/pgtempest/internal/text/lists"
+	"github.com/pgtempest/pgtempest/pgstat"
+)
+
+// A Span is what a database did in some time, and what that took. Seconds leaves out the time that it was idle, or not watched.
+type Span struct {
+	From, To  time.Time
+	Seconds   float64
+	Relations float64 // temp ones that were created, or given new files
+	Time      pgstat.TimeUsed
+	Done      pgstat.WorkDone
+}
+
+// Spans are one side of a comparison, the oldest first. They are few, and grow longer as work
+// is added. So their scatter shows how the load drifts, and not only how it jitters.
+type Spans []Span
+
+// The seconds of work on one side, and its spans.
+const (
+	leastSeconds, mostSeconds = 15, 1800
+	leastSpans, mostSpans     = 4, 14
+)
+
+func (s Spans) sum() (total Span) {
+	for _, one := range s {
+		total = Span{s[0].From, one.To, total.Seconds + one.Seconds, total.Relations + one.Relations,
+			total.Time.Plus(1, one.Time), total.Done.Plus(1, one.Done)}
+	}
+	return total
+}
+
+func (s Spans) enough() bool { return len(s) >= leastSpans && s.sum().Seconds >= leastSeconds }
+
+// with joins the shortest neighbours if there would be too many.
+func (s Spans) with(more ...Span) Spans {
+	s = slices.Concat(s, more)
+	for len(s) > mostSpans {
+		shortest := 0
+		for i := range len(s) - 1 {
+			if s[i].Seconds+s[i+1].Seconds < s[shortest].Seconds+s[shortest+1].Seconds {
+				shortest = i
+			}
+		}
+		s = slices.Replace(s, shortest, shortest+2, s[shortest:shortest+2].sum())
+	}
+	return s
+}
+
+func (s Spans) latest() Spans {
+	for len(s) > leastSpans && s.sum().Seconds > mostSeconds {
+		s = s[1:]
+	}
+	return s
+}
+
+func (s Spans) between(from, to time.Time) Spans {
+	return lists.Filter(s, func(one Span) bool { return !one.From.Before(from) && !one.To.After(to) })
+}
+
+// join counts no second twice, although two programs may have seen it.
+func (s Spans) join(other Spans) Spans {
+	if other.sum().To.After(s.sum().To) {
+		s, other = other, s
+	}
+	return other.between(time.Time{}, s.sum().From).with(s...)
+}
+
+// An estimate is a ratio, and the margin of its logarithm, at 95%.
+type estimate struct{ ratio, margin float64 }
+
+func (e estimate) low() float64  { return e.ratio / math.Exp(e.margin) }
+func (e estimate) high() float64 { return e.ratio * math.Exp(e.margin) }
+
+// moved reports whether the ratio is surely not 1.
+func (e estimate) moved() bool { return e.low() > 1 || e.high() < 1 }
+
+type figure func(Span) float64
+
+// per estimates one figure for each of another.
+func (s Spans) per(top, bottom figure) estimate {
+	total, n := s.sum(), float64(len(s))
+	var squares float64
+	for _, one := range s {
+		squares += math.Pow(top(one)/top(total)-bottom(one)/bottom(total), 2)
+	}
+	student := 1.96 + 2.4/(n-1) + 4/((n-1)*(n-1)) // within 1% of Student's t from four spans up
+	return estimate{top(total) / bottom(total), student * math.Sqrt(squares*n/(n-1))}
+}
+
+// change estimates by how much one figure for each of another has changed.
+func (t *Trial) change(top, bottom figure) estimate {
+	before, after := t.Before.per(top, bottom), t.After.per(top, bottom)
+	return estimate{after.ratio / before.ratio, math.Hypot(before.margin, after.margin)}
+}
