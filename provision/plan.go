@@ -228,7 +228,7 @@ func (p *Plan) run(ctx context.Context, i int, progress func(Progress)) error {
 		err = p.Remember(state.Run{Command: state.Command(p.command), Step: step.ID, Title: step.Title})
 	}
 	if err != nil {
-		return fmt.Errorf("it cannot be journaled, so it was not begun: %w", err)
+		return fmt.Errorf("the step was not begun, since the journal cannot be written: %w", err)
 	}
 
 	progress(Progress{Step: i, State: Started})

@@ -115,7 +115,7 @@ func (c *Console) banner(width int) draw.Block {
 	case !s.Snapshot.TempFiles.Known() || !s.Snapshot.Waits.Known():
 		calm = draw.Line{draw.Faint.Text(" No findings in what can be read.")}
 	case s.AnythingUnchecked():
-		calm = draw.Line{draw.Faint.Text(" No findings, but not everything was checked: see 5.")}
+		calm = draw.Line{draw.Faint.Text(" No findings, but not everything was checked: press 5.")}
 	}
 	return draw.Block{calm}
 }

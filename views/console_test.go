@@ -30,7 +30,7 @@ func TestTheFirstScreenHasEveryFigureAt80x24(t *testing.T) {
 		"310 new", "1,530 trunc", "78%", "798 MiB of 1 GiB +1M/s", "41%", "full in about 4m", "pg_class 583 MiB +6M/min",
 		"Vacuum of the catalogs is held back", "by pid 977 (erp), for 42m", "LWLock LockManager", "11.4", "on CPU", "<0.1", "CPU 62%",
 		"I/O wait 4%", "writes 5 MiB/s",
-		"31 GiB free of 512 GiB", "swap none", "4121 erp idle 96 487 MiB", "3702 mystery ? ? ?", "left by dead sessions", "? help q quit")
+		"31 GiB free of 512 GiB", "swap none", "4121 erp idle 96 487 MiB", "3702 mystery ? ? ?", "left by ended sessions", "? help q quit")
 }
 
 func TestUnknownIsNeverZero(t *testing.T) {

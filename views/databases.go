@@ -2,6 +2,7 @@ package views
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/pgtempest/pgtempest/internal/diagnose"
 	"github.com/pgtempest/pgtempest/internal/text/units"
@@ -84,19 +85,22 @@ func (p *databasesPane) table(databases []pgstat.Database, width, height int) dr
 	for i := range databases {
 		longest = max(longest, draw.Line{draw.Plain.Text(databases[i].Label())}.Width())
 	}
+	none := func(has func(pgstat.Database) bool) bool { return !slices.ContainsFunc(databases, has) }
+	noRAM := len(p.Snapshot.RAMDisks.Value) == 0
 	table := draw.Table{Width: width - 1, Columns: []draw.Column{
-		{Title: "DATABASE", Width: max(min(longest, width-narrowRest, width/3), 1)},
+		{Title: "DATABASE", Width: max(min(longest, width-narrowRest, width/3), 1), Wants: longest},
 		{Title: "BUSY", Width: 5, Right: true},
-		{Title: "CPU", Width: 5, Right: true},
+		{Title: "CPU", Width: 5, Right: true, Empty: none(func(d pgstat.Database) bool { return d.CPU.Known() })},
 		{Title: "FILES", Width: 7, Right: true, From: middling},
-		{Title: "SIZE", Width: 8, Right: true},
-		{Title: "IN RAM", Width: 6, Right: true},
-		{Title: "RAM DISK", Width: 17, Right: true, From: wide},
+		{Title: "SIZE", Width: 8, Right: true, Empty: none(func(d pgstat.Database) bool { return d.TempBytes.Known() })},
+		{Title: "IN RAM", Width: 6, Right: true, Empty: noRAM},
+		{Title: "RAM DISK", Width: 17, Right: true, From: wide, Empty: noRAM},
 		{Title: "CHURN/S", Width: 7, Right: true},
-		{Title: "SPILL/S", Width: 8, Right: true, From: 100},
+		{Title: "SPILL/S", Width: 8, Right: true, From: middling, Empty: len(p.Snapshot.Spilling.Value.Spillers) == 0},
 		{Title: "CATALOG", Width: 8, Right: true},
 		{Title: "FINDINGS"},
 	}}
+	table.Widen(len("unchecked"))
 	const aboutChosen = 3
 	view := p.Draw(table.Heading(), width, height-aboutChosen-1, func(r databaseRow) draw.Line {
 		fits := draw.Shorten(r.Label(), table.Columns[0].Width) == r.Label() // the platform gives way before the name is cut

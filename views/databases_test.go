@@ -96,7 +96,7 @@ func TestLongNamesKeepTheirEnds(t *testing.T) {
 	c := NewConsole(Options{})
 	c.Show(cluster(noon, "Бухгалтерия_предприятия_филиал_Север"))
 	expect(t, press(c), "Catalog of Бухгалтерия_…филиал_Север ╮", "RAM disk of Бухгалтерия_…илиал_Север ╮", "▲ Бухгалтер…ал_Север: ",
-		"4121 Бухг…вер")
+		"4121 Бухг…евер")
 }
 
 func TestAnIDStandsOnceForEachDatabase(t *testing.T) {

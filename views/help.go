@@ -36,7 +36,7 @@ var glossary = [][2]string{
 	{"catalogs", "The system tables, such as pg_class, that list every table."},
 	{"waits", "The average number of sessions in each wait."},
 	{"? and …", "Cannot be read; not read yet. Neither means zero."},
-	{"40s ago", "The age of a figure that is costly, and so read less often."},
+	{"40s ago", "The age of a figure that is read less often. Press r to read it."},
 }
 
 func (h *help) Render(width, height int) draw.Block {

@@ -75,7 +75,7 @@ func (c *Console) liveBindings() []input.Binding {
 			s.Show(c.latest)
 		}),
 		input.BindKeys("+ -", "longer or shorter interval", changeInterval, "+", "=", "-").InHelpOnly(),
-		input.Bind("r", "read the costly figures now", func() {
+		input.Bind("r", "read all figures now", func() {
 			s.Do.Refresh()
 			s.Say(draw.Faint, "Reading everything again.")
 		}).InHelpOnly(),
@@ -97,7 +97,7 @@ func (c *Console) replayBindings() []input.Binding {
 		step("[ ]", "an hour back or on", "[", "]", time.Hour).InHelpOnly(),
 		input.BindKeys("n N", "finding", func(pressed string) {
 			if !replay.Finding(pressed == "n") {
-				s.Say(draw.Faint, "No finding begins further that way.")
+				s.Say(draw.Faint, "There is no further finding in that direction.")
 			}
 		}, "n", "N"),
 		input.Bind("e", "events", func() { openEvents(s) }),

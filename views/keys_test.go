@@ -53,8 +53,8 @@ func TestNoKeyCallsAnActionThatIsNil(t *testing.T) {
 
 func TestARecordingOffersNoKeyOfALiveServer(t *testing.T) {
 	fake := &fakeUI{text: "erp"}
-	expect(t, press(openCluster(fake.replay()), "5", "?"), "next pane", "no:interval", "no:costly figures now", "no:review the fix")
-	expect(t, press(open(fake), "5", "?"), "copy remedy", "interval", "costly figures now")
+	expect(t, press(openCluster(fake.replay()), "5", "?"), "next pane", "no:interval", "no:all figures now", "no:review the fix")
+	expect(t, press(open(fake), "5", "?"), "copy remedy", "interval", "all figures now")
 }
 
 func TestAPastedKeyNameIsText(t *testing.T) {

@@ -30,12 +30,13 @@ type sessionColumn struct {
 	need    int
 	compare func(a, b sessionRow) int // in the first direction that the sort key gives
 	cell    func(s *scene.Scene, row sessionRow, width int) draw.Span
-	number  bool // so it has a total
+	number  bool                 // so it has a total
+	text    func(session) string // if it is a name
 }
 
 func textColumn(title string, width, need int, of func(*pgstat.Session) string) *sessionColumn {
 	return &sessionColumn{
-		title: title, width: width, need: need,
+		title: title, width: width, need: need, text: of,
 		compare: func(a, b sessionRow) int { return cmp.Compare(of(a.Session), of(b.Session)) },
 		cell: func(_ *scene.Scene, row sessionRow, width int) draw.Span {
 			return draw.Plain.Text(draw.Shorten(of(row.Session), width))
@@ -147,28 +148,16 @@ var (
 	}
 )
 
-// A grouping is a way to total the sessions.
-type grouping struct {
-	*sessionColumn
-	of func(session) string
-}
-
-// groupings starts with none.
-var groupings = []grouping{
-	{},
-	{applicationColumn, func(s session) string { return s.Application }},
-	{roleColumn, func(s session) string { return s.User }},
-	{clientColumn, func(s session) string { return s.Client }},
-	{databaseColumn, func(s session) string { return s.Database }},
-}
+// groupings are the names by which sessions can be totalled. The first is none.
+var groupings = []*sessionColumn{nil, applicationColumn, roleColumn, clientColumn, databaseColumn}
 
 func (c *sessionColumn) name() string { return strings.TrimSuffix(strings.ToLower(c.title), "/s") }
 
 // totals gives a row for each group. Its other figures are those of its first session, and are not shown.
-func (g grouping) totals(rows []sessionRow) (groups []sessionRow) {
+func (c *sessionColumn) totals(rows []sessionRow) (groups []sessionRow) {
 	places := map[string]int{}
 	for _, row := range rows {
-		name := g.of(row.Session)
+		name := c.text(row.Session)
 		i, seen := places[name]
 		if !seen {
 			first := sessionRow{Session: new(*row.Session), group: name, count: 1, spillRate: row.spillRate}

@@ -28,10 +28,11 @@ type sessionList struct {
 	*list.List[sessionRow, rowID]
 	grouping  int
 	openGroup *string // the group whose sessions are shown, if any
+	filled    map[*sessionColumn]bool
 }
 
 func newSessionList(s *scene.Scene) *sessionList {
-	l := &sessionList{Scene: s}
+	l := &sessionList{Scene: s, filled: map[*sessionColumn]bool{}}
 	l.List = list.New(l.source, sessionRow.id)
 	l.group(0, nil)
 	return l
@@ -56,7 +57,7 @@ func (l *sessionList) group(grouping int, open *string) {
 	l.grouping, l.openGroup = grouping, open
 	columns := sortColumns
 	if l.showsTotals() {
-		columns = append(numbersOf(sortColumns), countColumn, groupings[grouping].sessionColumn)
+		columns = append(numbersOf(sortColumns), countColumn, groupings[grouping])
 	}
 	var orders []list.Order[sessionRow]
 	for _, c := range columns {
@@ -86,7 +87,7 @@ func (l *sessionList) source() []sessionRow {
 }
 
 func (l *sessionList) shows(s *pgstat.Session) bool {
-	if l.openGroup != nil && groupings[l.grouping].of(s) != *l.openGroup {
+	if l.openGroup != nil && groupings[l.grouping].text(s) != *l.openGroup {
 		return false
 	}
 	return !l.Filtered() ||

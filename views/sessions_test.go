@@ -38,7 +38,7 @@ func TestEveryColumnCanBeSortedByAndIsThenInSight(t *testing.T) {
 func TestTotalsNameThePoolAndOpenIt(t *testing.T) {
 	c := NewConsole(Options{})
 	c.Show(pooled())
-	expect(t, press(c, "2", "b"), "totals by application", "▸pool 3", "600 MiB+", "6 MiB", "no:terminate")
+	expect(t, press(c, "2", "b"), "totals by application", "▸pool 3", ">600 MiB", "6 MiB", "no:terminate")
 	expect(t, press(c, "enter"), "application pool", "▸ 10", "12 app", "no:4121")
 	expect(t, press(c, "esc", "b", "b"), "totals by client", "▸10.0.0.7 3")
 	expect(t, press(c, "b", "b"), "no:totals by", "▸ 4121")
@@ -55,7 +55,7 @@ func TestTheTreeHasEachWaiterOnceBehindTheNearestRoot(t *testing.T) {
 	})
 	c.Show(frame)
 	screen := press(c, "4")
-	expect(t, screen, "▸pid 977 (idle in transaction) of role report holds up 4 sessions", "a prepared transaction holds up 3", "no:pid 20")
+	expect(t, screen, "▸4 sessions held up by pid 977 (idle in transaction) of role report", "3 sessions held up by a prepared transaction", "no:pid 20")
 	for _, line := range []string{"│  ╰─ pid 10 waits 40s for a lock on pg_depend", "│    ╰─ pid 11 waits", "│  ╰─ pid 12 waits"} {
 		if strings.Count(screen, line) != 1 {
 			t.Errorf("%q is not once in\n%s", line, screen)
@@ -69,4 +69,14 @@ func TestTheApplicationIsInSightAt80Columns(t *testing.T) {
 	c := NewConsole(Options{})
 	c.Show(pooled())
 	expect(t, press(c, "2"), "APPLICATION", "SIZE", "CHURN/S", "LAST STATEMENT")
+}
+
+func TestEmptyColumnsGiveWayBeforeANameIsCut(t *testing.T) {
+	c, frame := NewConsole(Options{}), pooled()
+	frame.Snapshot.Only = ""
+	frame.Snapshot.Sessions.Value = []pgstat.Session{
+		{PID: 7, User: "usr1c", Database: "Бухгалтерия_филиал_2026", State: "idle", TempKnown: true, TempBytes: pgstat.Split{OnDisk: units.MiB}},
+	}
+	c.Show(frame)
+	expect(t, press(c, "2"), "Бухгалтерия_филиал_2026", "1 MiB", "no:APPLICATION")
 }

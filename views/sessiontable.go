@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
@@ -36,7 +37,7 @@ func (l *sessionList) columns(width int) ([]*sessionColumn, draw.Table) {
 	const narrow = 60
 	offered := sessionColumns
 	if l.showsTotals() {
-		offered = append([]*sessionColumn{groupings[l.grouping].sessionColumn, countColumn}, numbersOf(sessionColumns)...)
+		offered = append([]*sessionColumn{groupings[l.grouping], countColumn}, numbersOf(sessionColumns)...)
 	}
 	sortedBy := offered[slices.IndexFunc(offered, func(c *sessionColumn) bool { return c.name() == l.Order().Name })]
 	need := func(c *sessionColumn) int {
@@ -67,10 +68,9 @@ func (l *sessionList) columns(width int) ([]*sessionColumn, draw.Table) {
 		}
 		return c.width
 	}
-	room, hasStatement := width, width >= narrow && !l.showsTotals()
-	if hasStatement {
-		room -= max(width/8, len(statementColumn.title)) + 2 // text that follows a number has a wider gap
-	}
+	hasStatement := width >= narrow && !l.showsTotals()
+	statementWidth := draw.If(hasStatement, max(width/8, len(statementColumn.title)), 0)
+	room := width - draw.If(hasStatement, statementWidth+2, 0) // text that follows a number has a wider gap
 	var fitting []*sessionColumn
 	for _, c := range slices.SortedStableFunc(slices.Values(offered), func(a, b *sessionColumn) int { return need(a) - need(b) }) {
 		if room >= widthOf(c)+1 || need(c) == 0 {
@@ -82,9 +82,16 @@ func (l *sessionList) columns(width int) ([]*sessionColumn, draw.Table) {
 		shown = append(shown, statementColumn)
 	}
 	table := draw.Table{Width: width, Columns: make([]draw.Column, len(shown))}
+	rows, blank := l.source(), sessionRow{Session: &pgstat.Session{}}
 	for i, c := range shown {
-		table.Columns[i] = draw.Column{Title: c.title, Width: widthOf(c), Right: c.number || c == pidColumn}
+		// A column that has had a value stays, so that the table does not jump.
+		l.filled[c] = l.filled[c] || c.compare == nil || slices.ContainsFunc(rows, func(r sessionRow) bool { return c.compare(r, blank) != 0 })
+		table.Columns[i] = draw.Column{Title: c.title, Width: widthOf(c), Right: c.number || c == pidColumn, Empty: !l.filled[c] && need(c) > 0}
+		for j := 0; c.text != nil && j < len(rows); j++ {
+			table.Columns[i].Wants = max(table.Columns[i].Wants, utf8.RuneCountInString(c.text(rows[j].Session)))
+		}
 	}
+	table.Widen(statementWidth)
 	return shown, table
 }
 
@@ -131,7 +138,7 @@ func (l *sessionList) footnote(hidden int, none bool) draw.Line {
 	}
 	owners := l.Snapshot.Ownership.Value
 	if owners.Leftover.Files > 0 {
-		notes = append(notes, units.Bytes(owners.Leftover.Bytes)+" left by dead sessions")
+		notes = append(notes, units.Bytes(owners.Leftover.Bytes)+" left by ended sessions")
 	}
 	if owners.Unknown.Files > 0 {
 		notes = append(notes, units.Bytes(owners.Unknown.Bytes)+" of unknown owner")

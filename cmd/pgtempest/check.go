@@ -23,9 +23,9 @@ func newCheckCommand(o *options) *cobra.Command {
 	timeout, showVersion := 20*time.Second, false
 	cmd := &cobra.Command{
 		Use:   "check [URI]",
-		Short: "A Nagios and Icinga plugin: one line, and exit 0, 1, 2 or 3",
+		Short: "Print one line and an exit code, for Nagios or Icinga",
 		Long: `Check prints one line with performance data, and exits 0 (OK), 1 (WARNING), 2 (CRITICAL) or
-3 (UNKNOWN). It weighs the thresholds, and every finding that is a warning or worse. The line
+3 (UNKNOWN). It goes by the thresholds, and by every finding that is a warning or worse. The line
 names the findings that could not be checked. With no database named, it checks them all.
 
 A RAM disk that pgtempest watch protects is measured against what it can grow to. A threshold
@@ -34,7 +34,7 @@ As in psql, -w means --no-password: write --warning in full.`,
 		Example: "  sudo pgtempest check -p 5432 --warning 70 --critical 90 --critical-catalog 2G",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if showVersion {
-				printVersion(cmd)
+				printVersion(cmd, args)
 				return nil
 			}
 			// If only one threshold is given, the other default moves so that warning stays below critical.
@@ -96,7 +96,14 @@ func (o *options) check(ctx context.Context, args []string, limits nagios.Limits
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	o.noPassword = !o.connection.AskPassword
-	snapshot, findings, err := o.examineForCheck(ctx, args, timeout)
+	var snapshot pgstat.Snapshot
+	var findings []diagnose.Finding
+	choices, err := o.find(ctx, args)
+	if err == nil {
+		// Most of the time stays unused: with the default, a look ends within NRPE's ten seconds.
+		longest := min(longestDiagnosis, max(timeout*2/5, timeout-12*time.Second))
+		snapshot, findings, err = o.examine(ctx, choices, look{effort: pgstat.Complete, least: diagnosisTime, most: longest, quiet: true})
+	}
 	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		err = fmt.Errorf("no answer within %s: check the server, or raise --timeout", timeout)
 	}
@@ -104,19 +111,6 @@ func (o *options) check(ctx context.Context, args []string, limits nagios.Limits
 		return nagios.Result{}, err
 	}
 	return nagios.Judge(snapshot, findings, diagnose.Unchecked(snapshot), limits), nil
-}
-
-// examineForCheck leaves most of the time unused: with the default, a look stays within NRPE's ten seconds.
-func (o *options) examineForCheck(ctx context.Context, args []string, timeout time.Duration) (pgstat.Snapshot, []diagnose.Finding, error) {
-	if err := o.accept(args); err != nil {
-		return pgstat.Snapshot{}, nil, err
-	}
-	choices, err := o.resolve(ctx, monitorConnectTimeout)
-	if err != nil {
-		return pgstat.Snapshot{}, nil, err
-	}
-	longest := min(longestDiagnosis, max(timeout*2/5, timeout-12*time.Second))
-	return o.examine(ctx, choices, look{effort: pgstat.Complete, least: diagnosisTime, most: longest, quiet: true})
 }
 
 func printResult(cmd *cobra.Command, result nagios.Result) error {

@@ -12,11 +12,8 @@ import (
 )
 
 func runConsole(ctx context.Context, o *options, args []string) error {
-	if err := o.accept(args); err != nil {
-		return err
-	}
 	// Looking first means that a bad address gets the same line with or without a terminal.
-	choices, err := o.resolve(ctx, monitorConnectTimeout)
+	choices, err := o.find(ctx, args)
 	if err != nil {
 		return err
 	}

@@ -24,9 +24,9 @@ import (
 func newDemoCommand(o *options) *cobra.Command {
 	return &cobra.Command{
 		Use:   "demo",
-		Short: "Run the console on a throwaway cluster under a temp-table storm",
-		Long: "Demo starts a PostgreSQL cluster and an application that abuses temp tables, and opens the console on them. " +
-			"The wizard does the real thing there, in a private mount namespace with its own fstab. " +
+		Short: "Open the console on a test cluster with a heavy temp-table load",
+		Long: "Demo starts a PostgreSQL cluster and an application that makes many temp tables, and opens the console on them. " +
+			"The wizard makes real changes there, in a private mount namespace with its own fstab. " +
 			"No other server or mount is touched, and nothing stays afterwards. It does not need root.",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) > 0 {

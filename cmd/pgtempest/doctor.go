@@ -16,20 +16,17 @@ func newDoctorCommand(o *options) *cobra.Command {
 		Use:   "doctor [URI]",
 		Short: "Say what is wrong, worst first, and what will help",
 		Long: `Doctor says what costs the server most, who causes it, and what a cure would gain. It watches for a few
-seconds, and for up to 45 if there are signs of storms and no history. It changes nothing, and exits 0 whatever it finds.
+seconds, and for up to 45 if the load comes and goes and there is no history. It changes nothing, and exits 0 whatever it finds.
 
 With no database named, it checks every database of the server.`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := o.accept(args); err != nil {
-				return err
-			}
 			if l.least < 2*time.Second || l.least > time.Hour {
 				return usageError(fmt.Errorf("--for %s is out of range: give from 2s to 1h, or leave history to pgtempest watch", l.least))
 			}
 			if cmd.Flags().Changed("for") {
 				l.most = l.least
 			}
-			choices, err := o.resolve(cmd.Context(), monitorConnectTimeout)
+			choices, err := o.find(cmd.Context(), args)
 			if err != nil {
 				return err
 			}
@@ -45,6 +42,6 @@ With no database named, it checks every database of the server.`,
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	cmd.Flags().Var((*seconds)(&l.least), "for", "watch for exactly this long, and not longer when there are signs of storms")
+	cmd.Flags().Var((*seconds)(&l.least), "for", "watch for exactly this long")
 	return cmd
 }

@@ -13,13 +13,26 @@ import (
 func newMountCommand(o *options) *cobra.Command {
 	return withRecordedPlan(o, ramdisk.PlanMount, &cobra.Command{
 		Use:   "mount",
-		Short: "Mount the RAM disks again after a rewind, rebuild or restore",
+		Short: "Afterwards: mount the RAM disks again",
 		Long: `Mount mounts the RAM disks that setup recorded on this host, and makes the directories that they need. ` +
 			`It needs no connection, and shows its plan first. If several servers are set up, name one with -p or -D.
 
 Run it after a rewind, rebuild or restore, before you start the server. It also works on a running standby. ` +
 			`On a running primary it refuses if temp tables are on the disk already: run setup then.`,
 		Example: "  sudo pgtempest mount --yes",
+	})
+}
+
+func newUnmountCommand(o *options) *cobra.Command {
+	return withRecordedPlan(o, ramdisk.PlanUnmount, &cobra.Command{
+		Use:   "unmount",
+		Short: "Before: unmount the RAM disks of the stopped server",
+		Long: `Unmount unmounts the RAM disks that setup recorded on this host. pg_rewind, pg_basebackup and backup tools ` +
+			`cannot remove a mount point, so run it before them, and run mount afterwards. The setup itself stays.
+
+It needs no connection, and shows its plan first. It exits 3 if the server is running, or if a RAM disk ` +
+			`holds data of permanent tables. If several servers are set up, name one with -p or -D.`,
+		Example: "  sudo pgtempest unmount --yes",
 	})
 }
 

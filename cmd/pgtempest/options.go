@@ -105,6 +105,14 @@ func (o *options) resolve(ctx context.Context, timeout time.Duration) (connect.C
 	return connect.Resolve(ctx, flags, timeout)
 }
 
+// find is for a command that only watches: it accepts the arguments, and does not wait long for a server.
+func (o *options) find(ctx context.Context, args []string) (connect.Choices, error) {
+	if err := o.accept(args); err != nil {
+		return connect.Choices{}, err
+	}
+	return o.resolve(ctx, monitorConnectTimeout)
+}
+
 // refuseIfReadOnly stops a command that changes or loads the server.
 func (o *options) refuseIfReadOnly(command string) error {
 	if !o.readOnly {

@@ -142,7 +142,7 @@ func (f *planFlags) reviewAndApply(ctx context.Context, plan *provision.Plan, ou
 	if measureBefore(ctx, f.server, plan) {
 		plan.Note("In a few minutes, pgtempest report tells whether this paid, if the service, watch or the console runs meanwhile.")
 	}
-	defer context.AfterFunc(ctx, func() { fmt.Fprintln(os.Stderr, "Stopping. Waiting until the server has ended what is under way.") })()
+	defer context.AfterFunc(ctx, func() { fmt.Fprintln(os.Stderr, "Stopping. Waiting for the server to end the current step.") })()
 	err := plan.Apply(ctx, func(progress provision.Progress) {
 		outcome.record(progress)
 		printProgress(os.Stderr, plan, progress)

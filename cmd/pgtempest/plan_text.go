@@ -20,8 +20,7 @@ func printReview(w io.Writer, plan *provision.Plan) {
 		fmt.Fprintf(w, "%2d. %s\n", i+1, plain.Line(step.Title))
 		commands := step.Commands
 		first := slices.IndexFunc(plan.Steps, func(s provision.Step) bool { return slices.Equal(s.Commands, commands) })
-		if first < i &&
-			len(commands) > 1 {
+		if first < i && len(commands) > 1 {
 			commands = []string{fmt.Sprintf("-- the same statements as in step %d", first+1)}
 		}
 		for _, text := range append([]string{step.Diff}, commands...) {

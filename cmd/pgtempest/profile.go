@@ -26,10 +26,7 @@ func newProfileCommand(o *options) *cobra.Command {
 			if length < time.Second || length > 5*time.Minute {
 				return usageError(fmt.Errorf("--for %s is out of range: choose from 1s to 5m", length))
 			}
-			if err := o.accept(args); err != nil {
-				return err
-			}
-			taken, err := o.takeProfile(cmd, length)
+			taken, err := o.takeProfile(cmd, args, length)
 			switch {
 			case err != nil && cmd.Context().Err() != nil:
 				return errors.New("stopped before the first sample")
@@ -47,8 +44,8 @@ func newProfileCommand(o *options) *cobra.Command {
 	return cmd
 }
 
-func (o *options) takeProfile(cmd *cobra.Command, length time.Duration) (cpuprofile.Profile, error) {
-	choices, err := o.resolve(cmd.Context(), monitorConnectTimeout)
+func (o *options) takeProfile(cmd *cobra.Command, args []string, length time.Duration) (cpuprofile.Profile, error) {
+	choices, err := o.find(cmd.Context(), args)
 	if err != nil {
 		return cpuprofile.Profile{}, err
 	}

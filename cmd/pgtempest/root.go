@@ -19,7 +19,7 @@ func newRootCommand() *cobra.Command {
 		Long: "Pgtempest shows, live, what temporary tables are doing to a PostgreSQL server, and moves them to a RAM disk " +
 			"with no restart. With no command it opens the console. It connects as psql does; with sudo and no flags, " +
 			"it watches every database of the server on this host. In place of DBNAME you can give a URI.",
-		Example:       "  sudo pgtempest\n  pgtempest demo\n  sudo pgtempest setup --size 4G --dry-run",
+		Example:       "  sudo pgtempest\n  sudo pgtempest doctor\n  sudo pgtempest setup -d erp --dry-run",
 		Version:       version(),
 		Args:          mistypedCommand,
 		SilenceErrors: true,
@@ -28,13 +28,19 @@ func newRootCommand() *cobra.Command {
 	}
 	o.register(root)
 	cobra.EnableCommandSorting = false
-	root.AddCommand(
-		newDemoCommand(&o), newStatusCommand(&o), newDoctorCommand(&o), newFixCommand(&o), newSetupCommand(&o), newUndoCommand(&o),
-		newMountCommand(&o), newUnmountCommand(&o),
-		newProfileCommand(&o), newReportCommand(&o),
-		newBenchCommand(&o), newWatchCommand(&o), newReplayCommand(&o), newCheckCommand(&o), newManCommand(),
-		&cobra.Command{Use: "version", Short: "Print the version", Run: func(cmd *cobra.Command, _ []string) { printVersion(cmd) }},
-	)
+	task := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+		for _, cmd := range commands {
+			cmd.GroupID = title
+		}
+		root.AddCommand(commands...)
+	}
+	task("Find the cause", newDoctorCommand(&o), newStatusCommand(&o), newProfileCommand(&o))
+	task("Try before you decide", newDemoCommand(&o), newBenchCommand(&o))
+	task("Cure it, or take that back", newFixCommand(&o), newSetupCommand(&o), newUndoCommand(&o))
+	task("Keep watch, and look back", newWatchCommand(&o), newCheckCommand(&o), newReplayCommand(&o), newReportCommand(&o))
+	task("Rewind, rebuild or restore a server", newUnmountCommand(&o), newMountCommand(&o))
+	root.AddCommand(newManCommand(), &cobra.Command{Use: "version", Short: "Print the version", Run: printVersion})
 	for _, cmd := range append(root.Commands(), root) {
 		cmd.Long = strings.Join(plain.Wrap(lineBreak.ReplaceAllString(cmd.Long, "$1 $2"), 79, ""), "\n")
 	}
@@ -61,7 +67,7 @@ func mistypedCommand(root *cobra.Command, args []string) error {
 	return nil
 }
 
-func printVersion(cmd *cobra.Command) {
+func printVersion(cmd *cobra.Command, _ []string) {
 	fmt.Fprintln(cmd.OutOrStdout(), "pgtempest version", cmd.Root().Version)
 }
 

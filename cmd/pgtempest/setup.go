@@ -25,11 +25,11 @@ func newSetupCommand(o *options) *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "setup [URI]",
-		Short: "Move temp tables to RAM, or bring a setup back to what was asked for",
+		Short: "Move temp tables to RAM, or change or repair that setup",
 		Long: `Setup moves the temp tables of each database to a RAM disk of its own, with no restart. It shows its plan first.
 
 Run it again to resize, to add a database or a role, to finish an interrupted run, to repair
-whatever has drifted, or to take over a setup made by hand. Flags that are left out keep their
+what has changed since, or to take over a setup made by hand. Flags that are left out keep their
 stored values. On a standby or a restored server, it prepares the host for all the databases
 that are set up.`,
 		Example: "  sudo pgtempest setup --dry-run\n  sudo pgtempest setup -d erp -d crm --size 2G --yes",
@@ -76,7 +76,7 @@ that are set up.`,
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&spec.Location, "location", "", "the `directory` of the tablespace, on disk (default: near the data directory)")
-	flags.BoolVar(&spec.LessRoom, "less-room", false, "accept a location that gives spills less room than they have now")
+	flags.BoolVar(&spec.LessRoom, "less-room", false, "accept a location with less free space for spills than they have now")
 	flags.StringArrayVar(&sizes, "size", nil,
 		"the most that a RAM disk may hold, as a `size` like 1G or 25%; erp=2G is for one database, and 1G+ may grow (default: from use)")
 	flags.StringVar(&spec.Name, "name", "", "the `name` of the tablespace (default temp_ram)")

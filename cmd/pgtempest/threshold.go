@@ -23,7 +23,7 @@ func (t threshold) Set(text string) (err error) {
 	*t.value, err = nagios.ParseRange(text, t.parse)
 	limit, plain := t.value.Limit()
 	if err == nil && plain && t.unit == "percent" && limit >= 100 {
-		err = errors.New("no fill is above that: " + percentExample)
+		err = errors.New("a RAM disk cannot be fuller than that: " + percentExample)
 	}
 	return err
 }

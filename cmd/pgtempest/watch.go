@@ -35,7 +35,7 @@ func newWatchCommand(o *options) *cobra.Command {
 	var f watchFlags
 	cmd := &cobra.Command{
 		Use:   "watch [URI]",
-		Short: "Run unattended: protect the RAM disks, record history, serve metrics",
+		Short: "Protect the RAM disks, record history and serve metrics",
 		Long: `Watch protects the RAM disks, and records history for pgtempest replay. Setup installs it as a service.
 
 It grows a RAM disk ahead of the load. When one can grow no further, it cancels the statement that
@@ -68,7 +68,7 @@ with at most 5% of a core. That blocks no statement. With --listen it serves /me
 	flags.BoolVar(&f.vacuum, "vacuum-catalogs", false, "vacuum the catalogs that churn is filling, before they grow")
 	flags.BoolVar(&f.shapes, "keep-shapes", true, "keep statements in history, without their values; =false keeps none")
 	flags.StringVar(&f.listen, "listen", "", "serve /metrics at this `address`, like 127.0.0.1:9792 (default: do not listen)")
-	flags.StringVar(&f.keep, "keep", "", "keep history for this `long`, like 36h or 30d (default: as before, at first 7d)")
+	flags.StringVar(&f.keep, "keep", "", "keep history for this `time`, like 36h or 30d (default: as before, at first 7d)")
 	flags.BoolVar(&f.enable, "enable", false, "run as a systemd service with these flags, now and after each boot")
 	flags.BoolVar(&f.disable, "disable", false, "stop and remove that service")
 	f.plan.register(cmd)

@@ -74,7 +74,7 @@ func TestBloatIsVacuumedAndRewrittenUnderAStorm(t *testing.T) {
 	reader := r.Admin()
 	reader.Exec("BEGIN", "LOCK pg_attribute IN ACCESS SHARE MODE")
 	plan := r.plan(s, diagnose.CatalogBloat, remedy.Options{Rewrite: true})
-	if !strings.Contains(strings.Join(plan.Warnings, ""), "new connections to erp") {
+	if !strings.Contains(strings.Join(plan.Warnings, ""), "new connections to database erp") {
 		t.Errorf("the plan does not say what it blocks: %q", plan.Warnings)
 	}
 	var results string
@@ -250,7 +250,7 @@ func TestAnOrphanNeverTakesAPermanentObjectWithIt(t *testing.T) {
 	r.orphan(1, "CREATE TEMP TABLE first (id int)", "CREATE TEMP TABLE shape (id int)", "CREATE TABLE permanent (detail shape)")
 	err := r.plan(r.finds(diagnose.OrphanedTempTables), diagnose.OrphanedTempTables, remedy.Options{}).Apply(t.Context(), nil)
 	r.sql("SELECT detail FROM permanent")
-	if !errors.Is(err, provision.ErrNotCured) || !strings.Contains(err.Error(), "After: Sessions that have ended left 1 temp table") {
+	if !errors.Is(err, provision.ErrNotCured) || !strings.Contains(err.Error(), "erp: Sessions that have ended left 1 temp table") {
 		t.Errorf("got %v", err)
 	}
 }

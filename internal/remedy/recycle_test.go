@@ -65,7 +65,7 @@ func TestRecyclingEndsOnlySessionsWithNothingToLose(t *testing.T) {
 		}
 	}
 	got := strings.Join(plan.Afterwards, "\n")
-	if !strings.Contains(got, "Before: ") || !strings.Contains(got, "After: ") {
+	if !strings.Contains(got, "Before, in database erp: ") || !strings.Contains(got, "After, in database erp: ") {
 		t.Errorf("nothing was measured: %q", got)
 	}
 	_, err := remedy.Plan(t.Context(), r.target, r.finds(diagnose.RoleOnDisk, "of 5 sessions"), diagnose.RoleOnDisk,

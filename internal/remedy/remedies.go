@@ -95,7 +95,7 @@ func (r request) grow(ctx context.Context) (*provision.Plan, error) {
 		if more < disk.SizeBytes/10 {
 			return nil, &provision.RefusalError{
 				Cause: fmt.Sprintf("only %s of memory is available, too little to grow the RAM disk safely", units.Bytes(host.Value.AvailableBytes)),
-				Next:  "end a holder with --pid, or give pgtempest setup a --size of your own",
+				Next:  "end a session that fills it with --pid, or give pgtempest setup a --size of your own",
 			}
 		}
 	}
@@ -122,7 +122,7 @@ func (r request) repair(ctx context.Context) (*provision.Plan, error) {
 func (r request) vacuum(ctx context.Context) (*provision.Plan, error) {
 	if holders := diagnose.Pinning(r.snapshot); len(holders) > 0 {
 		return nil, &provision.RefusalError{
-			Cause: fmt.Sprintf("no vacuum can remove the dead rows while %s pins them", diagnose.HolderName(holders[0])),
+			Cause: fmt.Sprintf("no vacuum can remove the dead rows while %s holds them back", diagnose.HolderName(holders[0])),
 			Next:  "clear vacuum-held-back first, as pgtempest doctor advises",
 		}
 	}

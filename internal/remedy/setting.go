@@ -227,10 +227,10 @@ func (r request) spillsInterval() time.Duration {
 func (r request) compareSpills(ctx context.Context, after diagnose.Subject) (lines []string, next string) {
 	before := diagnose.SpillsToCure(r.snapshot)
 	top := before.Spillers[0]
-	lines = []string{fmt.Sprintf("Before: role %s spilled %s a second.", top.Role, units.Bytes(int64(before.BytesPerSecond())))}
+	lines = []string{r.line("Before", fmt.Sprintf("role %s spilled %s a second", top.Role, units.Bytes(int64(before.BytesPerSecond()))))}
 	setting, err := fix.SettingOf(ctx, r.target, top.Role, top.Setting())
 	if err := cmp.Or(err, after.Spilling.WhyUnknown().Err()); err != nil {
-		return append(lines, fmt.Sprintf("After: unknown: %v.", err)), "run pgtempest doctor when that has passed"
+		return append(lines, r.line("After", "unknown: "+err.Error())), "run pgtempest doctor again later"
 	}
 	now := after.Spilling.Value.In(r.finding.Database).Where(func(one pgstat.Spiller) bool {
 		return one.Role == "" || one.Role == top.Role && one.Setting() == top.Setting()
@@ -238,7 +238,7 @@ func (r request) compareSpills(ctx context.Context, after diagnose.Subject) (lin
 	oldRate := spilledByOlder(now, setting.Changed)
 	unnamed := now.Where(func(one pgstat.Spiller) bool { return one.Role == "" }).BytesPerSecond()
 	rate, over := now.BytesPerSecond(), units.Duration(now.Over)
-	lines = append(lines, fmt.Sprintf("After: it spilled %s a second, over %s.", units.Bytes(int64(rate)), over))
+	lines = append(lines, r.line("After", fmt.Sprintf("it spilled %s a second, over %s", units.Bytes(int64(rate)), over)))
 	switch ran := len(after.ServerTime.OrZero().Where(top.Did)) > 0; {
 	case rate-oldRate-unnamed > before.BytesPerSecond()/4:
 		next = fmt.Sprintf("new sessions still spill. Run this again for a larger value, or take it back with --revert. "+

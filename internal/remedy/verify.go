@@ -78,12 +78,12 @@ func (r request) compare(whole pgstat.Snapshot) (lines []string, next string) {
 		return findings[i]
 	}
 	still, unchecked := find(r.finding.ID), diagnose.Unchecked(whole)[r.finding.ID]
-	now := cmp.Or(still.Summary, r.finding.Title()+" is gone")
+	now := cmp.Or(still.Summary, r.finding.ID+" is gone")
 	switch {
 	case still.ID == "" && unchecked.Reason != "" && !unchecked.Partial:
 		now = "unknown: " + unchecked.Reason
 		if r.PID == 0 {
-			next = "run pgtempest doctor when that has passed"
+			next = "run pgtempest doctor again later"
 		}
 	case r.PID != 0, r.Recycle: // they promise only that sessions go, and their steps have checked that
 	case r.finding.ID == diagnose.CatalogBloat && still.ID != "" && find(diagnose.VacuumHeldBack).ID != "":
@@ -95,8 +95,16 @@ func (r request) compare(whole pgstat.Snapshot) (lines []string, next string) {
 			next = "the tables that are left are locked, or a view or another object depends on them. Drop that object, and run this again"
 		}
 	}
-	lines = []string{"Before: " + r.finding.Summary + r.figure(r.snapshot) + ".", "After: " + now + r.figure(after) + "."}
+	lines = []string{r.line("Before", r.finding.Summary+r.figure(r.snapshot)), r.line("After", now+r.figure(after))}
 	return lines, next
+}
+
+// line names the database, since one plan can have lines about several.
+func (r request) line(when, what string) string {
+	if r.finding.Database != "" {
+		when += ", in database " + r.finding.Database
+	}
+	return when + ": " + what + "."
 }
 
 // keptPromise is for a finding that still stands. Some remedies are for only a part of theirs.

@@ -167,7 +167,8 @@ func PlanSetting(ctx context.Context, t provision.Target, roles []string, name s
 			record, statement := scene.recordOf(setting), setting.alter(&value)
 			record.Applied, record.At = append(slices.Clone(record.Applied), value), setting.now
 			step := provision.Step{
-				ID: "setting", Title: fmt.Sprintf("Change %s of role %s from %s to %s", name, role, units.Bytes(setting.Bytes), units.Bytes(bytes)),
+				ID: "setting", Title: fmt.Sprintf("Change %s of role %s in database %s from %s to %s",
+					name, role, setting.Database, units.Bytes(setting.Bytes), units.Bytes(bytes)),
 				Commands: []string{statement, "-- to take it back: " + setting.alter(record.Former)},
 			}
 			plan.Add(step, func(ctx context.Context, _ provision.Waiter) (string, error) {

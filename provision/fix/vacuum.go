@@ -34,7 +34,7 @@ func PlanVacuum(ctx context.Context, t provision.Target, catalogs []string) (*pr
 		}
 		plan.Mark(state.Change{Name: state.ChangeVacuuming, Database: conn.Database})
 		rewrite := advice.Command{Job: advice.Rewrite, Finding: "catalog-bloat", Database: conn.Database}
-		plan.Note("New rows now reuse the space of the dead ones. To give the rest of it back, run %s.", rewrite.Line())
+		plan.Note("In database %s, new rows now reuse the space of the dead ones. To give the rest back, run %s.", conn.Database, rewrite.Line())
 		return plan, nil
 	})
 }
@@ -68,7 +68,7 @@ func PlanRewrite(ctx context.Context, t provision.Target, catalogs []string) (*p
 			planVacuumOf(plan, db, provision.Step{ID: "rewrite", Title: "Rewrite " + catalog + " and its indexes"}, catalog, "VACUUM FULL", "VACUUM")
 		}
 		plan.Mark(state.Change{Name: state.ChangeVacuuming, Database: conn.Database})
-		plan.Warn("While a catalog is rewritten, new connections to %s and most statements in it wait, on standbys too. "+
+		plan.Warn("While a catalog is rewritten, new connections to database %s and most statements in it wait, on standbys too. "+
 			"In all, this reads %s and writes about %s.", conn.Database, units.Bytes(read), units.Bytes(written))
 		if slices.Contains(catalogs, "pg_shdepend") {
 			plan.Warn("pg_shdepend is shared, so CREATE and DROP wait for its rewrite in every database.")

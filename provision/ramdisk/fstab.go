@@ -79,7 +79,7 @@ func (p planner) warnOfLateMount() {
 	if beneath.Mountpoint != "/" && beneath.FSType != "tmpfs" && !slices.ContainsFunc(p.Fstab.Entries(), listsIt) {
 		p.plan.Warn("%s is not in fstab. If it is mounted late in the boot it hides the RAM disk, "+
 			"and it cannot be unmounted, as for a failover, "+
-			"while the RAM disk is mounted. A location on a file system that fstab mounts has neither trouble.", beneath.Mountpoint)
+			"while the RAM disk is mounted. To avoid both, choose a location on a file system that is in fstab.", beneath.Mountpoint)
 	}
 }
 

@@ -42,7 +42,7 @@ func (s *setupPlanner) planProbes(_ context.Context, gaps setup.Gaps) error {
 	create := []string{"BEGIN;", fmt.Sprintf(trialTable, " TABLESPACE "+quote.Identifier(s.Name))}
 	shown := slices.Concat(create, []string{trialFileSQL, rollbackSQL})
 	for _, d := range disks {
-		s.plan.Do("probe", "Try the RAM disk of database "+d.Name, shown, func(ctx context.Context) error {
+		s.plan.Do("probe", "Test the RAM disk of database "+d.Name, shown, func(ctx context.Context) error {
 			if _, err := tryTempTable(ctx, s.db, d, create); err != nil {
 				return fmt.Errorf("the server cannot use %s; look at its unit's sandbox settings, and at SELinux or AppArmor denials: %w", d.Path, err)
 			}
@@ -67,7 +67,7 @@ func (s *setupPlanner) planProof() {
 	names := lists.Brief(setup.Wanted{Roles: roles}.RoleNames())
 	for _, d := range s.wanted.Disks {
 		p := proof{db: s.db, disk: d, roles: roles, guardSchema: s.Guard().Schema}
-		step := provision.Step{ID: "prove", Title: fmt.Sprintf("Prove it on a new connection to %s, as %s", d.Name, names)}
+		step := provision.Step{ID: "prove", Title: fmt.Sprintf("Check that a new connection to database %s reaches RAM, as role %s", d.Name, names)}
 		for _, role := range roles {
 			step.Commands = append(step.Commands, beginAs(role, routing.List(quote.Identifier(s.Name)))...)
 			step.Commands = append(step.Commands, fmt.Sprintf(trialTable, ""), trialFileSQL, permanentTrial, rollbackSQL)

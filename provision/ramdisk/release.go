@@ -53,7 +53,7 @@ func ownedDirs(record state.Setup) (owned []string) {
 
 func releaseStep(record state.Setup) provision.Step {
 	if was := record.Borrowed; was != nil {
-		return provision.Step{ID: "release", Title: "Hand the directory back as it was", Commands: []string{
+		return provision.Step{ID: "release", Title: "Give the directory its former owner and mode", Commands: []string{
 			quote.Shell("chown", fmt.Sprintf("%d:%d", was.UID, was.GID), record.Location),
 			quote.Shell("chmod", fmt.Sprintf("%o", was.Mode), record.Location),
 		}}

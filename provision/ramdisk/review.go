@@ -5,15 +5,14 @@ import "github.com/pgtempest/pgtempest/internal/text/lists"
 // warnOfCosts says, before anything changes, what will no longer work as it did.
 func (s *setupPlanner) warnOfCosts() {
 	if s.plan.Has("tablespace") {
-		s.plan.Warn("Base backups change, as with any tablespace. pg_basebackup in plain format also writes to %[1]s on the host where "+
-			"it runs: here it fails at once, and on another host it fails the second time. Give it, and pg_combinebackup, "+
-			"-T %[1]s=NEW_DIRECTORY. pg_basebackup -Ft -D - stops working; "+
-			"-Ft into a directory makes one more tar file, which a restore must unpack too.", s.Location)
+		s.plan.Warn("Base backups change, as with any tablespace. Add -T %s=NEW_DIRECTORY to pg_basebackup in plain format, and to "+
+			"pg_combinebackup. Without it, a backup fails on this host, and fails the second time on another host. "+
+			"pg_basebackup -Ft -D - stops working. -Ft into a directory makes one more tar file, which a restore must unpack too.", s.Location)
 		s.plan.Warn("A dump from pg_dumpall will hold the tablespace. To restore it on another host, make %s there first, "+
 			"or dump with --no-tablespaces. Dumps from pg_dump do not change.", s.Location)
 	}
 	if s.plan.Has("set", "hand-over") {
-		s.plan.Warn("The temp tables and the sort and hash spills of every database enter the tablespace. "+
+		s.plan.Warn("The temp tables and the sort and hash spills of every database will use the tablespace. "+
 			"Only the temp tables of %s are in RAM. The rest go to the disk beneath %s.", lists.Brief(s.wanted.DatabaseNames()), s.Location)
 	}
 	switch {

@@ -21,8 +21,8 @@ import (
 func proposeRoles(ctx context.Context, db *provision.DB, database string) (roles []string, reason string, err error) {
 	const whyPublic = "; public, so that no change of role within a transaction can fail"
 	for _, evidence := range []struct{ reason, roles string }{
-		{"they have temp tables now", `select relowner from pg_class where relpersistence = 't'`},
-		{"no temp table shows who makes them, but these are connected",
+		{"these roles have temp tables now", `select relowner from pg_class where relpersistence = 't'`},
+		{"there are no temp tables now, but these roles are connected",
 			`select usesysid from pg_stat_activity where datname = current_database()`},
 		{"nobody is connected, so this is the database's owner", `select datdba from pg_database where datname = current_database()`},
 	} {
@@ -114,7 +114,7 @@ func (p planner) addRevoke(ctx context.Context) error {
 		return withRole("REVOKE CREATE ON TABLESPACE "+quote.Identifier(p.Name)+" FROM ", role, " CASCADE")
 	})
 	if len(revokes) > 0 {
-		p.plan.AddSQL(p.db, "revoke", "Close the tablespace to the application", revokes...)
+		p.plan.AddSQL(p.db, "revoke", "Revoke the application's use of the tablespace", revokes...)
 	}
 	return err
 }

@@ -76,7 +76,7 @@ func (s *setupPlanner) checkSpillRoom() error {
 	switch {
 	case refusal == nil:
 	case s.spec.LessRoom || s.Standby:
-		s.plan.Warn("There is less room than before: %s.", refusal.Cause)
+		s.plan.Warn("There is less free space than before: %s.", refusal.Cause)
 	default:
 		return refusal
 	}

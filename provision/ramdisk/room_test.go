@@ -27,7 +27,7 @@ func TestSpillsKeepTheirRoom(t *testing.T) {
 	r.Run("/bin/rm", "-rf", r.DataDir()+"/base/pgsql_tmp")
 	r.Run("/bin/ln", "-s", large, r.DataDir()+"/base/pgsql_tmp")
 	r.refusesSetup(ramdisk.Spec{}, "free in "+r.location(), "now have 900 TiB in "+r.DataDir()+"/base/pgsql_tmp", "--less-room")
-	wantText(t, warnings(r.plan(ramdisk.Spec{LessRoom: true})), "less room than before", "900 TiB")
+	wantText(t, warnings(r.plan(ramdisk.Spec{LessRoom: true})), "less free space than before", "900 TiB")
 	r.Run("/bin/rm", r.DataDir()+"/base/pgsql_tmp")
 
 	r.refusesSetup(ramdisk.Spec{Location: r.SmallDisk("small", 16, 64) + "/temp"}, "MiB free in", "in "+r.DataDir()+"/base")

@@ -25,7 +25,7 @@ func TestSetupAndUndo(t *testing.T) {
 	plan := r.plan(ramdisk.Spec{Size: 32 * mib})
 	wantSteps(t, plan, "location tablespace directories guard fstab mount probe grant set prove")
 	wantText(t, strings.Join(plan.Afterwards, "\n"), "base backup", "pg_upgrade", "reconnect")
-	wantText(t, warnings(plan), "fails the second time", "-Ft -D -", "nearly full", "of every database enter the tablespace")
+	wantText(t, warnings(plan), "fails the second time", "-Ft -D -", "nearly full", "of every database will use the tablespace")
 	if len(plan.Title) > 76 || strings.Contains(strings.Join(plan.Warnings, ""), "--no-guard") {
 		t.Errorf("the console cannot use the title %q, or the warnings %q", plan.Title, plan.Warnings)
 	}

@@ -44,13 +44,13 @@ func sessionMemory(server postmaster.Process) (total int64) {
 // proposedSize leaves room for the sessions to double their memory, since their caches and temp buffers only grow.
 func proposedSize(used, sessions int64, usable memory.Reading) (size int64, reason string) {
 	const headroom, floor, grain = 3, units.GiB, 64 * units.MiB
-	size, reason = (headroom*used+grain-1)/grain*grain, "three times that leaves room for peaks"
+	size, reason = (headroom*used+grain-1)/grain*grain, "three times the size of the temp tables leaves room for peaks"
 	if size < floor {
 		size, reason = floor, "1 GiB leaves room for peaks"
 	}
 	ceiling := max(grain, min(usable.Total/4, (usable.Available-sessions)/2)/grain*grain)
 	if size > ceiling {
-		size, reason = ceiling, "the size is held to a quarter of all memory and half of what is available if the sessions take as much again"
+		size, reason = ceiling, "this size is a quarter of all memory at most, and leaves the sessions room to double theirs"
 	}
 	return size, fmt.Sprintf("temp tables take %s now, sessions keep %s of their own, and %s; %s. Only what is in use takes memory",
 		units.Bytes(used), units.Bytes(sessions), usable, reason)

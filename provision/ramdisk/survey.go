@@ -147,7 +147,7 @@ func (s *surveyor) checkConfiguration(ctx context.Context) error {
 	err := (&switcher{planner: planner{Place: s.place, db: s.DB, plan: &trial}}).planOn(ctx, wanted)
 	switch {
 	case err != nil || len(trial.Warnings) == 0:
-		return s.check("Configuration", "nobody else owns the setting or has left a change pending", err, Failed)
+		return s.check("Configuration", "no other tool manages temp_tablespaces, and no change waits for a reload", err, Failed)
 	case trial.Has("hand-over"):
 		const detail = "somebody else owns temp_tablespaces: the plan says what to set, and waits for it"
 		s.found.Checks = append(s.found.Checks, Check{"Configuration", detail, Warned})

@@ -210,7 +210,7 @@ func (s *switcher) planHandOver(overrides []routing.Override, done func(routing.
 	if len(s.instructions) == 0 {
 		return
 	}
-	s.plan.Warn("temp_tablespaces is not pgtempest's to change here: %s. Step %d waits while you make the change that it shows.",
+	s.plan.Warn("Pgtempest cannot change temp_tablespaces here: %s. Step %d waits while you make the change that it shows.",
 		strings.Join(s.reasons, "; "), len(s.plan.Steps)+1)
 	s.plan.Add(provision.Step{ID: "hand-over", Title: "Wait while you change temp_tablespaces", Commands: s.instructions},
 		func(ctx context.Context, wait provision.Waiter) (string, error) {

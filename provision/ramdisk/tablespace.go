@@ -86,5 +86,5 @@ func (s *setupPlanner) planLabel(context.Context, setup.Gaps) error {
 }
 
 func (p planner) addLabel(w setup.Wanted) {
-	p.plan.AddSQL(p.db, "label", "Note the RAM disks on the tablespace, for standbys and restored servers", labelSQL(p.Place, w))
+	p.plan.AddSQL(p.db, "label", "List the RAM disks in the tablespace's comment, for standbys and restored servers", labelSQL(p.Place, w))
 }

@@ -91,7 +91,7 @@ func (s *setupPlanner) planEndOfDetours(_ context.Context, gaps setup.Gaps) erro
 }
 
 func (p planner) addDetourRemoval(d setup.Database) {
-	step := provision.Step{ID: "end-detour", Title: "Stop sending new temp tables of database " + d.Name + " to the default tablespace"}
+	step := provision.Step{ID: "end-detour", Title: "Let new temp tables of database " + d.Name + " use the tablespace again"}
 	p.addTriggerRemoval(step, guard.Detour(p.Name), d)
 }
 

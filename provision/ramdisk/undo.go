@@ -77,7 +77,7 @@ func (u *undoPlanner) planAll(ctx context.Context) error {
 		err = u.addFormerRemoval(ctx, former)
 	}
 	if u.Standby {
-		u.addForgetting("Forget the setup")
+		u.addForgetting("Delete the record of the setup")
 		u.plan.Note("%s stays: this standby needs it for as long as it may replay the tablespace's creation.", u.Location)
 	} else if err == nil {
 		err = u.planServer(ctx)

@@ -85,7 +85,7 @@ func (u *undoPlanner) planOnly(ctx context.Context, gone leaver, rest setup.Want
 		return err
 	}
 	if u.Standby {
-		u.addForgetting("Forget the RAM disk")
+		u.addForgetting("Delete the record of the RAM disk of database " + gone.name)
 	} else if err := u.planOnlyOnPrimary(ctx, databases, rest); err != nil {
 		return err
 	}
@@ -110,7 +110,7 @@ func (u *undoPlanner) planEmptying(ctx context.Context, d setup.Database) error 
 			return err
 		}
 	}
-	u.addDrain("Wait until no session has temp tables on the RAM disk", closedNow, d)
+	u.addDrain("Wait until no session has temp tables on the RAM disk of database "+d.Name, closedNow, d)
 	return nil
 }
 

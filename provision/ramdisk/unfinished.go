@@ -16,7 +16,7 @@ func (s *setupPlanner) leaveWaitingDatabases() (left bool) {
 		if len(named) == 0 || slices.Contains(named, d.Name) || !slices.Contains(detoured, d) {
 			continue
 		}
-		s.plan.Warn("Database %s still waits for its RAM disk, and this run leaves it so. "+
+		s.plan.Warn("Database %s still waits for its RAM disk, and this run does not mount it. "+
 			"Run setup for it again, or give it up with undo --only.", d.Name)
 		s.wanted.Disks = slices.DeleteFunc(slices.Clone(s.wanted.Disks), func(other setup.Disk) bool { return other.OID == d.OID })
 		s.wanted.LeftAlone, left = append(s.wanted.LeftAlone, d), true

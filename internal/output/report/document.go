@@ -7,6 +7,7 @@ import (
 
 	"github.com/pgtempest/pgtempest/internal/diagnose"
 	"github.com/pgtempest/pgtempest/internal/output/proof"
+	"github.com/pgtempest/pgtempest/internal/text/lists"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
 
@@ -32,7 +33,6 @@ type block interface {
 }
 
 type (
-	verdict   []string
 	paragraph string
 	heading   string
 	bullets   []string
@@ -74,10 +74,10 @@ func (p *Period) Document(extras Extras) Document {
 		p.Add(extras.Now, extras.NowFindings)
 		unchecked = diagnose.Unchecked(*extras.Now)
 	}
-	return p.document(p.changes(extras.Ledger.Rows()), extras.Ledger.Profiles, unchecked)
+	return p.document(p.changes(extras.Ledger.Rows()), unchecked)
 }
 
-func (p *Period) document(changes []proof.Row, profiles []proof.Profile, unchecked map[string]diagnose.Gap) Document {
+func (p *Period) document(changes []proof.Row, unchecked map[string]diagnose.Gap) Document {
 	subject := "all databases"
 	if p.last.Only != "" {
 		subject = "database " + p.last.Focus
@@ -97,14 +97,15 @@ func (p *Period) document(changes []proof.Row, profiles []proof.Profile, uncheck
 	answer := p.verdict(troubles, uncured, changes, len(unchecked) > 0)
 	d.Data = p.json(answer, troubles, changes, unchecked)
 	d.sections = slices.DeleteFunc([]section{
-		{"", false, slices.Concat([]block{answer}, p.causes(), p.ranking(troubles), p.limits(unchecked))},
+		{"", false, lists.Map(answer, func(line string) block { return paragraph(line) })},
+		{"", false, slices.Concat(p.causes(), p.ranking(troubles), p.limits(unchecked))},
 		{"Did the changes pay?", false, p.proof(changes)},
 		{"What to do", false, adviceFor(head(uncured, mostTroubles))},
 		{"Spills of sorts and hashes", false, p.spillers()},
 		{"Who used the server's time", true, p.users()},
 		{"Timeline", true, p.timeline()},
 		{"Each finding, with its statements", true, details(troubles)},
-		{"More charts", true, append(p.moreCharts(), p.cpu(profiles)...)},
+		{"More charts", true, p.moreCharts()},
 		{"Words in this report", true, []block{glossary}},
 	}, func(s section) bool { return len(s.blocks) == 0 })
 	return d

@@ -54,14 +54,6 @@ func (p paragraph) html(w *htmlWriter) { w.element("p", string(p)) }
 func (h heading) html(w *htmlWriter)   { w.element("h3", string(h)) }
 func (c code) html(w *htmlWriter)      { w.element("pre", strings.Join(c, "\n")) }
 
-func (v verdict) html(w *htmlWriter) {
-	w.WriteString(`<div class="verdict">`)
-	for _, line := range v {
-		w.element("p", line)
-	}
-	w.WriteString("</div>\n")
-}
-
 func (b bullets) html(w *htmlWriter) {
 	w.WriteString("<ul>")
 	for _, item := range b {

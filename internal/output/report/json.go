@@ -40,7 +40,7 @@ type proofJSON struct {
 	Reason   string        `json:"reason"`
 }
 
-func (p *Period) json(answer verdict, troubles []trouble, changes []proof.Row, unchecked map[string]diagnose.Gap) JSON {
+func (p *Period) json(answer []string, troubles []trouble, changes []proof.Row, unchecked map[string]diagnose.Gap) JSON {
 	utc := func(t time.Time) time.Time { return t.UTC().Truncate(time.Second) }
 	rounded := func(x float64) *float64 { return new(math.Round(1000*x) / 1000) }
 	out := JSON{1, utc(p.from), utc(p.to), strings.Join(answer, " "), []findingJSON{}, []proofJSON{}, map[string]string{}}

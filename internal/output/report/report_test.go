@@ -61,7 +61,7 @@ func TestTheFirstLinesSayWhatCostMostAndWhetherTheChangePaid(t *testing.T) {
 		{Database: "hr", Change: proof.WorkMem, At: noon.Add(-time.Hour), Undone: noon.Add(-time.Minute), Verdict: proof.Worse},
 		{Database: "crm", Change: proof.RAMDisk, At: at, Verdict: proof.CannotTell},
 		{Database: "erp", Change: proof.RAMDisk, At: at, Verdict: proof.Gain, Ratio: 0.8, Low: 0.75, High: 0.85},
-	}), nil, nil)
+	}), nil)
 	wantWords(t, d.Data.Verdict, "The largest cost was 30% of server time in database erp.", "until 12:05:00",
 		"RAM disk for databases crm, erp (12:05:00)", "erp paid", "To do next in database zup: Raise work_mem.")
 	wantWords(t, d.Text(), "file system 75%, spills 25%", "20 MiB/s 20 MiB/s zup role analyst: SELECT <b> ORDER BY N", "^ setup 12:00:00 12:10:00 Server")

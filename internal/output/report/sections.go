@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/pgtempest/pgtempest/internal/output/profile"
 	"github.com/pgtempest/pgtempest/internal/output/proof"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
@@ -129,20 +128,6 @@ func (p *Period) moreCharts() (blocks []block) {
 		blocks = append(blocks, p.plot(i)...)
 	}
 	return blocks
-}
-
-// cpu is the last profile that somebody took in the console.
-func (p *Period) cpu(profiles []proof.Profile) []block {
-	for _, taken := range slices.Backward(profiles) {
-		if !taken.At.Before(p.from) && !taken.At.After(p.to) {
-			t := table{titles: []string{"Server's CPU", "Work"}, numbers: 1}
-			for _, cause := range taken.Causes {
-				t.add(profile.Percent(cause.Share), cause.Name)
-			}
-			return t.blocks("Sampled at " + p.clock(taken.At) + ". " + taken.Summary)
-		}
-	}
-	return nil
 }
 
 var glossary = bullets{

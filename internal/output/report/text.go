@@ -44,12 +44,6 @@ func (w *textWriter) wrap(lead, text string) {
 func (p paragraph) text(w *textWriter) { w.wrap("", string(p)) }
 func (h heading) text(w *textWriter)   { w.wrap("* ", string(h)) }
 
-func (v verdict) text(w *textWriter) {
-	for _, line := range v {
-		w.wrap("", line)
-	}
-}
-
 func (b bullets) text(w *textWriter) {
 	for _, item := range b {
 		w.wrap("  - ", item)

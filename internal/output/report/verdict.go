@@ -13,8 +13,8 @@ import (
 )
 
 // verdict answers the reader: what was wrong and who caused it, what was done and whether it paid, and what comes next.
-func (p *Period) verdict(troubles, uncured []trouble, changes []proof.Row, partly bool) verdict {
-	lines := verdict{strings.Join(p.wrong(troubles, partly), " "), p.done(changes)}
+func (p *Period) verdict(troubles, uncured []trouble, changes []proof.Row, partly bool) []string {
+	lines := []string{strings.Join(p.wrong(troubles, partly), " "), p.done(changes)}
 	var findings []diagnose.Finding
 	for _, t := range uncured {
 		if !p.live || p.stands(&t) {

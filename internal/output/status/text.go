@@ -52,10 +52,8 @@ func Text(s pgstat.Snapshot) string {
 	r.block("Catalogs", figures.Catalogs, each(func(c pgstat.Catalog) string {
 		return fmt.Sprintf("%-13s %8s%s", c.Name, units.Bytes(c.Bytes), inWorst)
 	})(firstFew(s.Focused().Catalogs.Value))...)
-	r.block(
-		"Waits",
-		figures.Waits,
-		each(func(w pgstat.Wait) string { return fmt.Sprintf("%5.1f  %s", w.Sessions, w) })(firstFew(s.Waits.Value.Average))...)
+	waits := each(func(w pgstat.Wait) string { return fmt.Sprintf("%5.1f  %s", w.Sessions, w) })
+	r.block("Waits", figures.Waits, waits(firstFew(s.Waits.Value.Average))...)
 	r.block("Sessions", figures.Sessions, sessionLines(s.Sessions.Value)...)
 	for _, f := range figures.All {
 		if name := f.Section.Name; f.Text != "" && !r.written[f.Section] {
@@ -138,7 +136,7 @@ func ramDiskLine(d pgstat.RAMDisk) string {
 	if d.FullIn > 0 {
 		line += ", full in about " + units.Duration(d.FullIn)
 	}
-	return line + ": " + d.Path
+	return strings.TrimPrefix(d.Database+": ", ": ") + line + ", at " + d.Path
 }
 
 func sessionLines(sessions []pgstat.Session) []string {
@@ -151,7 +149,8 @@ func sessionLines(sessions []pgstat.Session) []string {
 		if s.TempKnown {
 			holds = amount(pgstat.Usage{Files: s.TempFiles.Total(), Bytes: s.TempBytes.Total()})
 		}
-		lines = append(lines, fmt.Sprintf("pid %d (%s): %s", s.PID, strings.Trim(s.User+", "+s.State, ", "), holds))
+		who := strings.Trim(s.User+strings.TrimSuffix(" in "+s.Database, " in ")+", "+s.State, ", ")
+		lines = append(lines, fmt.Sprintf("pid %d (%s): %s", s.PID, who, holds))
 	}
 	if rest := len(sessions) - len(lines); rest > 0 {
 		lines = append(lines, fmt.Sprintf("and %d more", rest))

@@ -6,12 +6,28 @@ type Column struct {
 	Width int // zero for whatever is left
 	Right bool
 	From  int // a table narrower than this leaves the column out
+	// Wants is the width of its longest name. Empty is set if no row has anything to say in it.
+	Wants int
+	Empty bool
 }
 
 // A Table lines cells up under titles, with more columns as it gets wider.
 type Table struct {
 	Columns []Column
 	Width   int
+}
+
+// Widen gives the names the room that is spare, and then that of the empty columns, the last first. It leaves some for the rest.
+func (t Table) Widen(rest int) {
+	for i := range t.shown {
+		name := &t.Columns[i]
+		for j := len(t.Columns) - 1; j >= 0 && name.Wants-name.Width > max(t.Rest()-rest, 0); j-- {
+			if t.Columns[j].Empty {
+				t.Columns[j].From = t.Width + 1
+			}
+		}
+		name.Width = max(name.Width, min(name.Wants, name.Width+t.Rest()-rest))
+	}
 }
 
 // Heading is the row of titles.

@@ -200,7 +200,7 @@ func (c *chooseStage) sizeReason() string {
 
 func (c *chooseStage) serviceReason() string {
 	if c.on[serviceRow] {
-		return "Acts before a RAM disk is full, and unmounts it for a rewind."
+		return "Keeps a RAM disk from filling up, and unmounts it when the server stops."
 	}
 	return "Without it, a full RAM disk fails every session, and a rewind or a restore fails while one is mounted."
 }
@@ -216,7 +216,7 @@ func (c *chooseStage) Render(width, height int) draw.Block {
 		rolesRow:     {"Roles", c.typed[rolesRow].Value(), c.rolesReason()},
 		locationRow:  {"Location", c.typed[locationRow].Value(), c.survey.LocationReason},
 		sizeRow:      {"Size", c.typed[sizeRow].Value(), c.sizeReason()},
-		guardRow:     {"Guard", draw.If(c.on[guardRow], "on", "off"), "Refuses permanent tables in RAM, where a reboot would wipe them."},
+		guardRow:     {"Guard", draw.If(c.on[guardRow], "on", "off"), "Refuses permanent tables in RAM, where a reboot would lose them."},
 		serviceRow:   {"Service", draw.If(c.on[serviceRow], "on", "off"), c.serviceReason()},
 	}
 	// On a low screen the last reasons give way, so that every row is in sight.

@@ -41,7 +41,7 @@ func (w *Wizard) samplingNote(width int) draw.Block {
 		return draw.Faint.Wrap(scene.SamplingNow, width)
 	case p.Latest == nil:
 	case p.Latest.Problem() != "":
-		return draw.Faint.Wrap("The last profile has no shares: "+p.Latest.Problem()+".", width)
+		return draw.Faint.Wrap("The last profile could not split the CPU: "+p.Latest.Problem()+".", width)
 	case w.RAMDiskCount() > 0 && movedFiles(&w.Snapshot).OnDisk > 0:
 		return draw.Faint.Wrap("Some temp tables are still on disk. Press p when they have moved.", width)
 	}
