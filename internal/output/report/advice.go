@@ -67,10 +67,11 @@ func paragraphs(sentences []*sentence) (blocks []block) {
 	for len(sentences) > 0 {
 		databases := sentences[0].databases
 		same := func(s *sentence) bool { return slices.Equal(s.databases, databases) }
-		remedy := advice.Remedy{advice.Text("For " + diagnose.NameDatabases(databases) + ":")}
+		where := diagnose.NameDatabases(databases)
 		if slices.Contains(databases, "") {
-			remedy[0] = advice.Text("For the whole server:")
+			where = "the whole cluster"
 		}
+		remedy := advice.Remedy{advice.Part{Words: "In " + where + ":", Vendor: sentences[0].Vendor}}
 		for _, s := range sentences {
 			if len(s.databases) > 1 {
 				s.Words = s.general

@@ -75,12 +75,12 @@ func TestTheFirstLinesSayWhatCostMostAndWhetherTheChangePaid(t *testing.T) {
 
 func TestAdviceIsSaidOnceWithItsDatabases(t *testing.T) {
 	wantWords(t, tenMinutes("").Document(Extras{}).Text(),
-		"No change by pgtempest", "For databases erp, crm: Run pgtempest setup -d NAME.", "For database zup: Raise work_mem.")
+		"No change by pgtempest", "In databases erp, crm: Run pgtempest setup -d NAME.", "In database zup: Raise work_mem.")
 }
 
 func TestAReportOfOneDatabaseHasOnlyItsTimeAndSpills(t *testing.T) {
 	text := tenMinutes("erp").Document(Extras{}).Text()
-	wantWords(t, text, "was 30% of server time", "file system 100%", "For database erp: Run pgtempest setup -d erp.")
+	wantWords(t, text, "was 30% of server time", "file system 100%", "In database erp: Run pgtempest setup -d erp.")
 	if strings.Contains(text, "zup") || strings.Contains(text, "crm") {
 		t.Errorf("it names another database:\n%s", text)
 	}

@@ -48,6 +48,9 @@ func (p *Period) wrong(troubles []trouble, partly bool) (sentences []string) {
 	if cost != nil {
 		sentences = append(sentences,
 			fmt.Sprintf("The largest cost was %s%s. %s. Seen %s.", cost.ImpactText(), inDatabase(cost.Database), cost.Summary, p.seen(cost)))
+		if cost.Platform != "" {
+			sentences = append(sentences, "The application is "+cost.Platform+".")
+		}
 	}
 	switch {
 	case sentences != nil:

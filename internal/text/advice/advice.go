@@ -4,7 +4,6 @@ package advice
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 )
 
@@ -13,10 +12,9 @@ type Action interface{ Part() Part }
 
 // A Part is an action as it is printed. A recording gives these back.
 type Part struct {
-	Words   string
-	Paste   string // follows on a line of its own, which is never wrapped
-	Command bool   // the words name a command of pgtempest
-	Vendor  bool   // they are for those who can change the application
+	Words  string
+	Paste  string // follows on a line of its own, which is never wrapped
+	Vendor bool   // they are for those who can change the application
 }
 
 // Part makes a stored part an [Action] again.
@@ -71,14 +69,9 @@ func (r Remedy) Paragraphs() []Part {
 			joined = append(joined, part)
 			continue
 		}
-		joined[last] = Part{joined[last].Words + " " + part.Words, part.Paste, joined[last].Command || part.Command, part.Vendor}
+		joined[last] = Part{joined[last].Words + " " + part.Words, part.Paste, part.Vendor}
 	}
 	return joined
-}
-
-// WithoutCommands leaves what is of use to somebody who does not have pgtempest.
-func (r Remedy) WithoutCommands() Remedy {
-	return slices.DeleteFunc(slices.Clone(r), func(a Action) bool { return a.Part().Command })
 }
 
 func (r Remedy) String() string {

@@ -25,8 +25,4 @@ func TestOnlyStatementsToPasteGetALineOfTheirOwn(t *testing.T) {
 	if got := remedy.String(); got != want {
 		t.Errorf("got %q", got)
 	}
-	got := remedy.WithoutCommands().Paragraphs()
-	if len(got) != 2 || got[0] != (Part{Words: "Table a\nb is large. Then:", Paste: "VACUUM;"}) {
-		t.Errorf("got %+v", got)
-	}
 }

@@ -53,7 +53,7 @@ func (c Command) Run(before, after string) Command {
 }
 
 // Part implements [Action].
-func (c Command) Part() Part { return Part{Words: c.Sentence("run", c.Line()), Command: true} }
+func (c Command) Part() Part { return Part{Words: c.Sentence("run", c.Line())} }
 
 // Sentence is the sentence with something else in the command's place.
 func (c Command) Sentence(verb, object string) string {

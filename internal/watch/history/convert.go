@@ -377,7 +377,7 @@ func loadRemedy(stored string) (remedy advice.Remedy) {
 	for lines := range slices.Chunk(strings.Split(stored, "\n"), 2) {
 		sentences, vendor := strings.SplitAfter(lines[0], ". "), strings.HasPrefix(lines[0], advice.VendorHeading)
 		for i, sentence := range sentences {
-			part := advice.Part{Words: strings.TrimSuffix(sentence, " "), Command: strings.Contains(sentence, "pgtempest "), Vendor: vendor}
+			part := advice.Part{Words: strings.TrimSuffix(sentence, " "), Vendor: vendor}
 			if i == len(sentences)-1 && len(lines) == 2 {
 				part.Paste = lines[1]
 			}
