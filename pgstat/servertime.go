@@ -155,7 +155,9 @@ type TimeUsed struct {
 
 // Plus adds some times another.
 func (t TimeUsed) Plus(times float64, u TimeUsed) TimeUsed {
-	return TimeUsed{t.CPU + times*u.CPU, t.Guessed + times*u.Guessed, t.User + times*u.User, t.Kernel + times*u.Kernel, t.Waited + times*u.Waited}
+	return TimeUsed{
+		t.CPU + times*u.CPU, t.Guessed + times*u.Guessed, t.User + times*u.User, t.Kernel + times*u.Kernel, t.Waited + times*u.Waited,
+	}
 }
 
 // WorkDone is from pg_stat_database, which a session updates after its transactions.

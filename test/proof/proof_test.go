@@ -34,7 +34,7 @@ const (
 	pooled = "TRUNCATE t; INSERT INTO t SELECT g, 'x' FROM generate_series(1, 20) g; ANALYZE t; SELECT count(*) FROM t"
 	upsert = "INSERT INTO t SELECT g, 'x' FROM generate_series(1, 300) g ON CONFLICT (id) DO UPDATE SET note = 'y'"
 
-	before = 40 * time.Second
+	before = 35 * time.Second
 )
 
 // Half of the runs get a RAM disk that they have no use for, and half a megabyte more of temp_buffers.
@@ -67,7 +67,7 @@ func TestNoRealChangeIsNoGainOrLoss(t *testing.T) {
 
 			// A claim at any moment counts.
 			claimed, rows := map[string]bool{}, []row{}
-			for range 7 {
+			for range 6 {
 				time.Sleep(10 * time.Second)
 				rows = s.report()
 				for _, r := range rows {

@@ -53,18 +53,19 @@ func (t *Trial) obstacle(earlier []Trial) string {
 		"The service, watch or the console must run to count it.", leastSeconds, after.Seconds)
 }
 
-// A unit is a kind of work that is counted exactly. Its usual CPU tells only whether it matters.
+// A unit is a kind of work that is counted exactly. Temp relations are none, since
+// file events can be lost. But each writes rows of the catalogs, and those count.
 type unit struct {
-	name     string
-	usualCPU time.Duration
-	count    figure
+	name  string
+	count figure
+	// fewest is how many matter, for a second of CPU. Stray is how many a second may be autovacuum's, or our own.
+	fewest, stray float64
 }
 
 var (
-	relations    = unit{"temp relation", 100 * time.Microsecond, func(s Span) float64 { return s.Relations }}
-	transactions = unit{"transaction", 20 * time.Microsecond, func(s Span) float64 { return s.Done.Transactions }}
-	rowsWritten  = unit{"row written", time.Microsecond, func(s Span) float64 { return s.Done.RowsWritten }}
-	rowsRead     = unit{"row read", 100 * time.Nanosecond, func(s Span) float64 { return s.Done.RowsRead }}
+	rowsWritten  = unit{"row written", func(s Span) float64 { return s.Done.RowsWritten }, 5e3, 10}
+	rowsRead     = unit{"row read", func(s Span) float64 { return s.Done.RowsRead }, 5e5, 1000}
+	transactions = unit{"transaction", func(s Span) float64 { return s.Done.Transactions }, 0, 1}
 )
 
 func cpu(s Span) float64      { return s.Time.CPU }
@@ -77,14 +78,13 @@ func seconds(s Span) float64  { return s.Seconds }
 
 // units gives those that matter on either side. The first was seen on both.
 func (t *Trial) units() []unit {
-	const noticeable = 0.05
 	before, after := t.Before.sum(), t.After.sum()
-	found := lists.Filter([]unit{relations, transactions, rowsWritten, rowsRead}, func(u unit) bool {
+	found := lists.Filter([]unit{rowsWritten, rowsRead, transactions}, func(u unit) bool {
 		deadRowsCount := u.name == rowsRead.name && t.Change == Vacuuming
-		return !deadRowsCount && u.usualCPU.Seconds()*max(u.count(before)/cpu(before), u.count(after)/cpu(after)) >= noticeable
+		return !deadRowsCount && max(u.count(before)/cpu(before), u.count(after)/cpu(after)) >= u.fewest
 	})
-	if len(found) == 0 || min(found[0].count(before), found[0].count(after)) <= 0 {
-		return slices.Insert(found, 0, transactions)
+	if min(found[0].count(before), found[0].count(after)) <= 0 {
+		slices.Reverse(found)
 	}
 	return found
 }
@@ -108,7 +108,8 @@ func (t *Trial) judge(row *Row) {
 	least, most := each.ratio, each.ratio
 	for _, u := range kinds {
 		ratio := min(max(t.change(cpu, u.count).ratio, 1.0/farthest), farthest)
-		least, most = min(least, ratio), max(most, ratio)
+		slack := 1 + u.stray/max(u.count(before)/before.Seconds, u.count(after)/after.Seconds)
+		least, most = min(least, ratio*slack), max(most, ratio/slack)
 	}
 	steady := max(rate, 1/rate) < sameLoad && most/least < sameMix
 	low, high := estimate{least, each.margin}.low(), estimate{most, each.margin}.high()

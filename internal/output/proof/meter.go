@@ -2,7 +2,6 @@ package proof
 
 import (
 	"slices"
-	"time"
 
 	"github.com/pgtempest/pgtempest/pgstat"
 )
@@ -12,49 +11,28 @@ const LeastCores = 0.005
 
 // A Meter turns snapshots into spans.
 type Meter struct {
-	// cuts are each database's totals at which its next spans begin and end.
-	cuts map[string][]pgstat.Totals
+	last map[string]pgstat.Totals // at which each database's next span begins
 }
 
 // Add puts the spans that a snapshot completes into a ledger.
 func (m *Meter) Add(s *pgstat.Snapshot, to *Ledger) {
-	// A span waits for the log of churn, which is up to a tick behind, and holds a minute.
-	const shortest, churnLag, churnKept = 1900 * time.Millisecond, 1500 * time.Millisecond, 55 * time.Second
-	if m.cuts == nil {
-		m.cuts = map[string][]pgstat.Totals{}
+	const shortest, longest = 1.9, 120 // seconds
+	if m.last == nil {
+		m.last = map[string]pgstat.Totals{}
 	}
 	for i := range s.Databases.Value {
 		d := &s.Databases.Value[i]
-		now, cuts := d.Totals.OrZero(), m.cuts[d.Name]
-		switch {
-		case now.At.IsZero():
+		now, last := d.Totals.OrZero(), m.last[d.Name]
+		span := Span{last.At.Round(0), now.At.Round(0), now.At.Sub(last.At).Seconds(), now.Time.Plus(-1, last.Time), now.Done.Plus(-1, last.Done)}
+		if span.Seconds < shortest {
 			continue
-		case len(cuts) == 0 || !now.Since.Equal(cuts[0].Since):
-			cuts = []pgstat.Totals{now}
-		case now.At.Sub(cuts[len(cuts)-1].At) >= shortest:
-			cuts = append(cuts, now)
 		}
-		for ; len(cuts) > 1 && s.TakenAt.Sub(cuts[1].At) >= churnLag; cuts = cuts[1:] {
-			span := spanOf(cuts[0], cuts[1], d.ChurnLog.OrZero())
-			wasReset := span.Done.Transactions < 0
-			if span.Time.CPU >= LeastCores*span.Seconds && !wasReset && s.TakenAt.Sub(span.From) < churnKept {
-				to.add(d.Name, span, func(t *Trial) bool { return t.reached(s, d, span) })
-			}
+		m.last[d.Name] = now
+		wasReset := !now.Since.Equal(last.Since) || span.Done.Transactions < 0
+		if !wasReset && span.Seconds <= longest && span.Time.CPU >= LeastCores*span.Seconds {
+			to.add(d.Name, span, func(t *Trial) bool { return t.reached(s, d, span) })
 		}
-		m.cuts[d.Name] = cuts
 	}
-}
-
-func spanOf(first, last pgstat.Totals, log pgstat.ChurnLog) Span {
-	span := Span{
-		From: first.At.Round(0), To: last.At.Round(0), Seconds: last.At.Sub(first.At).Seconds(),
-		Time: last.Time.Plus(-1, first.Time), Done: last.Done.Plus(-1, first.Done),
-	}
-	for _, c := range log {
-		overlap := min(c.To.Sub(first.At), last.At.Sub(first.At)) - max(c.From.Sub(first.At), 0)
-		span.Relations += max(0, overlap.Seconds()) * (c.PerSecond() - c.Emptied) // emptying in place is not counted exactly
-	}
-	return span
 }
 
 // reached reports whether the change applies to the sessions that do the work.

@@ -11,7 +11,7 @@ import (
 	"github.com/pgtempest/pgtempest/pgstat"
 )
 
-// A load is so many cycles a second. A cycle is a transaction with two temp relations, and its times are in milliseconds.
+// A load is so many cycles a second. A cycle is a transaction, and its times are in milliseconds.
 type load struct {
 	rate, user, kernel, rows, waits float64
 	oldPool                         bool
@@ -24,7 +24,6 @@ type rig struct {
 	Ledger
 	meter  Meter
 	totals pgstat.Totals
-	churn  pgstat.ChurnLog
 	events []state.Event
 }
 
@@ -34,19 +33,18 @@ func newRig() *rig { return &rig{totals: pgstat.Totals{Since: began, At: began}}
 
 func (r *rig) work(seconds int, l load) *rig {
 	for range seconds {
-		from, now := r.totals.At, r.totals.At.Add(time.Second)
+		now := r.totals.At.Add(time.Second)
 		jitter := 1 + 0.02*math.Sin(float64(now.Unix()))
 		cycle := pgstat.TimeUsed{CPU: (l.user + l.kernel) * jitter, User: l.user * jitter, Kernel: l.kernel, Waited: l.waits}
 		r.totals.At, r.totals.Time = now, r.totals.Time.Plus(l.rate/1000, cycle)
 		r.totals.Done = r.totals.Done.Plus(l.rate, pgstat.WorkDone{Transactions: 1, RowsWritten: l.rows})
-		r.churn = r.churn.With(pgstat.ChurnSpan{From: from, To: now, Churn: pgstat.Churn{Truncated: 2 * l.rate}})
 		session := pgstat.Session{Database: "erp", User: "app", Started: now, CPU: pgstat.Rate{PerSecond: l.rate * cycle.CPU / 1000}}
 		if l.oldPool {
 			session.Started, session.TempFiles.OnDisk = began, 4
 		}
 		s := pgstat.Snapshot{TakenAt: now}
 		s.Sessions, s.RAMDisks = known([]pgstat.Session{session}), known([]pgstat.RAMDisk{{Database: "erp"}})
-		s.Databases = known([]pgstat.Database{{Name: "erp", Totals: known(r.totals), ChurnLog: known(r.churn)}})
+		s.Databases = known([]pgstat.Database{{Name: "erp", Totals: known(r.totals)}})
 		r.meter.Add(&s, &r.Ledger)
 	}
 	return r

@@ -11,11 +11,10 @@ import (
 
 // A Span is what a database did in some time, and what that took. Seconds leaves out the time that it was idle, or not watched.
 type Span struct {
-	From, To  time.Time
-	Seconds   float64
-	Relations float64 // temp ones that were created, or given new files
-	Time      pgstat.TimeUsed
-	Done      pgstat.WorkDone
+	From, To time.Time
+	Seconds  float64
+	Time     pgstat.TimeUsed
+	Done     pgstat.WorkDone
 }
 
 // Spans are one side of a comparison, the oldest first. They are few, and grow longer as work
@@ -30,8 +29,7 @@ const (
 
 func (s Spans) sum() (total Span) {
 	for _, one := range s {
-		total = Span{s[0].From, one.To, total.Seconds + one.Seconds, total.Relations + one.Relations,
-			total.Time.Plus(1, one.Time), total.Done.Plus(1, one.Done)}
+		total = Span{s[0].From, one.To, total.Seconds + one.Seconds, total.Time.Plus(1, one.Time), total.Done.Plus(1, one.Done)}
 	}
 	return total
 }
@@ -84,14 +82,18 @@ func (e estimate) moved() bool { return e.low() > 1 || e.high() < 1 }
 type figure func(Span) float64
 
 // per estimates one figure for each of another.
+//
+// Neighbours that err the same way show a drift, and widen the margin. Those that err opposite ways show
+// a counter that is late, which moves work from one span to the next and does no harm to the sum.
 func (s Spans) per(top, bottom figure) estimate {
 	total, n := s.sum(), float64(len(s))
-	var squares float64
+	var squares, products, last float64
 	for _, one := range s {
-		squares += math.Pow(top(one)/top(total)-bottom(one)/bottom(total), 2)
+		off := top(one)/top(total) - bottom(one)/bottom(total)
+		squares, products, last = squares+off*off, products+off*last, off
 	}
 	student := 1.96 + 2.4/(n-1) + 4/((n-1)*(n-1)) // within 1% of Student's t from four spans up
-	return estimate{top(total) / bottom(total), student * math.Sqrt(squares*n/(n-1))}
+	return estimate{top(total) / bottom(total), student * math.Sqrt(max(squares+2*products, squares/2)*n/(n-1))}
 }
 
 // change estimates by how much one figure for each of another has changed.

@@ -149,7 +149,7 @@ func saveProof(dir *safedir.Dir, ours proof.Ledger, changes []state.Event) (proo
 
 func storeLedger(l proof.Ledger) ledger {
 	spans := all(func(s proof.Span) workSpan {
-		return workSpan{s.From, s.To, s.Seconds, s.Relations, timeUsed(s.Time), workDone(s.Done)}
+		return workSpan{s.From, s.To, s.Seconds, timeUsed(s.Time), workDone(s.Done)}
 	})
 	names := all(func(name string) []byte { return []byte(name) })
 	causes := all(func(r profile.Row) cpuCause { return cpuCause(r) })
@@ -174,7 +174,7 @@ func storeLedger(l proof.Ledger) ledger {
 func loadLedger(stored ledger) proof.Ledger {
 	spans := all(func(s workSpan) proof.Span {
 		return proof.Span{
-			From: s.From, To: s.To, Seconds: s.Seconds, Relations: s.Relations, Time: pgstat.TimeUsed(s.Time), Done: pgstat.WorkDone(s.Done),
+			From: s.From, To: s.To, Seconds: s.Seconds, Time: pgstat.TimeUsed(s.Time), Done: pgstat.WorkDone(s.Done),
 		}
 	})
 	names := all(func(name []byte) string { return string(name) })

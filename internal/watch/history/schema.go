@@ -219,12 +219,11 @@ type recentSpans struct {
 }
 
 type workSpan struct {
-	From      time.Time `json:"from"`
-	To        time.Time `json:"to"`
-	Seconds   float64   `json:"seconds"`
-	Relations float64   `json:"relations"`
-	Time      timeUsed  `json:"time"`
-	Done      workDone  `json:"done"`
+	From    time.Time `json:"from"`
+	To      time.Time `json:"to"`
+	Seconds float64   `json:"seconds"`
+	Time    timeUsed  `json:"time"`
+	Done    workDone  `json:"done"`
 }
 
 type timeUsed struct {

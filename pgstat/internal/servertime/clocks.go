@@ -35,10 +35,12 @@ type Clocks struct {
 
 type process struct {
 	used      time.Duration
-	ticks     postmaster.CPUTime
 	lasts     bool // it has been alive at a reading
 	pool      Pool
 	sightings float64 // on CPU, since used was read
+	// These are what Used has of it. They are ahead of used until it is known to last.
+	added time.Duration
+	ticks postmaster.CPUTime
 }
 
 type entry struct {
@@ -111,10 +113,11 @@ func (c *Clocks) Read(list sessions.List, own time.Duration, now time.Time) erro
 		pools[b.PID] = PoolOf(b, now.Add(-max(idleAfter, now.Sub(c.at))))
 	}
 	counted, seen := own-c.own, 0.0
+	var added time.Duration // to Used, and now about to show as unseen
 	for pid, p := range c.processes {
 		used, alive := postmaster.CPUUsed(pid)
 		if !alive || used < p.used {
-			counted += p.used
+			counted, added = counted+p.used, added+p.added-p.used
 			if p.sightings > 0 {
 				figures[entry{lastSightings, p.pool}] += p.sightings
 			}
@@ -124,6 +127,10 @@ func (c *Clocks) Read(list sessions.List, own time.Duration, now time.Time) erro
 		if pool, listed := pools[pid]; listed {
 			p.pool = pool
 		}
+		if p.pool.Database != "" && used > p.added {
+			c.Used[p.pool.Database] = c.Used[p.pool.Database].Plus(1, p.since(pid, used))
+		}
+		p.added = used
 		if !p.lasts && !c.at.IsZero() { // a short-lived one is left to the samples, whole
 			p.lasts = true
 			p.noteQueueing(pid, figures)
@@ -132,7 +139,6 @@ func (c *Clocks) Read(list sessions.List, own time.Duration, now time.Time) erro
 		if p.pool.Database != "" && used > p.used {
 			figures[entry{usedSeconds, p.pool}] += (used - p.used).Seconds()
 			seen += (used - p.used).Seconds()
-			c.Used[p.pool.Database] = c.Used[p.pool.Database].Plus(1, p.since(pid, used))
 		}
 		p.used, p.lasts, p.sightings = used, true, min(p.sightings, 0.5) // one that ends does so halfway to the next sample
 	}
@@ -144,8 +150,8 @@ func (c *Clocks) Read(list sessions.List, own time.Duration, now time.Time) erro
 		unseen = min(max(0, unseen), elapsed*time.Duration(runtime.NumCPU()))
 		figures[entry{figure: unseenSeconds}], figures[entry{figure: elapsedSeconds}] = unseen.Seconds(), elapsed.Seconds()
 		c.tally.Add(now, figures)
-		inKernel := unseen.Seconds() * float64(kernel) / float64(max(user+kernel, 1))
-		c.unseen = pgstat.TimeUsed{CPU: unseen.Seconds(), User: unseen.Seconds() - inKernel, Kernel: inKernel}
+		rest, inKernel := max(0, unseen-added).Seconds(), float64(kernel)/float64(max(user+kernel, 1))
+		c.unseen = pgstat.TimeUsed{CPU: rest, User: rest * (1 - inKernel), Kernel: rest * inKernel}
 		c.LatestCores = (seen + unseen.Seconds()) / elapsed.Seconds()
 	}
 	c.at, c.ended, c.own = now, ended, own
@@ -166,7 +172,9 @@ func (p *process) since(pid int32, used time.Duration) pgstat.TimeUsed {
 	if ticks, alive := postmaster.CPUTicks(pid); alive {
 		p.ticks = ticks
 	}
-	return pgstat.TimeUsed{CPU: (used - p.used).Seconds(), User: (p.ticks.User - last.User).Seconds(), Kernel: (p.ticks.Kernel - last.Kernel).Seconds()}
+	return pgstat.TimeUsed{
+		CPU: (used - p.added).Seconds(), User: (p.ticks.User - last.User).Seconds(), Kernel: (p.ticks.Kernel - last.Kernel).Seconds(),
+	}
 }
 
 // Traffic is what the server's counters say of a database: its new connections a second, and its average number of active sessions.
