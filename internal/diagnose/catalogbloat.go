@@ -119,6 +119,7 @@ func catalogBloat(s Subject) (Finding, bool) {
 	if h, isHabit := dominantHabit(s, st); isHabit {
 		f.blameHabit(s, h)
 		f.nameCulprit(", from ")
+		f.proposeLevers(s, h.need)
 	}
 	getsWorse := noteAutovacuum(&f, s, st)
 	f.warnIf(wasted >= wasteWarning || wasted >= wasteThatMayGrow && getsWorse)

@@ -157,6 +157,7 @@ func (h habit) advise(f *Finding, s Subject) {
 	switch d := f.platformIn(s); {
 	case d != nil:
 		f.adviseVendor("%s", d.Platform.LessChurn)
+		f.Risk = "The advice on " + d.Platform.Name + " comes from what is published about it, and was not run. Try it on a test server first."
 		return
 	case h.name == truncate.name && len(class) > 0 && class[0].HeapBytes < smallClass:
 		f.adviseVendor("Empty small tables with DELETE, and VACUUM them every 50 cycles or so.")

@@ -73,7 +73,7 @@ func (f Finding) GainText() string {
 	}
 	text := fmt.Sprintf("%.0f%% to %.0f%% of server time", 100*f.Gain.Low, 100*f.Gain.High)
 	if last := len(f.Remedy) - 1; last >= 0 && f.Remedy[last].Part().Vendor && !f.Fixable {
-		text += ", with the vendor's changes"
+		text += ", if the SQL changes"
 	}
 	return text
 }

@@ -23,7 +23,7 @@ const (
 	dangerousXIDAge = 1_000_000_000
 	// Autovacuum drops a few new orphans at its next visit. It has overlooked older ones.
 	overlookedXIDAge, manyOrphans = 1_000_000, 100
-	leftoverWarning = 64 * units.MiB
+	leftoverWarning               = 64 * units.MiB
 )
 
 func orphanedTempTables(s Subject) (Finding, bool) {

@@ -63,6 +63,9 @@ func tempOnDisk(s Subject) (Finding, bool) {
 		return Finding{}, false
 	}
 	f.nameCulprit(", from ")
+	if d := f.platformIn(s); d != nil {
+		f.advise("The tables that exist stay on disk until their sessions end. %s", d.Platform.Reconnect)
+	}
 	f.warnIf(f.priceDisk(s, s.ServerTime.OrZero().In(s.DB.Name)) && st.lasts || many)
 	st.note(&f, s)
 	if files.OnDisk > 0 && s.DB.TempBytes.Known() {

@@ -51,7 +51,7 @@ func walFlushWaits(s Subject) (Finding, bool) {
 		Summary: "Temp-table work waits for WAL to be flushed",
 		Cost: "CREATE, TRUNCATE, ANALYZE and DROP change the catalog, " +
 			"so their commits wait for the disk although the rows are not logged. A RAM disk does not help.",
-		Risk: "If a transaction with synchronous_commit off also writes to a permanent table, a crash can lose that write after it was confirmed.",
+		Risk: "With synchronous_commit off, a crash can lose a confirmed write of that transaction to a permanent table.",
 	}
 	f.warnIf(f.price(s, part, pgstat.Gain{Low: 0.5, High: 1}) && st.lasts)
 	f.blameTime(s, part)

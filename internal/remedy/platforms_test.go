@@ -85,13 +85,13 @@ func TestAdviceFitsThePlatform(t *testing.T) {
 			database: "onec", first: "SELECT", round: oneCRound, pause: often,
 			says: []string{
 				"is 1C, to judge", "create temporary table ttN (_Q_000_F_000RRef", "ALTER SYSTEM SET online_analyze.enable = off;",
-				"try enable_temp_memory_catalog", "\nFor the vendor of 1C: ",
+				"try enable_temp_memory_catalog", "\nFor the vendor of 1C: ", "restart its working processes",
 			},
-			absent: []string{"lsFusion", "Newer builds", "enable_temp_rd_buffers"},
+			absent: []string{"lsFusion", "a newer build", "enable_temp_rd_buffers"},
 		},
 		{
 			database: "lsfusion", first: lsFusionTable, round: lsFusionRound, pause: often,
-			says:   []string{"is lsFusion, to judge", "raise deleteFromInsteadOfTruncate", "\nFor the vendor of lsFusion: "},
+			says:   []string{"is lsFusion", "raise deleteFromInstead", "\nFor the vendor of lsFusion: ", "percentRestartConnections"},
 			absent: []string{"1C", "online_analyze"},
 		},
 		{

@@ -17,8 +17,8 @@ var LSFusion = &Platform{
 		{
 			For: []Need{FewerTruncates},
 			Words: "Have lsFusion empty small tables with DELETE: raise deleteFromInsteadOfTruncateForTempTablesThreshold " +
-				"from 0 to about 1000 rows." + inParameters + " It can then VACUUM each table, which before PostgreSQL 16 " +
-				"reads all of pg_class, so keep the catalogs small.",
+				"from 0 to about 1000 rows." + inParameters +
+				" A VACUUM can follow each DELETE, and before PostgreSQL 16 that is slow while pg_class is large.",
 		},
 		{
 			For: []Need{FewerCreates},

@@ -7,7 +7,10 @@ const (
 	smallInMemory = "enable_temp_rd_buffers"
 	onlineAnalyze = "online_analyze.enable"
 	reload        = " SELECT pg_reload_conf();"
+	leaveOff      = "Leave online_analyze off."
 )
+
+var anyChurn = []Need{FewerCreates, FewerEmptyings, FewerAnalyzes}
 
 // OneC is 1C:Enterprise. The sources of its levers are listed in docs/platforms.md.
 var OneC = &Platform{
@@ -20,8 +23,8 @@ var OneC = &Platform{
 		"in the properties of the 1C cluster, for example with rac cluster update --lifetime-limit=86400.",
 	Levers: []Lever{
 		{
-			For: []Need{FewerAnalyzes, FewerCreates, FewerEmptyings}, Setting: onlineAnalyze, When: On,
-			Words: "Turn online_analyze off: recent versions of 1C analyze their temp tables themselves, so it does that work twice:",
+			For: anyChurn, Setting: onlineAnalyze, When: On,
+			Words: "Turn online_analyze off, since recent versions of 1C run ANALYZE themselves:",
 			SQL:   "ALTER SYSTEM SET " + onlineAnalyze + " = off;" + reload,
 		},
 		{
@@ -39,10 +42,12 @@ var OneC = &Platform{
 				"temp tables then leave no dead catalog rows. It can need a restart, and is slower on fast disks.",
 		},
 		{
-			For: []Need{FewerCreates, FewerEmptyings, FewerAnalyzes}, Setting: memoryCatalog, When: Absent,
-			Words: "Newer builds of PostgreSQL for 1C can keep temp tables out of the catalog (" + memoryCatalog + ") " +
-				"and small ones off the disk (" + smallInMemory + "). Keep online_analyze off.",
+			For: anyChurn, Setting: memoryCatalog, When: Absent,
+			Words: "Try a newer build of PostgreSQL for 1C: it can keep temp tables out of the catalog (" + memoryCatalog + ") " +
+				"and small ones off the disk (" + smallInMemory + ").",
 		},
+		{For: anyChurn, Setting: onlineAnalyze, When: Off, Words: leaveOff},
+		{For: anyChurn, Setting: onlineAnalyze, When: Absent, Words: leaveOff},
 	},
 	LessChurn: "In the configuration's queries, make no temp table (INTO) inside a loop, and index one (INDEX BY) only if it is large.",
 	Hiders:    []Hider{{memoryCatalog, Catalog}, {smallInMemory, Files}},

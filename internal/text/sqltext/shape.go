@@ -25,7 +25,9 @@ func Shape(statement string) string {
 }
 
 // ChurnShape is [Shape] for a statement that is known to churn temp tables. What it truncates or drops has a temp name.
-func ChurnShape(statement string) string { return withoutTempNumbers(withoutValues(statement), churning) }
+func ChurnShape(statement string) string {
+	return withoutTempNumbers(withoutValues(statement), churning)
+}
 
 func withoutValues(statement string) string {
 	var shape strings.Builder
