@@ -1,5 +1,10 @@
 package pgstat
 
+import "time"
+
+// ChurnTime is the time that churn is averaged over.
+const ChurnTime = 5 * time.Second
+
 // Churn is temp relations per second. A table with a primary key and TOAST is four relations. On the server's
 // host it is counted from the kernel's file events. Elsewhere it is estimated from the catalogs' row counters.
 type Churn struct {

@@ -79,6 +79,8 @@ type Database struct {
 	Churn                Reading[Churn]
 	ChurnLog             Reading[ChurnLog]
 	ChurnStatements      Reading[[]ChurnStatement]
+	// EmptyingMissed is why Churn may be wrong about the emptying in place, if it may.
+	EmptyingMissed *Reason
 	// CatalogBytes is the size of its own catalogs that temp tables bloat, with their indexes.
 	CatalogBytes Reading[int64]
 

@@ -15,7 +15,7 @@ import (
 const monitorConnectTimeout = time.Second
 
 // takeSnapshot watches the named database, or else all of them, for a while.
-func (o *options) takeSnapshot(ctx context.Context, args []string, effort pgstat.Effort, watch time.Duration) (pgstat.Snapshot, error) {
+func (o *options) takeStatus(ctx context.Context, args []string) (pgstat.Snapshot, error) {
 	if err := o.accept(args); err != nil {
 		return pgstat.Snapshot{}, err
 	}
@@ -23,14 +23,10 @@ func (o *options) takeSnapshot(ctx context.Context, args []string, effort pgstat
 	if err != nil {
 		return pgstat.Snapshot{}, err
 	}
-	return o.take(ctx, choices, effort, watch)
+	return o.takeWhile(ctx, choices, pgstat.Quick, statusTime, churnIsUnsteady)
 }
 
-// take watches for a while and returns a snapshot. It fails only if nothing at all can be read.
-func (o *options) take(ctx context.Context, choices connect.Choices, effort pgstat.Effort, watch time.Duration) (pgstat.Snapshot, error) {
-	return o.takeWhile(ctx, choices, effort, watch, func(*pgstat.Snapshot) bool { return false })
-}
-
+// takeWhile watches for a while and returns a snapshot. It fails only if nothing at all can be read.
 func (o *options) takeWhile(
 	ctx context.Context, choices connect.Choices, effort pgstat.Effort, watch time.Duration, goOn func(*pgstat.Snapshot) bool,
 ) (pgstat.Snapshot, error) {

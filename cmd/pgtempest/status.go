@@ -14,18 +14,28 @@ import (
 // statusTime is just long enough for rates.
 const statusTime = 1200 * time.Millisecond
 
+// churnIsUnsteady holds until churn, if there is any, is the mean of as long a time as in the console.
+func churnIsUnsteady(s *pgstat.Snapshot) bool {
+	for d := range s.Watched() {
+		if d.Churn.OrZero() != (pgstat.Churn{}) {
+			return s.WatchedFor < pgstat.ChurnTime+statusTime/2
+		}
+	}
+	return false
+}
+
 func newStatusCommand(o *options) *cobra.Command {
 	var asJSON bool
 	var pid int32
 	cmd := &cobra.Command{
 		Use:   "status [URI]",
 		Short: "Print one snapshot",
-		Long:  "Status watches the server for a second, to get rates, and prints what the console would show.",
+		Long:  "Status watches the server for a second, or for five if temp tables come and go, and prints what the console would show.",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if cmd.Flags().Changed("pid") {
 				return o.printSession(cmd, args, pid, asJSON)
 			}
-			snapshot, err := o.takeSnapshot(cmd.Context(), args, pgstat.Quick, statusTime)
+			snapshot, err := o.takeStatus(cmd.Context(), args)
 			if err != nil {
 				return err
 			}
@@ -52,7 +62,7 @@ func (o *options) printSession(cmd *cobra.Command, args []string, pid int32, asJ
 	if err != nil {
 		return err
 	}
-	snapshot, tables, err := monitor.TakeSession(cmd.Context(), o.monitorConfig(choices), statusTime, pid)
+	snapshot, tables, err := monitor.TakeSession(cmd.Context(), o.monitorConfig(choices), statusTime, churnIsUnsteady, pid)
 	switch {
 	case err != nil:
 		return err

@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -25,7 +26,7 @@ func init() {
 
 // whyHabitIsUnknown allows for the churn that only file events show: emptying in place, and that of a block that still runs.
 func whyHabitIsUnknown(s Subject) *pgstat.Reason {
-	noEvents := s.DB.ChurnStatements.Missing
+	noEvents := cmp.Or(s.DB.ChurnStatements.Missing, s.DB.EmptyingMissed)
 	if s.DB.Churn.Missing != nil || noEvents == nil {
 		return s.DB.Churn.Missing
 	}

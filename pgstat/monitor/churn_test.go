@@ -30,9 +30,11 @@ type churnLoad struct {
 }
 
 func (l *churnLoad) start(t *testing.T, c *pgtest.Cluster) {
-	admin := c.Admin()
-	admin.Exec("CREATE DATABASE " + l.name)
-	admin.Close()
+	if l.name != pgtest.Database {
+		admin := c.Admin()
+		admin.Exec("CREATE DATABASE " + l.name)
+		admin.Close()
+	}
 	session := c.Connect(l.name, pgtest.Superuser)
 	session.Exec(l.setup...)
 	l.pid = session.PID
@@ -117,6 +119,47 @@ func TestChurnIsWithinATenthByDatabaseAndSession(t *testing.T) {
 			round: []string{"INSERT INTO t1 VALUES (1)"}, each: pgstat.Churn{Truncated: 200, Emptied: 200},
 		},
 	}
+	wantChurn(t, c, loads...)
+}
+
+// emptiesInTurn is 1C's cycle on each of some tables. TRUNCATE does to a table that
+// is new in its transaction just what fasttruncate() does: it empties the files in place.
+func emptiesInTurn(name string, tables int, columns string, relations float64) *churnLoad {
+	return &churnLoad{
+		name: name, every: 25 * time.Millisecond, round: []string{"SELECT turn()"}, each: pgstat.Churn{Truncated: relations, Emptied: relations},
+		setup: []string{"CREATE SEQUENCE turns", fmt.Sprintf(`CREATE FUNCTION turn() RETURNS void LANGUAGE plpgsql AS $$ BEGIN
+			EXECUTE format('INSERT INTO t%%s VALUES (1); ANALYZE t%%1$s; TRUNCATE t%%1$s; ANALYZE t%%1$s', nextval('turns') %% %d + 1); END $$`, tables),
+			"BEGIN", forEach(tables, "CREATE TEMP TABLE t%s"+columns)},
+	}
+}
+
+func TestEmptyingIsCountedWhateverTheNumberOfTables(t *testing.T) {
+	pgtest.NeedRoot(t)
+	t.Parallel()
+	c := pgtest.Start(t, "autovacuum = off", "max_locks_per_transaction = 512")
+	c.MountByHand("fast", "64m")
+	inRAM := emptiesInTurn(pgtest.Database, 400, wide, 4)
+	inRAM.setup = append([]string{"SET temp_tablespaces = fast"}, inRAM.setup...)
+	wantChurn(t, c, inRAM, emptiesInTurn("few", 5, wide, 4), emptiesInTurn("keyed", 20, " (id int PRIMARY KEY)", 2),
+		emptiesInTurn("many", 4000, " (id int)", 1))
+}
+
+func TestEmptyingThatCannotBeCountedSaysSo(t *testing.T) {
+	for name, columns := range map[string]string{"with no index": " (id int)", "from another host": wide} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := pgtest.Start(t)
+			if columns == wide {
+				c.Contain()
+			}
+			load := emptiesInTurn(pgtest.Database, 2, columns, 0)
+			load.start(t, c)
+			follow(t, watch(t, c.AdminString()), func(s pgstat.Snapshot) error { return holds(s.Focused().EmptyingMissed != nil, s.Focused().Churn) })
+		})
+	}
+}
+
+func wantChurn(t *testing.T, c *pgtest.Cluster, loads ...*churnLoad) {
 	m := watch(t, c.AdminString()) // first, so that it has to follow the new databases
 	for _, load := range loads {
 		load.start(t, c)
@@ -147,7 +190,7 @@ func TestChurnIsWithinATenthByDatabaseAndSession(t *testing.T) {
 			if load.each == (pgstat.Churn{}) && session.Churn != (pgstat.Churn{}) && now.at.Sub(session.Started) > 8*time.Second {
 				t.Fatalf("%s is charged with %+v", load.name, session.Churn)
 			}
-			if rounds == 0 || !session.ChurnKnown || !near(session.Churn, load.each, rounds) || !near(database, load.each, rounds) {
+			if rounds == 0 || s.Database(load.name).EmptyingMissed != nil || !session.ChurnKnown || !near(session.Churn, load.each, rounds) || !near(database, load.each, rounds) {
 				agreed = 0
 				return fmt.Errorf("%s: %.1f rounds a second of %+v gave %+v and %+v", load.name, rounds, load.each, database, session.Churn)
 			}

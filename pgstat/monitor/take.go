@@ -29,13 +29,13 @@ func TakeWhile(ctx context.Context, config Config, effort pgstat.Effort, watch t
 
 func never(*pgstat.Snapshot) bool { return false }
 
-// TakeSession is a quick [Take] for one session: the snapshot's Sessions hold only that one.
-func TakeSession(ctx context.Context, config Config, watch time.Duration, pid int32) (
+// TakeSession is a quick [TakeWhile] for one session: the snapshot's Sessions hold only that one.
+func TakeSession(ctx context.Context, config Config, watch time.Duration, goOn func(*pgstat.Snapshot) bool, pid int32) (
 	s pgstat.Snapshot, tables pgstat.Reading[[]pgstat.TempTable], err error,
 ) {
 	m := startOnce(ctx, config, pgstat.Quick)
 	defer m.Close()
-	s, err = m.complete(ctx, watch, never)
+	s, err = m.complete(ctx, watch, goOn)
 	if err := cmp.Or(err, s.Sessions.Missing.Err()); err != nil {
 		return s, tables, err
 	}

@@ -1,7 +1,7 @@
 // Package fileevents asks the kernel what happens to files, without slowing those who use them.
 //
 // A [Watcher] (inotify) gives events in their exact order, and needs no privilege. [Writes]
-// (fanotify) tells which files of a whole file system are written. Neither keeps a file system from
+// (fanotify) tells which files of a whole file system are written or truncated. Neither keeps a file system from
 // being unmounted.
 //
 // Neither subscribes to the writes in a directory. To set that up, the kernel walks every name that it
@@ -22,10 +22,12 @@ import (
 // An Op is a set of things that happened to a file.
 type Op uint32
 
-// The kinds of event. inotify and fanotify give them the same values.
+// The kinds of event.
 const (
 	Created  Op = unix.IN_CREATE
 	Deleted  Op = unix.IN_DELETE
+	Opened   Op = unix.IN_OPEN
+	Read Op = unix.IN_ACCESS
 	Modified Op = unix.IN_MODIFY      // written or truncated
 	Closed   Op = unix.IN_CLOSE_WRITE // by somebody who could have written it
 )
@@ -59,9 +61,9 @@ func (w *Watcher) AddDir(path string) (Watch, error) {
 	return w.add(path, uint32(Created|Deleted)|unix.IN_ONLYDIR)
 }
 
-// AddFile watches for one file being [Modified] and [Closed].
+// AddFile watches for one file being [Opened], [Read], [Modified] and [Closed]. The kernel merges equal events that follow each other.
 func (w *Watcher) AddFile(path string) (Watch, error) {
-	return w.add(path, uint32(Modified|Closed)|unix.IN_DONT_FOLLOW)
+	return w.add(path, uint32(Opened|Read|Modified|Closed)|unix.IN_DONT_FOLLOW)
 }
 
 func (w *Watcher) add(path string, mask uint32) (Watch, error) {
@@ -75,17 +77,21 @@ func (w *Watcher) add(path string, mask uint32) (Watch, error) {
 // Remove ends a watch, unless it has ended with its file.
 func (w *Watcher) Remove(watch Watch) { _, _ = unix.InotifyRmWatch(w.fd, uint32(watch)) }
 
-// Wait returns when there is an event, or the time is over. Events carry no time, so it gives the moment
-// at which the kernel woke it. On a busy host that is milliseconds before it runs again.
-func (w *Watcher) Wait(longest time.Duration) (woken time.Time) {
+// Wait returns when there is an event, here or in also, which may be nil, or the time is over. Events carry no time,
+// so it gives the moment at which the kernel woke it. On a busy host that is milliseconds before it runs again.
+func (w *Watcher) Wait(longest time.Duration, also *Writes) (woken time.Time) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	stats, err := unix.Open("/proc/thread-self/schedstat", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err == nil {
 		defer unix.Close(stats)
 	}
+	queues := []unix.PollFd{{Fd: int32(w.fd), Events: unix.POLLIN}}
+	if also != nil {
+		queues = append(queues, unix.PollFd{Fd: int32(also.fd), Events: unix.POLLIN})
+	}
 	before := timeInRunQueue(stats)
-	_, _ = unix.Poll([]unix.PollFd{{Fd: int32(w.fd), Events: unix.POLLIN}}, int(longest.Milliseconds())+1) // a signal only ends it early
+	_, _ = unix.Poll(queues, int(longest.Milliseconds())+1) // a signal only ends it early
 	return time.Now().Add(before - timeInRunQueue(stats))
 }
 
@@ -105,7 +111,7 @@ func (w *Watcher) Drain(visit func(watch Watch, op Op, name []byte)) (err error)
 		mask, end := binary.NativeEndian.Uint32(events[maskAt:]), nameAt+binary.NativeEndian.Uint32(events[lengthAt:])
 		if mask&unix.IN_Q_OVERFLOW != 0 {
 			err = ErrOverflow
-		} else if op := Op(mask) & (Created | Deleted | Modified | Closed); op != 0 {
+		} else if op := Op(mask) & (Created | Deleted | Opened | Read | Modified | Closed); op != 0 {
 			visit(Watch(binary.NativeEndian.Uint32(events)), op, untilNUL(events[nameAt:end]))
 		}
 		return events[end:]

@@ -148,6 +148,9 @@ func newDocument(s pgstat.Snapshot) *document {
 		return server{v.VersionNum, plain.Line(s.Focus), v.InRecovery, plain.Line(s.Address)}
 	})
 	doc.addFigures(&s)
+	if why := s.Focused().EmptyingMissed; why != nil {
+		doc.unknown["emptying"] = plain.Line(why.Error())
+	}
 	addSection(doc, "ram_disks", s.RAMDisks, each(func(v pgstat.RAMDisk) ramDisk {
 		return ramDisk{
 			plain.Line(v.Path), name(v.Database), name(v.Tablespace), v.SizeBytes, v.UsedBytes, v.Inodes, v.InodesUsed,

@@ -35,12 +35,13 @@ func Text(s pgstat.Snapshot) string {
 		r.block("Databases", figures.Databases, databaseLines(s.Databases.Value)...)
 	}
 	r.block("Spills", figures.Spills, spillLines(s)...)
-	r.block(
-		"Churn",
-		figures.Churn,
-		fmt.Sprintf("about %s relations created and %s truncated a second%s", units.Figure(churn.Created), units.Figure(churn.Truncated),
-			inWorst),
-	)
+	rates := []string{
+		fmt.Sprintf("about %s relations created and %s truncated a second%s", units.Figure(churn.Created), units.Figure(churn.Truncated), inWorst),
+	}
+	if why := s.Focused().EmptyingMissed; why != nil {
+		rates = append(rates, "incomplete: "+why.Error())
+	}
+	r.block("Churn", figures.Churn, rates...)
 	r.block("RAM disks", figures.RAMDisks, each(ramDiskLine)(s.RAMDisks.Value)...)
 	if len(s.Permanent.Value) > 0 {
 		r.block("At risk", figures.Permanent, each(func(v pgstat.PermanentObject) string {

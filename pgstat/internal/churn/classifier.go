@@ -14,9 +14,10 @@ import (
 // TRUNCATE makes its files first, and then removes older ones. So does a session that drops one table after
 // it has created the next. But a new table takes two oids for its types, which leaves a gap in the files' numbers.
 type classifier struct {
-	events []fileEvent
-	nodes  []uint32 // of all new files, permanent ones too
-	rounds map[files.Slot]*round
+	events  []fileEvent
+	nodes   []uint32 // of all new files, permanent ones too
+	rounds  map[files.Slot]*round
+	renewed []files.Slot // one for each file that was made again
 }
 
 type fileEvent struct {
@@ -37,14 +38,22 @@ type round struct {
 // longestRound bounds the memory for a session that only ever creates.
 const longestRound = 4096
 
-func (s *classifier) note(database uint32, op fileevents.Op, file tempfiles.Name) {
-	created := op == fileevents.Created
-	if created {
+// note reports whether a new file has the name of one that was just removed. Some builds of fasttruncate() empty a table so.
+func (s *classifier) note(database uint32, op fileevents.Op, file tempfiles.Name) (emptied bool) {
+	const justNow = 8 // events
+	event := fileEvent{files.Slot{Database: database, Number: file.Slot}, file.Node, op == fileevents.Created}
+	if event.created {
+		recent := max(0, len(s.events)-justNow)
+		if i := slices.Index(s.events[recent:], fileEvent{event.slot, event.node, false}); i >= 0 {
+			s.events, s.renewed = slices.Delete(s.events, recent+i, recent+i+1), append(s.renewed, event.slot)
+			return true
+		}
 		s.nodes = append(s.nodes, file.Node)
 	}
 	if file.Kind == tempfiles.Temp {
-		s.events = append(s.events, fileEvent{files.Slot{Database: database, Number: file.Slot}, file.Node, created})
+		s.events = append(s.events, event)
 	}
+	return false
 }
 
 // take counts the relations noted since the last time. Created may be negative:
@@ -75,7 +84,10 @@ func (s *classifier) take() map[files.Slot]pgstat.Churn {
 		r.settle(counts[slot])
 		taken[slot] = *counts[slot]
 	}
-	s.events, s.nodes, s.rounds = s.events[:0], s.nodes[:0], rounds
+	for _, slot := range s.renewed {
+		taken[slot] = taken[slot].Plus(pgstat.Churn{Truncated: 1, Emptied: 1})
+	}
+	s.events, s.nodes, s.renewed, s.rounds = s.events[:0], s.nodes[:0], s.renewed[:0], rounds
 	return taken
 }
 

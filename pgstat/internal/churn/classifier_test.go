@@ -20,6 +20,7 @@ func TestFileEventsAreSortedIntoCreateTruncateAndDrop(t *testing.T) {
 		"create, then drop":          {[]int{100, 103, -100, -103}, pgstat.Churn{Created: 2, Dropped: 2}},
 		"drop":                       {[]int{-100, -103}, pgstat.Churn{Dropped: 2}},
 		"truncate":                   {[]int{200, 201, -100, -103}, pgstat.Churn{Truncated: 2}},
+		"remove and make again":      {[]int{-100, 100, -103, 103}, pgstat.Churn{Truncated: 2, Emptied: 2}},
 		"truncate twice":             {[]int{200, -100, 201, -200}, pgstat.Churn{Truncated: 2}},
 		"create one, drop an older":  {[]int{200, 203, -100, -103}, pgstat.Churn{Created: 2, Dropped: 2}},
 		"create one, truncate other": {[]int{200, 203, -100}, pgstat.Churn{Created: 1, Truncated: 1}},

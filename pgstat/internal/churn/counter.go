@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"slices"
 	"sync"
 	"time"
 
@@ -22,7 +21,9 @@ type Counter struct {
 	mu      sync.Mutex
 	watcher *fileevents.Watcher
 	layout  files.Layout
-	dirs    map[fileevents.Watch]uint32 // to their databases
+	dirs    map[fileevents.Watch]watchedDir
+	// truncations is nil where the kernel does not tell of them.
+	truncations *fileevents.Writes
 
 	classifier classifier
 	emptying   emptying
@@ -31,6 +32,11 @@ type Counter struct {
 	batches    []batch
 	logs       map[uint32]pgstat.ChurnLog // replaced, and never changed
 	logged     time.Time
+}
+
+type watchedDir struct {
+	database uint32
+	path     string // by which this process can reach it
 }
 
 // Close ends the watching. The counter may be used again.
@@ -44,11 +50,20 @@ func (c *Counter) reset() {
 	if c.watcher != nil {
 		c.watcher.Close()
 	}
+	c.giveUpTruncations()
 	c.watcher, c.layout, c.dirs, c.batches, c.emptying, c.classifier = nil, files.Layout{}, nil, nil, emptying{}, classifier{}
 }
 
+func (c *Counter) giveUpTruncations() {
+	if c.truncations != nil {
+		c.truncations.Close()
+		c.truncations = nil
+	}
+}
+
 // Count returns the churn of the last few seconds, or [schedule.ErrNoNews] until it has watched for long enough.
-func (c *Counter) Count(ctx context.Context, meter *schedule.Meter, layout files.Layout, rewritten *Rewritten) (rates Rates, err error) {
+// The scans show which files to watch where the kernel tells of no truncations.
+func (c *Counter) Count(ctx context.Context, meter *schedule.Meter, layout files.Layout, scans ...files.Counts) (rates Rates, err error) {
 	dirs, err := layout.AllDatabaseDirs() // not under the lock, since it may hang
 	if err != nil {
 		return Rates{}, err
@@ -63,10 +78,36 @@ func (c *Counter) Count(ctx context.Context, meter *schedule.Meter, layout files
 			c.reset()
 			return
 		}
-		c.emptying.watch(c.watcher, rewritten)
-		rates, err = c.rates()
+		rates, err = c.rates(c.watchSuspects(scans))
 	})
 	return rates, err
+}
+
+// watchSuspects returns the databases in which too many of the rewritten files are not being counted.
+func (c *Counter) watchSuspects(scans []files.Counts) map[uint32]*pgstat.Reason {
+	const tooMany = 8
+	missed, uncounted := map[uint32]*pgstat.Reason{}, map[uint32]int{}
+	if c.truncations != nil {
+		return missed
+	}
+	for _, scan := range scans {
+		for _, dir := range scan.Dirs {
+			path := c.layout.Process.Path(dir.Path)
+			for _, name := range dir.Rewritten {
+				if !c.emptying.suspect(relationOf(dir.Database, name), path) {
+					uncounted[dir.Database]++
+				}
+			}
+			if uncounted[dir.Database] >= tooMany {
+				missed[dir.Database] = &pgstat.Reason{Text: "to count emptying in place in so many tables needs root, and Linux 5.13"}
+			}
+		}
+	}
+	return missed
+}
+
+func relationOf(database uint32, name tempfiles.Name) relation {
+	return relation{files.Slot{Database: database, Number: name.Slot}, name.Node}
 }
 
 // watchDirs follows new databases and mounts. The kernel ends the watches of those that have gone.
@@ -79,15 +120,24 @@ func (c *Counter) watchDirs(layout files.Layout, dirs []files.DatabaseDir) (err 
 		if c.watcher, err = fileevents.NewWatcher(); err != nil {
 			return err
 		}
-		c.since = time.Now()
+		c.truncations, _ = fileevents.WatchTruncations()
+		c.since, c.emptying = time.Now(), newEmptying(c.watcher)
 	}
-	watched := make(map[fileevents.Watch]uint32, len(dirs))
+	watched := make(map[fileevents.Watch]watchedDir, len(dirs))
 	for _, dir := range dirs {
-		watch, err := c.watcher.AddDir(layout.Process.Path(dir.Path)) // the kernel does nothing for one that it has
-		if err == nil {
-			watched[watch] = dir.Database
-		} else if !errors.Is(err, fs.ErrNotExist) {
+		path := layout.Process.Path(dir.Path)
+		watch, err := c.watcher.AddDir(path) // the kernel does nothing for one that it has
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if err != nil {
 			return fmt.Errorf("cannot watch %s: %w", dir.Path, err)
+		}
+		watched[watch] = watchedDir{dir.Database, path}
+		if _, has := c.dirs[watch]; !has && c.truncations != nil {
+			if err := c.truncations.AddDir(path, int(watch)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				c.giveUpTruncations()
+			}
 		}
 	}
 	for watch := range c.dirs {
@@ -106,15 +156,14 @@ func (c *Counter) collect(ctx context.Context) error {
 		if err := c.drain(nil); err != nil {
 			return err
 		}
-		b := batch{c.since, time.Since(c.since), c.classifier.take()}
+		b := batch{began: c.since, length: time.Since(c.since), counts: c.classifier.take()}
 		c.since = b.began.Add(b.length)
+		b.addEmptied(c.emptying.take(b.length, c.truncations != nil))
 		if !c.lost {
 			c.batches = append(c.batches, b)
-			c.emptying.advance(b.length)
 			return nil
 		}
 		c.lost, c.classifier = false, classifier{}
-		c.emptying.discard()
 		if sample < shortestSample {
 			return fileevents.ErrOverflow
 		}
@@ -130,21 +179,35 @@ type Event struct {
 
 // drain notes the events so far, and shows them to a listener, if there is one.
 func (c *Counter) drain(listener func(Event)) error {
-	err := c.watcher.Drain(func(watch fileevents.Watch, op fileevents.Op, name []byte) {
-		var event Event
-		if database, isDir := c.dirs[watch]; isDir && tempfiles.IsMain(name) {
-			file := tempfiles.Parse(name)
-			c.classifier.note(database, op, file)
-			if file.Kind == tempfiles.Temp {
-				event = Event{files.Slot{Database: database, Number: file.Slot}, op}
-			}
-		} else if s := c.emptying.note(watch, op); s != nil && s.emptied && op == fileevents.Modified {
-			event = Event{s.Slot, op}
+	tell := func(slot files.Slot, op fileevents.Op) {
+		if listener != nil {
+			listener(Event{slot, op})
 		}
-		if listener != nil && event.Op != 0 {
-			listener(event)
+	}
+	err := c.watcher.Drain(func(watch fileevents.Watch, op fileevents.Op, name []byte) {
+		if dir, isDir := c.dirs[watch]; isDir && tempfiles.IsMain(name) {
+			file := tempfiles.Parse(name)
+			if c.classifier.note(dir.database, op, file) {
+				op = fileevents.Modified
+			}
+			if r := relationOf(dir.database, file); file.Kind == tempfiles.Temp {
+				c.emptying.forget(r)
+				tell(r.Slot, op)
+			}
+		} else if f := c.emptying.noteWatched(watch, op); f != nil && f.truncated && op == fileevents.Modified && c.truncations == nil {
+			tell(f.Slot, op)
 		}
 	})
+	if c.truncations != nil {
+		err = errors.Join(err, c.truncations.Drain(func(watch int, name []byte) {
+			dir, isDir := c.dirs[fileevents.Watch(watch)]
+			if file := tempfiles.Parse(name); isDir && file.Kind == tempfiles.Temp && tempfiles.IsMain(name) {
+				r := relationOf(dir.database, file)
+				c.emptying.noteTruncated(r, dir.path)
+				tell(r.Slot, fileevents.Modified)
+			}
+		}))
+	}
 	if errors.Is(err, fileevents.ErrOverflow) {
 		c.lost = true
 		return nil
@@ -154,50 +217,24 @@ func (c *Counter) drain(listener func(Event)) error {
 
 // Next waits for new events, and returns one that is wanted, if any, with the time when it happened.
 func (c *Counter) Next(longest time.Duration, wanted func(Event) bool) (found Event, at time.Time, ok bool) {
-	drain := func(listener func(Event)) *fileevents.Watcher {
+	drain := func(listener func(Event)) (*fileevents.Watcher, *fileevents.Writes) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		if c.watcher == nil || c.drain(listener) != nil {
-			return nil
+			return nil, nil
 		}
-		return c.watcher
+		return c.watcher, c.truncations
 	}
-	watcher := drain(nil)
+	watcher, truncations := drain(nil)
 	if watcher == nil {
 		time.Sleep(longest)
 		return found, at, false
 	}
-	at = watcher.Wait(longest)
+	at = watcher.Wait(longest, truncations)
 	drain(func(event Event) {
 		if !ok && wanted(event) {
 			found, ok = event, true
 		}
 	})
 	return found, at, ok
-}
-
-func (c *Counter) rates() (Rates, error) {
-	for len(c.batches) > 1 && time.Since(c.batches[1].began) >= Span {
-		c.batches = slices.Delete(c.batches, 0, 1)
-	}
-	if time.Since(c.batches[0].began) < LeastSpan {
-		return Rates{}, schedule.ErrNoNews
-	}
-	rates := Rates{map[uint32]pgstat.Churn{}, map[files.Slot]pgstat.Churn{}, nil, c, slices.Clone(c.batches), c.emptying.rewritten}
-	for slot, emptied := range c.emptying.rates() {
-		rates.BySlot[slot] = rateOf(slot, c.batches, emptied)
-	}
-	for _, b := range c.batches {
-		for slot := range b.counts {
-			if _, done := rates.BySlot[slot]; !done {
-				rates.BySlot[slot] = rateOf(slot, c.batches, 0)
-			}
-		}
-	}
-	for slot, churn := range rates.BySlot {
-		rates.ByDatabase[slot.Database] = rates.ByDatabase[slot.Database].Plus(churn)
-	}
-	c.log(rates)
-	rates.Logs = c.logs
-	return rates, nil
 }

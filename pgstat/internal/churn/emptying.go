@@ -1,120 +1,248 @@
 package churn
 
 import (
+	"fmt"
 	"os"
-	"slices"
 	"time"
 
 	"github.com/pgtempest/pgtempest/internal/host/fileevents"
 	"github.com/pgtempest/pgtempest/pgstat/internal/files"
-	"github.com/pgtempest/pgtempest/pgstat/internal/window"
 )
 
-// emptying measures how often relations are emptied in place, as by ON COMMIT DELETE ROWS or 1C's
-// fasttruncate(). The server closes a file each time that it has truncated it. So a few of each
-// session's [Rewritten] files are watched, and their cycles of a change and a close are counted.
+// emptying counts the relations that are emptied in place, as by ON COMMIT DELETE ROWS or 1C's fasttruncate().
+//
+// The kernel tells which files were truncated, but merges the events of one file, so that is the count only where there are
+// many tables. A file that comes round often is therefore watched too, and its [cycles] are counted.
 type emptying struct {
-	rewritten *Rewritten
-	samples   map[files.Slot][]*sample
-	watched   map[fileevents.Watch]*sample
-	clock     time.Time // runs only while the files are watched
+	watcher *fileevents.Watcher
+	known   map[relation]*file
+	watched map[fileevents.Watch]*file
+	touched map[files.Slot]map[uint32]*file // in this batch, by node
+	tidied  time.Time
 }
 
-type sample struct {
-	files.TempFile
-	watch             fileevents.Watch
-	modified          bool
-	cycles, uncounted int64
-	series            window.Series
-	// emptied is set once the file has had more cycles than it has pages, so that they were not growth.
-	emptied bool
-	checked int64 // cycles
+type relation struct {
+	files.Slot
+	node uint32
 }
 
-const samplesPerSlot, mostSamples = 4, 2048
+type file struct {
+	relation
+	dir  string
+	seen time.Time // the end of the last batch that touched it
+	// truncated is set once that is certain: the kernel has told, or it has had more cycles than growth can explain.
+	truncated bool
+	// crowdedOut is set if it comes round often, and watching it would cost too much.
+	crowdedOut bool
 
-// watch chooses the samples anew if there are new suspects.
-func (e *emptying) watch(watcher *fileevents.Watcher, rewritten *Rewritten) {
-	if rewritten == e.rewritten || rewritten == nil {
+	watch fileevents.Watch // zero if it has none
+	// told is the truncations that the kernel has told of in this batch, and cost the events of its watch.
+	told, cost float64
+	cycles     cycles
+
+	probes int
+	heaps  []uint32 // that it is an index of
+}
+
+// These bound the cost, whatever the number of tables.
+const (
+	mostKnown, mostWatched = 16384, 2048
+	// Up to fewWatched, a file is watched before it has come round again.
+	fewWatched      = 64
+	eventsPerSecond, eventsPerBatch = 1500, 4000
+	probesPerBatch  = 32
+	page            = 8192
+)
+
+func (f *file) path(node uint32) string { return fmt.Sprintf("%s/t%d_%d", f.dir, f.Number, node) }
+
+func newEmptying(watcher *fileevents.Watcher) emptying {
+	return emptying{watcher, map[relation]*file{}, map[fileevents.Watch]*file{}, map[files.Slot]map[uint32]*file{}, time.Now()}
+}
+
+func (e *emptying) file(r relation, dir string) *file {
+	f := e.known[r]
+	if f == nil {
+		f = e.touched[r.Slot][r.node]
+	}
+	if f == nil {
+		f = &file{relation: r, dir: dir}
+	}
+	if len(e.known) < mostKnown {
+		e.known[r] = f
+	}
+	return f
+}
+
+func (e *emptying) touch(f *file) {
+	if e.touched[f.Slot] == nil {
+		e.touched[f.Slot] = map[uint32]*file{}
+	}
+	e.touched[f.Slot][f.node] = f
+}
+
+func (e *emptying) noteTruncated(r relation, dir string) {
+	f := e.file(r, dir)
+	f.told, f.truncated = f.told+1, true
+	e.touch(f)
+}
+
+// suspect watches a file that was written, where the kernel does not tell of truncations. It reports whether the file is being counted.
+func (e *emptying) suspect(r relation, dir string) bool {
+	f := e.file(r, dir)
+	if f.seen.IsZero() && e.known[r] == f {
+		f.seen = time.Now()
+		e.watch(f)
+	}
+	return f.truncated && f.watch != 0
+}
+
+// noteWatched returns the file that an event is about, if any.
+func (e *emptying) noteWatched(watch fileevents.Watch, op fileevents.Op) *file {
+	f := e.watched[watch]
+	if f == nil {
+		return nil
+	}
+	if f.cost++; f.cost == 1 {
+		e.touch(f)
+	}
+	f.cycles.note(op)
+	return f
+}
+
+func (e *emptying) watch(f *file) {
+	if f.watch != 0 || len(e.watched) == mostWatched || e.known[f.relation] != f {
 		return
 	}
-	samples, watched := map[files.Slot][]*sample{}, map[fileevents.Watch]*sample{}
-	keep := func(s *sample) {
-		same := func(other *sample) bool { return other.TempFile == s.TempFile }
-		if len(samples[s.Slot]) == samplesPerSlot || len(watched) == mostSamples || slices.ContainsFunc(samples[s.Slot], same) {
-			return
-		}
-		var err error
-		if s.watch, err = watcher.AddFile(s.Path); err == nil { // else it has been dropped
-			samples[s.Slot], watched[s.watch] = append(samples[s.Slot], s), s
-			s.series.Add(e.clock, float64(s.cycles), Span)
+	if watch, err := e.watcher.AddFile(f.path(f.node)); err == nil { // else it has been dropped
+		f.watch, e.watched[watch] = watch, f
+	}
+}
+
+func (e *emptying) unwatch(f *file) {
+	if f.watch != 0 {
+		e.watcher.Remove(f.watch)
+		delete(e.watched, f.watch)
+		f.watch, f.cycles = 0, cycles{}
+	}
+}
+
+// forget lets go of a file that was removed.
+func (e *emptying) forget(r relation) {
+	if f := e.known[r]; f != nil {
+		e.unwatch(f)
+		delete(e.known, r)
+	}
+}
+
+// forgetOld lets go of the files that have rested for a minute, or sooner if there is no room for others.
+func (e *emptying) forgetOld(now time.Time) {
+	old := now.Add(-time.Minute)
+	if len(e.known) == mostKnown {
+		old = now.Add(-Span)
+	}
+	if e.tidied.After(old) {
+		return
+	}
+	e.tidied = now
+	for r, f := range e.known {
+		if f.seen.Before(old) {
+			e.forget(r)
 		}
 	}
-	for slot, suspects := range rewritten.slots {
-		for _, s := range e.samples[slot] {
-			if s.emptied || slices.Contains(suspects.written, s.TempFile) {
-				keep(s)
+}
+
+// An estimate is a count, and how far off it may be.
+type estimate struct{ count, doubt float64 }
+
+// take ends a batch, and returns the relations that each slot has emptied. Without told, the kernel tells of no truncations.
+func (e *emptying) take(length time.Duration, told bool) map[files.Slot]estimate {
+	counts, unprobed, now := map[files.Slot]estimate{}, map[files.Slot]float64{}, time.Now()
+	samples := map[uint32]*heapSample{}
+	for slot := range e.touched {
+		samples[slot.Database] = &heapSample{}
+	}
+	for slot, touched := range e.touched {
+		times := timesEmptied(touched, told)
+		own := extrapolate(touched, times)
+		heaps, rest := samples[slot.Database].addHeaps(touched, times, max(4, probesPerBatch/len(samples)))
+		for node, n := range times {
+			if f := touched[node]; !samples[slot.Database].hasIndexes && f.watch != 0 && !f.cycles.closesTwice() {
+				own.doubt += (n - f.told) / 2 // every other cycle may be an ANALYZE
 			}
 		}
-		for _, file := range suspects.written {
-			keep(&sample{TempFile: file})
+		counts[slot], unprobed[slot] = estimate{own.count + heaps, own.doubt}, rest
+		e.chooseWatches(touched, min(eventsPerSecond*length.Seconds(), eventsPerBatch)/float64(len(e.touched)), now.Add(-length-Span))
+		for _, f := range touched {
+			f.seen, f.told, f.cost = now, 0, 0
 		}
 	}
-	for watch := range e.watched {
-		if watched[watch] == nil {
-			watcher.Remove(watch)
-		}
+	for slot, n := range unprobed {
+		counts[slot] = estimate{counts[slot].count + n*samples[slot.Database].heapsPerFile(), counts[slot].doubt}
 	}
-	e.rewritten, e.samples, e.watched = rewritten, samples, watched
+	clear(e.touched)
+	e.forgetOld(now)
+	return counts
 }
 
-// note returns the sample that an event is about, if any.
-func (e *emptying) note(watch fileevents.Watch, op fileevents.Op) *sample {
-	s := e.watched[watch]
-	if s != nil {
-		if s.modified && op == fileevents.Closed {
-			s.uncounted++
-		}
-		s.modified = op == fileevents.Modified
-	}
-	return s
-}
-
-// discard forgets a stretch of watching in which events were lost.
-func (e *emptying) discard() {
-	for _, s := range e.watched {
-		s.uncounted = 0
-	}
-}
-
-// advance ends a stretch of watching.
-func (e *emptying) advance(length time.Duration) {
-	e.clock = e.clock.Add(length)
-	for _, s := range e.watched {
-		s.cycles, s.uncounted = s.cycles+s.uncounted, 0
-		s.series.Add(e.clock, float64(s.cycles), Span)
+// timesEmptied returns how often each file is known to have been emptied, by node.
+func timesEmptied(touched map[uint32]*file, told bool) map[uint32]float64 {
+	times := make(map[uint32]float64, len(touched))
+	for node, f := range touched {
+		n := f.cycles.take()
 		// One cycle may be a page that was written out to make room in temp_buffers.
-		if !s.emptied && s.cycles > max(1, s.checked) {
-			info, err := os.Lstat(s.Path)
-			s.emptied, s.checked = err == nil && s.cycles > info.Size()/page, s.cycles
+		if !f.truncated && n > 0 && f.cycles.total.once > 1 {
+			info, err := os.Lstat(f.path(node))
+			f.truncated = err == nil && f.cycles.total.once > info.Size()/page
+		}
+		if f.told > 0 || !told && f.truncated && n > 0 {
+			times[node] = max(f.told, n)
 		}
 	}
+	return times
 }
 
-// rates gives relations a second: each session's suspects, times the mean rate of its samples.
-func (e *emptying) rates() map[files.Slot]float64 {
-	rates := map[files.Slot]float64{}
-	for slot, samples := range e.samples {
-		var sum float64
-		for _, s := range samples {
-			// A file that comes round less often than the look was long stands for those that the look missed.
-			if rate := s.series.Rate(0).PerSecond; s.emptied && rate > 0 {
-				sum += max(rate, 1/e.rewritten.length.Seconds())
-			}
-		}
-		if suspects := e.rewritten.slots[slot]; sum > 0 {
-			rates[slot] = sum / float64(len(samples)) * float64(len(suspects.written)+suspects.empty)
+// extrapolate gives the files that were crowded out the mean of the watched ones, and adds up.
+func extrapolate(touched map[uint32]*file, times map[uint32]float64) (total estimate) {
+	var watched, sum, squares, crowdedOut float64
+	for node, n := range times {
+		if touched[node].watch != 0 {
+			watched, sum, squares = watched+1, sum+n, squares+n*n
 		}
 	}
-	return rates
+	mean := sum / max(1, watched)
+	for node := range times {
+		if touched[node].crowdedOut {
+			times[node] = max(times[node], mean)
+			crowdedOut++
+		}
+		total.count += times[node]
+	}
+	total.doubt = crowdedOut
+	if watched > 0 {
+		total.doubt *= math.Sqrt(max(0, squares/watched-mean*mean) / watched) // the standard error
+	}
+	return total
+}
+
+// chooseWatches keeps a slot's watches within a number of events. A map gives its files in no order, so those that stay are a fair sample.
+func (e *emptying) chooseWatches(touched map[uint32]*file, budget float64, lately time.Time) {
+	const fewest, eventsPerCycle, mostNew = 4, 6, 64
+	var kept, spent float64
+	for _, f := range touched {
+		if f.watch != 0 && kept >= fewest && (spent > budget || len(e.watched) == mostWatched) {
+			e.unwatch(f)
+		} else if f.watch != 0 {
+			kept, spent = kept+1, spent+f.cost
+		}
+	}
+	each, most := max(eventsPerCycle, spent/max(1, kept)), kept+mostNew
+	for _, f := range touched {
+		often := f.seen.After(lately)
+		if f.watch == 0 && (often || len(e.watched) < fewWatched) && (kept < fewest || spent < budget && kept < most) {
+			e.watch(f)
+			kept, spent = kept+1, spent+each
+		}
+		f.crowdedOut = f.watch == 0 && often
+	}
 }

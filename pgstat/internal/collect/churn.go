@@ -8,19 +8,6 @@ import (
 	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 )
 
-// rewritten are the files that may be emptied in place. While it looks for them, every write on their file systems costs a little more.
-var rewritten = register(schedule.Slow, (*rewriteReader).read)
-
-type rewriteReader struct{ finder churn.RewriteFinder }
-
-func (w *rewriteReader) read(ctx context.Context, r Run) (*churn.Rewritten, error) {
-	layout, err := reachableLayout(ctx, r)
-	if err != nil {
-		return nil, err
-	}
-	return w.finder.Find(ctx, r.Meter, layout)
-}
-
 // FileChurn is the churn of the whole cluster, from the host. Where it is missing, visits estimate it from the catalogs' counters.
 var FileChurn = register(schedule.Tick, (*churnReader).read).publish(publishChurn)
 
@@ -37,12 +24,13 @@ func (c *churnReader) read(ctx context.Context, r Run) (churn.Rates, error) {
 		c.close()
 		return churn.Rates{}, err
 	}
-	return c.counter.Count(ctx, r.Meter, layout, rewritten.Latest(r.Set).Value)
+	return c.counter.Count(ctx, r.Meter, layout, RAMSizes.Latest(r.Set).Value, DiskSizes.Latest(r.Set).Value)
 }
 
 func publishChurn(to *Assembly, rates pgstat.Reading[churn.Rates]) {
 	for listed, d := range to.EachDatabase() {
 		d.Churn = pgstat.Derive(rates, rates.Value.ByDatabase[listed.OID])
+		d.EmptyingMissed = rates.Value.Missed[listed.OID]
 		d.ChurnLog = pgstat.Derive(rates, rates.Value.Logs[listed.OID])
 	}
 	if !rates.Known() {

@@ -18,6 +18,8 @@ type Dir struct {
 	Total Usage
 	// Emptied is how many files were emptied since the previous scan without being replaced.
 	Emptied int64
+	// Rewritten are some of the small, old files that were lately written. They may be relations that are emptied in place.
+	Rewritten []tempfiles.Name
 
 	PermanentFiles int64
 	PermanentNames []string // the first few that are not empty, outside the default tablespace
@@ -44,14 +46,14 @@ type slotUsage struct {
 
 const (
 	mostPermanentNames        = 8
-	mostBusyFiles             = 512
-	mostLargeFiles, largeSize = 64, units.MiB // of a slot
+	mostBusyFiles, smallSize  = 512, 16 * units.KiB // an emptied index takes that much once it has a row again
+	mostLargeFiles, largeSize = 64, units.MiB       // of a slot
 )
 
 // unchanged reports whether a scan would find the same again. The same mtime means the same names.
 func (d *Dir) unchanged(path string, modified time.Time, writers writers) bool {
 	// In RAM, an empty permanent file is looked at again, since it may have been filled.
-	if d == nil || !modified.Equal(d.modified) || d.Emptied > 0 || d.InRAM && d.PermanentFiles > int64(len(d.PermanentNames)) {
+	if d == nil || !modified.Equal(d.modified) || d.Emptied > 0 || len(d.Rewritten) > 0 || d.InRAM && d.PermanentFiles > int64(len(d.PermanentNames)) {
 		return false
 	}
 	// A dropped table's file is emptied at once, but keeps its name until a checkpoint.
@@ -76,13 +78,14 @@ type dirScan struct {
 	previous *Dir
 	writers  writers
 
-	began  time.Time
-	found  *Dir
-	listed int64
+	began, lately time.Time
+	found         *Dir
+	listed        int64
 }
 
 func (s *dirScan) run(ctx context.Context, dir DatabaseDir, modified time.Time) (*Dir, error) {
 	s.began, s.previous = time.Now(), cmp.Or(s.previous, &Dir{})
+	s.lately = s.began.Add(-5 * time.Second)
 	s.found = &Dir{DatabaseDir: dir, slots: map[int32]*slotUsage{}, busy: map[uint32]time.Time{}}
 	if s.began.Sub(modified) > 2*time.Second {
 		s.found.modified = modified
@@ -160,7 +163,16 @@ func (s *dirScan) measure(file tempfiles.Entry, used *slotUsage) {
 			used.large[file.FileName()] = size
 		}
 		s.noteEmptying(file.Node, size, modified)
+		if size <= smallSize && len(s.found.Rewritten) < mostBusyFiles && modified.After(s.lately) && s.isOld(file) {
+			s.found.Rewritten = append(s.found.Rewritten, file.Name)
+		}
 	}
+}
+
+// isOld reports whether a file is a relation's first, and was there at the last scan, if there was one.
+func (s *dirScan) isOld(file tempfiles.Entry) bool {
+	earlier := s.previous.slots[file.Slot]
+	return (s.previous.slots == nil || earlier != nil && file.Node <= earlier.newestNode) && tempfiles.IsMain([]byte(file.FileName()))
 }
 
 // noteEmptying looks for a file that has been written again and is empty, as ON COMMIT DELETE ROWS leaves it.

@@ -5,10 +5,10 @@ import (
 	"context"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
+	"github.com/pgtempest/pgtempest/internal/host/fileevents"
 	"github.com/pgtempest/pgtempest/internal/host/tempfiles"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
@@ -213,11 +213,23 @@ func (c Counts) largest(most int) []largeFile {
 
 // largeWritten returns the large files that are being written.
 func (l Layout) largeWritten(ctx context.Context, dirs []DatabaseDir) (written []largeFile) {
-	ops, _ := l.Touched(ctx, dirs, writesLook) // what the kernel does not tell is found by a count
-	for file := range ops {
-		if info, err := os.Lstat(file.Path); err == nil && info.Size() >= largeSize {
-			written = append(written, largeFile{file.Dir, filepath.Base(file.Path)})
-		}
+	writes, err := fileevents.WatchWrites()
+	if err != nil {
+		return nil // what the kernel does not tell is found by a count
 	}
+	defer writes.Close()
+	for i, dir := range dirs {
+		_ = writes.AddDir(l.Process.Path(dir.Path), i)
+	}
+	schedule.Sleep(ctx, writesLook)
+	_ = writes.Drain(func(dir int, name []byte) {
+		if tempfiles.Parse(name).Kind != tempfiles.Temp {
+			return
+		}
+		file := largeFile{dirs[dir].Path, string(name)}
+		if info, err := os.Lstat(l.Process.Path(file.dir + "/" + file.name)); err == nil && info.Size() >= largeSize {
+			written = append(written, file)
+		}
+	})
 	return written
 }

@@ -19,8 +19,9 @@ import (
 // estimatedChurn stands in where the files cannot be watched.
 var estimatedChurn = register(schedule.Tick, (*churnEstimator).read).
 	publish(func(a *collect.Assembly, to *pgstat.Database, r pgstat.Reading[estimate]) {
-		if collect.FileChurn.Latest(a.Set).Missing != nil {
+		if noEvents := collect.FileChurn.Latest(a.Set).Missing; noEvents != nil {
 			to.Churn, to.ChurnLog = pgstat.Derive(r, r.Value.Churn), pgstat.Derive(r, r.Value.log)
+			to.EmptyingMissed = &pgstat.Reason{Text: "only file events show emptying in place, and " + noEvents.Error()}
 			to.SampledChurn = pgstat.Derive(r, r.Value.caught)
 		}
 	})
