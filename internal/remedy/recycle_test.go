@@ -13,6 +13,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/remedy"
 	"github.com/pgtempest/pgtempest/internal/setup"
 	"github.com/pgtempest/pgtempest/internal/text/units"
+	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/provision"
 	"github.com/pgtempest/pgtempest/provision/fix"
 	"github.com/pgtempest/pgtempest/provision/ramdisk"
@@ -51,7 +52,10 @@ func TestRecyclingEndsOnlySessionsWithNothingToLose(t *testing.T) {
 	}
 	changesItsMind.Exec("INSERT INTO draft DEFAULT VALUES")
 	idleSince := ask[float64](r, "select extract(epoch from state_change)::float8 from pg_stat_activity where pid = $1", empty[0].PID)
-	pgtest.Must(t, plan.Apply(t.Context(), nil))
+	err := plan.Apply(t.Context(), nil)
+	if !errors.Is(err, provision.ErrNotCured) || !strings.Contains(err.Error(), "is still on disk") {
+		t.Errorf("five sessions of eleven stay on disk, and it says %v", err)
+	}
 	if idle := ask[float64](r, "select extract(epoch from now())::float8") - idleSince; idle < 10 {
 		t.Errorf("a session was ended after %.1f s", idle)
 	}
@@ -64,22 +68,69 @@ func TestRecyclingEndsOnlySessionsWithNothingToLose(t *testing.T) {
 			t.Errorf("the session that %s was ended", name)
 		}
 	}
-	got := strings.Join(plan.Afterwards, "\n")
-	if !strings.Contains(got, "Before, in database erp: ") || !strings.Contains(got, "After, in database erp: ") {
-		t.Errorf("nothing was measured: %q", got)
-	}
-	_, err := remedy.Plan(t.Context(), r.target, r.finds(diagnose.RoleOnDisk, "of 5 sessions"), diagnose.RoleOnDisk,
+	_, err = remedy.Plan(t.Context(), r.target, r.finds(diagnose.RoleOnDisk, "of 5 sessions"), diagnose.RoleOnDisk,
 		remedy.Options{Recycle: true})
 	wantRefusal(t, err, "no session can be ended safely")
 }
 
+// works has some sessions take turns at TRUNCATE, until the end of the test or of the session.
+func (r *rig) works(pause time.Duration, sessions ...*pgtest.Session) {
+	done := make(chan struct{})
+	r.t.Cleanup(func() { <-done })
+	go func() {
+		defer close(done)
+		for turn := 0; r.t.Context().Err() == nil; turn++ {
+			_ = sessions[turn%len(sessions)].Try("INSERT INTO draft DEFAULT VALUES; TRUNCATE draft") // it may have been recycled
+			time.Sleep(pause)
+		}
+	}()
+}
+
+func (r *rig) pool(size int) (sessions []*pgtest.Session) {
+	for range size {
+		sessions = append(sessions, r.session(emptyTable))
+	}
+	return sessions
+}
+
+func TestRecyclingEndsNobodyIfTheBusySessionsDoAllTheWork(t *testing.T) {
+	for name, unused := range map[string]int{"alone": 0, "beside unused ones": 8} {
+		t.Run(name, func(t *testing.T) {
+			r := start(t)
+			busy, _ := r.pool(2), r.pool(unused)
+			r.setup(ramdisk.Spec{Size: 16 * units.MiB})
+			r.works(100*time.Millisecond, busy...)
+			_, err := remedy.Plan(t.Context(), r.target, r.finds(diagnose.RoleOnDisk), diagnose.RoleOnDisk, remedy.Options{Recycle: true})
+			if !errors.Is(err, fix.ErrStaysOnDisk) || !strings.Contains(err.Error(), "2 sessions with 100% of the work") ||
+				!strings.Contains(err.Error(), "reconnect") || strings.Contains(err.Error(), "8 idle sessions") != (unused > 0) {
+				t.Errorf("got %v", err)
+			}
+		})
+	}
+}
+
+func TestRecyclingMovesAPoolThatComesRoundToEachSession(t *testing.T) {
+	r := start(t)
+	pool := r.pool(16)
+	r.setup(ramdisk.Spec{Size: 16 * units.MiB})
+	r.works(time.Second, pool...)
+	plan := r.plan(r.lookFor(pgstat.ChurnTime), diagnose.RoleOnDisk, remedy.Options{Recycle: true})
+	if !strings.Contains(plan.Title, "End 16 idle sessions, to move 100% of the work") {
+		t.Errorf("the review says %q, and %q", plan.Title, plan.Warnings)
+	}
+	pgtest.Must(t, plan.Apply(t.Context(), nil))
+	if !slices.Contains(plan.Afterwards, "Of the work, 0% is still on disk.") {
+		t.Errorf("afterwards it says %q", plan.Afterwards)
+	}
+}
+
 func TestRecyclingIsRefusedWhereFilesProveNothing(t *testing.T) {
 	r := start(t)
-	_, err := fix.PlanRecycle(t.Context(), r.target, []int32{r.session("CREATE TEMP TABLE t (id int)").PID})
+	_, err := fix.PlanRecycle(t.Context(), r.target, poolOf(r.session("CREATE TEMP TABLE t (id int)").PID))
 	pgtest.Must(t, err)
 	s := r.session("CREATE TEMP TABLE t (id int)")
 	r.Run("/bin/rm", r.DataDir()+"/"+pgtest.Value[string](s, "select pg_relation_filepath('t')")) // as a 1C build would not have made it
-	_, err = fix.PlanRecycle(t.Context(), r.target, []int32{s.PID})
+	_, err = fix.PlanRecycle(t.Context(), r.target, poolOf(s.PID))
 	wantRefusal(t, err, "no session can be ended safely")
 }
 
@@ -92,7 +143,7 @@ func TestRecyclingIsRefusedAtTheReviewOnABuildThatHidesTempTables(t *testing.T) 
 			`CREATE FUNCTION pg_catalog.current_setting(text, bool) RETURNS text LANGUAGE sql
 			AS $$ SELECT CASE $1 WHEN 'enable_temp_rd_buffers' THEN 'off' ELSE pg_catalog.real_setting($1, $2) END $$`)
 	}
-	_, err := fix.PlanRecycle(t.Context(), r.target, []int32{pooled.PID})
+	_, err := fix.PlanRecycle(t.Context(), r.target, poolOf(pooled.PID))
 	wantRefusal(t, err, "enable_temp_rd_buffers")
 	_, err = ramdisk.PlanUndo(t.Context(), r.target)
 	pgtest.Must(t, err)
@@ -104,7 +155,7 @@ func TestRecyclingIsRefusedAtTheReviewOnABuildThatHidesTempTables(t *testing.T) 
 func TestRecyclingFailsIfASessionLeavesItsTables(t *testing.T) {
 	r := start(t, "max_locks_per_transaction = 10", "autovacuum = off")
 	pooled := r.session(`DO $$ BEGIN FOR i IN 1..30 LOOP EXECUTE format('CREATE TEMP TABLE t%s (id int)', i); END LOOP; END $$`)
-	plan, err := fix.PlanRecycle(t.Context(), r.target, []int32{pooled.PID})
+	plan, err := fix.PlanRecycle(t.Context(), r.target, poolOf(pooled.PID))
 	pgtest.Must(t, err)
 	// This leaves room to connect, but not to drop.
 	r.session(`DO $$ BEGIN
@@ -187,3 +238,5 @@ func TestAFixFailsIfItsFindingStands(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func poolOf(pid int32) fix.Pool { return fix.Pool{Work: map[int32]fix.Work{pid: {Ever: 1}}} }

@@ -38,24 +38,6 @@ func planSetup(ctx context.Context, requests ...request) (*provision.Plan, error
 	return verified(plan, requests...), err
 }
 
-func planRecycling(ctx context.Context, requests []request) (*provision.Plan, error) {
-	var pids []int32
-	var concerned []request
-	for _, r := range requests {
-		if stragglers := diagnose.Stragglers(r.snapshot); len(stragglers) > 0 {
-			pids, concerned = append(pids, stragglers...), append(concerned, r)
-		}
-	}
-	if len(pids) == 0 {
-		return nil,
-			&provision.RefusalError{
-				Cause: "new connections would miss the RAM disk too, so no session is ended", Next: requests[0].finding.Remedy.String(),
-			}
-	}
-	plan, err := fix.PlanRecycle(ctx, concerned[0].target, pids)
-	return verified(plan, concerned...), err
-}
-
 func moveToRAM(requests []request) (spec ramdisk.Spec) {
 	for _, r := range requests {
 		spec.Databases = append(spec.Databases, r.finding.Database)

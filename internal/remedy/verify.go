@@ -34,7 +34,15 @@ func verified(plan *provision.Plan, requests ...request) *provision.Plan {
 	if plan == nil {
 		return nil
 	}
-	plan.Verify = func(ctx context.Context) (lines []string, err error) {
+	plan.Verify = verifier(requests)
+	return plan
+}
+
+// A check compares one more thing with a later snapshot. It returns a line, and the next step if the promise was not kept.
+type check func(after *pgstat.Snapshot) (line, next string)
+
+func verifier(requests []request, checks ...check) func(context.Context) ([]string, error) {
+	return func(ctx context.Context) (lines []string, err error) {
 		first := requests[0]
 		server := first.target.Server
 		config := monitor.Config{Server: server, Fstab: first.target.Fstab, StateDir: first.target.StateDir}
@@ -53,12 +61,15 @@ func verified(plan *provision.Plan, requests ...request) *provision.Plan {
 			}
 			lines, next = append(lines, comparison...), cmp.Or(next, unmet)
 		}
+		for _, check := range checks {
+			line, unmet := check(&after)
+			lines, next = append(lines, line), cmp.Or(next, unmet)
+		}
 		if next != "" {
 			return nil, fmt.Errorf("%w.\n%s\nNext: %s", provision.ErrNotCured, strings.Join(lines, "\n"), strings.TrimSuffix(next, "."))
 		}
 		return lines, nil
 	}
-	return plan
 }
 
 // compare returns before and after, and the next step if the promise was not kept.
@@ -85,7 +96,7 @@ func (r request) compare(whole pgstat.Snapshot) (lines []string, next string) {
 		if r.PID == 0 {
 			next = "run pgtempest doctor again later"
 		}
-	case r.PID != 0, r.Recycle: // they promise only that sessions go, and their steps have checked that
+	case r.PID != 0, r.Recycle: // they are judged by their steps, and by the share of the work
 	case r.finding.ID == diagnose.CatalogBloat && still.ID != "" && find(diagnose.VacuumHeldBack).ID != "":
 		held := find(diagnose.VacuumHeldBack)
 		next = held.Summary + ". " + held.Remedy.String()

@@ -116,7 +116,7 @@ func TestASessionOfPgpoolIsEndedOnlyIfItIsNamed(t *testing.T) {
 			pgtest.Must(t, err)
 			_, err = fix.PlanEndSession(t.Context(), target, pooled)
 			wantRefusedFor(t, err, "comes through Pgpool-II")
-			_, err = fix.PlanRecycle(t.Context(), target, []int32{pooled.PID})
+			_, err = fix.PlanRecycle(t.Context(), target, poolOf(pooled.PID))
 			wantRefusedFor(t, err, "comes through Pgpool-II")
 			pooled.Named = true
 			plan, err := fix.PlanEndSession(t.Context(), target, pooled)
@@ -143,7 +143,7 @@ func TestRecyclingSparesListenersAndCursors(t *testing.T) {
 	} {
 		session := c.App()
 		session.Exec(statements...)
-		_, err := fix.PlanRecycle(t.Context(), target, []int32{session.PID})
+		_, err := fix.PlanRecycle(t.Context(), target, poolOf(session.PID))
 		wantRefusedFor(t, err, why)
 	}
 }
@@ -170,3 +170,5 @@ func TestPgBouncerIsFoundBehindIncludesAndListsOfHosts(t *testing.T) {
 		}
 	}
 }
+
+func poolOf(pid int32) fix.Pool { return fix.Pool{Work: map[int32]fix.Work{pid: {Ever: 1}}} }

@@ -38,50 +38,6 @@ const (
 		"WHERE pid = $1 AND backend_start = $2 AND state = 'idle' AND state_change = $3;"
 )
 
-// PlanRecycle plans to end those of some sessions that are idle and have only empty temp
-// tables, a few at a time, so that their pool reconnects. It lists the others, and leaves them.
-func PlanRecycle(ctx context.Context, t provision.Target, pids []int32) (*provision.Plan, error) {
-	var chosen []provision.Client // at the review: no other session is ended later
-	var left []string
-	return t.Plan(ctx, "fix", func(ctx context.Context, db *provision.DB) (*provision.Plan, error) {
-		if _, err := catalogConn(ctx, t, db); err != nil {
-			return nil, err
-		}
-		r := &Recycler{DB: db}
-		if chosen == nil {
-			found, err := db.Clients(ctx, pids)
-			if err == nil {
-				chosen, left, err = r.choose(ctx, found)
-			}
-			if err != nil {
-				return nil, err
-			}
-		}
-		if len(chosen) == 0 {
-			const next = "have the application reconnect them when their users have saved their work"
-			return nil, provision.Refuse(next, "no session can be ended safely now").With(left...)
-		}
-		count := units.Plural(int64(len(chosen)), "idle session")
-		plan := &provision.Plan{Title: "End " + count + ", so that the pool reconnects", Warnings: []string{RecycleRisk, RecycleRule}}
-		for _, line := range left {
-			plan.Warn("Left alone: %s.", line)
-		}
-		if len(left) > 0 {
-			plan.Note("These stay on disk until they reconnect, so have their users save their work first: %s.", lists.Brief(left))
-		}
-		names := lists.Map(chosen, func(c provision.Client) string {
-			return "-- " + strings.NewReplacer("\n", " ", "\r", " ").Replace(c.Name)
-		})
-		title := fmt.Sprintf("End %s, %d at a time", count, recycleBatch)
-		plan.Add(provision.Step{ID: "recycle", Title: title, Commands: append([]string{recycleSQL}, names...)},
-			func(ctx context.Context, wait provision.Waiter) (string, error) {
-				result, err := r.endAll(ctx, wait, chosen)
-				return result, r.Partly(err)
-			})
-		return plan, nil
-	})
-}
-
 // A Recycler ends sessions that have nothing to lose.
 type Recycler struct {
 	DB    *provision.DB
@@ -135,7 +91,7 @@ func keptState(statement string) string {
 func (r *Recycler) whyLeave(ctx context.Context, c provision.Client) (why string, held holdings, err error) {
 	slot := backendOf(r.slots, c.PID, c.Started)
 	if c.State != "idle" || slot == nil {
-		return "is at work", held, nil
+		return "is at work, or in a transaction", held, nil
 	}
 	if h := lists.Find(r.holders, func(h holder) bool { return h.PID == c.PID }); h != nil {
 		return h.What, held, nil
@@ -159,23 +115,6 @@ func (r *Recycler) whyLeave(ctx context.Context, c provision.Client) (why string
 	}
 	_, certain := slot.Slot() // else some of the tables may be a neighbour's
 	return "", holdings{database: c.Database, tables: tables, known: certain}, nil
-}
-
-func (r *Recycler) choose(ctx context.Context, found []provision.Client) (chosen []provision.Client, left []string, err error) {
-	if err := r.beginRound(ctx); err != nil {
-		return nil, nil, err
-	}
-	for _, c := range found {
-		switch why, _, err := r.whyLeave(ctx, c); {
-		case err != nil:
-			return nil, nil, err
-		case why != "":
-			left = append(left, c.Name+" "+why)
-		default:
-			chosen = append(chosen, c)
-		}
-	}
-	return chosen, left, nil
 }
 
 // EndSome ends the first few sessions that meet the rule, and waits until they have gone. It returns the others.
@@ -222,7 +161,7 @@ func (r *Recycler) endIfSafe(ctx context.Context, c provision.Client) error {
 
 // endAll gives each chosen session the time to have been idle for long enough, and leaves one that goes on working.
 func (r *Recycler) endAll(ctx context.Context, wait provision.Waiter, chosen []provision.Client) (string, error) {
-	pids, lastChance := lists.Map(chosen, func(c provision.Client) int32 { return c.PID }), time.Now().Add(recycleIdle)
+	pids, lastChance := pidsOf(chosen), time.Now().Add(recycleIdle)
 	for {
 		before := len(r.ended)
 		found, err := r.DB.Clients(ctx, pids)
@@ -237,7 +176,7 @@ func (r *Recycler) endAll(ctx context.Context, wait provision.Waiter, chosen []p
 		tooFresh := func(c provision.Client) bool { return c.IdleSeconds < recycleIdle.Seconds() }
 		worthWaiting := time.Now().Before(lastChance.Add(recyclePause)) && slices.ContainsFunc(found, tooFresh)
 		if len(found) == 0 || len(r.ended) == before && !worthWaiting {
-			return r.outcome(found)
+			return r.outcome(found), nil
 		}
 		wait.Report(units.Plural(int64(len(found)), "more session") + " to be idle and get their turn")
 		select {
@@ -248,16 +187,11 @@ func (r *Recycler) endAll(ctx context.Context, wait provision.Waiter, chosen []p
 	}
 }
 
-func (r *Recycler) outcome(left []provision.Client) (string, error) {
+func (r *Recycler) outcome(left []provision.Client) string {
 	if len(left) == 0 {
-		return r.Summary(), nil
+		return r.Summary()
 	}
-	names := lists.Map(left, func(c provision.Client) string { return c.Name })
-	result := r.Summary() + "; left alone, because they have worked since the review: " + lists.Brief(names)
-	if len(r.ended) == 0 {
-		return "", errors.New(result + ". Try again at a quieter time")
-	}
-	return result, nil
+	return r.Summary() + "; left alone, because they have worked since the review: " + lists.Brief(namesOf(left))
 }
 
 // Summary names the sessions that were ended.
