@@ -27,7 +27,6 @@ type Dir struct {
 	slots map[int32]*slotUsage // only if sizes were read
 	// modified is the directory's mtime, or zero if that was so recent that a later change could get the same one.
 	modified time.Time
-	busy     map[uint32]time.Time // the mtimes of small files that were just written, by relfilenode
 }
 
 type slotUsage struct {
@@ -46,14 +45,13 @@ type slotUsage struct {
 
 const (
 	mostPermanentNames        = 8
-	mostBusyFiles, smallSize  = 512, 16 * units.KiB // an emptied index takes that much once it has a row again
 	mostLargeFiles, largeSize = 64, units.MiB       // of a slot
 )
 
 // unchanged reports whether a scan would find the same again. The same mtime means the same names.
 func (d *Dir) unchanged(path string, modified time.Time, writers writers) bool {
 	// In RAM, an empty permanent file is looked at again, since it may have been filled.
-	if d == nil || !modified.Equal(d.modified) || d.Emptied > 0 || len(d.Rewritten) > 0 || d.InRAM && d.PermanentFiles > int64(len(d.PermanentNames)) {
+	if d == nil || !modified.Equal(d.modified) || len(d.Rewritten) > 0 || d.InRAM && d.PermanentFiles > int64(len(d.PermanentNames)) {
 		return false
 	}
 	// A dropped table's file is emptied at once, but keeps its name until a checkpoint.
@@ -78,15 +76,14 @@ type dirScan struct {
 	previous *Dir
 	writers  writers
 
-	began, lately time.Time
+	began time.Time
 	found         *Dir
 	listed        int64
 }
 
 func (s *dirScan) run(ctx context.Context, dir DatabaseDir, modified time.Time) (*Dir, error) {
 	s.began, s.previous = time.Now(), cmp.Or(s.previous, &Dir{})
-	s.lately = s.began.Add(-5 * time.Second)
-	s.found = &Dir{DatabaseDir: dir, slots: map[int32]*slotUsage{}, busy: map[uint32]time.Time{}}
+	s.found = &Dir{DatabaseDir: dir, slots: map[int32]*slotUsage{}}
 	if s.began.Sub(modified) > 2*time.Second {
 		s.found.modified = modified
 	}
@@ -162,30 +159,24 @@ func (s *dirScan) measure(file tempfiles.Entry, used *slotUsage) {
 			}
 			used.large[file.FileName()] = size
 		}
-		s.noteEmptying(file.Node, size, modified)
-		if size <= smallSize && len(s.found.Rewritten) < mostBusyFiles && modified.After(s.lately) && s.isOld(file) {
-			s.found.Rewritten = append(s.found.Rewritten, file.Name)
-		}
+		s.noteRewritten(file, size, modified)
 	}
 }
 
-// isOld reports whether a file is a relation's first, and was there at the last scan, if there was one.
-func (s *dirScan) isOld(file tempfiles.Entry) bool {
-	earlier := s.previous.slots[file.Slot]
-	return (s.previous.slots == nil || earlier != nil && file.Node <= earlier.newestNode) && tempfiles.IsMain([]byte(file.FileName()))
-}
-
-// noteEmptying looks for a file that has been written again and is empty, as ON COMMIT DELETE ROWS leaves it.
-// TRUNCATE would have replaced it with a file of another name.
-func (s *dirScan) noteEmptying(node uint32, size int64, modified time.Time) {
-	if s.began.Sub(modified) > 2*time.Second {
+// noteRewritten looks for an old file that has been written again. If it is empty too, as ON COMMIT DELETE ROWS
+// leaves it, it was emptied in place: TRUNCATE would have replaced it with a file of another name.
+func (s *dirScan) noteRewritten(file tempfiles.Entry, size int64, modified time.Time) {
+	const most, small, lately = 512, 16 * units.KiB, 5 * time.Second // an emptied index is that small once it has a row again
+	if size > small || s.began.Sub(modified) > lately || len(s.found.Rewritten) == most {
 		return
 	}
-	if earlier, ok := s.previous.busy[node]; ok && size == 0 && modified.After(earlier) {
+	earlier := s.previous.slots[file.Slot]
+	isOld := earlier != nil && file.Node <= earlier.newestNode
+	if isOld && size == 0 && modified.After(earlier.newest) {
 		s.found.Emptied++
 	}
-	if size <= 8192 && len(s.found.busy) < mostBusyFiles {
-		s.found.busy[node] = modified
+	if (isOld || s.previous.slots == nil) && tempfiles.IsMain([]byte(file.FileName())) {
+		s.found.Rewritten = append(s.found.Rewritten, file.Name)
 	}
 }
 
