@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-"maps"
+	"maps"
 	"slices"
 	"strings"
 	"time"

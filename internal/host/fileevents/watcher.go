@@ -27,7 +27,7 @@ const (
 	Created  Op = unix.IN_CREATE
 	Deleted  Op = unix.IN_DELETE
 	Opened   Op = unix.IN_OPEN
-	Read Op = unix.IN_ACCESS
+	Read     Op = unix.IN_ACCESS
 	Modified Op = unix.IN_MODIFY      // written or truncated
 	Closed   Op = unix.IN_CLOSE_WRITE // by somebody who could have written it
 )

@@ -2,6 +2,7 @@ package churn
 
 import (
 	"fmt"
+	"math"
 	"os"
 	"time"
 
@@ -48,10 +49,10 @@ type file struct {
 const (
 	mostKnown, mostWatched = 16384, 2048
 	// Up to fewWatched, a file is watched before it has come round again.
-	fewWatched      = 64
+	fewWatched                      = 64
 	eventsPerSecond, eventsPerBatch = 1500, 4000
-	probesPerBatch  = 32
-	page            = 8192
+	probesPerBatch                  = 32
+	page                            = 8192
 )
 
 func (f *file) path(node uint32) string { return fmt.Sprintf("%s/t%d_%d", f.dir, f.Number, node) }

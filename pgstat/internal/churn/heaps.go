@@ -10,7 +10,7 @@ import (
 // as often as its index, but gives no event if it has no page, as is usual for a TOAST table.
 type heapSample struct {
 	probes       int
-	hasIndexes bool
+	hasIndexes   bool
 	files, heaps float64
 }
 

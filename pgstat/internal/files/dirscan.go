@@ -45,7 +45,7 @@ type slotUsage struct {
 
 const (
 	mostPermanentNames        = 8
-	mostLargeFiles, largeSize = 64, units.MiB       // of a slot
+	mostLargeFiles, largeSize = 64, units.MiB // of a slot
 )
 
 // unchanged reports whether a scan would find the same again. The same mtime means the same names.
@@ -76,9 +76,9 @@ type dirScan struct {
 	previous *Dir
 	writers  writers
 
-	began time.Time
-	found         *Dir
-	listed        int64
+	began  time.Time
+	found  *Dir
+	listed int64
 }
 
 func (s *dirScan) run(ctx context.Context, dir DatabaseDir, modified time.Time) (*Dir, error) {
