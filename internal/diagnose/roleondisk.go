@@ -143,14 +143,26 @@ func adviseOnMiss(f *Finding, s Subject, miss Miss) {
 		})
 	default:
 		f.advise("A temp table never moves, not even on TRUNCATE.")
-		f.adviseReconnect(s, "Have the pool reconnect its sessions.")
-		if line := s.Poolers.OrZero().Reconnect(miss.Database); line != "" {
-			f.propose(advice.SQL{Before: "This command has PgBouncer close each connection when its client lets go of it:", Statements: line})
-		}
+		f.proposeReconnecting(s, miss.Database)
 		f.propose(advice.Command{Job: advice.Recycle, Finding: RoleOnDisk}.Run("", " to end the idle ones whose temp tables are all empty."))
 		f.advise("A new session misses the RAM disk too if it sets temp_tablespaces itself, " +
 			"and in its first transaction after a reload of the configuration.")
 	}
+}
+
+func (f *Finding) proposeReconnecting(s Subject, database string) {
+	f.adviseReconnect(s, "Have the pool reconnect its sessions, for example by a limit on their lifetime, or with PgBouncer's RECONNECT.")
+	if line := s.Poolers.OrZero().Reconnect(database); line != "" {
+		f.propose(advice.SQL{Before: "This command has PgBouncer close each connection when its client lets go of it:", Statements: line})
+	}
+}
+
+// WaysToReconnect are the pooler's and the platform's own, which end no session.
+func WaysToReconnect(s Subject) advice.Remedy {
+	f, _ := roleOnDisk(s)
+	f.Remedy = nil
+	f.proposeReconnecting(s, s.DB.Name)
+	return f.Remedy
 }
 
 // Stragglers lists the sessions whose temp tables would be in RAM if they reconnected.

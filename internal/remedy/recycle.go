@@ -57,7 +57,7 @@ func poolIn(s *pgstat.Snapshot, requests []request) fix.Pool {
 	for _, r := range requests {
 		subject := diagnose.About(s, r.finding.Database)
 		pids = append(pids, diagnose.Stragglers(subject)...)
-		for _, way := range diagnose.WaysToReconnect(subject, r.finding.Database) {
+		for _, way := range diagnose.WaysToReconnect(subject) {
 			if !slices.Contains(pool.Reconnect, way) {
 				pool.Reconnect = append(pool.Reconnect, way)
 			}

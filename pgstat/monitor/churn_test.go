@@ -141,7 +141,7 @@ func TestEmptyingIsCountedWhateverTheNumberOfTables(t *testing.T) {
 	inRAM := emptiesInTurn(pgtest.Database, 400, wide, 4)
 	inRAM.setup = append([]string{"SET temp_tablespaces = fast"}, inRAM.setup...)
 	wantChurn(t, c, inRAM, emptiesInTurn("few", 5, wide, 4), emptiesInTurn("keyed", 20, " (id int PRIMARY KEY)", 2),
-		emptiesInTurn("many", 4000, " (id int)", 1))
+		emptiesInTurn("plain", 5, " (id int)", 1), emptiesInTurn("many", 4000, " (id int)", 1))
 }
 
 func TestEmptyingThatCannotBeCountedSaysSo(t *testing.T) {
@@ -152,7 +152,10 @@ func TestEmptyingThatCannotBeCountedSaysSo(t *testing.T) {
 			if columns == wide {
 				c.Contain()
 			}
-			load := emptiesInTurn(pgtest.Database, 2, columns, 0)
+			load := churnLoad{
+				name: pgtest.Database, setup: []string{"CREATE TEMP TABLE t" + columns + " ON COMMIT DELETE ROWS"},
+				round: []string{"BEGIN; INSERT INTO t VALUES (1); ANALYZE t; COMMIT"}, every: 10 * time.Millisecond,
+			}
 			load.start(t, c)
 			follow(t, watch(t, c.AdminString()), func(s pgstat.Snapshot) error { return holds(s.Focused().EmptyingMissed != nil, s.Focused().Churn) })
 		})

@@ -43,6 +43,8 @@ type file struct {
 
 	probes int
 	heaps  []uint32 // that it is an index of
+	// hasIndex is set for a table that is counted by its index.
+	hasIndex bool
 }
 
 // These bound the cost, whatever the number of tables.
@@ -50,8 +52,8 @@ const (
 	mostKnown, mostWatched = 16384, 2048
 	// Up to fewWatched, a file is watched before it has come round again.
 	fewWatched                      = 64
-	eventsPerSecond, eventsPerBatch = 1500, 4000
-	probesPerBatch                  = 32
+	eventsPerSecond, eventsPerBatch = 1000, 4000
+	probesPerSecond                 = 32
 	page                            = 8192
 )
 
@@ -166,7 +168,7 @@ func (e *emptying) take(length time.Duration, told bool) map[files.Slot]estimate
 	for slot, touched := range e.touched {
 		times := timesEmptied(touched, told)
 		own := extrapolate(touched, times)
-		heaps, rest := samples[slot.Database].addHeaps(touched, times, max(4, probesPerBatch/len(samples)))
+		heaps, rest := samples[slot.Database].addHeaps(touched, times, max(4, int(probesPerSecond*min(1, length.Seconds()))/len(samples)))
 		for node, n := range times {
 			if f := touched[node]; !samples[slot.Database].hasIndexes && f.watch != 0 && !f.cycles.closesTwice() {
 				own.doubt += (n - f.told) / 2 // every other cycle may be an ANALYZE
@@ -231,7 +233,7 @@ func (e *emptying) chooseWatches(touched map[uint32]*file, budget float64, latel
 	const fewest, eventsPerCycle, mostNew = 4, 6, 64
 	var kept, spent float64
 	for _, f := range touched {
-		if f.watch != 0 && kept >= fewest && (spent > budget || len(e.watched) == mostWatched) {
+		if f.watch != 0 && (kept >= 2*fewest && spent > budget || kept >= fewest && len(e.watched) == mostWatched) {
 			e.unwatch(f)
 		} else if f.watch != 0 {
 			kept, spent = kept+1, spent+f.cost
@@ -240,7 +242,7 @@ func (e *emptying) chooseWatches(touched map[uint32]*file, budget float64, latel
 	each, most := max(eventsPerCycle, spent/max(1, kept)), kept+mostNew
 	for _, f := range touched {
 		often := f.seen.After(lately)
-		if f.watch == 0 && (often || len(e.watched) < fewWatched) && (kept < fewest || spent < budget && kept < most) {
+		if f.watch == 0 && (often || len(e.watched) < fewWatched) && (kept < fewest || spent < budget/2 && kept < most) {
 			e.watch(f)
 			kept, spent = kept+1, spent+each
 		}

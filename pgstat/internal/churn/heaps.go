@@ -36,7 +36,15 @@ func (s *heapSample) addHeaps(touched map[uint32]*file, times map[uint32]float64
 		}
 	}
 	for heap, n := range ofHeaps {
-		heaps += n - times[heap]
+		heaps += n
+		if touched[heap] != nil {
+			touched[heap].hasIndex = true
+		}
+	}
+	for node, n := range times {
+		if touched[node].hasIndex {
+			heaps -= n
+		}
 	}
 	s.heaps += heaps
 	s.hasIndexes = s.hasIndexes || len(ofHeaps) > 0
