@@ -163,7 +163,9 @@ func TestEmptyingThatCannotBeCountedSaysSo(t *testing.T) {
 }
 
 func wantChurn(t *testing.T, c *pgtest.Cluster, loads ...*churnLoad) {
-	m := watch(t, c.AdminString()) // first, so that it has to follow the new databases
+	// It begins first, so that it has to follow the new databases. A shorter interval would spend the budget, and leave gaps.
+	m := Watch(t.Context(), configOf(t, c.AdminString()))
+	t.Cleanup(m.Close)
 	for _, load := range loads {
 		load.start(t, c)
 	}
