@@ -148,8 +148,8 @@ func newDocument(s pgstat.Snapshot) *document {
 		return server{v.VersionNum, plain.Line(s.Focus), v.InRecovery, plain.Line(s.Address)}
 	})
 	doc.addFigures(&s)
-	if why := s.Focused().EmptyingMissed; why != nil {
-		doc.unknown["emptying"] = plain.Line(why.Error())
+	if why := whyChurnIsIncomplete(&s); why != "" {
+		doc.unknown["emptying"] = plain.Line(why)
 	}
 	addSection(doc, "ram_disks", s.RAMDisks, each(func(v pgstat.RAMDisk) ramDisk {
 		return ramDisk{

@@ -38,8 +38,8 @@ func Text(s pgstat.Snapshot) string {
 	rates := []string{
 		fmt.Sprintf("about %s relations created and %s truncated a second%s", units.Figure(churn.Created), units.Figure(churn.Truncated), inWorst),
 	}
-	if why := s.Focused().EmptyingMissed; why != nil {
-		rates = append(rates, "incomplete: "+why.Error())
+	if why := whyChurnIsIncomplete(&s); why != "" {
+		rates = append(rates, "incomplete "+why)
 	}
 	r.block("Churn", figures.Churn, rates...)
 	r.block("RAM disks", figures.RAMDisks, each(ramDiskLine)(s.RAMDisks.Value)...)
@@ -85,6 +85,16 @@ func (r *report) block(title string, section *figures.Section, lines ...string) 
 		fmt.Fprintf(r, "%-11s %s\n", title, plain.Line(line))
 		title = ""
 	}
+}
+
+// whyChurnIsIncomplete is about the worst database of which that is so. It is empty if there is none.
+func whyChurnIsIncomplete(s *pgstat.Snapshot) string {
+	for d := range s.Watched() {
+		if d.EmptyingMissed != nil {
+			return "in " + d.Name + ": " + d.EmptyingMissed.Error()
+		}
+	}
+	return ""
 }
 
 func firstFew[T any](list []T) []T { return list[:min(len(list), mostListed)] }

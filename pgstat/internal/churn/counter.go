@@ -99,7 +99,7 @@ func (c *Counter) watchSuspects(scans []files.Counts) map[uint32]*pgstat.Reason 
 				}
 			}
 			if uncounted[dir.Database] >= tooMany {
-				missed[dir.Database] = &pgstat.Reason{Text: "to count emptying in place in so many tables needs root, and Linux 5.13"}
+				missed[dir.Database] = &pgstat.Reason{Text: "it takes root, and Linux 5.13, to count emptying in place in so many tables"}
 			}
 		}
 	}
