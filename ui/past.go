@@ -9,7 +9,6 @@ import (
 
 	tea "github.com/charmbracelet/bubbletea"
 
-	"github.com/pgtempest/pgtempest/internal/diagnose"
 	"github.com/pgtempest/pgtempest/internal/output/proof"
 	"github.com/pgtempest/pgtempest/internal/output/report"
 	"github.com/pgtempest/pgtempest/internal/setup/state"
@@ -83,7 +82,7 @@ func (l *live) report(file string, from, _ time.Time, done func(string, error)) 
 		return
 	}
 	l.queue(query(f, done, func() (string, error) {
-		extras := report.Extras{Now: &now, NowFindings: diagnose.Findings(now), Ledger: f.history.Proof()}
+		extras := report.Extras{Now: &now, Ledger: f.history.Proof()}
 		return reportRequest{f.openHistory(), state.Dir(f.target.StateDir), from, now.TakenAt, only, extras}.write(f.ctx, file)
 	}))
 }

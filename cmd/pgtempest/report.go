@@ -74,13 +74,13 @@ func (o *options) reportOfNow(ctx context.Context) (report.Document, error) {
 	if err != nil {
 		return report.Document{}, err
 	}
-	now, findings, err := o.examine(ctx, choices, thoroughLook)
+	now, _, err := o.examine(ctx, choices, thoroughLook)
 	if err != nil {
 		return report.Document{}, err
 	}
 	place := o.historyPlace(ctx, choices)
 	recording, _ := place.Open() // the report then has no timeline and no charts
-	extras := report.Extras{Now: &now, NowFindings: findings, Ledger: place.Proof()}
+	extras := report.Extras{Now: &now, Ledger: place.Proof()}
 	from := recording.Since(now.TakenAt.Add(-time.Hour), now.TakenAt.Add(-diagnosisTime))
 	period, _ := recording.Period(ctx, state.Dir(o.stateDir), from, now.TakenAt, onlyOf(choices, choices.All[0]))
 	return period.Document(extras), ctx.Err()

@@ -59,10 +59,9 @@ func (t table) blocks(note string) []block {
 
 // Extras are what the snapshots of a period do not hold.
 type Extras struct {
-	// Now, if set, is a live snapshot that ends the period, and NowFindings its findings.
-	Now         *pgstat.Snapshot
-	NowFindings []diagnose.Finding
-	Ledger      proof.Ledger
+	// Now, if set, is a live snapshot that ends the period.
+	Now    *pgstat.Snapshot
+	Ledger proof.Ledger
 }
 
 const mostTroubles, mostEvents, mostRows = 20, 150, 12
@@ -71,7 +70,7 @@ const mostTroubles, mostEvents, mostRows = 20, 150, 12
 func (p *Period) Document(extras Extras) Document {
 	var unchecked map[string]diagnose.Gap
 	if p.live = extras.Now != nil; p.live {
-		p.Add(extras.Now, extras.NowFindings)
+		p.Add(extras.Now, diagnose.Findings(*extras.Now))
 		unchecked = diagnose.Unchecked(*extras.Now)
 	}
 	return p.document(p.changes(extras.Ledger.Rows()), unchecked)

@@ -85,3 +85,17 @@ func TestAReportOfOneDatabaseHasOnlyItsTimeAndSpills(t *testing.T) {
 		t.Errorf("it names another database:\n%s", text)
 	}
 }
+
+func TestTheLargestCostNeedNotBeAWarningAndKeepsItsFiguresWhenItFades(t *testing.T) {
+	p := NewPeriod(noon, noon.Add(10*time.Minute), "")
+	for second := range 600 {
+		s := pgstat.Snapshot{TakenAt: noon.Add(time.Duration(second+1) * time.Second)}
+		s.ServerTime.At, s.ServerTime.Value = s.TakenAt, pgstat.ServerTime{{Wait: pgstat.Wait{Sessions: 1}}}
+		findings := []diagnose.Finding{{ID: diagnose.ChurnPattern, Severity: diagnose.Warning, Impact: new(0.1)}}
+		if summary := map[bool]string{true: "Heavy", false: "Fading"}[second < 250]; second < 300 {
+			findings = append(findings, diagnose.Finding{ID: diagnose.Spilling, Impact: new(0.8), Summary: summary})
+		}
+		p.Add(&s, findings)
+	}
+	wantWords(t, p.Document(Extras{}).Data.Verdict, "The largest cost was 40% of server time. Heavy.")
+}

@@ -39,16 +39,16 @@ func (p *Period) ranking(troubles []trouble) []block {
 }
 
 func (p *Period) proof(changes []proof.Row) []block {
-	t := table{titles: []string{"Database", "Change", "Verdict", "Cost of the same work", "Why"}}
+	t := table{titles: []string{"Database", "Change", "Verdict", "Cost of the same work, and why"}}
 	for _, r := range changes {
-		why := "Made at " + p.clock(r.At) + ". " + r.Reason
+		why := r.Cost() + ". " + r.Reason + " The change was made at " + p.clock(r.At) + "."
 		if !r.Undone.IsZero() {
 			why += " It was undone at " + p.clock(r.Undone) + "."
 		}
 		if back := r.WayBack(); back != "" {
 			why += " To take it back: " + back
 		}
-		t.add(r.Database, r.Change.Words(), r.Verdict.Words(), r.Cost(), why)
+		t.add(r.Database, r.Change.Words(), r.Verdict.Words(), why)
 	}
 	return t.blocks("")
 }

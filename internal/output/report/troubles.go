@@ -16,6 +16,9 @@ type trouble struct {
 	diagnose.Finding
 	spells []spell
 	cost   float64 // in server time
+	// Rates fade for a minute before a finding ends, so the wordings of the last two minutes are kept, the older first.
+	earlier   [2]diagnose.Finding
+	earlierAt time.Time
 }
 
 type spell struct {
@@ -64,6 +67,9 @@ func (p *Period) noteFinding(at time.Time, f diagnose.Finding, serverTime float6
 		t.Finding = f
 	}
 	t.Remedy, t.Risk = f.Remedy, f.Risk
+	if at.Sub(t.earlierAt) >= time.Minute {
+		t.earlier, t.earlierAt = [2]diagnose.Finding{t.earlier[1], f}, at
+	}
 	if n := len(t.spells); n > 0 && at.Sub(t.last()) <= longestGap {
 		t.spells[n-1].to = at
 		if f.Severity <= t.spells[n-1].severity {
@@ -83,6 +89,9 @@ func (p *Period) ranked() (ranked []trouble) {
 			continue // a setup that is under way looks unfinished until it is next read
 		}
 		f := t.Finding
+		if old := t.earlier[0]; !p.stands(t) && old.Impact != nil && old.Severity == f.Severity {
+			f.Summary, f.Evidence = old.Summary, old.Evidence
+		}
 		if f.Impact != nil && p.serverTime > 0 {
 			f.Impact = new(t.cost / p.serverTime)
 		}

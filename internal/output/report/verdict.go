@@ -33,34 +33,36 @@ func (p *Period) wrong(troubles []trouble, partly bool) (sentences []string) {
 		sentences = append(sentences, "The server does not answer: "+missing.Text+".")
 	}
 	var risk, cost *trouble
+	serious := false
 	for i := range troubles {
-		switch t := &troubles[i]; {
-		case t.Severity == diagnose.Info:
-		case t.Impact == nil && (risk == nil || p.stands(t) && !p.stands(risk)):
+		t := &troubles[i]
+		serious = serious || t.Severity > diagnose.Info
+		switch {
+		case t.Impact == nil && t.Severity > diagnose.Info && (risk == nil || p.stands(t) && !p.stands(risk)):
 			risk = t
-		case t.Impact != nil && cost == nil:
+		case t.Impact != nil && !t.slight() && (cost == nil || *t.Impact > *cost.Impact):
 			cost = t
 		}
 	}
-	if risk != nil && (cost == nil || p.stands(risk) || risk.Severity == diagnose.Critical) {
-		sentences = append(sentences, fmt.Sprintf("%s. Seen %s.", headline(risk.Severity, risk.Database, risk.Summary), p.seen(risk)))
-	}
-	if cost != nil {
-		sentences = append(sentences,
-			fmt.Sprintf("The largest cost was %s%s. %s. Seen %s.", cost.ImpactText(), inDatabase(cost.Database), cost.Summary, p.seen(cost)))
-		if cost.Platform != "" {
-			sentences = append(sentences, "The application is "+cost.Platform+".")
-		}
-	}
 	switch {
-	case sentences != nil:
-		return sentences
+	case risk != nil && (cost == nil || p.stands(risk) || risk.Severity == diagnose.Critical):
+		sentences = append(sentences, fmt.Sprintf("%s. Seen %s.", headline(risk.Severity, risk.Database, risk.Summary), p.seen(risk)))
+	case serious || sentences != nil:
 	case !p.live:
-		return []string{"No warning was recorded in this time."}
+		sentences = []string{"No warning was recorded in this time."}
 	case partly:
-		return []string{"Nothing serious is wrong in what could be checked."}
+		sentences = []string{"Nothing serious is wrong in what could be checked."}
+	default:
+		sentences = []string{"Nothing serious is wrong."}
 	}
-	return []string{"Nothing serious is wrong."}
+	if cost == nil {
+		return sentences
+	}
+	where := inDatabase(cost.Database)
+	if cost.Platform != "" {
+		where += ", which runs " + cost.Platform
+	}
+	return append(sentences, fmt.Sprintf("The largest cost was %s%s. %s. Seen %s.", cost.ImpactText(), where, cost.Summary, p.seen(cost)))
 }
 
 // done lists the changes, and gives the outcome that matters most.
@@ -96,7 +98,7 @@ func (p *Period) done(changes []proof.Row) string {
 // uncured leaves out what is too small to act on, and what a change has ended, so that nobody is told to make it again.
 func (p *Period) uncured(troubles []trouble, changes []proof.Row) []trouble {
 	return slices.DeleteFunc(slices.Clone(troubles), func(t trouble) bool {
-		return t.slight() || t.Fixable && !p.stands(&t) && slices.ContainsFunc(changes, func(r proof.Row) bool {
+		return t.slight() || t.Impact != nil && !p.stands(&t) && slices.ContainsFunc(changes, func(r proof.Row) bool {
 			return r.Database == t.Database && r.Undone.IsZero() && r.At.Sub(t.last()).Abs() < 2*longestGap
 		})
 	})
