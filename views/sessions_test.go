@@ -55,7 +55,8 @@ func TestTheTreeHasEachWaiterOnceBehindTheNearestRoot(t *testing.T) {
 	})
 	c.Show(frame)
 	screen := press(c, "4")
-	expect(t, screen, "▸4 sessions held up by pid 977 (idle in transaction) of role report", "3 sessions held up by a prepared transaction", "no:pid 20")
+	expect(t, screen, "▸4 sessions held up by pid 977 (idle in transaction) of role report",
+		"3 sessions held up by a prepared transaction", "no:pid 20")
 	for _, line := range []string{"│  ╰─ pid 10 waits 40s for a lock on pg_depend", "│    ╰─ pid 11 waits", "│  ╰─ pid 12 waits"} {
 		if strings.Count(screen, line) != 1 {
 			t.Errorf("%q is not once in\n%s", line, screen)

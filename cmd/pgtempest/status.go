@@ -29,8 +29,8 @@ func newStatusCommand(o *options) *cobra.Command {
 	var pid int32
 	cmd := &cobra.Command{
 		Use:   "status [URI]",
-		Short: "Print one snapshot",
 		Long:  "Status watches the server for a second, or for five if temp tables come and go, and prints what the console would show.",
+		Short: "Print temp tables, spills, waits and sessions as they are now",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if cmd.Flags().Changed("pid") {
 				return o.printSession(cmd, args, pid, asJSON)

@@ -67,7 +67,7 @@ func (s *setupPlanner) planProof() {
 	names := lists.Brief(setup.Wanted{Roles: roles}.RoleNames())
 	for _, d := range s.wanted.Disks {
 		p := proof{db: s.db, disk: d, roles: roles, guardSchema: s.Guard().Schema}
-		step := provision.Step{ID: "prove", Title: fmt.Sprintf("Check that a new connection to database %s reaches RAM, as role %s", d.Name, names)}
+		step := provision.Step{ID: "prove", Title: fmt.Sprintf("Check that a new connection to %s reaches RAM, as role %s", d.Name, names)}
 		for _, role := range roles {
 			step.Commands = append(step.Commands, beginAs(role, routing.List(quote.Identifier(s.Name)))...)
 			step.Commands = append(step.Commands, fmt.Sprintf(trialTable, ""), trialFileSQL, permanentTrial, rollbackSQL)

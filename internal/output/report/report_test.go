@@ -64,7 +64,8 @@ func TestTheFirstLinesSayWhatCostMostAndWhetherTheChangePaid(t *testing.T) {
 	}), nil)
 	wantWords(t, d.Data.Verdict, "The largest cost was 30% of server time in database erp.", "until 12:05:00",
 		"RAM disk for databases crm, erp (12:05:00)", "erp paid", "To do next in database zup: Raise work_mem.")
-	wantWords(t, d.Text(), "file system 75%, spills 25%", "20 MiB/s 20 MiB/s zup role analyst: SELECT <b> ORDER BY N", "^ setup 12:00:00 12:10:00 Server")
+	wantWords(t, d.Text(), "file system 75%, spills 25%", "20 MiB/s 20 MiB/s zup role analyst: SELECT <b> ORDER BY N",
+		"^ setup 12:00:00 12:10:00 Server")
 	if strings.Contains(d.Text(), "pgtempest setup -d") || strings.Contains(d.HTML(), "<b>") {
 		t.Errorf("it advises what was done, or a statement is not text:\n%s", d.HTML())
 	}

@@ -64,16 +64,16 @@ func (t table) text(w *textWriter) {
 		}
 	}
 	for _, row := range rows {
-		lead := "  "
+		cells := []string{""}
 		for i, width := range widths {
 			cell := plain.Line(row[i])
 			if gap := strings.Repeat(" ", width-ansi.StringWidth(cell)); i < t.numbers {
-				lead += gap + cell + "  "
+				cells = append(cells, gap+cell)
 			} else {
-				lead += cell + gap + "  "
+				cells = append(cells, cell+gap)
 			}
 		}
-		w.wrap(lead, row[len(widths)])
+		w.wrap(strings.Join(cells, "  ")+"  ", row[len(widths)])
 	}
 }
 
