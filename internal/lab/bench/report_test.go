@@ -70,7 +70,7 @@ func TestLines(t *testing.T) {
 
 	text := strings.Join(report.Lines(76, true), "\n")
 	for _, want := range []string{
-		"A RAM disk made 8 of 8 workloads faster here, by up to 2.00x.",
+		"A RAM disk made 9 of 9 workloads faster here, by up to 2.00x.",
 		"Pooled: TRUNCATE, INSERT, ANALYZE, SELECT                       2.00x faster\n" +
 			"  disk ######       100,000 +-10%  4.2 ms  +-0%        unknown  310 us  +-0%\n" +
 			"  RAM  ############ 200,000 +-10%  4.2 ms  +-0%        unknown  310 us  +-0%\n",
