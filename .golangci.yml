@@ -47,7 +47,7 @@ issues:
   max-same-issues: 0
 run:
   allow-parallel-runners: true
-  build-tags: [blind, boot, chores, ha, scene, packaging, regress, verdicts, profile, proof, slow]
+  build-tags: [blind, boot, chores, ha, scene, packaging, regress, verdicts, profile, proof, slow, zabbix]
 formatters:
   enable: [gofmt, goimports]
   settings:

@@ -12,7 +12,7 @@ export LDFLAGS := -s -w -X 'main.release=$(VERSION), commit $(shell git describe
 GO_TEST := go test -count=1 -p 4 -parallel 4 -timeout 14m
 SLOW_TEST := go test -count=1 -parallel 4 -timeout 30m -tags slow
 
-.PHONY: bench bench-gain bench-soak bench-spills build demo dist lint test test-blind test-boot test-chores test-deps test-dist test-ha test-profile test-proof test-regress test-slow test-verdicts test-versions
+.PHONY: bench bench-gain bench-soak bench-spills build demo dist lint test test-blind test-boot test-chores test-deps test-dist test-ha test-profile test-proof test-regress test-slow test-verdicts test-versions test-zabbix
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags "$$LDFLAGS" -o bin/pgtempest ./cmd/pgtempest
@@ -67,13 +67,18 @@ test-chores: test-deps
 		PGTEMPEST_BINDIR=$$bindir go test -count=1 -timeout 20m -v -tags chores ./test/chores
 
 # RUN selects tests, as in: make test-boot RUN=SELinux
-test-boot: build
+test-boot: export ARCHES := amd64
+test-boot: dist
 	@scripts/apt-install $$(cat test/boot/packages)
 	go test -count=1 -timeout 40m -v -run '$(RUN)' -tags boot ./test/boot
 
 test-ha:
 	@scripts/apt-install patroni python3-etcd etcd-server pgbackrest
 	@bindir=$$(scripts/postgres-bindir) && PGTEMPEST_BINDIR=$$bindir go test -count=1 -parallel 3 -timeout 40m -v -tags ha -run '$(RUN)' ./test/ha
+
+test-zabbix:
+	@scripts/apt-install zabbix-server-pgsql zabbix-agent zabbix-frontend-php php-cli php-pgsql
+	@bindir=$$(scripts/postgres-bindir) && PGTEMPEST_BINDIR=$$bindir $(GO_TEST) -v -tags zabbix ./test/zabbix
 
 BENCH := PGTEMPEST_PROGRAM=$(CURDIR)/bin/pgtempest go test -tags scene -run '^$$' -benchtime 1x -timeout 3h -v ./test/scene
 

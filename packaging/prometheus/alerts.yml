@@ -1,4 +1,5 @@
 # Alerts for pgtempest watch --listen. They expect the scrape job to be named pgtempest.
+# The Zabbix triggers are made from them: after a change, run go test ./test/zabbix -update.
 groups:
   - name: pgtempest
     rules:
@@ -55,6 +56,24 @@ groups:
         annotations:
           summary: "A lock on a catalog keeps everybody out of {{ $labels.database }} on {{ $labels.instance }}"
           description: "Run sudo pgtempest doctor to see who holds it."
+
+      # Server time alone says little without the size of the host, so this compares it with the CPU that the sessions get.
+      - alert: PgtempestDatabaseWaiting
+        expr: pgtempest_database_busy_sessions > 10 and pgtempest_database_busy_sessions > 4 * pgtempest_database_cpu_cores
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Many sessions of {{ $labels.database }} on {{ $labels.instance }} are busy, and most of their time is waiting"
+          description: "Run sudo pgtempest doctor to see whether temp tables or spills are the cause."
+
+      # This names the database. The warning comes from the finding.
+      - alert: PgtempestDatabaseSpilling
+        expr: pgtempest_database_spill_bytes_per_second > 10485760
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "Sorts and hashes of {{ $labels.database }} on {{ $labels.instance }} keep spilling to disk"
+          description: "Run sudo pgtempest fix spilling --dry-run to see the cure."
 
       - alert: PgtempestCriticalFinding
         expr: pgtempest_finding{severity="critical"}

@@ -128,3 +128,32 @@ tests:
             exp_annotations:
               summary: "A lock on a catalog keeps everybody out of crm on db1"
               description: "Run sudo pgtempest doctor to see who holds it."
+
+  - name: erp waits and spills, crm works hard, and zup is quiet
+    interval: 1m
+    input_series:
+      - {series: 'pgtempest_database_busy_sessions{instance="db1", database="erp"}', values: 40x20}
+      - {series: 'pgtempest_database_cpu_cores{instance="db1", database="erp"}', values: 5x20}
+      - {series: 'pgtempest_database_spill_bytes_per_second{instance="db1", database="erp"}', values: 20000000x20}
+      - {series: 'pgtempest_database_busy_sessions{instance="db1", database="crm"}', values: 40x20}
+      - {series: 'pgtempest_database_cpu_cores{instance="db1", database="crm"}', values: 30x20}
+      - {series: 'pgtempest_database_spill_bytes_per_second{instance="db1", database="crm"}', values: 20000000x5 0x15}
+      - {series: 'pgtempest_database_busy_sessions{instance="db1", database="zup"}', values: 2x20}
+      - {series: 'pgtempest_database_cpu_cores{instance="db1", database="zup"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: PgtempestDatabaseWaiting, eval_time: 9m}
+      - alertname: PgtempestDatabaseWaiting
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {instance: db1, database: erp, severity: warning}
+            exp_annotations:
+              summary: "Many sessions of erp on db1 are busy, and most of their time is waiting"
+              description: "Run sudo pgtempest doctor to see whether temp tables or spills are the cause."
+      - {alertname: PgtempestDatabaseSpilling, eval_time: 14m}
+      - alertname: PgtempestDatabaseSpilling
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {instance: db1, database: erp, severity: info}
+            exp_annotations:
+              summary: "Sorts and hashes of erp on db1 keep spilling to disk"
+              description: "Run sudo pgtempest fix spilling --dry-run to see the cure."

@@ -55,6 +55,7 @@ func TestEveryArchitectureHasAStaticBinaryAndBothPackages(t *testing.T) {
 		} {
 			for _, file := range []string{
 				"/usr/bin/pgtempest", "pgtempest-watch@.service", "pgtempest.1.gz", "completions/pgtempest", "_pgtempest", "copyright", "docs/setup.md",
+				"prometheus/alerts.yml", "grafana/dashboard.json", "zabbix/template.yaml",
 			} {
 				if !strings.Contains(listing, file) {
 					t.Errorf("%s is not in\n%s", file, listing)

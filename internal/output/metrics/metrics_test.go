@@ -160,8 +160,8 @@ func TestWhatIsUnknownIsLeftOut(t *testing.T) {
 
 func TestAlertsDashboardAndManualNameRealMetrics(t *testing.T) {
 	served := namesIn(Text(reading()))
-	for _, file := range []string{"packaging/prometheus/alerts.yml", "packaging/grafana/dashboard.json"} {
-		content, err := os.ReadFile("../../../" + file)
+	for _, file := range []string{"prometheus/alerts.yml", "grafana/dashboard.json", "zabbix/template.yaml"} {
+		content, err := os.ReadFile("../../../packaging/" + file)
 		pgtest.Must(t, err)
 		for _, name := range namesIn(content) {
 			if !slices.Contains(served, name) {
