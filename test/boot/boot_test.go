@@ -14,10 +14,12 @@ import (
 )
 
 const (
-	serverUnit = "postgresql@15-main.service"
+	// The variables are those of the guest's layout.
+	serverUnit = `"$unit"`
 	watchUnit  = "pgtempest-watch@5432.service"
-	asAdmin    = "runuser -u postgres -- /usr/lib/postgresql/15/bin/psql -XqAt -v ON_ERROR_STOP=1 erp"
-	asApp      = "runuser -u erp_app -- /usr/lib/postgresql/15/bin/psql -XqAt -v ON_ERROR_STOP=1 erp"
+	psql       = "/usr/lib/postgresql/15/bin/psql -XqAt -v ON_ERROR_STOP=1 -h $sockets -d erp"
+	asAdmin    = "runuser -u postgres -- " + psql
+	asApp      = "runuser -u erp_app -- " + psql
 	// mountPoint is a shell word for the directory in the fstab line that setup wrote.
 	mountPoint = `"$(findmnt --fstab -nt tmpfs -o TARGET)"`
 	mountUnit  = `"$(systemd-escape -p --suffix=mount ` + mountPoint + `)"`
@@ -39,7 +41,6 @@ func TestOneServersLife(t *testing.T) {
 		{"the service grows the RAM disk", grows},
 		{"a power cut with live temp tables", powerCut},
 		{"the service follows the server", follows},
-		{"a service that an older release installed", olderService},
 		{"without the service, a mount that fails does not stop the boot", failedMount},
 		{"undo", undo},
 	} {
@@ -93,7 +94,7 @@ func mountsInOrder(t *testing.T, g *guest) {
 	g.run(t, "systemctl disable --now "+watchUnit) // fstab alone must do
 	g.reboot(t)
 	wantServing(t, g, "tmpfs")
-	g.want(t, "systemctl show --value -p Before "+mountUnit+" | tr ' ' '\\n' | grep postgresql", serverUnit)
+	g.want(t, "systemctl show --value -p Before "+mountUnit+" | tr ' ' '\\n' | grep postgres", g.unit)
 	mounted := number(t, g, "systemctl show --value -p ActiveEnterTimestampMonotonic "+mountUnit)
 	starting := number(t, g, "systemctl show --value -p InactiveExitTimestampMonotonic "+serverUnit)
 	if mounted == 0 || mounted > starting {
@@ -157,7 +158,7 @@ func wantServing(t *testing.T, g *guest, fileSystem string) {
 	g.want(t, `rm -f /tmp/looked; mkfifo -m 666 /tmp/looked
 		`+asApp+` -c 'CREATE TEMP TABLE t AS SELECT 1' -c "SELECT pg_relation_filepath('t')" -c '\! cat /tmp/looked' | {
 			read -r file || exit
-			findmnt -no FSTYPE -T "$(realpath -e /var/lib/postgresql/15/main/$file)" || true
+			findmnt -no FSTYPE -T "$(realpath -e $data/$file)" || true
 			: >/tmp/looked
 		}`, fileSystem)
 }

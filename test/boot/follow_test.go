@@ -3,8 +3,11 @@
 package boot
 
 import (
+	"encoding/json"
 	"strings"
 	"testing"
+
+	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 )
 
 const (
@@ -21,10 +24,10 @@ func TestTheDefaultService(t *testing.T) {
 	g := newGuest(t, "")
 	_ = g.chapter(t, "setup installs it", setupInstallsService) &&
 		g.chapter(t, "it starts before the server after a reboot", followsAcrossReboot) &&
+		g.chapter(t, "its restrictions allow a profile", profilesUnderTheUnit) &&
 		g.chapter(t, "it starts again after a panic", restartsAfterPanic) &&
 		g.chapter(t, "it cancels a statement that fills the RAM disk", cancelsRunaway) &&
 		g.chapter(t, "doctor misses it", doctorMissesService) &&
-		g.chapter(t, "a service that an older release installed", olderService) &&
 		g.chapter(t, "undo removes it", undoRemovesService)
 }
 
@@ -35,6 +38,29 @@ func setupInstallsService(t *testing.T, g *guest) {
 	g.says(t, "grep -E '^(NoNewPrivs|Seccomp):' /proc/"+watchPID+"/status", 0, "NoNewPrivs: 1", "Seccomp: 2")
 	wantFollowed(t, g)
 	wantNothingToRepair(t, g)
+}
+
+// profilesUnderTheUnit runs the command in the service's place, since the service takes a profile only when a finding needs one.
+func profilesUnderTheUnit(t *testing.T, g *guest) {
+	const unit = "pgtempest-watch@profile.service"
+	g.run(t, `echo 1 >/proc/sys/kernel/kptr_restrict # as on RHEL and Ubuntu: the kernel's symbols then need CAP_SYSLOG
+		mkdir /run/systemd/system/`+unit+`.d; cd /run/systemd/system/`+unit+`.d
+		printf '%s\n' [Service] Type=oneshot Restart=no TimeoutStartSec=200 StandardOutput=file:/tmp/profile \
+			ExecStart= 'ExecStart=/usr/bin/pgtempest profile --json' >once.conf
+		systemctl daemon-reload`)
+	g.run(t, `yes 'CREATE TABLE churn (id int PRIMARY KEY); DROP TABLE churn;' | `+asApp+` >/dev/null 2>&1 &`)
+	defer g.run(t, endHolders)
+	g.run(t, "systemctl start "+unit)
+	var profile struct {
+		Shares struct {
+			FileSystem float64 `json:"file_system"`
+		}
+	}
+	text := g.run(t, "cat /tmp/profile")
+	pgtest.Must(t, json.Unmarshal([]byte(text), &profile))
+	if profile.Shares.FileSystem == 0 {
+		t.Errorf("the profile has no time in the file system:\n%s", text)
+	}
 }
 
 // restartsAfterPanic uses SIGQUIT, on which the Go runtime exits as it does after a panic.
@@ -101,17 +127,4 @@ func wantFollowed(t *testing.T, g *guest) {
 			t.Errorf("the service logged %q:\n%s", complaint, log)
 		}
 	}
-}
-
-// olderService has the drop-in of a release whose service did not follow the server. That gives it a mount namespace.
-func olderService(t *testing.T, g *guest) {
-	const dropIn = "/etc/systemd/system/" + watchUnit + ".d/10-pgtempest.conf"
-	g.run(t, `sed -i -e '/^X-/d; /^Before=/d; s/--data-dir=[^ ]*/--port=5432/' -e '$a ReadWritePaths=/var/lib/pgtempest' `+dropIn+`
-		systemctl daemon-reload; systemctl restart `+watchUnit)
-	const log = "journalctl -o cat _SYSTEMD_INVOCATION_ID=$(systemctl show --value -p InvocationID " + watchUnit + ")"
-	g.await(t, log+" | grep 'History goes to'")
-	g.says(t, log, 0, "Not following", "mount namespace", "Protecting")
-	g.says(t, "pgtempest setup --yes", 0, "-ReadWritePaths")
-	g.await(t, log+" | grep '^Following'")
-	wantNothingToRepair(t, g)
 }

@@ -25,6 +25,7 @@ const patience = 5 * time.Minute
 
 // A guest is a Debian machine with no network. Scripts reach it over a serial port.
 type guest struct {
+	layout
 	image, disk, console string
 	kernelOptions        string
 
@@ -35,16 +36,16 @@ type guest struct {
 	answers *bufio.Reader
 }
 
-// newGuest boots a guest of the test's own, with database erp and its owner erp_app.
-func newGuest(t *testing.T, kernelOptions string) *guest {
+// newGuest boots a guest of the test's own, with database erp and its owner erp_app. The files go into its /root.
+func newGuest(t *testing.T, kernelOptions string, files ...string) *guest {
 	t.Parallel()
 	pgtest.NeedRoot(t)
 	dir := pgtest.Folder(t).Path
-	g := &guest{image: baseImage(t), console: dir + "/console", kernelOptions: kernelOptions}
-	g.disk = newDisk(t, g.image, dir)
+	g := &guest{layout: debian, image: built(t, imageRecipe), console: dir + "/console", kernelOptions: kernelOptions}
+	g.disk = newDisk(t, g.image, dir, files)
 	t.Cleanup(g.cutPower)
 	g.boot(t)
-	g.run(t, `useradd erp_app; runuser -u postgres -- sh -ec 'createuser erp_app; createdb -O erp_app erp'`)
+	g.run(t, `useradd erp_app; runuser -u postgres -- `+psql+` -d postgres -c 'CREATE USER erp_app' -c 'CREATE DATABASE erp OWNER erp_app'`)
 	return g
 }
 
@@ -53,7 +54,7 @@ func (g *guest) chapter(t *testing.T, name string, tell func(*testing.T, *guest)
 	passed := t.Run(name, func(t *testing.T) { tell(t, g) })
 	if !passed {
 		t.Log(g.run(t, `cat /etc/fstab; echo; systemctl --failed; journalctl -b -n 25 -o short-monotonic
-			journalctl -b -u `+serverUnit+` -u `+watchUnit+`; tail -n 8 /var/log/postgresql/*.log`))
+			journalctl -b -u `+serverUnit+` -u `+watchUnit+`; tail -n 8 /var/log/postgresql/*.log $data/log/* || true`))
 	}
 	return passed
 }
@@ -61,7 +62,7 @@ func (g *guest) chapter(t *testing.T, name string, tell func(*testing.T, *guest)
 // boot returns when systemd has no more to start, whatever it has reached.
 func (g *guest) boot(t *testing.T) {
 	t.Helper()
-	g.qemu = exec.Command("nice", "qemu-system-x86_64", "-nodefaults", "-display", "none", "-nic", "none", "-no-reboot",
+	g.qemu = exec.Command("qemu-system-x86_64", "-nodefaults", "-display", "none", "-nic", "none", "-no-reboot",
 		"-accel", "tcg", "-smp", "1", "-m", "2048", "-device", "virtio-rng-pci",
 		"-drive", "if=virtio,format=raw,cache=unsafe,file="+g.disk,
 		"-kernel", g.image+"/vmlinuz", "-initrd", g.image+"/initrd.img",
@@ -157,6 +158,7 @@ func (g *guest) try(t *testing.T, script string) (output string, code int) {
 
 func (g *guest) send(t *testing.T, script string) {
 	t.Helper()
+	script = fmt.Sprintf("unit=%s data=%s sockets=%s\n%s", g.unit, g.dataDir, g.socketDir, script) // not exported, so they help no discovery
 	_, err := fmt.Fprintln(g.scripts, base64.StdEncoding.EncodeToString([]byte(script)))
 	pgtest.Must(t, err)
 }

@@ -16,10 +16,10 @@ import (
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 )
 
-// recipe builds a stock Debian in the current directory. The packages go into the
+// imageRecipe builds a kernel, an initrd and a disk with a stock Debian. The packages go into the
 // image alone. The cluster gets its usual port, whatever listens on this host.
 // Files get their SELinux labels here, which would take a guest minutes.
-const recipe = `
+const imageRecipe = `
 mmdebstrap --quiet --mode=unshare --variant=apt --architectures=amd64 \
 	--include=systemd-sysv,udev,linux-image-cloud-amd64,e2fsprogs,postgresql,selinux-policy-default bookworm root ${PGTEMPEST_MIRROR:-}
 sed -i 's/^port = [0-9]*/port = 5432/' root/etc/postgresql/*/main/postgresql.conf
@@ -32,31 +32,33 @@ rm -rf --one-file-system root
 
 var building sync.Mutex
 
-// baseImage returns a directory with a kernel, an initrd and a disk, which it builds once for each recipe.
-func baseImage(t *testing.T) string {
+// built returns a directory with what a recipe makes, which it runs only once. $1 is the project's directory.
+func built(t *testing.T, recipe string) string {
 	building.Lock()
 	defer building.Unlock()
 	cache := filepath.Join(cmp.Or(os.Getenv("PGTEMPEST_TOOLS"), "/opt/pgtempest-test"), "boot")
-	image := filepath.Join(cache, fmt.Sprintf("%.6x", sha256.Sum256([]byte(recipe))))
-	if _, err := os.Stat(image); err == nil {
-		return image
+	dir := filepath.Join(cache, fmt.Sprintf("%.6x", sha256.Sum256([]byte(recipe))))
+	if _, err := os.Stat(dir); err == nil {
+		return dir
 	}
-	t.Log("building the base image in", image)
+	t.Log("building", dir)
 	pgtest.Must(t, os.MkdirAll(cache, 0o755))
+	project, err := filepath.Abs("../..")
+	pgtest.Must(t, err)
 	draft, err := os.MkdirTemp(cache, "draft-")
 	pgtest.Must(t, err)
 	defer os.RemoveAll(draft) //nolint:errcheck // it is gone once renamed
 	pgtest.Must(t, os.Chmod(draft, 0o755))
-	onHost(t, draft, "", "nice", "sh", "-ec", recipe)
-	pgtest.Must(t, os.Rename(draft, image))
-	return image
+	onHost(t, draft, "", "nice", "sh", "-ec", recipe, "recipe", project)
+	pgtest.Must(t, os.Rename(draft, dir))
+	return dir
 }
 
 // stockFstab has what an edit must preserve: comments, odd spacing and no final newline.
 const stockFstab = "# /etc/fstab: static file system information.\n#\n\n/dev/vda\t/    ext4  errors=remount-ro 0\t1  \n# the end"
 
 // newDisk copies the base disk into dir, and installs the program and the test's agent on it.
-func newDisk(t *testing.T, image, dir string) string {
+func newDisk(t *testing.T, image, dir string, files []string) string {
 	onHost(t, dir, "", "cp", "--sparse=always", image+"/disk", "disk")
 	pgtest.Must(t, os.WriteFile(dir+"/fstab", []byte(stockFstab), 0o644))
 	_, err := os.Stat("../../bin/pgtempest")
@@ -73,6 +75,9 @@ func newDisk(t *testing.T, image, dir string) string {
 		ea_set /usr/local/lib/agent.sh security.selinux system_u:object_r:lib_t:s0
 		ea_set /etc/systemd/system/agent.service security.selinux system_u:object_r:systemd_unit_t:s0
 	`, "debugfs", "-w", "-f", "-", "disk")
+	for _, file := range files {
+		onHost(t, filepath.Dir(file), "", "debugfs", "-w", "-R", fmt.Sprintf("write %s /root/%[1]s", filepath.Base(file)), dir+"/disk")
+	}
 	return dir + "/disk"
 }
 

@@ -54,8 +54,10 @@ func startSite(t *testing.T) *site {
 	} {
 		pgtest.Must(t, os.WriteFile("/etc/zabbix/"+name, []byte(text), 0o600))
 	}
-	start(t, exec.Command("/usr/sbin/zabbix_server", "-f", "-c", "/etc/zabbix/server.conf"))
-	start(t, exec.Command("/usr/sbin/zabbix_agentd", "-f", "-c", "/etc/zabbix/agent.conf"))
+	// In a pid namespace, the children die with their parent.
+	for program, config := range map[string]string{"zabbix_server": "server.conf", "zabbix_agentd": "agent.conf"} {
+		start(t, exec.Command("unshare", "--pid", "--ipc", "--kill-child", "/usr/sbin/"+program, "-f", "-c", "/etc/zabbix/"+config))
+	}
 	start(t, exec.Command("php", "-q", "-S", web, "-t", "/usr/share/zabbix"))
 	z.api = "http://" + web + "/api_jsonrpc.php"
 	pgtest.Eventually(t, func() error {
@@ -93,18 +95,18 @@ func call[Result any](z *site, method, params string, args ...string) Result {
 	return answer.Result
 }
 
-// start runs a program until the test ends. Zabbix ends its children only on SIGTERM.
+// start runs a program until the test ends.
 func start(t *testing.T, cmd *exec.Cmd) {
 	var log bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &log, &log
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	ended, err := sandbox.Start(cmd)
 	pgtest.Must(t, err)
 	t.Cleanup(func() {
-		_ = cmd.Process.Signal(syscall.SIGTERM) // it may have ended
+		_ = cmd.Process.Kill() // it may have ended
 		<-ended
 		if t.Failed() {
-			t.Logf("%s logged:\n%s", cmd.Path, log.Bytes()[max(0, log.Len()-3000):])
+			t.Logf("%s logged:\n%s", cmd, log.Bytes()[max(0, log.Len()-3000):])
 		}
 	})
 }
