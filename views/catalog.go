@@ -87,6 +87,9 @@ func (p catalogPane) churn(churn pgstat.Churn, width, height int) draw.Block {
 		draw.Strong.Text(scene.Whole(churn.Dropped)), draw.Plain.Text(" dropped"),
 		draw.Faint.Text("  (indexes and TOAST count too)"),
 	}
+	if p.Snapshot.Focused().EmptyingMissed != nil {
+		summary[len(summary)-1] = draw.Faint.Text("  (incomplete: emptying in place)")
+	}
 	chart := churnPlot
 	span, _ := p.ZoomedSpan()
 	if span > 0 && p.ShowsAll() {

@@ -128,7 +128,8 @@ func emptiesInTurn(name string, tables int, columns string, relations float64) *
 	return &churnLoad{
 		name: name, every: 25 * time.Millisecond, round: []string{"SELECT turn()"}, each: pgstat.Churn{Truncated: relations, Emptied: relations},
 		setup: []string{"CREATE SEQUENCE turns", fmt.Sprintf(`CREATE FUNCTION turn() RETURNS void LANGUAGE plpgsql AS $$ BEGIN
-			EXECUTE format('INSERT INTO t%%s VALUES (1); ANALYZE t%%1$s; TRUNCATE t%%1$s; ANALYZE t%%1$s', nextval('turns') %% %d + 1); END $$`, tables),
+			EXECUTE format('INSERT INTO t%%s VALUES (1); ANALYZE t%%1$s; TRUNCATE t%%1$s; ANALYZE t%%1$s',
+				nextval('turns') %% %d + 1); END $$`, tables),
 			"BEGIN", forEach(tables, "CREATE TEMP TABLE t%s"+columns)},
 	}
 }
@@ -157,7 +158,8 @@ func TestEmptyingThatCannotBeCountedSaysSo(t *testing.T) {
 				round: []string{"BEGIN; INSERT INTO t VALUES (1); ANALYZE t; COMMIT"}, every: 10 * time.Millisecond,
 			}
 			load.start(t, c)
-			follow(t, watch(t, c.AdminString()), func(s pgstat.Snapshot) error { return holds(s.Focused().EmptyingMissed != nil, s.Focused().Churn) })
+			m := watch(t, c.AdminString())
+			follow(t, m, func(s pgstat.Snapshot) error { return holds(s.Focused().EmptyingMissed != nil, s.Focused().Churn) })
 		})
 	}
 }
@@ -195,7 +197,8 @@ func wantChurn(t *testing.T, c *pgtest.Cluster, loads ...*churnLoad) {
 			if load.each == (pgstat.Churn{}) && session.Churn != (pgstat.Churn{}) && now.at.Sub(session.Started) > 8*time.Second {
 				t.Fatalf("%s is charged with %+v", load.name, session.Churn)
 			}
-			if rounds == 0 || s.Database(load.name).EmptyingMissed != nil || !session.ChurnKnown || !near(session.Churn, load.each, rounds) || !near(database, load.each, rounds) {
+			known := session.ChurnKnown && s.Database(load.name).EmptyingMissed == nil
+			if rounds == 0 || !known || !near(session.Churn, load.each, rounds) || !near(database, load.each, rounds) {
 				agreed = 0
 				return fmt.Errorf("%s: %.1f rounds a second of %+v gave %+v and %+v", load.name, rounds, load.each, database, session.Churn)
 			}

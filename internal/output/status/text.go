@@ -35,9 +35,8 @@ func Text(s pgstat.Snapshot) string {
 		r.block("Databases", figures.Databases, databaseLines(s.Databases.Value)...)
 	}
 	r.block("Spills", figures.Spills, spillLines(s)...)
-	rates := []string{
-		fmt.Sprintf("about %s relations created and %s truncated a second%s", units.Figure(churn.Created), units.Figure(churn.Truncated), inWorst),
-	}
+	created, truncated := units.Figure(churn.Created), units.Figure(churn.Truncated)
+	rates := []string{fmt.Sprintf("about %s relations created and %s truncated a second%s", created, truncated, inWorst)}
 	if why := whyChurnIsIncomplete(&s); why != "" {
 		rates = append(rates, "incomplete "+why)
 	}

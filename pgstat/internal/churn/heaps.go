@@ -51,7 +51,8 @@ func (s *heapSample) addHeaps(touched map[uint32]*file, times map[uint32]float64
 	return heaps, unprobed
 }
 
-// findHeaps returns the tables of an index, and nil for a table. They are the files just before it: its table, or a TOAST table and then the table.
+// findHeaps returns the tables of an index, and nil for a table.
+// They are the files just before it: its table, or a TOAST table and then the table.
 func (f *file) findHeaps() (heaps []uint32) {
 	const farthest, toastGap = 8, 2
 	if _, isIndex := probe(f.path(f.node)); !isIndex {
