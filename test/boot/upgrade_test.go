@@ -51,7 +51,7 @@ func (u upgrade) works(t *testing.T, g *guest) {
 	g.says(t, log, 0, u.says, "Protecting", "to 256 MiB")
 	reachesTheServer(t, g)
 	t.Log(g.run(t, log))
-	g.says(t, "pgtempest doctor", 0, "setup-drift", "pgtempest setup")
+	g.says(t, "pgtempest doctor", 0, "setup-drift", "the guard")
 
 	// The changelog's upgrade step.
 	t.Log(g.run(t, "pgtempest setup --yes"))
