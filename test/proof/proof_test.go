@@ -31,7 +31,8 @@ func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }
 
 const (
 	// A RAM disk saves pooled about a fifth of its CPU. It saves upsert nothing, since that stays in the temp buffers.
-	pooled = "TRUNCATE t; INSERT INTO t SELECT g, 'x' FROM generate_series(1, 20) g; ANALYZE t; SELECT count(*) FROM t"
+	pooled = "TRUNCATE t; INSERT INTO t SELECT g, 'x' FROM generate_series(1, 20) g; ANALYZE t; " +
+		"SELECT count(*) FROM t, generate_series(1, 100)"
 	upsert = "INSERT INTO t SELECT g, 'x' FROM generate_series(1, 300) g ON CONFLICT (id) DO UPDATE SET note = 'y'"
 
 	before = 35 * time.Second
@@ -39,7 +40,7 @@ const (
 
 // Half of the runs get a RAM disk that they have no use for, and half a megabyte more of temp_buffers.
 func TestNoRealChangeIsNoGainOrLoss(t *testing.T) {
-	for name, rates := range map[string][2]float64{"the same rate": {20, 20}, "four times the rate": {9, 36}} {
+	for name, rates := range map[string][2]float64{"the same rate": {20, 20}, "four times the rate": {8, 32}} {
 		t.Run(name, func(t *testing.T) {
 			s := newSite(t, 20)
 			moved, others := s.databases[:10], s.databases[10:]
@@ -120,12 +121,14 @@ func TestAGainOfAFifthIsFoundWithinTwoMinutes(t *testing.T) {
 			}
 		}
 	}
+	var mean float64
 	for _, r := range s.report() {
+		mean += loads[r.Database].cost() / costs[r.Database] / float64(len(s.databases))
 		if !found[r.Database] {
 			t.Logf("not found: %s; the kernel counted %.2f", r, loads[r.Database].cost()/costs[r.Database])
 		}
 	}
-	t.Logf("%d of %d runs found the gain, and %d ranges held the kernel's count", len(found), len(s.databases), held)
+	t.Logf("%d of %d runs found a gain of %.0f%%, and %d ranges held the kernel's count", len(found), len(s.databases), 100*(1-mean), held)
 	if held < 9 {
 		t.Error("nine in ten must do both")
 	}

@@ -103,11 +103,11 @@ func (t *Trial) judge(row *Row) {
 		farthest     = 100
 	)
 	before, after, kinds := t.Before.sum(), t.After.sum(), t.units()
-	each, rate := t.change(cpu, kinds[0].count), t.change(kinds[0].count, seconds).ratio
+	each, rate := t.change(cpu, kinds[0].count, counted), t.change(kinds[0].count, seconds, counted).ratio
 	each.margin += drift + before.Time.Guessed/cpu(before) + after.Time.Guessed/cpu(after)
 	least, most := each.ratio, each.ratio
 	for _, u := range kinds {
-		ratio := min(max(t.change(cpu, u.count).ratio, 1.0/farthest), farthest)
+		ratio := min(max(t.change(cpu, u.count, counted).ratio, 1.0/farthest), farthest)
 		slack := 1 + u.stray/max(u.count(before)/before.Seconds, u.count(after)/after.Seconds)
 		least, most = min(least, ratio*slack), max(most, ratio/slack)
 	}
@@ -116,10 +116,10 @@ func (t *Trial) judge(row *Row) {
 
 	// The part of the CPU that the change leaves alone measures the work. A RAM disk acts only in the kernel.
 	// The others may act outside it, and then the kernel's part is too small to do more than confirm.
-	share := t.change(ticks, inUser)
+	share := t.change(ticks, inUser, sampled)
 	actsOutside := t.Change != RAMDisk && steady && (share.ratio < 1) != (each.ratio < 1) && min(inKernel(before), inKernel(after)) > 0
 	if actsOutside {
-		share = t.change(ticks, inKernel)
+		share = t.change(ticks, inKernel, sampled)
 	}
 	share.margin += drift * (1 + math.Abs(math.Log2(rate)))
 	if !actsOutside || each.ratio > 1 {
@@ -137,7 +137,7 @@ func (t *Trial) judge(row *Row) {
 		"That is from %s of work before, and %s after.",
 		units.Percent(inKernel(before)/ticks(before)), units.Percent(inKernel(after)/ticks(after)), kinds[0].name, 100*(each.ratio-1),
 		units.Duration(time.Duration(before.Seconds)*time.Second), units.Duration(time.Duration(after.Seconds)*time.Second))
-	waitsMoved := t.change(busy, cpu).moved() && math.Abs(waited(before)/busy(before)-waited(after)/busy(after)) > noDifference
+	waitsMoved := t.change(busy, cpu, sampled).moved() && math.Abs(waited(before)/busy(before)-waited(after)/busy(after)) > noDifference
 	if waitsMoved {
 		row.Reason += fmt.Sprintf(" Waits for locks and I/O, which are not in the figure, went from %s to %s of its time.",
 			units.Percent(waited(before)/busy(before)), units.Percent(waited(after)/busy(after)))

@@ -23,7 +23,10 @@ func (m *Meter) Add(s *pgstat.Snapshot, to *Ledger) {
 	for i := range s.Databases.Value {
 		d := &s.Databases.Value[i]
 		now, last := d.Totals.OrZero(), m.last[d.Name]
-		span := Span{last.At.Round(0), now.At.Round(0), now.At.Sub(last.At).Seconds(), now.Time.Plus(-1, last.Time), now.Done.Plus(-1, last.Done)}
+		span := Span{
+			From: last.At.Round(0), To: now.At.Round(0), Seconds: now.At.Sub(last.At).Seconds(),
+			Time: now.Time.Plus(-1, last.Time), Done: now.Done.Plus(-1, last.Done),
+		}
 		if span.Seconds < shortest {
 			continue
 		}

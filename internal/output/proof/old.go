@@ -22,7 +22,8 @@ type Tally struct {
 func (o OldTotals) row() Row {
 	return Row{
 		Database: o.Name, Change: RAMDisk, At: o.RAM.Until.Add(-time.Duration(o.RAM.Seconds * float64(time.Second))), Verdict: CannotTell,
-		Reason: fmt.Sprintf("An earlier release kept only totals, which give no range. On disk, %s. In RAM, %s.", o.Disk.words(), o.RAM.words()),
+		Reason: fmt.Sprintf("An earlier release kept only totals, which give no range. On disk, %s. In RAM, %s.",
+			o.Disk.words(), o.RAM.words()),
 	}
 }
 

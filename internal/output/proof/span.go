@@ -81,11 +81,12 @@ func (e estimate) moved() bool { return e.low() > 1 || e.high() < 1 }
 
 type figure func(Span) float64
 
-// per estimates one figure for each of another.
-//
-// Neighbours that err the same way show a drift, and widen the margin. Those that err opposite ways show
-// a counter that is late, which moves work from one span to the next and does no harm to the sum.
-func (s Spans) per(top, bottom figure) estimate {
+// Neighbouring spans that err opposite ways show a counter that is late. That moves work from one span to the next,
+// and does no harm to the sum. These are the parts of the scatter that count even so, for each kind of figure.
+const counted, sampled = 0.2, 0.7
+
+// per estimates one figure for each of another. Neighbours that err the same way show a drift, and widen the margin.
+func (s Spans) per(top, bottom figure, kind float64) estimate {
 	total, n := s.sum(), float64(len(s))
 	var squares, products, last float64
 	for _, one := range s {
@@ -93,11 +94,11 @@ func (s Spans) per(top, bottom figure) estimate {
 		squares, products, last = squares+off*off, products+off*last, off
 	}
 	student := 1.96 + 2.4/(n-1) + 4/((n-1)*(n-1)) // within 1% of Student's t from four spans up
-	return estimate{top(total) / bottom(total), student * math.Sqrt(max(squares+2*products, squares/2)*n/(n-1))}
+	return estimate{top(total) / bottom(total), student * math.Sqrt(max(squares+2*products, kind*squares)*n/(n-1))}
 }
 
 // change estimates by how much one figure for each of another has changed.
-func (t *Trial) change(top, bottom figure) estimate {
-	before, after := t.Before.per(top, bottom), t.After.per(top, bottom)
+func (t *Trial) change(top, bottom figure, kind float64) estimate {
+	before, after := t.Before.per(top, bottom, kind), t.After.per(top, bottom, kind)
 	return estimate{after.ratio / before.ratio, math.Hypot(before.margin, after.margin)}
 }

@@ -27,7 +27,8 @@ func TestAProofOfFormat1OpensAndSurvivesARestart(t *testing.T) {
 	ledger := place.Proof()
 	got := fmt.Sprint(ledger.Rows(), ledger.FileSystemShare())
 	for _, want := range []string{
-		"0.80 s of CPU and 0.10 s of waits, and wrote 10 MiB", "0.40 s of CPU and 0.05 s of waits, and wrote 5 MiB", "13.5% with no", "1.6% with one",
+		"0.80 s of CPU and 0.10 s of waits, and wrote 10 MiB", "0.40 s of CPU and 0.05 s of waits, and wrote 5 MiB",
+		"13.5% with no", "1.6% with one",
 	} {
 		if !strings.Contains(got, want) {
 			t.Errorf("no %s in %s", want, got)
