@@ -101,6 +101,8 @@ func (t *Trial) judge(row *Row) {
 		sameMix      = 1.2
 		noDifference = 0.15
 		farthest     = 100
+		// oneSided turns a margin into that of a test in one direction, which the other measure has chosen.
+		oneSided = 0.78
 	)
 	before, after, kinds := t.Before.sum(), t.After.sum(), t.units()
 	each, rate := t.change(cpu, kinds[0].count, counted), t.change(kinds[0].count, seconds, counted).ratio
@@ -117,6 +119,7 @@ func (t *Trial) judge(row *Row) {
 	// The part of the CPU that the change leaves alone measures the work. A RAM disk acts only in the kernel.
 	// The others may act outside it, and then the kernel's part is too small to do more than confirm.
 	share := t.change(ticks, inUser, sampled)
+	share.margin *= oneSided
 	actsOutside := t.Change != RAMDisk && steady && (share.ratio < 1) != (each.ratio < 1) && min(inKernel(before), inKernel(after)) > 0
 	if actsOutside {
 		share = t.change(ticks, inKernel, sampled)
