@@ -41,54 +41,56 @@ const (
 // Half of the runs get a RAM disk that they have no use for, and half a megabyte more of temp_buffers.
 func TestNoRealChangeIsNoGainOrLoss(t *testing.T) {
 	for name, rates := range map[string][2]float64{"the same rate": {20, 20}, "four times the rate": {8, 32}} {
-		t.Run(name, func(t *testing.T) {
-			s := newSite(t, 20)
-			moved, others := s.databases[:10], s.databases[10:]
-			start := func(rate float64) map[string]*load {
-				loads := map[string]*load{}
-				for _, database := range moved {
-					loads[database] = s.load(database, upsert, rate)
-				}
-				for _, database := range others {
-					loads[database] = s.load(database, pooled, rate)
-				}
-				return loads
-			}
-			loads := start(rates[0])
-			time.Sleep(before)
-			s.setup(moved)
-			for _, database := range others {
-				target := provision.Target{Server: pgtest.Parse(t, s.ConnString(database, pgtest.Superuser)), StateDir: s.StateDir}
-				plan, err := fix.PlanSetting(t.Context(), target, []string{pgtest.App}, "temp_buffers", 9*units.MiB)
-				pgtest.Must(t, err)
-				pgtest.Must(t, plan.Apply(t.Context(), nil))
-			}
-			costs := stop(loads)
-			loads = start(rates[1])
+		t.Run(name, func(t *testing.T) { changeNothing(t, rates) })
+	}
+}
 
-			// A claim at any moment counts.
-			claimed, rows := map[string]bool{}, []row{}
-			for range 6 {
-				time.Sleep(10 * time.Second)
-				rows = s.report()
-				for _, r := range rows {
-					if r.Verdict == proof.Gain || r.Verdict == proof.Worse {
-						claimed[r.Database] = true
-						t.Logf("claimed: %s", r)
-					}
-				}
+func changeNothing(t *testing.T, rates [2]float64) {
+	s := newSite(t, 20)
+	moved, others := s.databases[:10], s.databases[10:]
+	start := func(rate float64) map[string]*load {
+		loads := map[string]*load{}
+		for _, database := range moved {
+			loads[database] = s.load(database, upsert, rate)
+		}
+		for _, database := range others {
+			loads[database] = s.load(database, pooled, rate)
+		}
+		return loads
+	}
+	loads := start(rates[0])
+	time.Sleep(before)
+	s.setup(moved)
+	for _, database := range others {
+		target := provision.Target{Server: pgtest.Parse(t, s.ConnString(database, pgtest.Superuser)), StateDir: s.StateDir}
+		plan, err := fix.PlanSetting(t.Context(), target, []string{pgtest.App}, "temp_buffers", 9*units.MiB)
+		pgtest.Must(t, err)
+		pgtest.Must(t, plan.Apply(t.Context(), nil))
+	}
+	costs := stop(loads)
+	loads = start(rates[1])
+
+	// A claim at any moment counts.
+	claimed, rows := map[string]bool{}, []row{}
+	for range 6 {
+		time.Sleep(10 * time.Second)
+		rows = s.report()
+		for _, r := range rows {
+			if r.Verdict == proof.Gain || r.Verdict == proof.Worse {
+				claimed[r.Database] = true
+				t.Logf("claimed: %s", r)
 			}
-			for _, r := range rows {
-				t.Logf("%s; the kernel counted %.2f", r, loads[r.Database].cost()/costs[r.Database])
-				if r.Ratio == 0 {
-					t.Errorf("%s was not measured, which proves nothing", r.Database)
-				}
-			}
-			t.Logf("%d of %d runs claimed a gain or a loss", len(claimed), len(rows))
-			if len(claimed) > 1 || len(rows) != len(s.databases) {
-				t.Error("at most one in twenty may")
-			}
-		})
+		}
+	}
+	for _, r := range rows {
+		t.Logf("%s; the kernel counted %.2f", r, loads[r.Database].cost()/costs[r.Database])
+		if r.Ratio == 0 {
+			t.Errorf("%s was not measured, which proves nothing", r.Database)
+		}
+	}
+	t.Logf("%d of %d runs claimed a gain or a loss", len(claimed), len(rows))
+	if len(claimed) > 1 || len(rows) != len(s.databases) {
+		t.Error("at most one in twenty may")
 	}
 }
 

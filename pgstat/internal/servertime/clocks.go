@@ -127,10 +127,7 @@ func (c *Clocks) Read(list sessions.List, own time.Duration, now time.Time) erro
 		if pool, listed := pools[pid]; listed {
 			p.pool = pool
 		}
-		if p.pool.Database != "" && used > p.added {
-			c.Used[p.pool.Database] = c.Used[p.pool.Database].Plus(1, p.since(pid, used))
-		}
-		p.added = used
+		c.addUsed(pid, p, used)
 		if !p.lasts && !c.at.IsZero() { // a short-lived one is left to the samples, whole
 			p.lasts = true
 			p.noteQueueing(pid, figures)
@@ -166,15 +163,18 @@ func (p *process) noteQueueing(pid int32, figures map[entry]float64) {
 	}
 }
 
-// since gives the time that the process has used since the last reading.
-func (p *process) since(pid int32, used time.Duration) pgstat.TimeUsed {
-	last := p.ticks
+// addUsed adds the time that a process has used since the last reading.
+func (c *Clocks) addUsed(pid int32, p *process, used time.Duration) {
+	last, cpu := p.ticks, used-p.added
+	p.added = used
+	if p.pool.Database == "" || cpu == 0 {
+		return
+	}
 	if ticks, alive := postmaster.CPUTicks(pid); alive {
 		p.ticks = ticks
 	}
-	return pgstat.TimeUsed{
-		CPU: (used - p.added).Seconds(), User: (p.ticks.User - last.User).Seconds(), Kernel: (p.ticks.Kernel - last.Kernel).Seconds(),
-	}
+	c.Used[p.pool.Database] = c.Used[p.pool.Database].Plus(1,
+		pgstat.TimeUsed{CPU: cpu.Seconds(), User: (p.ticks.User - last.User).Seconds(), Kernel: (p.ticks.Kernel - last.Kernel).Seconds()})
 }
 
 // Traffic is what the server's counters say of a database: its new connections a second, and its average number of active sessions.
