@@ -32,7 +32,7 @@ It can vacuum or rewrite the catalogs, drop orphaned temp tables, end a session,
 grant or grow a RAM disk. It can set work_mem or temp_buffers for a role in a database, and take that back.
 Changes to the application or to cluster-wide settings are left to you.`,
 		Example:   "  sudo pgtempest fix catalog-bloat --rewrite --dry-run\n  sudo pgtempest fix ram-disk-filling --pid 4121",
-		ValidArgs: diagnose.IDs(),
+		ValidArgs: describedIDs(),
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ctx := cmd.Context()
@@ -91,4 +91,11 @@ Changes to the application or to cluster-wide settings are left to you.`,
 	cmd.Flags().BoolVar(&choice.Revert, "revert", false, "for spilling and temp-buffers: restore the settings that fix has changed")
 	plan.register(cmd)
 	return cmd
+}
+
+func describedIDs() (ids []cobra.Completion) {
+	for _, id := range diagnose.IDs() {
+		ids = append(ids, cobra.CompletionWithDesc(id, diagnose.About(id)))
+	}
+	return ids
 }

@@ -14,9 +14,11 @@ import (
 const BackendMemory = "backend-memory"
 
 func init() {
-	register(rule{id: BackendMemory, priority: slowness, check: backendMemory, whyUnchecked: func(s Subject) *pgstat.Reason {
-		return cmp.Or(s.SessionCosts.Missing, s.Waits.Missing)
-	}})
+	register(rule{
+		id: BackendMemory, priority: slowness, check: backendMemory,
+		about:        "Sessions keep much memory for temp buffers and table names, which only a reconnect frees",
+		whyUnchecked: func(s Subject) *pgstat.Reason { return cmp.Or(s.SessionCosts.Missing, s.Waits.Missing) },
+	})
 }
 
 const largeBackend, largePool, shareOfMemory = 128 * units.MiB, 256 * units.MiB, 0.2

@@ -19,6 +19,7 @@ const BlockedSessions = "blocked-sessions"
 func init() {
 	register(rule{
 		id: BlockedSessions, priority: outage, scope: anyDatabase, check: blockedSessions,
+		about:        "Sessions have waited five seconds for a lock",
 		whyUnchecked: func(s Subject) *pgstat.Reason { return cmp.Or(s.LockWaits.Missing, s.Sessions.Missing) },
 	})
 }

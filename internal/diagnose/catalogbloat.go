@@ -18,6 +18,7 @@ const CatalogBloat = "catalog-bloat"
 func init() {
 	register(rule{
 		id: CatalogBloat, priority: slowness, scope: watchedDatabase, check: catalogBloat,
+		about:        "System catalogs are at least twice the size that their rows need",
 		whyUnchecked: func(s Subject) *pgstat.Reason { return s.DB.Bloat.WhyUnknown() },
 		causes:       []string{VacuumHeldBack, ChurnPattern},
 	})

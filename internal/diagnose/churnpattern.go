@@ -20,6 +20,7 @@ const ChurnPattern = "churn-pattern"
 func init() {
 	register(rule{
 		id: ChurnPattern, priority: goodPractice, scope: watchedDatabase, check: churnPattern, sampled: true,
+		about:        "The habit that causes most of the churn, such as CREATE and DROP, TRUNCATE or ANALYZE",
 		whyUnchecked: whyHabitIsUnknown, inDoubt: habitIsInDoubt, needsToSee: []platform.Place{platform.Files, platform.Catalog},
 	})
 }

@@ -72,6 +72,7 @@ const (
 
 type rule struct {
 	id       string
+	about    string // for the manual, and for the shell's completion
 	priority priority
 	scope    scope
 	check    func(Subject) (Finding, bool)
@@ -109,6 +110,9 @@ func IDs() []string {
 	}
 	return ids
 }
+
+// About says in one line what a finding means.
+func About(id string) string { return ruleOf(id).about }
 
 // Findings applies every rule, and returns what they find, worst first.
 func Findings(s pgstat.Snapshot) []Finding { return new(Steady).Findings(s) }

@@ -15,6 +15,7 @@ const DiskFilling = "disk-filling"
 func init() {
 	register(rule{
 		id: DiskFilling, priority: outage, check: diskFilling, sampled: true,
+		about:        "Temp tables or spills are filling a disk that is not a RAM disk",
 		whyUnchecked: func(s Subject) *pgstat.Reason { return s.Disks.WhyUnknown() },
 		inDoubt: func(s Subject) bool {
 			return !hasLasted(s) && slices.ContainsFunc(s.Disks.OrZero(), func(d pgstat.Disk) bool {

@@ -17,6 +17,7 @@ const IdlePoolCost = "idle-pool-cost"
 func init() {
 	register(rule{
 		id: IdlePoolCost, priority: slowness, check: idlePoolCost, sampled: true, causes: []string{ChurnPattern},
+		about:        "Idle sessions use CPU to follow the catalog changes of others",
 		whyUnchecked: func(s Subject) *pgstat.Reason { return cmp.Or(s.SessionCosts.Missing, s.ServerTime.Missing) },
 		inDoubt: func(s Subject) bool {
 			_, found := idlePoolCost(s)

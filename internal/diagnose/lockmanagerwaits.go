@@ -14,6 +14,7 @@ const LockManagerWaits = "lock-manager-waits"
 func init() {
 	register(rule{
 		id: LockManagerWaits, priority: slowness, check: lockManagerWaits, sampled: true,
+		about:        "Sessions wait on LWLock LockManager, because statements lock many relations",
 		whyUnchecked: func(s Subject) *pgstat.Reason { return s.ServerTime.Missing },
 		inDoubt: func(s Subject) bool {
 			_, found := lockManagerWaits(s)

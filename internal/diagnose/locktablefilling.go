@@ -16,6 +16,7 @@ const LockTableFilling = "lock-table-filling"
 func init() {
 	register(rule{
 		id: LockTableFilling, priority: outage, check: lockTableFilling,
+		about:        "The shared lock table is half full or more",
 		whyUnchecked: func(s Subject) *pgstat.Reason { return s.Locks.Missing },
 	})
 }

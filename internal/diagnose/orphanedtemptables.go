@@ -14,6 +14,7 @@ const OrphanedTempTables = "orphaned-temp-tables"
 func init() {
 	register(rule{
 		id: OrphanedTempTables, priority: outage, scope: watchedDatabase, check: orphanedTempTables,
+		about:        "Sessions that have ended left temp tables or files behind",
 		whyUnchecked: func(s Subject) *pgstat.Reason { return s.DB.Orphans.WhyUnknown() },
 	})
 }

@@ -16,6 +16,7 @@ const PermanentInRAM = "permanent-in-ram"
 func init() {
 	register(rule{
 		id: PermanentInRAM, priority: dataLoss, scope: anyDatabase, check: permanentInRAM,
+		about:        "A permanent table or index is in the RAM disk's tablespace, where a reboot can destroy it",
 		whyUnchecked: func(s Subject) *pgstat.Reason { return s.Permanent.Missing },
 	})
 }

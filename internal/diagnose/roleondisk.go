@@ -17,6 +17,7 @@ const RoleOnDisk = "role-on-disk"
 func init() {
 	register(rule{
 		id: RoleOnDisk, priority: slowness, scope: anyDatabase, check: roleOnDisk, sampled: true, causes: []string{ChurnPattern},
+		about: "There is a RAM disk, but the temp tables of some sessions are still on disk",
 		whyUnchecked: func(s Subject) *pgstat.Reason {
 			return cmp.Or(s.Routes.Missing, s.Sessions.Missing, s.SmallTables.Missing)
 		},

@@ -14,6 +14,7 @@ const SetupDrift = "setup-drift"
 func init() {
 	register(rule{
 		id: SetupDrift, priority: outage, check: setupDrift,
+		about:        "The mount, fstab, tablespace, grants, guard or service is not as setup left it",
 		whyUnchecked: func(s Subject) *pgstat.Reason { return s.Drift.Missing },
 	})
 }

@@ -8,6 +8,7 @@ const SharedLocation = "shared-location"
 func init() {
 	register(rule{
 		id: SharedLocation, priority: outage, check: sharedLocation,
+		about:        "Another server on this host uses the same tablespace directory, so each can delete the other's files",
 		whyUnchecked: func(s Subject) *pgstat.Reason { return s.Drift.Missing },
 	})
 }

@@ -16,6 +16,7 @@ const Spilling = "spilling"
 func init() {
 	register(rule{
 		id: Spilling, priority: slowness, scope: watchedDatabase, check: spilling, sampled: true,
+		about:        "Sorts, hashes, index builds or logical decoding write temp files",
 		whyUnchecked: func(s Subject) *pgstat.Reason { return s.Spilling.WhyUnknown() },
 		inDoubt:      spillsAreInDoubt,
 	})

@@ -19,6 +19,7 @@ const TempBuffers = "temp-buffers"
 func init() {
 	register(rule{
 		id: TempBuffers, priority: slowness, scope: watchedDatabase, check: tempBuffers, sampled: true,
+		about:        "temp_buffers is too small for the temp tables, or so large that it costs time or memory",
 		whyUnchecked: func(s Subject) *pgstat.Reason { return cmp.Or(s.DB.TempSettings.Missing, s.DB.Churn.Missing) },
 		causes:       []string{ChurnPattern},
 	})

@@ -16,6 +16,7 @@ const TempOnDisk = "temp-on-disk"
 func init() {
 	register(rule{
 		id: TempOnDisk, priority: slowness, scope: watchedDatabase, check: tempOnDisk, sampled: true,
+		about:        "A database with no RAM disk creates or empties many temp tables, or keeps very many files",
 		whyUnchecked: func(s Subject) *pgstat.Reason { return cmp.Or(s.DB.Churn.Missing, s.DB.TempFiles.Missing) },
 		inDoubt:      stormIsInDoubt, causes: []string{ChurnPattern},
 	})

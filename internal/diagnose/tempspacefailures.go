@@ -17,6 +17,7 @@ const TempSpaceFailures = "temp-space-failures"
 func init() {
 	register(rule{
 		id: TempSpaceFailures, priority: outage, check: tempSpaceFailures,
+		about:        "Statements have failed on a full disk, at temp_file_limit, or for lack of temp_buffers",
 		whyUnchecked: func(s Subject) *pgstat.Reason { return s.TempFailures.WhyUnknown() },
 	})
 }

@@ -19,6 +19,7 @@ const TempTableAge = "temp-table-age"
 func init() {
 	register(rule{
 		id: TempTableAge, priority: outage, scope: watchedDatabase, check: tempTableAge,
+		about:        "A session keeps a temp table for so long that transaction ids could run out",
 		whyUnchecked: whyAgeIsUnchecked, needsToSee: []platform.Place{platform.Catalog},
 	})
 }

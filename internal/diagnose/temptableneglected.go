@@ -19,6 +19,7 @@ const TempTableNeglected = "temp-table-neglected"
 func init() {
 	register(rule{
 		id: TempTableNeglected, priority: slowness, scope: watchedDatabase, check: tempTableNeglected,
+		about:        "A large temp table is mostly dead rows, or was never analyzed",
 		whyUnchecked: func(s Subject) *pgstat.Reason { return s.DB.Neglected.WhyUnknown() },
 		needsToSee:   []platform.Place{platform.Catalog},
 		inDoubt:      func(s Subject) bool { return !hasLasted(s) && slowedByNeglect(s) != nil },

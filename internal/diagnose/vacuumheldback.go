@@ -19,6 +19,7 @@ const VacuumHeldBack = "vacuum-held-back"
 func init() {
 	register(rule{
 		id: VacuumHeldBack, priority: rootCause, scope: watchedDatabase, check: vacuumHeldBack,
+		about:        "An old transaction, a slot or a standby keeps vacuum from cleaning the catalogs",
 		whyUnchecked: func(s Subject) *pgstat.Reason { return cmp.Or(s.Holders.Missing, s.DB.Bloat.WhyUnknown()) },
 		inDoubt:      holderIsInDoubt,
 	})

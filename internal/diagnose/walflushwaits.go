@@ -14,6 +14,7 @@ const WALFlushWaits = "wal-flush-waits"
 func init() {
 	register(rule{
 		id: WALFlushWaits, priority: slowness, scope: watchedDatabase, check: walFlushWaits, sampled: true,
+		about: "Work on temp tables waits for the WAL, because its catalog changes are logged",
 		whyUnchecked: func(s Subject) *pgstat.Reason {
 			return cmp.Or(s.ServerTime.Missing, s.DB.Churn.Missing, s.Workload.Missing)
 		},
