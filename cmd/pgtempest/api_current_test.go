@@ -28,9 +28,7 @@ import (
 // currentAPI lists, one to a line, the commands and flags, the
 // exit codes, the findings' ids, the keys of every JSON document, and the metrics.
 func currentAPI(t *testing.T) []string {
-	reading := filled[metrics.Reading]()
-	reading.Snapshot.Only = ""                           // so that all databases have metrics
-	reading.Snapshot.Sessions.Value[0].WaitType = "Lock" // so that it has blockers
+	reading := fullReading()
 	root := newRootCommand()
 	root.InitDefaultCompletionCmd()
 	root.InitDefaultVersionFlag()
@@ -57,6 +55,14 @@ func currentAPI(t *testing.T) []string {
 	}
 	slices.Sort(lines)
 	return slices.Compact(lines)
+}
+
+// fullReading has every figure that an output can show.
+func fullReading() metrics.Reading {
+	reading := filled[metrics.Reading]()
+	reading.Snapshot.Only = ""                           // so that all databases have metrics
+	reading.Snapshot.Sessions.Value[0].WaitType = "Lock" // so that it has blockers
+	return reading
 }
 
 func commandsAndFlags(cmd *cobra.Command) []string {

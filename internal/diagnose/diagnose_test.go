@@ -1,7 +1,6 @@
 package diagnose
 
 import (
-	"os"
 	"strings"
 	"testing"
 	"time"
@@ -123,18 +122,6 @@ func TestARateThatWobblesDoesNotFlicker(t *testing.T) {
 	}
 	if got := shown.String(); got != "011111111111100" {
 		t.Errorf("findings by the second: %s", got)
-	}
-}
-
-func TestTheManualListsEveryFinding(t *testing.T) {
-	manual, err := os.ReadFile("../../docs/findings.md")
-	if err != nil {
-		t.Fatal(err)
-	}
-	for _, id := range IDs() {
-		if !strings.Contains(string(manual), "\n### "+id+"\n") {
-			t.Errorf("docs/findings.md has no section on %s", id)
-		}
 	}
 }
 

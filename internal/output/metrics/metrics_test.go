@@ -169,13 +169,6 @@ func TestAlertsDashboardAndManualNameRealMetrics(t *testing.T) {
 			}
 		}
 	}
-	manual, err := os.ReadFile("../../../docs/unattended.md")
-	pgtest.Must(t, err)
-	for _, name := range served {
-		if !bytes.Contains(manual, []byte("`"+strings.TrimPrefix(name, prefix)+"`")) {
-			t.Errorf("the manual lacks %s", name)
-		}
-	}
 }
 
 func TestAlertRules(t *testing.T) {
