@@ -75,8 +75,9 @@ func (o *options) recall(ctx context.Context, choices connect.Choices, memory *d
 	from := now.Add(-lately)
 	events, _ := state.Dir(o.stateDir).Tail(100) // without a journal, nothing was changed
 	for _, event := range events {
-		if event.Command != "watch" && event.At.After(from) {
-			from = event.At
+		outlived := event.At.Add(time.Minute) // a finding's figures are those of the minute before it
+		if event.Command != "watch" && outlived.After(from) {
+			from = outlived
 		}
 	}
 	var first, last time.Time

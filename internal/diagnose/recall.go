@@ -69,8 +69,8 @@ func (m *Memory) Findings(s pgstat.Snapshot) []Finding {
 		}
 		f := r.Finding
 		f.Evidence = slices.Clone(f.Evidence)
-		f.note("these figures are from history, which has it %s since %s ago, the last time %s ago",
-			units.Plural(int64(r.spells), "time"), units.Duration(s.TakenAt.Sub(r.first)), units.Duration(gone))
+		f.note("these figures are from %s ago; it happened %s in the last %s",
+			units.Duration(gone), units.Plural(int64(r.spells), "time"), units.Duration(s.TakenAt.Sub(r.first)))
 		if i >= 0 {
 			findings[i] = f
 		} else {

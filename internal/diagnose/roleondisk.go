@@ -112,7 +112,7 @@ func missSummary(miss Miss) string {
 	if miss.Obstacle == pgstat.NoRAMDisk {
 		return "Temp tables of " + miss.Database + " are on disk"
 	}
-	return fmt.Sprintf("Temp tables of %s in %s miss the RAM disk: %s", miss.Role, miss.Database, obstacleText(miss.Obstacle))
+	return fmt.Sprintf("Some temp tables of %s are on disk (%s)", miss.Database, obstacleText(miss.Obstacle))
 }
 
 func obstacleText(o pgstat.Obstacle) string {

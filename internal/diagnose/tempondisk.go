@@ -94,7 +94,7 @@ func (f *Finding) priceDisk(s Subject, its pgstat.ServerTime) (large bool) {
 		share := all.ShareOf(s.ServerTime.Value) * its.DueTo(cpuprofile.FileSystem).ShareOf(all.DueTo(cpuprofile.FileSystem))
 		f.Gain = new(gain.Times(share))
 		if !gain.Worthwhile() {
-			f.note("a RAM disk would gain little for this work")
+			f.adviseFirst("A RAM disk would gain little for this work, so you can leave it on disk.")
 			return false
 		}
 	}

@@ -19,7 +19,7 @@ import (
 	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 )
 
-var _ = register(schedule.Rare, (*driftReader).read).
+var drifts = register(schedule.Rare, (*driftReader).read).
 	publish(func(to *Assembly, r pgstat.Reading[[]setup.Drift]) { to.Drift = r })
 
 // A driftReader compares each setup of the server with its definition, as setup itself does.
