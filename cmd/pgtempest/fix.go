@@ -95,7 +95,7 @@ Changes to the application or to cluster-wide settings are left to you.`,
 
 func describedIDs() (ids []cobra.Completion) {
 	for _, id := range diagnose.IDs() {
-		ids = append(ids, cobra.CompletionWithDesc(id, diagnose.About(id)))
+		ids = append(ids, cobra.CompletionWithDesc(id, diagnose.Meaning(id)))
 	}
 	return ids
 }

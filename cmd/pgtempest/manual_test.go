@@ -145,10 +145,10 @@ func metricsTable() string {
 func findingsTable(t *testing.T) string {
 	var rows []string
 	for _, id := range diagnose.IDs() {
-		if diagnose.About(id) == "" {
+		if diagnose.Meaning(id) == "" {
 			t.Errorf("the rule %s does not say what it is about", id)
 		}
-		rows = append(rows, row("`"+id+"`", diagnose.About(id)))
+		rows = append(rows, row("`"+id+"`", diagnose.Meaning(id)))
 	}
 	return table([]string{"Id", "What is wrong"}, rows...)
 }

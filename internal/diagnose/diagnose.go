@@ -111,8 +111,8 @@ func IDs() []string {
 	return ids
 }
 
-// About says in one line what a finding means.
-func About(id string) string { return ruleOf(id).about }
+// Meaning says in one line what a finding means.
+func Meaning(id string) string { return ruleOf(id).about }
 
 // Findings applies every rule, and returns what they find, worst first.
 func Findings(s pgstat.Snapshot) []Finding { return new(Steady).Findings(s) }
