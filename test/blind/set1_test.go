@@ -37,8 +37,7 @@ func TestSet1(t *testing.T) {
 			conf("max_connections = 500"), trade.keep(450), trade.repeats(flatOut(2), newNames)),
 		guilty("a temp queue of 250 MB is nearly all dead rows and always scanned", loader.named("temp-table-neglected"),
 			loader.repeats(every(100, 1), does(transactions, "UPDATE queue SET id = id WHERE id = {k}").
-				after(table("TEMP", "queue", 250), "ANALYZE queue", "DELETE FROM queue WHERE id > 500")), loader.sure(tempMiB(240)),
-			lasting(2)), // until the session has reported its counts
+				after(table("TEMP", "queue", 250), "ANALYZE queue", "DELETE FROM queue WHERE id > 500")), loader.sure(tempMiB(240))),
 		guilty("a pooled session's table is near wraparound", books.in("temp-table-age"),
 			conf("autovacuum = off"), trade.keep(3, "CREATE TEMP TABLE tt1"+keyed),
 			books.keep(1, "CREATE TEMP TABLE tt7"+keyed), books.aged("tt7", 1800)),

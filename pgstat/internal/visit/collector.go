@@ -36,15 +36,16 @@ func register[R, T any](cadence schedule.Cadence, read func(*R, context.Context,
 	if cadence != schedule.Tick {
 		cadence *= 10
 	}
-	starters = append(starters, func(d *database, account *schedule.Account) source {
+	starters = append(starters, func(d *database, account *schedule.Account) (own source) {
 		reader := new(R)
-		return schedule.NewSource(d.set.Schedule, cadence, account, func(ctx context.Context, meter *schedule.Meter) (none T, _ error) {
+		own = schedule.NewSource(d.set.Schedule, cadence, account, func(ctx context.Context, meter *schedule.Meter) (none T, _ error) {
 			mustWait := meter.Effort == pgstat.Quick || meter.Effort == pgstat.Steady && d.set.Age() < warmUp
 			if cadence != schedule.Tick && mustWait {
 				return none, schedule.ErrNoNews
 			}
-			return read(reader, ctx, Visit{collect.Run{Set: d.set, Meter: meter}, d})
+			return read(reader, ctx, Visit{collect.Run{Set: d.set, Meter: meter}, d, own})
 		})
+		return own
 	})
 	return collector[T]{len(starters) - 1}
 }
@@ -73,6 +74,7 @@ func (c collector[T]) latest(d *database) pgstat.Reading[T] {
 type Visit struct {
 	collect.Run
 	*database
+	own source // of this reading
 }
 
 // Use runs queries in the database. They may take many seconds.

@@ -46,6 +46,9 @@ func readNeglected(ctx context.Context, v Visit) (found []pgstat.NeglectedTable,
 			})
 		}
 	}
+	if len(found) == 0 && len(tables) > 0 && v.set.Age() < warmUp {
+		v.own.Urge(v.Effort) // for the next visit: a session reports its counts a second late, or more
+	}
 	if err == nil && len(found) == 0 && unsure && !v.Conns.OnHost.Load() {
 		err = fmt.Errorf("the owners of some temp tables are unknown, because %w", pgstat.ErrRemote)
 	}
