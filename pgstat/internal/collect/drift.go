@@ -28,6 +28,8 @@ type driftReader struct {
 	// What the last reading went by, and whether it found anything.
 	journal time.Time
 	drifted bool
+	// A setup that is in order is left alone until then. Comparing it takes a tenth of all our CPU otherwise.
+	restUntil time.Time
 }
 
 func (d *driftReader) read(ctx context.Context, r Run) (found []setup.Drift, err error) {
@@ -36,6 +38,9 @@ func (d *driftReader) read(ctx context.Context, r Run) (found []setup.Drift, err
 		return nil, err
 	}
 	journal := r.StateDir.JournalWritten()
+	if r.Effort == pgstat.Steady && journal.Equal(d.journal) && time.Now().Before(d.restUntil) {
+		return nil, schedule.ErrNoNews
+	}
 	if r.Effort >= pgstat.Complete || d.drifted && !journal.Equal(d.journal) {
 		d.checker.Forget()
 	}
@@ -51,7 +56,10 @@ func (d *driftReader) read(ctx context.Context, r Run) (found []setup.Drift, err
 	if !journal.Equal(r.StateDir.JournalWritten()) {
 		return nil, schedule.ErrNoNews // a step was carried out between two of the readings
 	}
-	d.journal, d.drifted = journal, len(found) > 0
+	d.journal, d.drifted, d.restUntil = journal, len(found) > 0, time.Time{}
+	if !d.drifted && err == nil {
+		d.restUntil = time.Now().Add(5 * r.Period(schedule.Rare))
+	}
 	if slices.ContainsFunc(found, func(d setup.Drift) bool { return !d.Minor }) {
 		return found, nil // one database that cannot be read must not hide these
 	}
