@@ -22,8 +22,8 @@ import (
 
 var newManual = flag.Bool("new-manual", false, "write the generated tables of the manual again")
 
-// manual returns the text of each page by its path.
-func manual(t *testing.T) map[string]string {
+// manualPages returns the text of each page by its path.
+func manualPages(t *testing.T) map[string]string {
 	paths, err := filepath.Glob("../../docs/*.md")
 	pgtest.Must(t, err)
 	pages := map[string]string{}
@@ -39,7 +39,7 @@ var generatedTable = regexp.MustCompile(`(?s)<!-- generated: (\w+) -->\n.*?<!-- 
 
 func TestTheManualsTablesAreCurrent(t *testing.T) {
 	tables := map[string]string{"flags": flagsTable(), "json": jsonTable(t), "metrics": metricsTable(), "findings": findingsTable(t)}
-	for path, text := range manual(t) {
+	for path, text := range manualPages(t) {
 		current := generatedTable.ReplaceAllStringFunc(text, func(old string) string {
 			name := generatedTable.FindStringSubmatch(old)[1]
 			defer delete(tables, name)
@@ -77,7 +77,7 @@ func flagsTable() string {
 				d.name = "-" + f.Shorthand + ", " + d.name
 			}
 			_, d.meaning = pflag.UnquoteUsage(f)
-			if !slices.Contains([]string{"", "0", "0s", "false", "[]"}, f.DefValue) {
+			if !slices.Contains([]string{"", "0", "0s", "false", "[]"}, f.DefValue) && !strings.Contains(f.Usage, "(default") {
 				d.meaning += " (default " + f.DefValue + ")"
 			}
 			if commands[d] == nil && !f.Hidden && f.Name != "help" {
@@ -87,6 +87,7 @@ func flagsTable() string {
 		}
 	}
 	root := newRootCommand()
+	root.Flag("state-dir").DefValue = "/var/lib/pgtempest for root" // it depends on who runs the test
 	root.PersistentFlags().VisitAll(add("all"))
 	root.LocalNonPersistentFlags().VisitAll(add("the console"))
 	for _, cmd := range slices.DeleteFunc(slices.Clone(root.Commands()), func(cmd *cobra.Command) bool { return cmd.Hidden }) {
@@ -158,7 +159,7 @@ var commandLine = regexp.MustCompile("(?m)(?:^ *|^\\$ |`)(?:sudo )?(pgtempest [^
 
 func TestTheManualsCommandLinesParse(t *testing.T) {
 	lines := 0
-	for path, text := range manual(t) {
+	for path, text := range manualPages(t) {
 		for _, match := range commandLine.FindAllStringSubmatch(text, -1) {
 			lines++
 			if _, err := parseLine(match[1]); err != nil {
@@ -191,7 +192,7 @@ func parseLine(line string) (*cobra.Command, error) {
 }
 
 func TestTheManualsLinksLeadSomewhere(t *testing.T) {
-	pages := manual(t)
+	pages := manualPages(t)
 	for path, text := range pages {
 		for _, link := range regexp.MustCompile(`\]\(([^)#:]*)(?:#([^)]*))?\)`).FindAllStringSubmatch(text, -1) {
 			target := path

@@ -114,6 +114,9 @@ func TestRecyclingMovesAPoolThatComesRoundToEachSession(t *testing.T) {
 	pool := r.pool(16)
 	r.setup(ramdisk.Spec{Size: 16 * units.MiB})
 	r.works(time.Second, pool...)
+	pgtest.Until(t, "the pool is in its stride", func() bool {
+		return ask[bool](r, "select query ~ 'TRUNCATE draft' from pg_stat_activity where pid = $1", pool[10].PID)
+	})
 	plan := r.plan(r.lookFor(pgstat.ChurnTime), diagnose.RoleOnDisk, remedy.Options{Recycle: true})
 	if !strings.Contains(plan.Title, "End 16 idle sessions, to move 100% of the work") {
 		t.Errorf("the review says %q, and %q", plan.Title, plan.Warnings)

@@ -20,6 +20,6 @@ func TestPartsAreAppliedInTurnAndALateRefusalIsAFailure(t *testing.T) {
 	}
 	var last provision.Progress
 	wantFailure(t, whole.Apply(t.Context(), func(p provision.Progress) { last = p }), "has changed since")
-	wantText(t, whole.Steps[last.Step].Title, "first: Prove")
+	wantText(t, whole.Steps[last.Step].Title, "first: Check")
 	r.wantInRAM(pgtest.Database, pgtest.App, true)
 }

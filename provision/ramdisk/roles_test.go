@@ -40,7 +40,7 @@ func TestNoChangeOfRoleFailsUnderTheDefaultGrant(t *testing.T) {
 		for _, change := range changes {
 			pgtest.Must(t, r.asTwoRoles(change))
 		}
-		wantText(t, stepOf(t, plan, "prove").Title, "as erp_app")
+		wantText(t, stepOf(t, plan, "prove").Title, "as role erp_app")
 		grants := stepOf(t, plan, "grant").Commands
 		if !slices.Equal(grants, []string{"GRANT CREATE ON TABLESPACE temp_ram TO PUBLIC;"}) {
 			t.Errorf("the grants are %q, and one to a role would keep it from being dropped", grants)

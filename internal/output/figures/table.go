@@ -84,7 +84,7 @@ var (
 		func(s snapshot) float64 { return float64(s.Ownership.Value.Leftover.Bytes) })
 
 	Created = add(Figure{Section: Churn, Key: "churn.created_per_s", Metric: "churn_relations_per_second", Label: Label{"operation", "create"},
-		Help: "Relations that come and go in the watched database, estimated from the catalogs' counters."},
+		Help: "Relations that come and go in the watched database."},
 		func(s snapshot) float64 { return s.Focused().Churn.Value.Created })
 	Truncated = add(
 		Figure{Section: Churn, Key: "churn.truncated_per_s", Metric: "churn_relations_per_second", Label: Label{"operation", "truncate"}},

@@ -78,7 +78,7 @@ func TestAnUpgradeLeavesTheGuardBehind(t *testing.T) {
 func TestTheGuardGoesByHandOrWithItsLanguage(t *testing.T) {
 	t.Parallel()
 	r := startWithHabits(t, pgtest.Start(t))
-	manual, err := os.ReadFile("../../../docs/hazards.md")
+	manual, err := os.ReadFile("../../../docs/undo.md")
 	pgtest.Must(t, err)
 	documented := regexp.MustCompile("(?s)```sql(.*?)```").FindStringSubmatch(string(manual))[1]
 	for _, removal := range []string{guard.RemoveByHand, documented, "DROP EXTENSION plpgsql"} {

@@ -82,13 +82,17 @@ func (c *Clocks) Sample(list sessions.List, now time.Time) {
 		if b.Wait != onCPU {
 			continue
 		}
-		if c.processes[b.PID] == nil {
-			c.processes[b.PID] = &process{}
-		}
-		p := c.processes[b.PID]
+		p := c.follow(b.PID)
 		p.pool, p.sightings = PoolOf(b, time.Time{}), p.sightings+1
 	}
 	c.tally.Add(now, busy)
+}
+
+func (c *Clocks) follow(pid int32) *process {
+	if c.processes[pid] == nil {
+		c.processes[pid] = &process{}
+	}
+	return c.processes[pid]
 }
 
 // Read reads the clocks. Own is the CPU that the monitor's own backends have used and taken with them, in all.
@@ -104,9 +108,7 @@ func (c *Clocks) Read(list sessions.List, own time.Duration, now time.Time) erro
 		return err
 	}
 	for _, b := range list.All.Backends {
-		if c.processes[b.PID] == nil {
-			c.processes[b.PID] = &process{}
-		}
+		c.follow(b.PID)
 	}
 	figures, pools := map[entry]float64{}, make(map[int32]Pool, len(list.Sessions))
 	for _, b := range list.Sessions {
