@@ -9,7 +9,7 @@ type Gain struct{ Low, High float64 }
 func (g Gain) Times(share float64) Gain { return Gain{g.Low * share, g.High * share} }
 
 // Worthwhile reports whether the gain pays for a change to a production server.
-func (g Gain) Worthwhile() bool { return (g.Low+g.High)/2 >= 0.1 }
+func (g Gain) Worthwhile() bool { return g.Low >= 0.02 }
 
 // RAMDiskGain is the share of a database's own time that a RAM disk would save.
 // It is unknown if the database did too little to judge.
@@ -20,8 +20,8 @@ func (s *Snapshot) RAMDiskGain(database string) (_ Gain, known bool) {
 		return Gain{}, false
 	}
 	share := its.DueTo(cpuprofile.FileSystem).ShareOf(its)
-	// A tmpfs costs something too, so a small share shrinks by about half. A large one comes with
-	// waits inside the kernel, which no profile shows. The numbers were fitted with make bench-gain.
-	low, high := share*min(0.25+1.5*share, 0.75)-0.01, share*min(1+2.5*share, 1.6)+0.02
+	// A tmpfs costs something too, so a small share may gain nothing. But work on files
+	// also brings waits inside the kernel, which no profile shows. The numbers were fitted with make bench-gain.
+	low, high := 0.8*(share-0.09), min(2*share+0.04, share+0.25)
 	return Gain{max(0, low), min(0.9, high)}, true
 }

@@ -1,7 +1,7 @@
 //go:build blind
 
 // Package blind scores doctor on loads that were written without sight of its rules. There are
-// three independent sets, each of 20 guilty loads and 20 innocent look-alikes. The answers are
+// four independent sets, each of 20 guilty loads and 20 innocent look-alikes. The answers are
 // model-labelled: a language model wrote them in the role of a DBA, and no person has checked them.
 // A set is blind only until somebody changes a rule because of it.
 //

@@ -40,7 +40,7 @@ type gainLoad struct {
 	once, again string
 }
 
-// The first three were among those that the prediction was fitted to. The others were not.
+// The prediction was fitted to these loads, so they check it only against drift.
 var gainLoads = []gainLoad{
 	{"pooled tables", 2, keyedTable + ";", "TRUNCATE t;" + rows(100) + "ANALYZE t; SELECT count(*) FROM t;"},
 	{"ON COMMIT DELETE ROWS", 2, noFlush + keyedTable + " ON COMMIT DELETE ROWS;", rows(1)},

@@ -103,6 +103,8 @@ func (t *Trial) judge(row *Row) {
 		farthest     = 100
 		// oneSided turns a margin into that of a test in one direction, which the other measure has chosen.
 		oneSided = 0.78
+		// Under the same load only a busy neighbour is left to rule out, and weaker evidence does that.
+		secondWitness = 0.3
 	)
 	before, after, kinds := t.Before.sum(), t.After.sum(), t.units()
 	each, rate := t.change(cpu, kinds[0].count, counted), t.change(kinds[0].count, seconds, counted).ratio
@@ -123,6 +125,9 @@ func (t *Trial) judge(row *Row) {
 	actsOutside := t.Change != RAMDisk && steady && (share.ratio < 1) != (each.ratio < 1) && min(inKernel(before), inKernel(after)) > 0
 	if actsOutside {
 		share = t.change(ticks, inKernel, sampled)
+	}
+	if steady && t.Change == RAMDisk {
+		share.margin *= secondWitness / oneSided
 	}
 	share.margin += drift * (1 + math.Abs(math.Log2(rate)))
 	if !actsOutside || each.ratio > 1 {

@@ -17,6 +17,7 @@ type pool struct {
 	shortLived            bool
 	pids                  map[int32]*float64
 	statements            map[[2]string]*statement // by shape and kind
+	listed                map[time.Time]bool       // when each statement began that was seen to write a file
 }
 
 type statement struct {
@@ -45,6 +46,9 @@ func (l *Ledger) Spilling(now time.Time) pgstat.Spilling {
 			}
 			p := at(pools[seen.Account], seen.Client)
 			p.add(pid, seen, e.at.Equal(now))
+			if l.hasEvents { // they miss a run that began before its directory was watched
+				p.Runs = max(p.Runs, len(p.listed))
+			}
 			p.shortLived = p.shortLived || e.at.Sub(seen.connected) < 2*time.Second
 		}
 	}
@@ -83,12 +87,12 @@ func Sort(spillers []pgstat.Spiller) {
 
 func (p *pool) add(pid int32, seen *sighting, latest bool) {
 	if p.pids == nil {
-		p.pids, p.statements = map[int32]*float64{}, map[[2]string]*statement{}
+		p.pids, p.statements, p.listed = map[int32]*float64{}, map[[2]string]*statement{}, map[time.Time]bool{}
 	}
 	p.Files, p.Runs, p.grown = p.Files+seen.Files, p.Runs+seen.Runs, p.grown+float64(seen.grown)
 	p.workers, p.atOnce = max(p.workers, seen.workers), max(p.atOnce, seen.atOnce)
 	if seen.grown > 0 {
-		p.held, p.listings = p.held+float64(seen.held.Bytes), p.listings+1
+		p.held, p.listings, p.listed[seen.began] = p.held+float64(seen.held.Bytes), p.listings+1, true
 	}
 	// An open cursor's files say nothing of the statements that its session runs meanwhile.
 	unchanged := seen.held.Files > 0 && seen.grown == 0 && seen.Files == 0

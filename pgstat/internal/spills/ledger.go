@@ -44,8 +44,9 @@ type Ledger struct {
 	// owed are the bytes of long spills that have ended. They were counted as they grew, and the server will count them again.
 	owed map[Account]int64
 	// workers are the leaders of the last sample's parallel workers, which may have ended since.
-	workers map[int32]*sessions.Backend
-	entries []entry
+	workers   map[int32]*sessions.Backend
+	entries   []entry
+	hasEvents bool
 }
 
 type file struct {
@@ -91,6 +92,7 @@ func (l *Ledger) Add(s Sample) {
 		l.began, l.owed, l.counters, l.workers = s.At, map[Account]int64{}, map[Account]Counter{}, map[int32]*sessions.Backend{}
 	}
 	e := entry{at: s.At, flows: map[Account]*flow{}, sightings: map[int32]*sighting{}}
+	l.hasEvents = s.Made != nil
 	slotOf := map[int32]string{}
 	for _, c := range s.Counters {
 		last, known := l.counters[c.Account]
