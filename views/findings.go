@@ -117,15 +117,19 @@ func (p *findingsPane) Render(width, height int) draw.Block {
 		p.text.Box(title, detail, width, height-top))
 }
 
-// lead is the few lines that say where to begin. A low pane has no room for them.
+// lead is the few lines that say where to begin. A low pane keeps those that the list beneath does not repeat.
 func (p *findingsPane) lead(width, height int) draw.Block {
 	const lowest = 20
 	lead, ok := diagnose.LeadOf(p.Findings)
-	if !ok || height < lowest {
+	if !ok {
 		return nil
 	}
 	var lines draw.Block
-	for _, row := range lead.Rows(func(r advice.Remedy) string { return p.WithKeys(r, "") }) {
+	rows := lead.Rows(func(r advice.Remedy) string { return p.WithKeys(r, "") })
+	if height < lowest {
+		rows = slices.DeleteFunc(rows, func(row diagnose.Row) bool { return !row.IsCure })
+	}
+	for _, row := range rows {
 		label := draw.Faint.Text(" " + strings.ToLower(row.Label)).Left(draw.LabelWidth + 1)
 		lines = append(lines, draw.Line{label, draw.Plain.Text(draw.Shorten(row.Text, width-draw.LabelWidth-1))})
 	}

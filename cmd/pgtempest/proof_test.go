@@ -54,5 +54,6 @@ func TestASetupThatNothingWatchedBeforeHasAProofThatOutlivesUndo(t *testing.T) {
 	term.Press("6")
 	term.Await("proof")
 	term.Press("v")
-	term.Await(proof.Verdict(standing[0].Verdict).Words(), ", undone ", proof.Row{Ratio: standing[0].Ratio, Low: standing[0].Low, High: standing[0].High}.Cost())
+	row := proof.Row{Ratio: standing[0].Ratio, Low: standing[0].Low, High: standing[0].High}
+	term.Await(proof.Verdict(standing[0].Verdict).Words(), ", undone ", row.Cost())
 }

@@ -36,7 +36,10 @@ func LeadOf(findings []Finding) (Lead, bool) {
 }
 
 // A Row is a line of a [Lead], with its label.
-type Row struct{ Label, Text string }
+type Row struct {
+	Label, Text string
+	IsCure      bool
+}
 
 // Action is the first sentence of the cure. A line to paste is left to the finding.
 func (l Lead) Action(words func(advice.Remedy) string) string {
@@ -59,15 +62,15 @@ func (l Lead) Rows(words func(advice.Remedy) string) []Row {
 	if l.Platform != "" && who != "" {
 		who = l.Platform + ", as " + who
 	}
-	problem := Row{"Problem", l.Summary}
+	problem := Row{Label: "Problem", Text: l.Summary}
 	if l.Impact != nil {
-		problem = Row{"Cost", l.ImpactText() + ", for " + l.ID}
+		problem = Row{Label: "Cost", Text: l.ImpactText() + ", for " + l.ID}
 	}
 	return filter([]Row{
-		{"Database", cmp.Or(l.Database, "the whole cluster")},
-		{"Who", who},
+		{Label: "Database", Text: cmp.Or(l.Database, "the whole cluster")},
+		{Label: "Who", Text: who},
 		problem,
-		{"Do first", l.Action(words)},
-		{"Gain", l.Cure.GainText()},
+		{"Do first", l.Action(words), true},
+		{"Gain", l.Cure.GainText(), true},
 	}, func(row Row) bool { return row.Text != "" })
 }

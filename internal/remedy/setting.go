@@ -174,8 +174,13 @@ func (c spillCure) outlook(value int64) string {
 	low := c.removed(value, func(need diagnose.Need) int64 { return need.Most })
 	high := c.removed(value, func(need diagnose.Need) int64 { return need.Least })
 	likely := c.removed(value, func(need diagnose.Need) int64 { return need.Likely })
-	if high-low < 0.01 {
+	switch {
+	case high-low < 0.01:
 		return fmt.Sprintf("%.0f%% of the spills", 100*likely)
+	case likely-low < 0.01:
+		return fmt.Sprintf("probably %.0f%% of the spills, at best %.0f%%", 100*likely, 100*high)
+	case high-likely < 0.01:
+		return fmt.Sprintf("probably %.0f%% of the spills, at worst %.0f%%", 100*likely, 100*low)
 	}
 	return fmt.Sprintf("about %.0f%% of the spills (%.0f%% to %.0f%%)", 100*likely, 100*low, 100*high)
 }

@@ -2,6 +2,7 @@ package remedy_test
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -64,6 +65,65 @@ func TestSpillingIsCuredAndRevertedExactly(t *testing.T) {
 	if err != nil || len(journal) == 0 || journal[0].Step != "revert-setting" {
 		t.Errorf("the journal ends with %+v, %v", journal, err)
 	}
+}
+
+// curesAndReverts repeats some statements on new connections, and wants their spills cured by that one setting.
+func (r *rig) curesAndReverts(setting, evidence string, statements ...string) {
+	r.t.Helper()
+	before := r.storedSettings()
+	habit := func(int) []string { return statements }
+	r.storm(storm.Client{Name: "job", Habit: habit, Pause: 200 * time.Millisecond, Lifetime: time.Millisecond})
+	var s pgstat.Snapshot
+	pgtest.Eventually(r.t, func() error {
+		s = r.lookFor(3 * time.Second)
+		return shows(s, diagnose.Spilling, evidence, "larger "+setting+" for role "+pgtest.App, "fix spilling")
+	})
+	r.fix(s, diagnose.Spilling, remedy.Options{})
+	if got := r.storedSettings(); got == before || !strings.Contains(got, "{"+setting+"=") {
+		r.t.Errorf("the settings are %s, and were %s", got, before)
+	}
+	r.clears(diagnose.Spilling)
+	r.fix(pgstat.Snapshot{}, diagnose.Spilling, remedy.Options{Revert: true})
+	if after := r.storedSettings(); after != before {
+		r.t.Errorf("the settings are %s, and were %s", after, before)
+	}
+}
+
+func TestSpillsOfIndexBuildsAreCuredAndReverted(t *testing.T) {
+	r := start(t)
+	r.sql("CREATE TABLE lines AS SELECT md5(g::text) id FROM generate_series(1, 100000) g", "ALTER TABLE lines OWNER TO "+pgtest.App,
+		"GRANT CREATE ON SCHEMA public TO "+pgtest.App, "ALTER ROLE "+pgtest.App+" IN DATABASE erp SET maintenance_work_mem = 1024")
+	r.curesAndReverts(pgstat.MaintenanceWorkMem, "CREATE INDEX", "CREATE INDEX by_id ON lines (id)", "DROP INDEX by_id")
+}
+
+func TestSpillsOfLogicalDecodingAreCuredAndReverted(t *testing.T) {
+	r := start(t, "wal_level = logical", "max_wal_senders = 2", "logical_decoding_work_mem = 64kB")
+	// An empty publication returns no rows, which would spill for lack of work_mem.
+	r.sql("ALTER ROLE "+pgtest.App+" REPLICATION", "CREATE TABLE lines (id int)", "CREATE PUBLICATION nothing",
+		"SELECT pg_create_logical_replication_slot('feed', 'pgoutput')", "INSERT INTO lines SELECT generate_series(1, 100000)")
+	r.curesAndReverts(pgstat.DecodingWorkMem, "slot feed",
+		"SELECT FROM pg_logical_slot_peek_binary_changes('feed', NULL, NULL, 'proto_version', '1', 'publication_names', 'nothing')")
+}
+
+func TestAWalsendersSpillIsOneTransactionAndNotAllThatItHasSent(t *testing.T) {
+	r := start(t, "wal_level = logical", "max_wal_senders = 2", "logical_decoding_work_mem = 64kB")
+	r.sql("CREATE TABLE lines (id int)", "GRANT ALL ON lines TO PUBLIC", "CREATE PUBLICATION nothing",
+		"SELECT pg_create_logical_replication_slot('feed', 'pgoutput')")
+	reader := r.Command(t.Context(), "pg_recvlogical", "-d", r.AdminString(), "-S", "feed", "--start", "-f", "/dev/null",
+		"-o", "proto_version=1", "-o", "publication_names=nothing")
+	pgtest.Must(t, reader.Start())
+	t.Cleanup(func() { _ = reader.Wait() }) // it is killed
+	spills4MB := func(int) []string {
+		return []string{"BEGIN", "INSERT INTO lines SELECT generate_series(1, 30000)", "SELECT pg_sleep(0.3)", "COMMIT"}
+	}
+	r.storm(storm.Client{Habit: spills4MB})
+	pgtest.Eventually(t, func() error {
+		all := r.lookFor(6 * time.Second).Spilling.OrZero()
+		if len(all.Spillers) == 0 || all.BytesPerSecond()*all.Over.Seconds() < 20e6 || all.Spillers[0].Run.Bytes > 10e6 {
+			return fmt.Errorf("the spills are %+v", all)
+		}
+		return nil
+	})
 }
 
 func TestAPoolMustReconnectForWorkMem(t *testing.T) {

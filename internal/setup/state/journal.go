@@ -47,7 +47,10 @@ type Change struct {
 }
 
 // The changes that are no setting.
-const ChangeRAMDisk, ChangeVacuuming = "ram_disk", "vacuuming"
+const (
+	ChangeRAMDisk   = "ram_disk"
+	ChangeVacuuming = "vacuuming"
+)
 
 func (c *Change) withNames(convert func(string) string) *Change {
 	if c == nil {

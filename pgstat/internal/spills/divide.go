@@ -46,7 +46,8 @@ func (l *Ledger) Spilling(now time.Time) pgstat.Spilling {
 			}
 			p := at(pools[seen.Account], seen.Client)
 			p.add(pid, seen, e.at.Equal(now))
-			if l.hasEvents { // they miss a run that began before its directory was watched
+			// Events miss a run that began before its directory was watched. A slot has none, and one statement for ever.
+			if l.hasEvents && seen.Slot == "" {
 				p.Runs = max(p.Runs, len(p.listed))
 			}
 			p.shortLived = p.shortLived || e.at.Sub(seen.connected) < 2*time.Second
