@@ -8,7 +8,7 @@ import (
 func TestAProposalIsOnlyForItsOwnDatabase(t *testing.T) {
 	c := open(&fakeUI{text: "erp", more: []string{"crm"}})
 	press(c, "6", "e")
-	expect(t, press(c, " ", "down", " ", "down", " "), "[x] erp 1,840 yes, saves 1", "[x] other ? - in RAM",
+	expect(t, press(c, " ", "down", " ", "down", " "), "[x] erp 1,840 yes, saves 9-44%", "[x] other ? - in RAM",
 		"[x] crm ? no, saves 0-", "will get one", "3 of 3 ticked")
 	expect(t, press(c, "enter"), "erp, other, crm", "Not worth it: crm (", "Worth it: erp", "no:1 GiB", "the others keep theirs")
 

@@ -47,7 +47,9 @@ func importsByPackage(t *testing.T) map[string][]string {
 	imports := map[string][]string{}
 	for line := range strings.Lines(string(listing)) {
 		fields := strings.Fields(line)
-		imports[fields[0]] = fields[1:]
+		if !strings.HasPrefix(fields[0], module+"test/") {
+			imports[fields[0]] = fields[1:]
+		}
 	}
 	return imports
 }
