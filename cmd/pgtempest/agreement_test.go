@@ -35,11 +35,11 @@ func TestAllCommandsAgreeAboutARAMDisk(t *testing.T) {
 
 	// A watch that is suspended protects nothing, and another takes over.
 	pgtest.Must(t, grower.cmd.Process.Signal(syscall.SIGSTOP))
-	pgtest.Must(t, safedir.Remount(path, setup.LimitsFor(16<<20)))
 	pgtest.Until(t, "the protection has run out", func() bool {
 		protections, err := protection.List(state.Dir(c.StateDir))
 		return err == nil && len(protections) == 0
 	})
+	pgtest.Must(t, safedir.Remount(path, setup.LimitsFor(16<<20))) // only now is the watch sure to have stopped
 	wantAgreement(t, c, observer, "warning", 1)
 
 	startDaemon(t, c.Pgtempest("watch", "--grow-to", "17M")).logs("it is at its ceiling")

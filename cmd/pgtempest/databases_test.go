@@ -86,12 +86,13 @@ func TestWasteIsFoundAndFixedInEveryDatabase(t *testing.T) {
 	c.App() // which makes erp the busiest
 	store, crm, foreign := bloatCatalogs(c, "Склад"), bloatCatalogs(c, "crm"), bloatCatalogs(c, cp1251)
 
-	got := sideBySide(t, c, "doctor --json", "doctor --json -d erp", "check", "status --json", "fix catalog-bloat --yes -d erp")
+	got := sideBySide(t, c, "doctor --json", "doctor --json -d erp", "check", "fix catalog-bloat --yes -d erp")
 	document := wantFindings(t, got[0], "catalog-bloat in Склад", "catalog-bloat in crm", "catalog-bloat in "+shown)
 	wantFindings(t, got[1])
 	wantResult(t, got[2], 1, `Склад: The catalogs waste \d+ MiB`, "crm: The catalogs waste")
-	wantResult(t, got[3], 0, `(?s)"databases": \[(\s*\{[^}]*"catalog_bytes": \d{8},[^}]*\},){3}[^]]*"name": "erp"`)
-	wantResult(t, got[4], 0, "Database erp shows no catalog-bloat")
+	alone := sideBySide(t, c, "status --json")[0] // the connections of the others would make databases busy
+	wantResult(t, alone, 0, `(?s)"databases": \[(\s*\{[^}]*"catalog_bytes": \d{8},[^}]*\},){3}[^]]*"name": "erp"`)
+	wantResult(t, got[3], 0, "Database erp shows no catalog-bloat")
 	if len(document.Unknown) > 0 {
 		t.Errorf("not checked: %v", document.Unknown)
 	}
