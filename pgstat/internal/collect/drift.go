@@ -22,6 +22,9 @@ import (
 var drifts = register(schedule.Rare, (*driftReader).read).
 	publish(func(to *Assembly, r pgstat.Reading[[]setup.Drift]) { to.Drift = r })
 
+// lookAtHost is the time that the steps between two queries may take. They read every process, which is slow on a busy host.
+const lookAtHost = 8 * time.Second
+
 // A driftReader compares each setup of the server with its definition, as setup itself does.
 type driftReader struct {
 	checker setup.Checker
@@ -47,6 +50,7 @@ func (d *driftReader) read(ctx context.Context, r Run) (found []setup.Drift, err
 	// On average, one database is entered a minute.
 	d.checker.Remember = time.Duration(max(1, len(layout.Tmpfses()))) * time.Minute
 	d.checker.Visit = func(ctx context.Context, database string, queries func(context.Context, *connect.Conn) error) error {
+		defer r.Allow(lookAtHost)
 		if database == "" {
 			return r.Use(ctx, queries)
 		}
@@ -108,5 +112,6 @@ func observe(ctx context.Context, r Run, o *setup.Observed, process postmaster.P
 	if o.Setting, err = connect.Ask(ctx, r, routing.Read); err != nil {
 		return err
 	}
+	r.Allow(lookAtHost)
 	return o.ReadHost(process)
 }
