@@ -256,6 +256,17 @@ func TestWatchFollowsTheTroubleAndRecordsTheCluster(t *testing.T) {
 	}
 }
 
+func TestATemplateIsWatchedOnlyWhileSomebodyWorksInIt(t *testing.T) {
+	t.Parallel()
+	c := pgtest.Start(t)
+	worker := c.Connect("template1", pgtest.Superuser)
+	worker.Exec("CREATE TEMP TABLE held AS SELECT repeat('x', 1950) FROM generate_series(1, 512 * 40)")
+	watch := startDaemon(t, onAll(c, "watch", "--listen", "0"))
+	watch.serves(`(?s)^pgtempest_server_info\{[^}]*database="template1"\}.*^pgtempest_databases 3$`)
+	worker.Close()
+	watch.serves(`(?s)^pgtempest_server_info\{[^}]*database="(erp|postgres)"\}.*^pgtempest_databases 2$`)
+}
+
 func TestWatchingAllIsNeverInTheWay(t *testing.T) {
 	t.Parallel()
 	for _, role := range []string{pgtest.Superuser, pgtest.App} { // the second cannot see what others run
@@ -264,10 +275,8 @@ func TestWatchingAllIsNeverInTheWay(t *testing.T) {
 			c := pgtest.Start(t)
 			user := c.App()
 			watch := startDaemon(t, onAll(c, "watch", "--listen", "0", "-U", role))
-			admin := c.Connect("template1", pgtest.Superuser)
-			admin.Exec("CREATE DATABASE office ALLOW_CONNECTIONS true")
-			admin.Close()
-			admin = c.Connect("office", pgtest.Superuser)
+			c.Run("createdb", "--maintenance-db", c.AdminString(), "office")
+			admin := c.Connect("office", pgtest.Superuser)
 			admin.Exec("REVOKE CONNECT ON DATABASE office FROM PUBLIC")
 			in := func(database string) {
 				t.Helper()
@@ -280,7 +289,7 @@ func TestWatchingAllIsNeverInTheWay(t *testing.T) {
 					return slices.Contains(databases, database)
 				})
 			}
-			user.Exec("CREATE TEMP TABLE held AS SELECT 1")
+			user.Exec("CREATE TEMP TABLE held AS SELECT repeat('x', 1950) FROM generate_series(1, 512 * 40)") // enough to draw the focus
 			watch.serves(`(?s)^pgtempest_server_info\{[^}]*database="erp"\}.*^pgtempest_catalog_dead_rows`) // a visit is too short to be seen
 			user.Close()
 			admin.Exec("CREATE DATABASE copy1 TEMPLATE erp", "CREATE DATABASE copy2")

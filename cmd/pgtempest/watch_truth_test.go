@@ -120,7 +120,8 @@ func TestWatchWaitsForTheServerThatHasTheRAMDisk(t *testing.T) {
 	h.awaitLayers(1)
 }
 
-func TestCrashRecoveryFindsRoomOnARAMDiskThatIsSmallerThanBefore(t *testing.T) {
+// crashedOnSmallerDisk has WAL that needs more room than its RAM disk has. The disk is gone, as after a reboot.
+func crashedOnSmallerDisk(t *testing.T) *ramHost {
 	h := newRAMHost(t)
 	h.want("setup --yes --no-guard --size 64M", 0, "Done")
 	admin := h.Admin()
@@ -132,11 +133,33 @@ func TestCrashRecoveryFindsRoomOnARAMDiskThatIsSmallerThanBefore(t *testing.T) {
 	if h.Start(t.Context()) == nil || !strings.Contains(h.Log(), "No space left") {
 		t.Fatal("recovery needs no room even without watch")
 	}
+	pgtest.Must(t, syscall.Unmount(h.path, 0))
+	return h
+}
 
-	pgtest.Must(t, syscall.Unmount(h.path, 0)) // as a reboot empties it
+func TestCrashRecoveryFindsRoomOnARAMDiskThatIsSmallerThanBefore(t *testing.T) {
+	h := crashedOnSmallerDisk(t)
 	watch := h.follow()
-	h.Up()
+	// The server asks the archive before it replays, and the archive waits until watch has had its turn.
+	gate := h.Home + "/gate"
+	pgtest.Must(t, os.WriteFile(h.DataDir()+"/recovery.signal", nil, 0o644))
+	started := make(chan error, 1)
+	go func() {
+		started <- h.Start(t.Context(), "hot_standby=off", "restore_command=until test -e "+gate+"; do sleep 0.05; done; exit 1")
+	}()
 	watch.logs("begins with recovery")
+	pgtest.Must(t, os.WriteFile(gate, nil, 0o644))
+	pgtest.Must(t, <-started)
 	watch.logs("has recovered: .* now holds up to")
 	h.wantLayers(1)
+}
+
+func TestARecoveryThatIsQuickerThanWatchGetsItsRAMDiskAfterwards(t *testing.T) {
+	h := crashedOnSmallerDisk(t)
+	watch := h.follow()
+	pgtest.Must(t, watch.cmd.Process.Signal(syscall.SIGSTOP))
+	h.Up()
+	pgtest.Must(t, watch.cmd.Process.Signal(syscall.SIGCONT))
+	h.awaitLayers(1)
+	h.wantTempTablesInRAM()
 }

@@ -116,7 +116,8 @@ func (v *Visitor) candidates(a *collect.Assembly) []*candidate {
 		if hasNearRisk(a.Snapshot, d) {
 			c.trouble += nearRisk
 		}
-		unused := listed.Builtin && !c.inUse && d.TempFiles.Value.Total() == 0 && listed.Name != v.focus.name
+		named := listed.Name == cmp.Or(v.only, v.set.Address.Database) || listed.Name == v.focus.pinned
+		unused := listed.Builtin && !c.inUse && d.TempFiles.Value.Total() == 0 && !named
 		if !unused && !c.last.gone {
 			all = append(all, c)
 		}
