@@ -19,11 +19,15 @@ func init() {
 		whyUnchecked: func(s Subject) *pgstat.Reason { return s.Disks.WhyUnknown() },
 		inDoubt: func(s Subject) bool {
 			return !hasLasted(s) && slices.ContainsFunc(s.Disks.OrZero(), func(d pgstat.Disk) bool {
-				g := d.Bytes
-				return g.Burst && g.IsTemp() && fillSeverity(units.Share(g.Used, g.Size), g.FullIn, false) > Info
+				return mayBeShort(d.Bytes) || mayBeShort(d.Inodes)
 			})
 		},
 	})
+}
+
+// mayBeShort reports whether a burst would be a shortage if it went on.
+func mayBeShort(g pgstat.Gauge) bool {
+	return g.Burst && g.IsTemp() && fillSeverity(units.Share(g.Used, g.Size), g.FullIn, false) > Info
 }
 
 // A shortage is a disk that is running out of bytes or of inodes because of temp files.

@@ -35,11 +35,14 @@ const (
 
 func tempBuffers(s Subject) (Finding, bool) {
 	f, value := judgeBuffers(s)
+	if value == 0 {
+		return Finding{}, false
+	}
 	f.Fixable = len(rolesToSet(s, f, value)) > 0
 	if f.Fixable {
 		f.propose(fix(TempBuffers).Run("To set that for the roles concerned, ", "."))
 	}
-	return f, value > 0
+	return f, true
 }
 
 // BuffersToSet is the proposed temp_buffers of a database, and the roles that should get it.

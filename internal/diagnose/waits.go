@@ -33,6 +33,9 @@ func tempUsers(s Subject) map[pool]bool {
 	users := map[pool]bool{}
 	for i := range s.Sessions.OrZero() {
 		session := &s.Sessions.Value[i]
+		if !s.covers(session.Database) {
+			continue
+		}
 		its := pool{session.Who(), session.Database}
 		if has := hasTempTables(session); has || !session.TempKnown && !s.Server.OrZero().InRecovery {
 			users[its] = users[its] || has

@@ -2,6 +2,7 @@ package monitor
 
 import (
 	"errors"
+	"fmt"
 	"testing"
 
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
@@ -70,4 +71,33 @@ func TestAnOwnerCanDropTheDatabaseInFocus(t *testing.T) {
 	follow(t, m, func(s pgstat.Snapshot) error {
 		return holds(s.Focus != pgtest.Database && s.Databases.Known(), s.Databases)
 	})
+}
+
+func TestABloatedCatalogWithOldStatisticsIsNotReadWhole(t *testing.T) {
+	t.Parallel()
+	c := pgtest.Start(t, "autovacuum = off", "track_counts = off")
+	admin := c.Admin()
+	admin.Exec("BEGIN")
+	for _, catalog := range []string{"pg_class", "pg_index"} { // dead rows, as churn leaves them
+		columns := pgtest.Value[string](admin, `select string_agg(case when attnum <= 2 then format('g::text::%s', atttypid::regtype)
+			else attname::text end, ', ' order by attnum) from pg_attribute where attrelid = $1::text::regclass and attnum > 0`, catalog)
+		admin.Exec(fmt.Sprintf(
+			"INSERT INTO %s SELECT %s FROM (TABLE %[1]s LIMIT 1) model, generate_series(1 << 30, (1 << 30) + 100000) g", catalog, columns))
+	}
+	admin.Exec("ROLLBACK")
+	c.Admin().Close() // the first login reads pg_class whole, to build a cache
+	admin.Exec("ALTER ROLE " + pgtest.Superuser + " SET track_counts = on")
+	const wholeReadsSQL = "select pg_stat_get_numscans('pg_class'::regclass) + pg_stat_get_numscans('pg_index'::regclass)"
+	before := pgtest.Value[int](admin, wholeReadsSQL)
+
+	m := watch(t, c.AdminString())
+	pgtest.Until(t, "the bloat is measured", func() bool {
+		s := <-m.Snapshots()
+		return len(s.Database(pgtest.Database).Bloat.OrZero()) > 0
+	})
+	m.Close()
+	pgtest.Until(t, "its sessions have reported and left", func() bool { return ourDatabases(admin) == "" })
+	if reads := pgtest.Value[int](admin, wholeReadsSQL) - before; reads > 0 {
+		t.Errorf("they were read whole %d times", reads)
+	}
 }

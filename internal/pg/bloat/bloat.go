@@ -14,6 +14,10 @@ import (
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
 )
 
+// CatalogsSQL is the rows of pg_class for the catalogs. The limit is never reached. It keeps the planner to the
+// index, which it would otherwise pass over in a bloated pg_class whose statistics are from before the bloat.
+const CatalogsSQL = `(select * from (select * from pg_class where oid < 10000 order by oid limit 1000) builtin where relkind = 'r')`
+
 // A Relation is a table, with its TOAST, or an index.
 type Relation struct {
 	Name           string

@@ -21,8 +21,8 @@ type outcome struct {
 // neediestSQL adds a fiftieth of a catalog's rows to the threshold, since each pass reads all of its indexes.
 // The counters stand still during a DO block, so the churn that the host has seen ($3) counts too.
 const neediestSQL = `
-	select format('pg_catalog.%I', relname) from pg_class
-	where oid < 10000 and relkind = 'r' and relnamespace = 'pg_catalog'::regnamespace
+	select format('pg_catalog.%I', relname) from ` + bloat.CatalogsSQL + ` c
+	where relnamespace = 'pg_catalog'::regnamespace
 	  and greatest(pg_stat_get_dead_tuples(oid), case when relname::text = any($2::text[]) then $3::float8 end)
 	      >= $1 + greatest(reltuples, 0) / 50
 	order by oid`

@@ -16,14 +16,14 @@ import (
 var CatalogFiles = register(schedule.Slow, (*catalogFileReader).read)
 
 // Catalogs have the same oids in every database, and their files are named after them until they are rewritten.
-// The ranges of oids let indexes find them, however bloated the catalogs are.
 const catalogRelationsSQL = `
-	with tables as (select relname::text as catalog, oid as heap, unnest(array[oid, reltoastrelid]) oid from pg_class
-	                where oid < 10000 and relkind = 'r' and not relisshared)
+	with tables as (select relname::text as catalog, oid as heap, unnest(array[oid, reltoastrelid]) oid
+	                from ` + bloat.CatalogsSQL + ` c where not relisshared)
 	select catalog, oid, is_index
 	from (select catalog, heap, oid, false is_index from tables where oid <> 0
 	      union all
-	      select catalog, heap, indexrelid, true from tables join pg_index on indrelid = tables.oid and indrelid < 10000) relation
+	      select catalog, heap, indexrelid, true
+	      from tables, lateral (select indexrelid from pg_index where indrelid = tables.oid offset 0) i) relation
 	order by oid <> heap`
 
 // CatalogSizes are those of one database's own catalogs that temp tables bloat.

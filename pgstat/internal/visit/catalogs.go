@@ -33,10 +33,8 @@ const (
 
 	catalogsSQL = catalogColumns + ` from (select name, name::regclass as oid from unnest($1::text[]) name) catalog`
 
-	// The range of oids lets an index find them, however bloated pg_class is.
 	otherCatalogsSQL = catalogColumns + `
-		from (select relname::text as name, oid from pg_class
-		      where oid < 10000 and relkind = 'r' and relname::text <> all($1::text[]) order by oid) catalog`
+		from (select relname::text as name, oid from ` + bloat.CatalogsSQL + ` c where relname::text <> all($1::text[]) order by oid) catalog`
 )
 
 func queryCatalogs(ctx context.Context, v Visit, sql string) ([]pgstat.Catalog, error) {
