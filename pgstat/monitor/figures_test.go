@@ -107,15 +107,12 @@ func TestASessionThatWaitsForItsClientIsNotOnCPU(t *testing.T) {
 }
 
 func TestLockManagerWaitsShow(t *testing.T) {
-	c := pgtest.Start(t, "max_connections = 80", "max_locks_per_transaction = 256", "synchronous_commit = off")
-	var clients []storm.Client
-	for range 40 {
-		clients = append(clients, storm.Client{Name: "app", Habit: storm.CreateAndDrop})
-	}
+	c := pgtest.Start(t)
 	m := watch(t, c.AdminString())
 	await(t, m, func(s pgstat.Snapshot) error { return holds(s.Waits.Known(), s.Waits) })
-	load := storm.Start(t.Context(), c.AppString(), clients...)
-	defer load.Stop()
+	for range 6 { // one lock is in one partition of the lock table
+		c.App().Background("DO $$ BEGIN LOOP PERFORM pg_advisory_lock_shared(1), pg_advisory_unlock_shared(1); END LOOP; END $$")
+	}
 	await(t, m, func(s pgstat.Snapshot) error {
 		return holds(waiting(s.Waits.Value.Average, "LWLock LockManager") > 0, s.Waits)
 	})

@@ -39,7 +39,7 @@ func TestASessionThatFillsARAMDiskIsNamedBetweenCounts(t *testing.T) {
 	holding := func(session *pgtest.Session, s pgstat.Snapshot) error {
 		want, got := pgtest.Value[int64](session, "select pg_total_relation_size('t')"), sessionOf(s, session.PID)
 		if !got.TempKnown || got.TempBytes.InRAM < want-units.MiB || got.TempBytes.InRAM > want+units.MiB {
-			return fmt.Errorf("it holds %d bytes, and not %+v", want, got)
+			return fmt.Errorf("it holds %d bytes, and not %+v; the owners are %+v", want, got, s.Ownership)
 		}
 		return nil
 	}
