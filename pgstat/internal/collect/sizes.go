@@ -2,6 +2,7 @@ package collect
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -39,6 +40,10 @@ func (s *sizeReader) measure(ctx context.Context, r Run) (files.Counts, error) {
 	layout, err := Layout.Require(ctx, r)
 	if err != nil {
 		s.counter.EndPause() // a server that comes back is counted at once
+		return files.Counts{}, err
+	}
+	// Files that are counted before the first list of sessions have no owners until the next count, which may be minutes away.
+	if _, err := Sessions.Require(ctx, r); errors.Is(err, schedule.ErrNoNews) {
 		return files.Counts{}, err
 	}
 	s.counter.Sizes = true
