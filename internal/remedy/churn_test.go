@@ -147,8 +147,8 @@ func TestChurnIsBlamedOnWhoWasCaught(t *testing.T) {
 	cases := append([]churnCase{
 		{
 			database: "checked", first: "SELECT", pause: often / 8,
-			round:  []string{"CREATE TEMP TABLE t (k int CHECK (k > 0))", "DROP TABLE t", "DISCARD TEMP"},
-			says:   []string{"is CREATE and DROP, from checked_app", "CREATE TEMP TABLE t (k int CHECK (k > N))"},
+			round:  []string{"CREATE TEMP TABLE t (k text UNIQUE CHECK (k > ''))", "DROP TABLE t", "DISCARD TEMP"},
+			says:   []string{"is CREATE and DROP, from checked_app", "CREATE TEMP TABLE t (k text UNIQUE CHECK (k > '?'))"},
 			absent: []string{"is TRUNCATE", "is what drops"},
 		},
 		{
