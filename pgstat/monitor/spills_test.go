@@ -44,29 +44,34 @@ func about(what string, got, want, tolerance float64) error {
 
 func TestShortSpillsAddUpToTheServersCounters(t *testing.T) {
 	t.Parallel()
+	pgtest.Eventually(t, func() error { return divideShortSpills(t) })
+}
+
+// divideShortSpills demands the right total. Its division is from samples, which a stalled machine can miss.
+func divideShortSpills(t *testing.T) error {
 	c := spillScene(t)
+	pgtest.Must(t, c.Command(t.Context(), "/bin/mkdir", "-p", c.DataDir()+"/base/pgsql_tmp").Run()) // as after any earlier spill
 	m, counted := watchSpills(t, c)
+	defer m.Close()
 	big, small, innocent := c.App(), c.App(), c.App()
 	big.Exec("SET application_name = big")
 	small.Exec("SET application_name = small")
 	innocent.Background("SELECT pg_sleep(600)")
-	const runs = 12
+	const runs, leastPerRun = 12, 110_000 * 200
 	for range runs {
 		big.Exec(sortOf(100000))
 		small.Exec(sortOf(10000))
 	}
-	await(t, m, func(s pgstat.Snapshot) error {
+	all := await(t, m, func(s pgstat.Snapshot) error {
 		big.Exec("SELECT FROM numbers") // a session reports only after a statement
 		small.Exec("SELECT FROM numbers")
-		all := s.Spilling.Value.In(pgtest.Database)
-		if len(all.Spillers) == 0 {
-			return errors.New("nothing has spilled")
-		}
-		top, run := all.Spillers[0], counted()*10/11/runs // the big sort is ten times the small one
-		return errors.Join(about("the total", spilled(all), counted(), 0.1), about("a run", float64(top.Run.Bytes), run, 0.25),
-			about("the runs", top.Runs, runs, 0.25), holds(top.Application == "big" && strings.Contains(top.Statement, "ORDER BY"), top),
-			holds(all.ByPID[big.PID] > 3*all.ByPID[small.PID] && all.ByPID[small.PID] > 0 && all.ByPID[innocent.PID] == 0, all.ByPID))
-	})
+		total := spilled(s.Spilling.Value.In(pgtest.Database))
+		return errors.Join(holds(total >= runs*leastPerRun, total), about("the total", total, counted(), 0.1))
+	}).Spilling.Value.In(pgtest.Database)
+	top, run := all.Spillers[0], counted()*10/11/runs // the big sort is ten times the small one
+	return errors.Join(about("a run", float64(top.Run.Bytes), run, 0.25), about("the runs", top.Runs, runs, 0.25),
+		holds(top.Application == "big" && strings.Contains(top.Statement, "ORDER BY"), top),
+		holds(all.ByPID[big.PID] > 3*all.ByPID[small.PID] && all.ByPID[small.PID] > 0 && all.ByPID[innocent.PID] == 0, all.ByPID))
 }
 
 func TestALongSpillCountsAsItGrowsAndOnlyOnce(t *testing.T) {
