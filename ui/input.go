@@ -31,7 +31,8 @@ func (g *pasteGuard) filter(input []byte, now time.Time) []byte {
 	const pause, longestPaste, ctrlC = 200 * time.Millisecond, 64 << 10, 3
 	seen, before := append(g.tail, input...), g.pasted //nolint:gocritic // tail is replaced below
 	g.tail = bytes.Clone(seen[max(0, len(seen)-len(pasteEnd)+1):])
-	switch start, end := bytes.LastIndex(seen, []byte(pasteStart)), bytes.LastIndex(seen, []byte(pasteEnd)); {
+	start, end := bytes.LastIndex(seen, []byte(pasteStart)), bytes.LastIndex(seen, []byte(pasteEnd))
+	switch {
 	case end > start:
 		g.pasted = 0
 		if before > longestPaste {

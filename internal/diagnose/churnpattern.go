@@ -71,7 +71,8 @@ func churnPattern(s Subject) (Finding, bool) {
 	h.advise(&f, s)
 	part := h.costTo(s, &f)
 	const leastPerRelation = 100e-6 // seconds
-	if least := st.PerSecond() * leastPerRelation; !hasFileEvents(s) && st.ragesNow && part.Sessions() < least {
+	least := st.PerSecond() * leastPerRelation
+	if !hasFileEvents(s) && st.ragesNow && part.Sessions() < least {
 		part = estimateOf(least) // the samples have missed it
 	}
 	large := f.price(s, part, pgstat.Gain{Low: 0.4, High: 0.9})

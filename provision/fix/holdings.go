@@ -67,7 +67,7 @@ func (h holdings) freed(ctx context.Context, db *provision.DB) (string, error) {
 	if len(h.tables) == 0 {
 		return "", nil
 	}
-	before := units.Plural(int64(len(h.tables)), "temp table")
+	before := units.Plural(int64(len(h.tables)), "temp table") + " in " + h.database
 	left, err := connect.Value[int64](ctx, db.In(h.database), `select count(*) from pg_class where oid = any($1)`,
 		lists.Map(h.tables, func(t temptables.Table) uint32 { return t.OID }))
 	switch {

@@ -92,7 +92,8 @@ func compare(before, after []sample) Gain {
 	n, old, changed := float64(len(before)), summarise(before).PerSecond, summarise(after).PerSecond
 	// The range of n rounds is about √n standard deviations, but from 8 rounds on that makes a median look too exact.
 	standardError := math.Hypot(math.Log(old.Max/old.Min), math.Log(changed.Max/changed.Min)) / min(math.Sqrt(n), 2.7) / math.Sqrt(n)
-	switch ratio, margin := changed.Median/old.Median, max(math.Exp(studentT[len(before)]*standardError), least); {
+	ratio, margin := changed.Median/old.Median, max(math.Exp(studentT[len(before)]*standardError), least)
+	switch {
 	case ratio >= margin:
 		return Gain{ratio, Faster}
 	case ratio <= 1/margin:

@@ -95,7 +95,7 @@ func (r Row) Sentence() string {
 	case NoChange:
 		return fmt.Sprintf("%s made no difference: the CPU for the same work changed by %s.", subject, r.Cost())
 	}
-	return subject + " has no proof of a gain or a loss."
+	return subject + " cannot be judged from what was measured."
 }
 
 // WayBack is the command that takes the change back. It is empty unless the change made things worse and still stands.

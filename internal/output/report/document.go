@@ -126,7 +126,8 @@ func (p *Period) changes(all []proof.Row) (changes []proof.Row) {
 // clock leaves out the date if the period has only that one.
 func (p *Period) clock(t time.Time) string {
 	t = t.In(p.to.Location())
-	if day := t.Format(time.DateOnly); day == p.from.Format(time.DateOnly) && day == p.to.Format(time.DateOnly) {
+	day := t.Format(time.DateOnly)
+	if day == p.from.Format(time.DateOnly) && day == p.to.Format(time.DateOnly) {
 		return t.Format(time.TimeOnly)
 	}
 	return t.Format("Jan 2 15:04")

@@ -91,7 +91,8 @@ func (p plot) text(w *textWriter) {
 	line := slices.Repeat([]rune{' '}, min(len(p.columns), 80))
 	for i, column := range p.columns {
 		cell := &line[i*len(line)/len(p.columns)]
-		if level := int(math.Ceil(8 * sum(column) / p.highest)); column != nil && level > slices.Index(bars, *cell) {
+		level := int(math.Ceil(8 * sum(column) / p.highest))
+		if column != nil && level > slices.Index(bars, *cell) {
 			*cell = bars[min(level, 8)]
 		}
 	}

@@ -59,7 +59,8 @@ func Read(ctx context.Context, conn *connect.Conn) (Setting, error) {
 			return Setting{}, err
 		}
 	}
-	if serverWide := s.CommandLine || own.Source == "default" || own.Source == "configuration file"; !serverWide {
+	serverWide := s.CommandLine || own.Source == "default" || own.Source == "configuration file"
+	if !serverWide {
 		if !own.MayReadFiles {
 			return Setting{}, errors.New("this connection has its own temp_tablespaces, which hides the server's: connect as a superuser")
 		}

@@ -170,7 +170,8 @@ func (e *emptying) take(length time.Duration, told bool) map[files.Slot]estimate
 		own := extrapolate(touched, times)
 		heaps, rest := samples[slot.Database].addHeaps(touched, times, max(4, int(probesPerSecond*min(1, length.Seconds()))/len(samples)))
 		for node, n := range times {
-			if f := touched[node]; !samples[slot.Database].hasIndexes && f.watch != 0 && !f.cycles.closesTwice() {
+			f := touched[node]
+			if !samples[slot.Database].hasIndexes && f.watch != 0 && !f.cycles.closesTwice() {
 				own.doubt += (n - f.told) / 2 // every other cycle may be an ANALYZE
 			}
 		}

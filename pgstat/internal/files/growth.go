@@ -227,7 +227,8 @@ func (l Layout) largeWritten(ctx context.Context, dirs []DatabaseDir) (written [
 			return
 		}
 		file := largeFile{dirs[dir].Path, string(name)}
-		if info, err := os.Lstat(l.Process.Path(file.dir + "/" + file.name)); err == nil && info.Size() >= largeSize {
+		info, err := os.Lstat(l.Process.Path(file.dir + "/" + file.name))
+		if err == nil && info.Size() >= largeSize {
 			written = append(written, file)
 		}
 	})

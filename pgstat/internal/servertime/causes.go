@@ -153,7 +153,8 @@ func (e *Explainer) findChurn(s *pgstat.Snapshot, pools map[Pool]*pool) {
 	}
 	for key, p := range pools {
 		whole := churn(Pool{Database: key.Database, Idle: true})
-		if rest := whole.PerSecond() - explained[key.Database]; rest > 0 && p.running > 0 && suspect(key, p) {
+		rest := whole.PerSecond() - explained[key.Database]
+		if rest > 0 && p.running > 0 && suspect(key, p) {
 			part := rest / whole.PerSecond() * p.running / suspected[key.Database]
 			p.churn = p.churn.Plus(scaled(whole, part))
 		}

@@ -54,7 +54,8 @@ func readShapes(ctx context.Context, v Visit) ([]pgstat.Shape, error) {
 	}
 	shapes, err := connect.Ask(ctx, v, read)
 	if err != nil { // the extension covers the whole cluster, so any database that has it will do
-		if elsewhere, errElsewhere := connect.Ask(ctx, v.Run, read); !errors.Is(errElsewhere, errNoExtension) {
+		elsewhere, errElsewhere := connect.Ask(ctx, v.Run, read)
+		if !errors.Is(errElsewhere, errNoExtension) {
 			shapes, err = elsewhere, errElsewhere
 		}
 	}
