@@ -46,6 +46,18 @@ func TestACommandThatChangesNeverGuessesAmongServers(t *testing.T) {
 	wantResult(t, run("setup --yes -p 5432"), exitUsage, `-h `+meant.Home+` -p 5432 +for `+meant.DataDir(), `-h /var/run/postgresql -p 5432`)
 }
 
+func TestAServerInAContainerIsNotTakenForOneOfTheHost(t *testing.T) {
+	stockHost(t)
+	meant, contained := stockCluster(t, 5432), pgtest.Start(t)
+	contained.Stop(syscall.SIGINT)
+	contained.Wrapper = []string{"/usr/bin/unshare", "--mount", "sh", "-c", `mount -t tmpfs tmpfs /run/postgresql && exec "$@"`, "sh",
+		"setpriv", fmt.Sprint("--reuid=", contained.UID), fmt.Sprint("--regid=", contained.GID), "--clear-groups", "--pdeathsig=QUIT"}
+	contained.Up("unix_socket_directories=/var/run/postgresql," + contained.Home)
+	cmd := exec.Command(pgtest.Program(t), "setup", "--dry-run", "--no-service", "--fstab", meant.Fstab, "--state-dir", meant.StateDir)
+	cmd.Env = []string{"HOME=" + meant.Folder.Path}
+	wantResult(t, pgtest.Finish(t, cmd), 0, meant.Home)
+}
+
 func TestAnAbstractSocketIsFoundAsPsqlFindsIt(t *testing.T) {
 	t.Parallel()
 	pgtest.NeedRoot(t)

@@ -60,9 +60,14 @@ func (p Process) socketDirs() (dirs []string) {
 	return dirs
 }
 
+// hasSocketIn goes by the socket's lock file, which begins as the pid file does. Paths would mislead:
+// in a container, /var/run is a link to /run, and from here that leads to the host's.
 func (p Process) hasSocketIn(dir string) bool {
+	const pidDataDirAndStart = 3                                              // lines
 	lock, _ := readSmallFile(fmt.Sprintf("%s/.s.PGSQL.%d.lock", dir, p.Port)) // without one, it has none there
-	return strings.HasPrefix(lock, fmt.Sprintln(p.PID)) || SameFile(dir, p.Path(p.SocketDir)) && filepath.IsAbs(p.SocketDir)
+	own, _ := readSmallFile(p.Proc("cwd/postmaster.pid"))                     // it may have ended
+	lines := strings.SplitAfter(own, "\n")
+	return len(lines) > pidDataDirAndStart && strings.HasPrefix(lock, strings.Join(lines[:pidDataDirAndStart], ""))
 }
 
 // hasAbstractSocket asks the kernel, since such a socket has no lock file.
