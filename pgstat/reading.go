@@ -67,7 +67,7 @@ var (
 	ErrNoAccess  = &Reason{NoAccess, "this account may not read the server's files: run pgtempest with sudo"}
 	ErrClosed    = &Reason{Closed, "connections are turned off (ALLOW_CONNECTIONS false)"}
 	ErrContended = &Reason{Contended, "pg_locks is not read while sessions wait on LockManager"}
-	ErrPostponed = &Reason{Postponed, "not read yet: pgtempest doctor reads it at once"}
+	ErrPostponed = &Reason{Postponed, "not read yet; to read it now, run pgtempest doctor"}
 )
 
 // ReasonOf gives the reason for an error, or nil for none. It has the kind of a reason that the error wraps.

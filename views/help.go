@@ -35,7 +35,7 @@ var glossary = [][2]string{
 	{"relation", "A table or an index. Each has files of its own."},
 	{"catalogs", "The system tables, such as pg_class, that list every table."},
 	{"waits", "The average number of sessions in each wait."},
-	{"? and …", "Cannot be read; not read yet. Neither means zero."},
+	{"? and …", "A figure that cannot be read, and one not read yet. Not zero."},
 	{"40s ago", "The age of a figure that is read less often. Press r to read it."},
 }
 

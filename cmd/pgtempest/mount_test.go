@@ -231,7 +231,8 @@ func TestUnmountLeavesDirectoriesThatTheServerCanWriteTo(t *testing.T) {
 func TestPermanentTablesAreNeitherLostNorCovered(t *testing.T) {
 	h := newRAMHost(t)
 	h.putPermanentTableInRAM(1000)
-	watch := h.follow()
+	watch := startDaemon(t, h.Pgtempest("watch", "-U", "no_such_role")) // with a connection, it would move the table
+	watch.logs("Following the server")
 	h.Stop(sandbox.Fast)
 	watch.logs("stays mounted.*permanent tables")
 	h.want("unmount --yes", exitRefused, "permanent tables")

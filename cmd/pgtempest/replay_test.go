@@ -57,9 +57,9 @@ func TestReplayShowsWhatTheConsoleSawWithNoServer(t *testing.T) {
 	term = pgtest.NewTerminal(t, c.Pgtempest("replay", "--at", calm), 100, 30)
 	term.Await(calm+"  replay", "in RAM          0")
 	term.Press("\x1b[C")
-	term.AwaitGone(calm)
+	term.AwaitGone(calm + "  replay") // the timeline may begin at that time too
 	term.Press("\x1b[D")
-	term.Await(calm)
+	term.Await(calm + "  replay")
 	term.Press("]")
 	term.Await(" ! ")
 	term.Press("[")

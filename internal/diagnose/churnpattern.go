@@ -119,7 +119,7 @@ func noteCatches(f *Finding, s Subject, h habit) {
 		f.note("no session has been seen doing it yet")
 	case wasCaught:
 		f.nameCulprit(", from ")
-		f.note("its sessions were seen doing it %s", units.Plural(int64(len(caughtIn(s, h.acts[0]))), "time"))
+		f.note("%s of the churn showed who made it", units.Plural(int64(len(caughtIn(s, h.acts[0]))), "sample"))
 	default:
 		f.nameCulprit(", probably from ")
 		f.note("the client is a guess, from the kinds of statement that were sampled")

@@ -141,7 +141,7 @@ func (h habit) advise(f *Finding, s Subject) {
 	switch gain, known := s.RAMDiskGain(s.DB.Name); {
 	case inRAM || h.acts == nil || known && !gain.Worthwhile():
 	case slices.Contains(h.acts, pgstat.Empty):
-		f.propose(command(advice.Setup).Within("This habit gains the most from a RAM disk: set one up with ", "."))
+		f.propose(command(advice.Setup).Within("This kind of work gains the most from a RAM disk: set one up with ", "."))
 	default:
 		f.propose(command(advice.Setup).Within("Save the work on the files with a RAM disk: set one up with ", "."))
 	}

@@ -64,7 +64,7 @@ func (l Lead) Rows(words func(advice.Remedy) string) []Row {
 	}
 	problem := Row{Label: "Problem", Text: l.Summary}
 	if l.Impact != nil {
-		problem = Row{Label: "Cost", Text: l.ImpactText() + ", for " + l.ID}
+		problem = Row{Label: "Impact", Text: l.ImpactText() + ", for " + l.ID}
 	}
 	return filter([]Row{
 		{Label: "Database", Text: cmp.Or(l.Database, "the whole cluster")},

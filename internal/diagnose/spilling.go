@@ -58,7 +58,7 @@ func spilling(s Subject) (Finding, bool) {
 		}
 	}
 	f.blame(stakes, 0, nil)
-	f.note("%s and %s files a second, over %s", units.Bytes(int64(bytes)), units.Figure(files), units.Duration(all.Over))
+	f.note("%s and %s a second, over %s", units.Bytes(int64(bytes)), units.PluralFigure(files, "file"), units.Duration(all.Over))
 	noteSpillers(&f, all)
 
 	large := priceSpills(&f, s, all)
@@ -115,7 +115,7 @@ func noteSpillers(f *Finding, all pgstat.Spilling) {
 		f.addShape(one.Statement)
 		name := "a statement that was not caught"
 		if i := slices.Index(f.Statements, one.Statement); i >= 0 {
-			name = fmt.Sprintf("statement %d", i+1)
+			name = "the " + [maxListed]string{"first", "second", "third", "fourth", "fifth"}[i] + " statement"
 		}
 		line := fmt.Sprintf("%s spilled %s, about %s each", name, units.Plural(int64(one.Runs+0.5), "time"), units.Bytes(one.Run.Bytes))
 		switch {
@@ -176,7 +176,7 @@ func adviseOnSpills(f *Finding, s Subject) {
 	default:
 		f.Fixable = true
 		f.propose(fix(Spilling).Run(fmt.Sprintf("To see what a larger %s for role %s would do, ", top.Setting(), top.Role), "."))
-		f.advise("A RAM disk does not help: it takes no spills.")
+		f.advise("A RAM disk does not help, because spills never go to it.")
 	}
 }
 

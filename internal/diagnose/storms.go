@@ -167,7 +167,8 @@ func (st storm) note(f *Finding, s Subject) {
 	f.note("relations each second: %s created, %s truncated and %s dropped, in %s",
 		perSecond(st.Created), perSecond(st.Truncated), perSecond(st.Dropped), s.DB.Name)
 	if st.Emptied >= 1 {
-		f.note("%s relations a second are emptied by fasttruncate(), at commit, or in the transaction that made them", perSecond(st.Emptied))
+		f.note("%s relations a second are emptied in place: at commit, in the transaction that made them, or by 1C's fasttruncate()",
+			perSecond(st.Emptied))
 	}
 	switch {
 	case st.lasts && st.bursts > 1:
@@ -175,6 +176,6 @@ func (st storm) note(f *Finding, s Subject) {
 	case st.lasts && !st.ragesNow:
 		f.note("that went on for %s, until %s ago", units.Duration(st.length), units.Duration(s.TakenAt.Sub(st.to)))
 	case !st.lasts && st.ragesNow:
-		f.note("it has not gone on for long enough to be a warning")
+		f.note("it has not been seen for long enough to be a warning")
 	}
 }

@@ -112,7 +112,7 @@ func TestASmallCostIsNoWarning(t *testing.T) {
 func TestNearRisksComeFirstAndThenCostsWithTheirSymptoms(t *testing.T) {
 	s := looked("cccccccccccc")
 	lead, _ := LeadOf(Findings(s))
-	const want = "[{Database erp false} {Who role usr1c at 10.0.0.7 false} {Cost 20% of server time, for churn-pattern false} " +
+	const want = "[{Database erp false} {Who role usr1c at 10.0.0.7 false} {Impact 20% of server time, for churn-pattern false} " +
 		"{Do first Move the temp tables to a RAM disk with pgtempest setup -d erp. true} {Gain "
 	if got := fmt.Sprint(lead.Rows(advice.Remedy.String)); !strings.HasPrefix(got, want) {
 		t.Errorf("it opens with %s", got)

@@ -176,13 +176,23 @@ func (c spillCure) outlook(value int64) string {
 	likely := c.removed(value, func(need diagnose.Need) int64 { return need.Likely })
 	switch {
 	case high-low < 0.01:
-		return fmt.Sprintf("%.0f%% of the spills", 100*likely)
+		return partInWords(likely) + " of the spills"
 	case likely-low < 0.01:
-		return fmt.Sprintf("probably %.0f%% of the spills, at best %.0f%%", 100*likely, 100*high)
+		return fmt.Sprintf("probably %s of the spills (at best %s)", partInWords(likely), partInWords(high))
 	case high-likely < 0.01:
-		return fmt.Sprintf("probably %.0f%% of the spills, at worst %.0f%%", 100*likely, 100*low)
+		return fmt.Sprintf("probably %s of the spills (at worst %s)", partInWords(likely), partInWords(low))
 	}
 	return fmt.Sprintf("about %.0f%% of the spills (%.0f%% to %.0f%%)", 100*likely, 100*low, 100*high)
+}
+
+func partInWords(share float64) string {
+	switch {
+	case share < 0.005:
+		return "none"
+	case share > 0.995:
+		return "all"
+	}
+	return fmt.Sprintf("%.0f%%", 100*share)
 }
 
 func (c spillCure) review(value, room int64) (lines []string) {
@@ -190,7 +200,7 @@ func (c spillCure) review(value, room int64) (lines []string) {
 	lines = []string{fmt.Sprintf("The worst statement needs %s to %s, most likely %s.",
 		units.Bytes(need.Least), units.Bytes(need.Most), units.Bytes(need.Likely))}
 	for _, other := range []int64{roundUp(value / 2), value, 2 * value} {
-		line := fmt.Sprintf("%dMB removes %s, and may take %s", other/units.MiB, c.outlook(other), units.Bytes(c.memory(other)))
+		line := fmt.Sprintf("%dMB removes %s, and all sessions together may then take %s", other/units.MiB, c.outlook(other), units.Bytes(c.memory(other)))
 		switch {
 		case other == value:
 			lines = append(lines, line+": this plan.")

@@ -18,6 +18,7 @@ import (
 	"github.com/pgtempest/pgtempest/pgstat"
 	"github.com/pgtempest/pgtempest/provision"
 	"github.com/pgtempest/pgtempest/provision/fix"
+	"github.com/pgtempest/pgtempest/provision/ramdisk"
 )
 
 func (r *rig) storedSettings() string {
@@ -157,6 +158,18 @@ func TestTempBuffersIsSetAndALaterChangeIsLeftAlone(t *testing.T) {
 	r.fix(pgstat.Snapshot{}, diagnose.TempBuffers, remedy.Options{Revert: true})
 	if got := r.storedSettings(); !strings.Contains(got, "5MB") {
 		t.Errorf("the settings are %s", got)
+	}
+}
+
+func TestUndoNamesTheSettingsThatItLeaves(t *testing.T) {
+	r := start(t, "temp_buffers = 1MB")
+	r.App().Exec("CREATE TEMP TABLE big AS SELECT generate_series(1, 100000)")
+	r.fix(r.finds(diagnose.TempBuffers, "too small"), diagnose.TempBuffers, remedy.Options{})
+	r.setup(small)
+	plan, err := ramdisk.PlanUndo(t.Context(), r.target)
+	pgtest.Must(t, err)
+	if notes := strings.Join(plan.Afterwards, "\n"); !strings.Contains(notes, "pgtempest fix temp-buffers -d erp --revert") {
+		t.Errorf("its notes are %q", notes)
 	}
 }
 

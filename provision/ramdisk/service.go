@@ -46,5 +46,6 @@ func (s *setupPlanner) askForWatch(required bool) error {
 	}
 	s.plan.Warn("Without systemd, setup cannot install the service that protects the RAM disks. Until it runs, a full RAM disk fails "+
 		"the temp tables of every session. Have this host's own service manager run this as root: %s", command)
+	s.plan.Note("Nothing protects the RAM disks until this runs as root: %s", command)
 	return nil
 }

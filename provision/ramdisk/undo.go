@@ -7,10 +7,12 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pgtempest/pgtempest/internal/host/postmaster"
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/setup"
 	"github.com/pgtempest/pgtempest/internal/setup/guard"
 	"github.com/pgtempest/pgtempest/internal/setup/state"
+	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/internal/text/lists"
 	"github.com/pgtempest/pgtempest/internal/text/quote"
 	"github.com/pgtempest/pgtempest/provision"
@@ -263,5 +265,17 @@ func (u *undoPlanner) addClosingNotes() {
 	former := u.record.FormerSetting
 	if former != "" && (base == nil || string(base.Value.Without(names...)) != former) {
 		u.plan.Note("Before setup, temp_tablespaces was %s. Set it again if you still want it.", former)
+	}
+	settings, _ := u.StateDir.Settings() // fix reports a file that cannot be read
+	for _, setting := range settings {
+		database := lists.Find(u.Databases, func(d setup.Database) bool { return d.OID == setting.Database })
+		if database == nil || !postmaster.SameFile(setting.DataDir, u.Process.DataDir) {
+			continue
+		}
+		revert := advice.Command{Job: advice.Fix, Finding: "spilling", Database: database.Name}
+		if setting.Name == "temp_buffers" {
+			revert.Finding = "temp-buffers"
+		}
+		u.plan.Note("The %s that fix set in database %s stays. To restore it, run %s --revert", setting.Name, database.Name, revert.Line())
 	}
 }

@@ -207,7 +207,11 @@ func (r *Result) fill(s pgstat.Snapshot, threshold Threshold) State {
 		if inodes > space && threshold.judge(inodes) != OK {
 			r.remark(threshold.judge(inodes), "%s has used %.0f%% of %s inodes", name, inodes, units.Count(d.Inodes))
 		} else {
-			r.remark(threshold.judge(space), "%s is %.0f%% full (%s of %s)", name, space, units.Bytes(d.UsedBytes), units.Bytes(d.SizeBytes))
+			size := units.Bytes(d.SizeBytes)
+			if d.SizeBytes > disk.Mounted.SizeBytes {
+				size = "the " + size + " that it may grow to"
+			}
+			r.remark(threshold.judge(space), "%s is %.0f%% full (%s of %s)", name, space, units.Bytes(d.UsedBytes), size)
 		}
 	}
 	r.measure("ram_disk_space", mostSpace, "%", threshold)

@@ -74,6 +74,16 @@ func TestTheFirstLinesSayWhatCostMostAndWhetherTheChangePaid(t *testing.T) {
 	}
 }
 
+func TestAChangeThatHarmedIsToBeTakenBackFirst(t *testing.T) {
+	p, at := tenMinutes(""), noon.Add(5*time.Minute)
+	d := p.document(p.changes([]proof.Row{
+		{Database: "erp", Change: proof.RAMDisk, At: at, Verdict: proof.Gain, Ratio: 0.8, Low: 0.75, High: 0.85},
+		{Database: "hr", Change: proof.WorkMem, At: at, Verdict: proof.Worse, Ratio: 1.3, Low: 1.1, High: 1.5},
+	}), nil)
+	wantWords(t, d.Data.Verdict, "in hr made things worse", "erp paid",
+		"To do next in database hr: To take the change back, run pgtempest fix spilling -d hr --revert")
+}
+
 func TestAdviceIsSaidOnceWithItsDatabases(t *testing.T) {
 	wantWords(t, tenMinutes("").Document(Extras{}).Text(),
 		"No change by pgtempest", "In databases erp, crm: Run pgtempest setup -d NAME.", "In database zup: Raise work_mem.")

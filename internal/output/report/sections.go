@@ -60,7 +60,7 @@ func (p *Period) spillers() []block {
 			t.add(size(rate.sum/p.seconds)+"/s", size(rate.highest)+"/s", cmp.Or(from.database, "unknown"), from.String())
 		}
 	}
-	return t.blocks("These did not fit in memory, and went to temp files. A RAM disk does not help: it takes no spills.")
+	return t.blocks("These did not fit in memory, and went to temp files. A RAM disk does not help, because spills never go to it.")
 }
 
 func (s source) String() string {
@@ -138,5 +138,5 @@ var glossary = bullets{
 	"Catalogs: the tables in which PostgreSQL lists all tables and columns. Churn fills them with dead rows, which slows every session.",
 	"RAM disk: a file system in memory (tmpfs) for temp tables. It saves the file system's work, but not that in the catalogs.",
 	"Statements have their values taken out: N stands for a number, and '?' for a text. A pid is the number of one connection.",
-	"pgtempest: the monitor that wrote this report. The database's operator can run its commands, with a database in place of NAME.",
+	"pgtempest: the monitor that wrote this report. The operator can run its commands. Where one has NAME, put a database there.",
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/diagnose"
 	"github.com/pgtempest/pgtempest/internal/output/proof"
 	"github.com/pgtempest/pgtempest/internal/text/advice"
+	"github.com/pgtempest/pgtempest/internal/text/lists"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 )
 
@@ -21,7 +22,11 @@ func (p *Period) verdict(troubles, uncured []trouble, changes []proof.Row, partl
 			findings = append(findings, t.Finding)
 		}
 	}
-	if lead, ok := diagnose.LeadOf(findings); ok && len(lead.Cure.Remedy) > 0 {
+	lead, found := diagnose.LeadOf(findings)
+	harmful := lists.Find(changes, func(r proof.Row) bool { return r.WayBack() != "" })
+	if harmful != nil && (!found || lead.Impact != nil) { // only a risk comes first
+		lines = append(lines, "To do next"+inDatabase(harmful.Database)+": To take the change back, run "+harmful.WayBack())
+	} else if found && len(lead.Cure.Remedy) > 0 {
 		lines = append(lines, "To do next"+inDatabase(lead.Database)+": "+lead.Action(advice.Remedy.String))
 	}
 	return lines
@@ -65,7 +70,7 @@ func (p *Period) wrong(troubles []trouble, partly bool) (sentences []string) {
 	return append(sentences, fmt.Sprintf("The largest cost was %s%s. %s. Seen %s.", cost.ImpactText(), where, cost.Summary, p.seen(cost)))
 }
 
-// done lists the changes, and gives the outcome that matters most.
+// done lists the changes, and gives the outcomes of the two kinds that matter most.
 func (p *Period) done(changes []proof.Row) string {
 	if len(changes) == 0 {
 		for _, e := range slices.Backward(p.events) {
@@ -89,10 +94,14 @@ func (p *Period) done(changes []proof.Row) string {
 		kinds = append(kinds, fmt.Sprintf("%s for %s (%s)", first.Change.Words(), diagnose.NameDatabases(databases), p.clock(first.At)))
 	}
 	order := []proof.Verdict{proof.Worse, proof.Gain, proof.NoChange, proof.CannotTell}
-	chief := slices.MinFunc(changes, func(a, b proof.Row) int {
+	ranked := slices.SortedStableFunc(slices.Values(changes), func(a, b proof.Row) int {
 		return cmp.Or(a.Undone.Compare(b.Undone), slices.Index(order, a.Verdict)-slices.Index(order, b.Verdict), cmp.Compare(a.Ratio, b.Ratio))
 	})
-	return "What was done: " + strings.Join(kinds, "; ") + ". " + chief.Sentence()
+	outcome := ranked[0].Sentence()
+	if other := lists.Find(ranked, func(r proof.Row) bool { return r.Change != ranked[0].Change }); other != nil {
+		outcome += " " + other.Sentence()
+	}
+	return "What was done: " + strings.Join(kinds, "; ") + ". " + outcome
 }
 
 // uncured leaves out what is too small to act on, and what a change has ended, so that nobody is told to make it again.

@@ -177,7 +177,7 @@ func spillLines(s pgstat.Snapshot) []string {
 	if bytes < 1 {
 		return []string{now}
 	}
-	lines := []string{fmt.Sprintf("%s in %s files a second; on disk now: %s", units.Bytes(int64(bytes)), units.Figure(files), now)}
+	lines := []string{fmt.Sprintf("%s in %s a second; on disk now: %s", units.Bytes(int64(bytes)), units.PluralFigure(files, "file"), now)}
 	for _, one := range firstFew(s.Spilling.Value.Spillers) {
 		line := fmt.Sprintf("%s/s in %s", units.Bytes(int64(one.BytesPerSecond)), one.Database)
 		switch {

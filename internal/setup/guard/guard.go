@@ -12,8 +12,8 @@ import (
 )
 
 // Note is what the operator should read before the guard is installed. BenchmarkGuard measures the cost.
-const Note = "The guard adds about 3% to creating and dropping a temp table, and is in no dump. " +
-	"Without it, a permanent table could be put in RAM and lose its rows."
+const Note = "Two event triggers, called the guard, keep permanent tables out of RAM, where they could lose their rows. " +
+	"They add about 3% to creating and dropping a temp table. A dump leaves them out."
 
 const guardName = "pgtempest_guard"
 

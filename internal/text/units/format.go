@@ -28,6 +28,14 @@ func Figure(value float64) string {
 	return strings.TrimSuffix(strconv.FormatFloat(value, 'f', 1, 64), ".0")
 }
 
+// PluralFigure is [Plural] for a measured number: "1 file", "0.5 files".
+func PluralFigure(value float64, noun string) string {
+	if Figure(value) != "1" {
+		noun += "s"
+	}
+	return Figure(value) + " " + noun
+}
+
 // Count groups the digits of a number in threes: "212,408".
 func Count(n int64) string {
 	digits := strconv.FormatInt(n, 10)
