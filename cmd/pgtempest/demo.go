@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"sync"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -14,10 +13,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/lab/demo"
 	"github.com/pgtempest/pgtempest/internal/lab/sandbox"
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
-	"github.com/pgtempest/pgtempest/internal/text/crash"
 	"github.com/pgtempest/pgtempest/internal/text/tty"
-	"github.com/pgtempest/pgtempest/internal/watch"
-	"github.com/pgtempest/pgtempest/pgstat/monitor"
 	"github.com/pgtempest/pgtempest/ui"
 )
 
@@ -72,25 +68,5 @@ func runDemo(ctx context.Context, o *options, cannotMount string) error {
 	config.Fstab, config.StateDir, config.Notice = scene.Fstab, scene.StateDir, cannotMount
 	// Without a namespace, a mount would be the machine's own.
 	config.ReadOnly = config.ReadOnly || cannotMount != ""
-	if !config.ReadOnly {
-		defer protectDemo(ctx, scene.ConnString, config)()
-	}
 	return ui.Run(ctx, config)
-}
-
-// protectDemo stands in for the service, which the wizard cannot install without systemd.
-func protectDemo(ctx context.Context, connString string, console ui.Config) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	var running sync.WaitGroup
-	running.Go(func() {
-		defer crash.Guard()
-		_ = watch.Run(ctx, watch.Config{ // if it fails, the console says that nothing protects the server
-			Connection: connect.Flags{Database: connString}, Monitor: monitor.Config{Fstab: console.Fstab, StateDir: console.StateDir},
-			Protect: true, Follow: true, Log: func(string) {},
-		})
-	})
-	return func() {
-		cancel()
-		running.Wait()
-	}
 }
