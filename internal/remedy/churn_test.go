@@ -225,9 +225,15 @@ func TestFromAnotherHostPermanentTablesAreNotBlamed(t *testing.T) {
 	r := start(t, "autovacuum = off")
 	r.Contain()
 	r.restore("restored")
+	const checked = " (k int CHECK (k > 0))"
 	cases := append([]churnCase{
 		{
-			database: "checked", first: "SELECT", pause: often / 8, round: []string{"CREATE TEMP TABLE t (k int CHECK (k > 0))", "DROP TABLE t"},
+			database: "checked", first: "SELECT", pause: often / 2,
+			round: []string{
+				"CREATE TEMP TABLE a" + checked + "; CREATE TEMP TABLE b" + checked + "; CREATE TEMP TABLE c" + checked +
+					"; CREATE TEMP TABLE d" + checked,
+				"DROP TABLE a, b, c, d",
+			},
 			says: []string{"is CREATE and DROP"}, absent: []string{"is TRUNCATE"},
 		},
 		{

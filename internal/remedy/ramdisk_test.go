@@ -9,12 +9,14 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/pgtempest/pgtempest/internal/diagnose"
 	"github.com/pgtempest/pgtempest/internal/host/safedir"
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
+	"github.com/pgtempest/pgtempest/internal/lab/storm"
 	"github.com/pgtempest/pgtempest/internal/pg/connect"
 	"github.com/pgtempest/pgtempest/internal/remedy"
 	"github.com/pgtempest/pgtempest/internal/text/units"
@@ -26,7 +28,9 @@ var small = ramdisk.Spec{Size: 32 * units.MiB, Roles: []string{pgtest.App}}
 
 func TestChurnOnDiskIsMovedToRAM(t *testing.T) {
 	r := start(t)
-	r.storm()
+	pool := briskStorm
+	pool.Lifetime = 2 * time.Second
+	r.storm(pool, storm.Client{Name: "reports", Habit: storm.CreateAndDrop, Pause: 50 * time.Millisecond})
 	r.fix(r.finds(diagnose.TempOnDisk, "warning", "relations a second"), diagnose.TempOnDisk, remedy.Options{})
 	if !r.inRAM(pgtest.Database, pgtest.App) {
 		t.Error("new temp tables are on disk")
@@ -153,7 +157,7 @@ func TestDriftOfAStoredSetupIsRepaired(t *testing.T) {
 	r.sql("ALTER SYSTEM RESET temp_tablespaces", "SELECT pg_reload_conf()", "REVOKE CREATE ON TABLESPACE temp_ram FROM erp_app")
 	r.finds(diagnose.SetupDrift, "has 16 MiB", "mode 0777", `temp_tablespaces is ""`, "erp_app lacks CREATE")
 
-	pgtest.Must(t, unix.Unmount(path, 0))
+	pgtest.Eventually(t, func() error { return unix.Unmount(path, 0) }) // a reading may outlast its look
 	r.storm()
 	r.fix(r.finds(diagnose.SetupDrift, "no tmpfs on "+path), diagnose.SetupDrift, remedy.Options{})
 	r.clears(diagnose.SetupDrift)

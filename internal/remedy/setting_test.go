@@ -16,6 +16,7 @@ import (
 	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
+	"github.com/pgtempest/pgtempest/pgstat/monitor"
 	"github.com/pgtempest/pgtempest/provision"
 	"github.com/pgtempest/pgtempest/provision/fix"
 	"github.com/pgtempest/pgtempest/provision/ramdisk"
@@ -118,9 +119,14 @@ func TestAWalsendersSpillIsOneTransactionAndNotAllThatItHasSent(t *testing.T) {
 		return []string{"BEGIN", "INSERT INTO lines SELECT generate_series(1, 30000)", "SELECT pg_sleep(0.3)", "COMMIT"}
 	}
 	r.storm(storm.Client{Habit: spills4MB})
+	tooFew := func(all pgstat.Spilling) bool { return all.BytesPerSecond()*all.Over.Seconds() < 20e6 }
 	pgtest.Eventually(t, func() error {
-		all := r.lookFor(6 * time.Second).Spilling.OrZero()
-		if len(all.Spillers) == 0 || all.BytesPerSecond()*all.Over.Seconds() < 20e6 || all.Spillers[0].Run.Bytes > 10e6 {
+		// A busy machine takes longer over five transactions.
+		s, err := monitor.TakeWhile(t.Context(), r.config(pgtest.Database), pgstat.Thorough, 6*time.Second,
+			func(s *pgstat.Snapshot) bool { return s.WatchedFor < 40*time.Second && tooFew(s.Spilling.OrZero()) })
+		pgtest.Must(t, err)
+		all := s.Spilling.OrZero()
+		if len(all.Spillers) == 0 || tooFew(all) || all.Spillers[0].Run.Bytes > 10e6 {
 			return fmt.Errorf("the spills are %+v", all)
 		}
 		return nil

@@ -17,6 +17,19 @@ import (
 
 var stormOfOne = storm.Client{Name: "erp", Habit: storm.Pooled(3, 10), Pause: 5 * time.Millisecond}
 
+// manyIndexes is the habit of stormOfOne with 16 relations to a table, and not 4. It is for a finding that needs
+// a rate of relations, which a starved machine with its few round trips would not reach.
+func manyIndexes(round int) []string {
+	const tables = 3
+	statements := storm.Pooled(tables, 10)(round)
+	if round < tables {
+		statements[0] += strings.Repeat(fmt.Sprintf("; CREATE INDEX ON t_%d (id)", round), 12)
+	}
+	return statements
+}
+
+var briskStorm = storm.Client{Name: "erp", Habit: manyIndexes, Pause: 5 * time.Millisecond}
+
 func (r *rig) wantNoWarning() {
 	r.t.Helper()
 	s := r.look()
@@ -67,12 +80,12 @@ func TestCommitsOfTempWorkWaitForWAL(t *testing.T) {
 func TestEachHabitIsToldApart(t *testing.T) {
 	analyze := func(round int) []string {
 		if round == 0 {
-			return []string{"CREATE TEMP TABLE t AS SELECT 1 a, 2 b, 3 c"}
+			return []string{"CREATE TEMP TABLE t AS SELECT 1 a, 2 b, 3 c, 4 d, 5 e, 6 f, 7 g, 8 h, 9 i, 10 j, 11 k, 12 l"}
 		}
 		return []string{"ANALYZE t"}
 	}
 	for name, habit := range map[string]storm.Habit{
-		"CREATE and DROP": storm.CreateAndDrop, "TRUNCATE": storm.Pooled(3, 10), "ANALYZE": analyze,
+		"CREATE and DROP": storm.CreateAndDrop, "TRUNCATE": manyIndexes, "ANALYZE": analyze,
 		"ON COMMIT DELETE ROWS": storm.OnCommitDelete,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -89,7 +102,7 @@ func TestEachHabitIsToldApart(t *testing.T) {
 func TestStatementCountsComeFromATrustedSchemaOnly(t *testing.T) {
 	r := start(t, "shared_preload_libraries = pg_stat_statements")
 	r.sql("CREATE SCHEMA theirs AUTHORIZATION erp_app", "CREATE EXTENSION pg_stat_statements SCHEMA theirs")
-	r.storm(stormOfOne)
+	r.storm(briskStorm)
 	shapes := new(r.look()).Focused().Shapes
 	if !strings.Contains(shapes.Missing.Error(), "erp_app controls") {
 		t.Errorf("the extension in the application's schema gave %+v", shapes)
@@ -104,7 +117,7 @@ func TestTempBuffersThatDoNotSuit(t *testing.T) {
 	big.Exec("CREATE TEMP TABLE big AS SELECT repeat('x', 1000) FROM generate_series(1, 3000)")
 	r.finds(diagnose.TempBuffers, "info", fmt.Sprint("1 MiB is too small for the temp tables of pid ", big.PID))
 	r.sql("ALTER ROLE erp_app SET temp_buffers = '1GB'")
-	r.storm(stormOfOne)
+	r.storm(briskStorm)
 	r.finds(diagnose.TempBuffers, "warning", "1 GiB is too large", "can take up to")
 }
 
