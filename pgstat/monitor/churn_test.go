@@ -16,6 +16,7 @@ import (
 
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
 	"github.com/pgtempest/pgtempest/pgstat"
+	"github.com/pgtempest/pgtempest/pgstat/internal/schedule"
 )
 
 // A churnLoad repeats some statements in a database of its own. Each round does so much to temp relations.
@@ -165,8 +166,10 @@ func TestEmptyingThatCannotBeCountedSaysSo(t *testing.T) {
 }
 
 func wantChurn(t *testing.T, c *pgtest.Cluster, loads ...*churnLoad) {
-	// It begins first, so that it has to follow the new databases. A shorter interval would spend the budget, and leave gaps.
-	m := Watch(t.Context(), configOf(t, c.AdminString()))
+	// It begins first, so that it has to follow the new databases. It is Watch with a larger budget: on a busy
+	// machine these loads would spend the usual one, and old readings would be compared with the latest rounds.
+	m := start(t.Context(), configOf(t, c.AdminString()), schedule.New(time.Second, schedule.NewBudget(oneSnapshotBudget), pgstat.Steady),
+		pgstat.Steady)
 	t.Cleanup(m.Close)
 	for _, load := range loads {
 		load.start(t, c)

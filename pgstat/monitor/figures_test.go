@@ -29,15 +29,17 @@ func TestCatalogSizesAgreeWithTheServer(t *testing.T) {
 	admin.Exec("DO $$ BEGIN FOR i IN 1..200 LOOP CREATE TEMP TABLE t (a text PRIMARY KEY); DROP TABLE t; END LOOP; END $$")
 	s := await(t, m, func(s pgstat.Snapshot) error {
 		class := s.Focused().Catalogs.Value[0]
-		return holds(class.Growth.PerSecond > 0 && class.DeadRows >= 800 || admin.Try("select") != nil, class)
-	})
-	for _, got := range s.Focused().Catalogs.Value {
-		heap := pgtest.Value[int64](admin, "select (pg_stat_file(pg_relation_filepath($1::regclass))).size", got.Name)
-		all := pgtest.Value[int64](admin, "select pg_table_size($1::regclass) + pg_indexes_size($1::regclass)", got.Name)
-		if got.HeapBytes != heap || got.Bytes != all {
-			t.Errorf("%+v, want %d and %d", got, heap, all)
+		wrong := holds(class.Growth.PerSecond > 0 && class.DeadRows >= 800, class)
+		// The sizes may be from another reading than the dead rows, and older. These queries also make the session report.
+		for _, got := range s.Focused().Catalogs.Value {
+			heap := pgtest.Value[int64](admin, "select (pg_stat_file(pg_relation_filepath($1::regclass))).size", got.Name)
+			all := pgtest.Value[int64](admin, "select pg_table_size($1::regclass) + pg_indexes_size($1::regclass)", got.Name)
+			if got.HeapBytes != heap || got.Bytes != all {
+				wrong = errors.Join(wrong, fmt.Errorf("%+v, want %d and %d", got, heap, all))
+			}
 		}
-	}
+		return wrong
+	})
 	want := pgstat.Server{
 		VersionNum: pgtest.Value[int](admin, "select current_setting('server_version_num')::int"),
 		Started:    pgtest.Value[time.Time](admin, "select pg_postmaster_start_time()"),
