@@ -132,7 +132,10 @@ func TestARunawayFailsAlone(t *testing.T) {
 			wantNoFailure(t, r, others)
 			r.logs(fmt.Sprintf("Cancelled the statement of pid %d (postgres erp [local]", session.PID))
 			session.Exec("SELECT count(*) FROM big", "DROP TABLE big")
-			pgtest.Until(t, "other processes see who it was", func() bool { return r.protections()[0].Runaway.PID == session.PID })
+			pgtest.Until(t, "other processes see who it was", func() bool {
+				seen := r.protections() // none while a stall has let the lock run out
+				return len(seen) > 0 && seen[0].Runaway.PID == session.PID
+			})
 		})
 	}
 }
@@ -249,7 +252,10 @@ func TestManySmallHoldersSendNewTablesToDiskUntilThereIsRoom(t *testing.T) {
 			}
 			pgtest.Until(t, "new tables go to disk", func() bool { return !isInRAM(probe) })
 			probe.Exec("CREATE TEMP TABLE big (filler text)", insert("big", 40*mib, 1e9))
-			pgtest.Until(t, "other processes see the detour", func() bool { return r.protections()[0].Detoured })
+			pgtest.Until(t, "other processes see the detour", func() bool {
+				seen := r.protections()
+				return len(seen) > 0 && seen[0].Detoured
+			})
 			if restart {
 				stop() // it leaves what a crash would
 			}
