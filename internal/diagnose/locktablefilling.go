@@ -21,6 +21,7 @@ func init() {
 	})
 }
 
+// At half, one more such transaction would fill the table.
 const locksWarning, locksCritical = 0.5, 0.9
 
 func lockTableFilling(s Subject) (Finding, bool) {

@@ -77,6 +77,7 @@ func (s *setupPlanner) planProof() {
 }
 
 // A proof shows that roles get temp tables in RAM, and can still make permanent ones.
+// It applies their stored settings, so it cannot see a temp_tablespaces that the application sets itself.
 type proof struct {
 	db          *provision.DB
 	disk        setup.Disk

@@ -12,7 +12,7 @@ import (
 )
 
 // bytesWritten counts everybody's writes to a block device. It is NaN for a file
-// system that has no single device, such as ZFS, Btrfs or NFS.
+// system that has no single device, such as ZFS, Btrfs or NFS. It misses what the kernel writes back after the turn.
 func bytesWritten(device uint64) float64 {
 	const sectorsWritten, sectorSize = 6, 512
 	stat, err := os.ReadFile(fmt.Sprintf("/sys/dev/block/%d:%d/stat", unix.Major(device), unix.Minor(device)))
@@ -28,6 +28,7 @@ func bytesWritten(device uint64) float64 {
 }
 
 // kernelSeconds counts these processes alone, so that the real server's work stays out of it.
+// So does that of kernel threads, such as the file system's journal.
 func kernelSeconds(pids []int32) float64 {
 	var total float64
 	for _, pid := range pids {

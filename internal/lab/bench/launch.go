@@ -5,6 +5,9 @@
 // them to a worker: this same program, run again in a private mount namespace.
 // The worker mounts a tmpfs, becomes the server's account for good, and runs
 // the workloads in a throwaway cluster. It never learns how to reach the real server.
+//
+// Turns are short and the catalog is fresh. So it does not show what builds up over hours:
+// catalog bloat, huge directories, or the lock contention of hundreds of sessions.
 package bench
 
 import (

@@ -114,7 +114,7 @@ func p99(latencies []time.Duration) time.Duration {
 	return latencies[int(math.Ceil(0.99*float64(len(latencies))))-1]
 }
 
-// A client sends one statement at a time in the simple protocol, as pgbench does.
+// A client sends one statement at a time in the simple protocol, as pgbench does. BenchmarkAgainstPgbench compares the two.
 type client struct {
 	*pgconn.PgConn
 	latencies []time.Duration

@@ -94,6 +94,8 @@ func (t *Trial) units() []unit {
 // The CPU for each unit of work is exact, but a load can fake it: a paced one takes a quarter less for each unit at four
 // times the rate, and a busy neighbour slows everything. Those leave the kernel's share of the CPU as it was, and our changes
 // do not. That share alone is faked by another mix of work. Then the units disagree, and any weighing of them lies in between.
+//
+// Waits are in neither measure, because they grow with the load.
 func (t *Trial) judge(row *Row) {
 	const (
 		drift        = 0.03 // is allowed to any measure, and as much again for each doubling of the rate

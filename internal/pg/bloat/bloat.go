@@ -1,6 +1,6 @@
 // Package bloat estimates the size that VACUUM FULL would give a system catalog
 // and its indexes. It measures the live rows, because the statistics of a
-// catalog under churn are far off.
+// catalog under churn are far off. Tests hold it within a fifth, or one page, of the real size.
 package bloat
 
 import (

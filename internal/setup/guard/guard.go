@@ -60,6 +60,9 @@ const isOursTemplate = `CASE WHEN oid::text IN (SELECT pg_ls_dir('pg_tblspc'))
       THEN replace(pg_tablespace_location(oid), $$\$$, $$\\$$)::bytea = %s END`
 
 // At returns the guard of a tablespace. It knows the tablespace by its location, as the server reports it, which a rename keeps.
+//
+// No event trigger sees EXPLAIN ANALYZE CREATE TABLE AS, ALTER DATABASE SET TABLESPACE, REINDEX (TABLESPACE) before
+// version 17, or a session with event_triggers = off. Watch and doctor find those objects by their files.
 func At(location string, versionNum int) Triggers {
 	tags := []string{
 		"CREATE TABLE", "CREATE TABLE AS", "SELECT INTO", "CREATE MATERIALIZED VIEW", "CREATE SCHEMA",

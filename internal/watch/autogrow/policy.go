@@ -23,6 +23,7 @@ const (
 	regrowWindow                            = 10 * time.Minute
 
 	// A runaway is cancelled between these fills, when the free room would last no longer than timeToStop.
+	// Nobody knows where a statement will end, so one that would have fitted may be cancelled too.
 	earliestCancelFill, latestCancelFill = 0.75, 0.90
 	timeToStop                           = 500 * time.Millisecond
 

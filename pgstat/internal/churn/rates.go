@@ -1,4 +1,6 @@
 // Package churn measures how fast temp relations come and go, from the kernel's file events. It needs no connection.
+//
+// The catalogs' counters stand in only where there are no events: they also count permanent tables, and move only when a statement ends.
 package churn
 
 import (

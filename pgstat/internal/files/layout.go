@@ -2,9 +2,9 @@
 // tells which session each belongs to.
 //
 // A [Locator] gives the [Layout]: where the server keeps its files. A [Counter]
-// scans it again and again, and skips what cannot have changed. [Owners] charges
-// the counts to sessions. Files are read through
-// /proc/PID/root, so they are the ones that the server sees.
+// scans it again and again, and skips what cannot have changed: only its own session
+// writes a temp file, and only during a statement. [Owners] charges the counts to sessions.
+// Files are read through /proc/PID/root, so they are the ones that the server sees, and need no connection.
 package files
 
 import (

@@ -15,7 +15,7 @@ var _ = register(schedule.Tick, stateless(readTempSettings)).
 	})
 
 // tempSettingsSQL takes the narrowest setting of each role that is connected, or all settings if none is.
-// A bare number in temp_buffers is a count of blocks.
+// A bare number in temp_buffers is a count of blocks. A session's own SET cannot be seen.
 const tempSettingsSQL = `
 	with settings as (
 		select setrole, setdatabase, substr(setting, length('temp_buffers=') + 1) as value from pg_db_role_setting, unnest(setconfig) setting
