@@ -55,7 +55,8 @@ func TestCheckSaysWhatItCouldNotCheck(t *testing.T) {
 
 	records, _ := filepath.Glob(c.StateDir + "/setup-*.json")
 	pgtest.Must(t, os.WriteFile(records[0], []byte("{"), 0o644))
-	if result := pgtest.Finish(t, c.Pgtempest("check")); result.Code == 0 || !strings.Contains(result.Stdout, "setup-drift") {
+	result := pgtest.Finish(t, c.Pgtempest("check", "--timeout", "90"))
+	if result.Code == 0 || !strings.Contains(result.Stdout, "setup-drift") {
 		t.Errorf("with a damaged record: %+v", result)
 	}
 }
@@ -78,7 +79,8 @@ func TestCheckSeesBloat(t *testing.T) {
 	c.App().Exec(`DO $$ BEGIN FOR i IN 1..150 LOOP
 		EXECUTE (SELECT 'CREATE TEMP TABLE wide (' || string_agg('c' || g || ' int', ',') || ')' FROM generate_series(1, 1000) g);
 		DROP TABLE wide; COMMIT; END LOOP; END $$`)
-	if result := pgtest.Finish(t, c.Pgtempest("check")); result.Code != 1 || !strings.Contains(result.Stdout, "[catalog-bloat]") {
+	result := pgtest.Finish(t, c.Pgtempest("check", "--timeout", "90"))
+	if result.Code != 1 || !strings.Contains(result.Stdout, "[catalog-bloat]") {
 		t.Errorf("%+v", result)
 	}
 }

@@ -16,8 +16,10 @@ func TestTheFindingOutlastsARunawayAndWatchUntilTheDiskIsResized(t *testing.T) {
 	watch := startDaemon(t, c.Pgtempest("watch"))
 	watch.logs("it stays at its set size of 16 MiB")
 	app := c.App()
-	err := app.Try(`CREATE TEMP TABLE big AS SELECT repeat('x', 1950) FROM generate_series(1, 20000) n
-		WHERE n % 40 <> 0 OR pg_sleep(0.02) IS NOT NULL`)
+	// It slows down for the last sixth of the disk, so that a starved watch has seconds in which to see it write.
+	// That needs INSERT, which adds a page at a time: from PostgreSQL 16, CREATE TABLE AS adds 64.
+	err := app.Try(`CREATE TEMP TABLE big (filler text); INSERT INTO big SELECT repeat('x', 1950) FROM generate_series(1, 20000) n
+		WHERE n % CASE WHEN n < 6800 THEN 40 ELSE 4 END <> 0 OR pg_sleep(0.02) IS NOT NULL`)
 	if !connect.HasCode(err, connect.QueryCanceled) {
 		t.Fatalf("the runaway got %v\n%s", err, watch.log())
 	}

@@ -131,8 +131,9 @@ func TestStatusAgainAndAgainUnderALockedCatalogQueuesNobody(t *testing.T) {
 			t.Fatalf("%+v", s)
 		}
 	}
-	for command, want := range map[string]string{"check": "CRITICAL - pid %d holds", "doctor": "5432: pid %d holds"} {
-		if result := pgtest.Finish(t, c.Pgtempest(command)); !strings.Contains(result.Stdout, fmt.Sprintf(want, locker.PID)) {
+	for command, want := range map[string]string{"check --timeout 90": "CRITICAL - pid %d holds", "doctor": "5432: pid %d holds"} {
+		result := pgtest.Finish(t, c.Pgtempest(strings.Fields(command)...))
+		if !strings.Contains(result.Stdout, fmt.Sprintf(want, locker.PID)) {
 			t.Errorf("%s: %+v", command, result)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/pgtempest/pgtempest/internal/lab/pgtest"
@@ -65,18 +66,21 @@ func (p prometheus) awaitInstances(t *testing.T, query string, want ...string) {
 func TestPrometheusWatchesAFleetOfTwo(t *testing.T) {
 	t.Parallel()
 	var clusters []*pgtest.Cluster
+	var watches []*daemon
 	var targets []string
 	for range 2 {
 		c, _ := watchedCluster(t)
 		watch := startDaemon(t, c.Pgtempest("watch", "--grow-to", "16M", "--listen", "0"))
-		clusters, targets = append(clusters, c), append(targets, watch.metricsAddress())
+		clusters, watches, targets = append(clusters, c), append(watches, watch), append(targets, watch.metricsAddress())
 	}
 	p := startPrometheus(t, targets...)
 	hoarder := clusters[1].App()
 	pgtest.Must(t, holdMiB(hoarder, 1))
+	watches[1].suspend() // or it may cancel this as a runaway, before the disk is full enough for the alert
 	if err := holdMiB(hoarder, 20); err == nil {
 		t.Fatal("the RAM disk did not fill")
 	}
+	pgtest.Must(t, watches[1].cmd.Process.Signal(syscall.SIGCONT))
 	p.awaitInstances(t, `pgtempest_up == 1`, targets...)
 	p.awaitInstances(t, `ALERTS{alertname="PgtempestRAMDiskFull", alertstate="firing", database="erp"}`, targets[1])
 

@@ -76,7 +76,7 @@ func TestFollowerKeepsTheRAMDiskOnlyWhileTheServerRuns(t *testing.T) {
 	h.awaitLayers(0)
 
 	// It says when it is too late, and mounts once the tables are gone.
-	pgtest.Must(t, watch.cmd.Process.Signal(syscall.SIGSTOP))
+	watch.suspend()
 	h.Up()
 	app = h.App()
 	pgtest.Must(t, holdMiB(app, 2))
@@ -86,17 +86,19 @@ func TestFollowerKeepsTheRAMDiskOnlyWhileTheServerRuns(t *testing.T) {
 	app.Close()
 	h.awaitLayers(1)
 	watch.logs("(?s)Too late.*is up: mounted")
-	events, err := state.Dir(h.StateDir).Tail(100)
-	pgtest.Must(t, err)
-	var journal []string
-	for _, event := range events {
-		if event.Command == "watch" && strings.HasSuffix(event.Step, "mount") {
-			journal = append(journal, fmt.Sprint(event.Step, " ", event.Outcome))
+	pgtest.Eventually(t, func() error { // the journal is written apart from the log
+		events, err := state.Dir(h.StateDir).Tail(100)
+		var journal []string
+		for _, event := range events {
+			if event.Command == "watch" && strings.HasSuffix(event.Step, "mount") {
+				journal = append(journal, fmt.Sprint(event.Step, " ", event.Outcome))
+			}
 		}
-	}
-	if got := strings.Join(journal, ", "); got != "unmount done, mount done, unmount done, mount failed, mount done" {
-		t.Errorf("the journal has %s", got)
-	}
+		if got := strings.Join(journal, ", "); err == nil && got != "unmount done, mount done, unmount done, mount failed, mount done" {
+			return fmt.Errorf("the journal has %s", got)
+		}
+		return err
+	})
 
 	// Patroni may try to empty the location before the unmount, and the data directory after it.
 	h.Stop(sandbox.Fast)

@@ -55,6 +55,19 @@ func (d *daemon) end(signal syscall.Signal) error {
 	return <-d.ended
 }
 
+// suspend waits for every thread, since they all run on until one of them gets a core and takes the signal.
+func (d *daemon) suspend() {
+	d.t.Helper()
+	pgtest.Must(d.t, d.cmd.Process.Signal(syscall.SIGSTOP))
+	pgtest.Until(d.t, "it is suspended", func() bool {
+		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/status", d.cmd.Process.Pid))
+		return len(threads) > 0 && !slices.ContainsFunc(threads, func(path string) bool {
+			status, _ := os.ReadFile(path)
+			return !strings.Contains(string(status), "State:\tT")
+		})
+	})
+}
+
 func (d *daemon) log() string {
 	log, _ := os.ReadFile(d.logFile)
 	return string(log)
@@ -138,7 +151,7 @@ func TestWatchNamesTheHolderNearTheCeilingAndRecordsIt(t *testing.T) {
 	watch.serves(`^pgtempest_ram_disk_growths_total\{.*\} 1$`)
 	app.Exec("BEGIN") // before PostgreSQL 16, files are matched to their session for certain only during a transaction
 	// Watch is stopped meanwhile, or it would cancel this as a runaway.
-	pgtest.Must(t, watch.cmd.Process.Signal(syscall.SIGSTOP))
+	watch.suspend()
 	pgtest.Must(t, holdMiB(app, 15))
 	pgtest.Must(t, watch.cmd.Process.Signal(syscall.SIGCONT))
 	page := watch.serves(`^pgtempest_finding\{id="ram-disk-filling",severity="critical"\} 1$`)
@@ -211,8 +224,9 @@ func TestAKilledWatchLeavesWhatTheNextStartOrSetupRepairs(t *testing.T) {
 	t.Parallel()
 	c, path := watchedCluster(t)
 	for _, mib := range []int{12, 30} {
-		watch := startDaemon(t, c.Pgtempest("watch", "--grow-to", "128M"))
+		// The file comes first. A watch that saw it rise would grow the disk by its rate, perhaps so far that the next has no need to.
 		pgtest.Must(t, os.WriteFile(path+"/t9_1", make([]byte, mib<<20), 0o600))
+		watch := startDaemon(t, c.Pgtempest("watch", "--grow-to", "128M"))
 		pgtest.Until(t, "it has grown", func() bool { return tmpfsMiB(t, path) > 2*int64(mib) })
 		_ = watch.end(syscall.SIGKILL) // at once, so perhaps before it has journaled
 	}

@@ -157,7 +157,7 @@ func TestCrashRecoveryFindsRoomOnARAMDiskThatIsSmallerThanBefore(t *testing.T) {
 func TestARecoveryThatIsQuickerThanWatchGetsItsRAMDiskAfterwards(t *testing.T) {
 	h := crashedOnSmallerDisk(t)
 	watch := h.follow()
-	pgtest.Must(t, watch.cmd.Process.Signal(syscall.SIGSTOP))
+	watch.suspend()
 	h.Up()
 	pgtest.Must(t, watch.cmd.Process.Signal(syscall.SIGCONT))
 	h.awaitLayers(1)
