@@ -290,7 +290,7 @@ func TestWatchingAllIsNeverInTheWay(t *testing.T) {
 				})
 			}
 			user.Exec("CREATE TEMP TABLE held AS SELECT repeat('x', 1950) FROM generate_series(1, 512 * 40)") // enough to draw the focus
-			watch.serves(`(?s)^pgtempest_server_info\{[^}]*database="erp"\}.*^pgtempest_catalog_dead_rows`) // a visit is too short to be seen
+			watch.serves(`(?s)^pgtempest_server_info\{[^}]*database="erp"\}.*^pgtempest_catalog_dead_rows`)   // a visit is too short to be seen
 			user.Close()
 			admin.Exec("CREATE DATABASE copy1 TEMPLATE erp", "CREATE DATABASE copy2")
 			in("postgres")
