@@ -106,7 +106,7 @@ func vacuumHolder(s *scene.Scene, width int) draw.Block {
 	if i < 0 {
 		return nil
 	}
-	lines := draw.Warn.Wrap(s.Findings[i].Summary, width)
+	lines := draw.If(s.Findings[i].Severity > diagnose.Info, draw.Warn, draw.Faint).Wrap(s.Findings[i].Summary, width)
 	return lines[:min(len(lines), 2)]
 }
 

@@ -200,7 +200,8 @@ func (c spillCure) review(value, room int64) (lines []string) {
 	lines = []string{fmt.Sprintf("The worst statement needs %s to %s, most likely %s.",
 		units.Bytes(need.Least), units.Bytes(need.Most), units.Bytes(need.Likely))}
 	for _, other := range []int64{roundUp(value / 2), value, 2 * value} {
-		line := fmt.Sprintf("%dMB removes %s, and all sessions together may then take %s", other/units.MiB, c.outlook(other), units.Bytes(c.memory(other)))
+		line := fmt.Sprintf("%dMB removes %s, and all sessions together may then take %s",
+			other/units.MiB, c.outlook(other), units.Bytes(c.memory(other)))
 		switch {
 		case other == value:
 			lines = append(lines, line+": this plan.")
