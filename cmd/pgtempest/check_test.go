@@ -32,7 +32,7 @@ func TestCheckGivesEachVerdict(t *testing.T) {
 
 	watch := startDaemon(t, c.Pgtempest("watch", "--grow-to", "64M"))
 	watch.logs("Grew")
-	wantCheck(t, c, "", 0, `OK - RAM disk of erp is 22% full \(14 MiB of 64 MiB\)`)
+	wantCheck(t, c, "", 0, `OK - RAM disk of erp is 22% full \(14 MiB of the 64 MiB that it may grow to\)`)
 	c.Stop(sandbox.Fast)
 	wantCheck(t, c, "", 3, `UNKNOWN - no PostgreSQL server at`)
 }

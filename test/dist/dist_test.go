@@ -74,7 +74,7 @@ func exercise(t *testing.T, program string) *pgtest.Cluster {
 	demo := exec.Command(program, "demo")
 	demo.Dir = "/"
 	term := pgtest.NewTerminal(t, demo, 80, 24)
-	term.Await("Catalog of erp", "pg_class", "Temp tables churn on disk")
+	term.Await("Catalog of erp", "pg_class", "▲ erp: ")
 	term.Press("q")
 	if term.Wait() != 0 {
 		t.Errorf("the demo ended badly:\n%s", term.Screen())
