@@ -91,9 +91,9 @@ func TestABloatedCatalogWithOldStatisticsIsNotReadWhole(t *testing.T) {
 	before := pgtest.Value[int](admin, wholeReadsSQL)
 
 	m := watch(t, c.AdminString())
-	pgtest.Until(t, "the bloat is measured", func() bool {
-		s := <-m.Snapshots()
-		return len(s.Database(pgtest.Database).Bloat.OrZero()) > 0
+	await(t, m, func(s pgstat.Snapshot) error {
+		bloat := s.Database(pgtest.Database).Bloat
+		return holds(len(bloat.OrZero()) > 0, bloat)
 	})
 	m.Close()
 	pgtest.Until(t, "its sessions have reported and left", func() bool { return ourDatabases(admin) == "" })

@@ -43,7 +43,7 @@ const hostile = `
 
 func TestGuardKeepsPermanentObjectsOutWhateverTheSearchPath(t *testing.T) {
 	r := start(t)
-	wantText(t, strings.Join(r.setup(ramdisk.Spec{}).Warnings, "\n"), "The guard adds", "Without it")
+	wantText(t, strings.Join(r.setup(ramdisk.Spec{}).Warnings, "\n"), "called the guard", "about 3%")
 	app := r.App()
 	app.Exec(hostile, "CREATE TABLE kept (id int PRIMARY KEY)", "CREATE MATERIALIZED VIEW summary AS SELECT 1 AS one",
 		"CREATE TABLE parted (id int) PARTITION BY LIST (id)")
