@@ -50,7 +50,7 @@ func TestLargerBuffersAreNoAdviceForAFullDisk(t *testing.T) {
 }
 
 func TestLocksOfPermanentTablesAreNotCalledTempTables(t *testing.T) {
-	r := start(t, "max_locks_per_transaction = 10", "max_connections = 20")
+	r := start(t, "max_locks_per_transaction = 10", fewProcesses)
 	each := func(from, to int, statement string) string {
 		return fmt.Sprintf("DO $$ BEGIN FOR i IN %d..%d LOOP EXECUTE format('%s', i); END LOOP; END $$", from, to, statement)
 	}

@@ -121,8 +121,11 @@ func TestTempBuffersThatDoNotSuit(t *testing.T) {
 	r.finds(diagnose.TempBuffers, "warning", "1 GiB is too large", "can take up to")
 }
 
+// fewProcesses gives every version a lock table of the same size. PostgreSQL 18 always has room for 16 autovacuum workers.
+const fewProcesses = "max_connections = 20\nautovacuum_max_workers = 16\nmax_worker_processes = 5\nmax_wal_senders = 0"
+
 func TestTheLockTableFills(t *testing.T) {
-	r := start(t, "max_locks_per_transaction = 20", "max_connections = 20")
+	r := start(t, "max_locks_per_transaction = 20", fewProcesses)
 	r.storm(stormOfOne)
 	batch := r.App()
 	batch.Exec("BEGIN", "DO $$ BEGIN FOR i IN 1..140 LOOP EXECUTE format('CREATE TEMP TABLE b%s (id int PRIMARY KEY, note text)', "+
