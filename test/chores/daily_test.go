@@ -63,7 +63,7 @@ var backups = []chore{
 		tar -xOf backup/base.tar PG_VERSION`},
 	{name: "a base backup into a pipe", mayFailIf: `pg_basebackup.*(-D -|stdout|pipe)`, script: `
 		pg_basebackup -c fast -Ft -X fetch -D - | tar -xO PG_VERSION`},
-	{name: "a plain base backup on this host", mayFailIf: `pg_basebackup.*(-T|--tablespace-mapping)`, script: `
+	{name: "a plain base backup on this host", mayFailIf: `-T \S+ to pg_basebackup`, script: `
 		pg_basebackup -c fast -N -D backup
 		pg_verifybackup backup`},
 	{name: "a plain base backup on another host is started", elsewhere: true, script: spareServer + `
