@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/pgtempest/pgtempest/internal/host/postmaster"
 	"github.com/pgtempest/pgtempest/internal/lab/sandbox"
 )
 
@@ -139,7 +140,13 @@ func (c *Cluster) Contain() {
 	c.Wrapper = []string{"/usr/bin/unshare", "--pid", "--fork", "--kill-child",
 		"setpriv", fmt.Sprint("--reuid=", c.UID), fmt.Sprint("--regid=", c.GID), "--clear-groups", "--pdeathsig=QUIT"}
 	c.Up()
-	c.t.Cleanup(func() { c.Stop(syscall.SIGKILL) }) // unshare passes no other signal on
+	c.t.Cleanup(func() {
+		c.Stop(syscall.SIGKILL) // unshare passes no other signal on, and ends before the server does
+		Until(c.t, "the server's processes have ended", func() bool {
+			left, err := postmaster.Users(c.DataDir(), c.DataDir(), c.UID)
+			return err == nil && len(left) == 0
+		})
+	})
 }
 
 // Configure adds lines to postgresql.conf. It does not reload.

@@ -133,10 +133,14 @@ func divide(s *pgstat.Spilling, account Account, total pgstat.Usage, pools map[p
 	if len(pools) == 0 {
 		pools, weights = map[pgstat.Client]*pool{{}: {statements: map[[2]string]*statement{{}: {weight: 1}}}}, 1
 	}
+	var meanFile float64 // unknown if the server has counted none, as for a slot before PostgreSQL 14
+	if total.Files > 0 {
+		meanFile = bytes / float64(total.Files)
+	}
 	first := len(s.Spillers)
 	for client, p := range pools {
 		its := bytes * p.weight(unlisted) / weights
-		for _, one := range p.spillers(its, bytes/float64(max(total.Files, 1))) {
+		for _, one := range p.spillers(its, meanFile) {
 			one.Database, one.Slot, one.Client = account.Database, account.Slot, client
 			one.BytesPerSecond /= seconds
 			s.Spillers = append(s.Spillers, one)
