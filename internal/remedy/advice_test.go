@@ -51,13 +51,13 @@ func TestLargerBuffersAreNoAdviceForAFullDisk(t *testing.T) {
 
 func TestLocksOfPermanentTablesAreNotCalledTempTables(t *testing.T) {
 	r := start(t, "max_locks_per_transaction = 10", fewProcesses)
-	each := func(from, to int, statement string) string {
-		return fmt.Sprintf("DO $$ BEGIN FOR i IN %d..%d LOOP EXECUTE format('%s', i); END LOOP; END $$", from, to, statement)
+	each := func(statement, then string) string {
+		return fmt.Sprintf("DO $$ BEGIN FOR i IN 1..450 LOOP EXECUTE format('%s', i); %s; END LOOP; END $$", statement, then)
 	}
 	session := r.Admin()
-	session.Exec("CREATE TEMP TABLE idle (id int)", "BEGIN", each(1, 300, "CREATE TABLE t%s (id int)"))
+	session.Exec("CREATE TEMP TABLE idle (id int)", "BEGIN", untilLocks(450, "CREATE TABLE new%s (id int)"))
 	r.neverSays(r.finds(diagnose.LockTableFilling, "Commit more often"), "temp table")
-	session.Exec("COMMIT", each(301, 450, "CREATE TABLE t%s (id int)"), "BEGIN", each(1, 450, "LOCK t%s IN ACCESS SHARE MODE"))
+	session.Exec("ROLLBACK", each("CREATE TABLE t%s (id int)", "COMMIT"), "BEGIN", each("LOCK t%s IN ACCESS SHARE MODE", "NULL"))
 	r.neverSays(r.finds(diagnose.LockTableFilling, "only reads"), "temp table")
 	session.Exec("COMMIT", "INSERT INTO t1 SELECT generate_series(1, 100000)")
 

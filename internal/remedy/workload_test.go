@@ -124,12 +124,18 @@ func TestTempBuffersThatDoNotSuit(t *testing.T) {
 // fewProcesses gives every version a lock table of the same size. PostgreSQL 18 always has room for 16 autovacuum workers.
 const fewProcesses = "max_connections = 20\nautovacuum_max_workers = 16\nmax_worker_processes = 5\nmax_wal_senders = 0"
 
+// untilLocks repeats a statement with a new number until its session has locked so many objects. Versions differ in how many it locks.
+func untilLocks(locks int, statement string) string {
+	return fmt.Sprintf(`DO $$ BEGIN FOR i IN 1..%d LOOP EXECUTE format('%s', i);
+		EXIT WHEN (SELECT count(DISTINCT (relation, classid, objid)) FROM pg_locks WHERE pid = pg_backend_pid()) >= %[1]d;
+		END LOOP; END $$`, locks, statement)
+}
+
 func TestTheLockTableFills(t *testing.T) {
 	r := start(t, "max_locks_per_transaction = 20", fewProcesses)
 	r.storm(stormOfOne)
 	batch := r.App()
-	batch.Exec("BEGIN", "DO $$ BEGIN FOR i IN 1..140 LOOP EXECUTE format('CREATE TEMP TABLE b%s (id int PRIMARY KEY, note text)', "+
-		"i); END LOOP; END $$")
+	batch.Exec("BEGIN", untilLocks(900, "CREATE TEMP TABLE b%s (id int PRIMARY KEY, note text)"))
 	s := r.finds(diagnose.LockTableFilling, fmt.Sprintf("mostly by pid %d", batch.PID))
 	r.fix(s, diagnose.LockTableFilling, remedy.Options{PID: batch.PID})
 	r.clears(diagnose.LockTableFilling)
