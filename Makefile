@@ -8,8 +8,8 @@ TEST_PACKAGES := gcc libc6-dev pgbouncer e2fsprogs prometheus openssh-server ope
 # The latest tag, and the number of commits since.
 export VERSION ?= $(shell git describe --tags --long --match 'v*' 2>/dev/null | sed -E 's/^v(.*)-([0-9]+)-g.*/\1+\2/; s/\+0$$//' | grep . || echo 0.0.0+$$(git rev-list --count HEAD))
 export LDFLAGS := -s -w -X 'main.release=$(VERSION), commit $(shell git describe --always --dirty --abbrev=12 --exclude '*')'
-# The tests mostly wait for servers, so more of them run at once than there are cores.
-GO_TEST := go test -count=1 -p 4 -parallel 4 -timeout 14m
+# The tests mostly wait for servers, so more of them run at once than there are cores. With many more, their loads starve.
+GO_TEST := go test -count=1 -p 2 -parallel 4 -timeout 14m
 SLOW_TEST := go test -count=1 -parallel 4 -timeout 30m -tags slow
 
 .PHONY: bench bench-gain bench-soak bench-spills build demo dist lint test test-blind test-boot test-chores test-deps test-dist test-ha test-profile test-proof test-regress test-slow test-verdicts test-versions test-zabbix
