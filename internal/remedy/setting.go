@@ -192,7 +192,7 @@ func partInWords(share float64) string {
 	case share > 0.995:
 		return "all"
 	}
-	return fmt.Sprintf("%.0f%%", 100*share)
+	return units.Percent(share)
 }
 
 func (c spillCure) review(value, room int64) (lines []string) {

@@ -272,10 +272,7 @@ func (u *undoPlanner) addClosingNotes() {
 		if database == nil || !postmaster.SameFile(setting.DataDir, u.Process.DataDir) {
 			continue
 		}
-		revert := advice.Command{Job: advice.Fix, Finding: "spilling", Database: database.Name}
-		if setting.Name == "temp_buffers" {
-			revert.Finding = "temp-buffers"
-		}
-		u.plan.Note("The %s that fix set in database %s stays. To restore it, run %s --revert", setting.Name, database.Name, revert.Line())
+		revert := advice.RevertLine(setting.Name, database.Name)
+		u.plan.Note("The %s that fix set in database %s stays. To restore it, run %s", setting.Name, database.Name, revert)
 	}
 }

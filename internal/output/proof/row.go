@@ -5,7 +5,6 @@ import (
 	"math"
 	"time"
 
-	"github.com/pgtempest/pgtempest/internal/diagnose"
 	"github.com/pgtempest/pgtempest/internal/setup/state"
 	"github.com/pgtempest/pgtempest/internal/text/advice"
 	"github.com/pgtempest/pgtempest/internal/text/quote"
@@ -100,7 +99,6 @@ func (r Row) Sentence() string {
 
 // WayBack is the command that takes the change back. It is empty unless the change made things worse and still stands.
 func (r Row) WayBack() string {
-	command := advice.Command{Job: advice.Fix, Finding: diagnose.Spilling, Database: r.Database}
 	switch {
 	case r.Verdict != Worse || !r.Undone.IsZero() || r.Change == Vacuuming && !r.Lasting:
 		return ""
@@ -108,8 +106,6 @@ func (r Row) WayBack() string {
 		return "pgtempest undo --only " + quote.Shell(r.Database)
 	case r.Change == Vacuuming:
 		return "pgtempest watch --vacuum-catalogs=false --enable"
-	case r.Change == TempBuffers:
-		command.Finding = diagnose.TempBuffers
 	}
-	return command.Line() + " --revert"
+	return advice.RevertLine(string(r.Change), r.Database)
 }

@@ -110,3 +110,12 @@ func databaseArgument(name string) string {
 	}
 	return "$'" + escaped.String() + "'"
 }
+
+// RevertLine is the command line that restores a setting which fix has changed in a database.
+func RevertLine(setting, database string) string {
+	command := Command{Job: Fix, Finding: "spilling", Database: database}
+	if setting == "temp_buffers" {
+		command.Finding = "temp-buffers"
+	}
+	return command.Line() + " --revert"
+}
