@@ -19,6 +19,9 @@ const (
 	tickWait = 60 * time.Millisecond
 	// batchWait lets results that arrive close together, between ticks, be published at once.
 	batchWait = 5 * time.Millisecond
+	// On a large server a snapshot takes long to make. The wait is then so many times that, up to longestBatchWait.
+	waitPerPublish   = 20
+	longestBatchWait = 200 * time.Millisecond
 )
 
 // A Schedule starts the jobs that were added to it.
@@ -102,7 +105,7 @@ func Guard(work func()) (err error) {
 func (s *Schedule) Run(ctx context.Context, publish func()) {
 	s.start(ctx, true)
 	timer := time.NewTimer(0)
-	for last := s.created; ; {
+	for last, batch := s.created, batchWait; ; {
 		timer.Reset(time.Until(s.nextStep(last, s.Interval())))
 		select {
 		case <-ctx.Done():
@@ -111,7 +114,7 @@ func (s *Schedule) Run(ctx context.Context, publish func()) {
 			s.start(ctx, false)
 			continue
 		case <-s.late:
-			time.Sleep(batchWait)
+			time.Sleep(batch)
 		case now := <-timer.C:
 			s.pay(now.Sub(last))
 			last = now
@@ -121,7 +124,9 @@ func (s *Schedule) Run(ctx context.Context, publish func()) {
 		case <-s.late: // it is in this snapshot
 		default:
 		}
+		began := time.Now()
 		publish()
+		batch = min(max(batchWait, waitPerPublish*time.Since(began)), longestBatchWait)
 	}
 }
 

@@ -167,6 +167,28 @@ func TestALateReadingDoesNotWaitForALongInterval(t *testing.T) {
 	})
 }
 
+func TestAStreamOfFirstReadingsDoesNotKeepItPublishing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const readings, apart, perPublish = 1000, 2 * time.Millisecond, 5 * time.Millisecond
+		s := newSchedule(time.Minute)
+		for i := range readings {
+			add(s, Rare, func(ctx context.Context, _ *Meter) (int, error) {
+				Sleep(ctx, time.Duration(i)*apart)
+				return i, nil
+			})
+		}
+		var published atomic.Int64
+		go s.Run(t.Context(), func() {
+			published.Add(1)
+			Sleep(t.Context(), perPublish)
+		})
+		time.Sleep(readings*apart + time.Second)
+		if share := float64(published.Load()) * perPublish.Seconds() / (readings * apart).Seconds(); share > 0.06 || share < 0.03 {
+			t.Errorf("publishing took %.2f of the time, want about a twentieth", share)
+		}
+	})
+}
+
 func TestNoIntervalMakesItSpin(t *testing.T) {
 	for interval, want := range map[time.Duration]int64{0: 11, -time.Second: 11, math.MinInt64: 11, 1: 201, math.MaxInt64: 1} {
 		synctest.Test(t, func(t *testing.T) {
