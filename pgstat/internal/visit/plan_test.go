@@ -60,6 +60,30 @@ func TestTheFocusMovesOnlyToWhatIsClearlyWorseForAWhile(t *testing.T) {
 	}
 }
 
+func TestABusyDatabaseWithoutTempTablesHasTheFocusOnlyIfNoOtherHasSymptoms(t *testing.T) {
+	at := func(sessions float64, d pgstat.Database) pgstat.Database {
+		d.Busy, d.TempFiles = known(sessions), known(pgstat.Split{})
+		return d
+	}
+	for name, c := range map[string]struct {
+		erp  pgstat.Database
+		want string
+	}{
+		"a storm that takes less time": {at(0.3, churning("erp", 2800)), "erp"},
+		"a storm that takes no time":   {at(0.01, churning("erp", 200)), "erp"},
+		"a trickle":                    {at(0.01, churning("erp", 2)), "bi"},
+		"nothing":                      {at(0, churning("erp", 0)), "bi"},
+	} {
+		for _, before := range []string{"erp", "bi"} {
+			f, ranking := focus{name: before}, ranked(at(2, churning("bi", 0)), c.erp)
+			f.follow(ranking, noon, false)
+			if f.name != c.want || ranking[0].Name != "bi" {
+				t.Errorf("beside %s, the focus went from %s to %s, and %s ranks first", name, before, f.name, ranking[0].Name)
+			}
+		}
+	}
+}
+
 func TestADatabaseWithAReasonIsVisitedBeforeTheOthers(t *testing.T) {
 	p := pace{4 * time.Second, 12 * time.Second}
 	ranking := ranked(churning("focus", 900), churning("busy", 50), pgstat.Database{Name: "idle"})

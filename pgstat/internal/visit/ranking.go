@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pgtempest/pgtempest/internal/text/lists"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
@@ -84,10 +85,28 @@ func worstFirst(a, b *candidate) int {
 	return cmp.Or(cmp.Compare(bTier, aTier), cmp.Compare(bSize, aSize), cmp.Compare(a.Name, b.Name))
 }
 
+// claim is the rank for the focus. A database that is busy without temp tables has no churn
+// to show, so it gives way to one with symptoms. It still comes before one that does nothing.
+func (c *candidate) claim() (tier, float64) {
+	const atWork = 0.5
+	noTempTables := c.TempFiles.Known() && c.TempFiles.Value.Total() == 0 && c.Churn.Known() && c.Churn.Value.PerSecond() == 0
+	tier, size := c.rank()
+	if tier == busy && noTempTables {
+		return quiet, c.trouble + atWork
+	}
+	return tier, size
+}
+
+func byClaim(a, b *candidate) int {
+	aTier, aSize := a.claim()
+	bTier, bSize := b.claim()
+	return cmp.Or(cmp.Compare(aTier, bTier), cmp.Compare(aSize, bSize))
+}
+
 func (c *candidate) clearlyWorseThan(other *candidate) bool {
 	const margin, factor = 0.1, 1.5
-	tier, size := c.rank()
-	otherTier, otherSize := other.rank()
+	tier, size := c.claim()
+	otherTier, otherSize := other.claim()
 	return tier > otherTier || tier == otherTier && size > factor*otherSize+margin
 }
 
@@ -107,7 +126,10 @@ func (f *focus) follow(ranking []*candidate, now time.Time, patient bool) {
 	if len(ranking) == 0 {
 		return
 	}
-	worst := ranking[max(0, slices.IndexFunc(ranking, func(c *candidate) bool { return !c.closed }))]
+	worst := ranking[0]
+	if open := lists.Filter(ranking, func(c *candidate) bool { return !c.closed }); len(open) > 0 {
+		worst = slices.MaxFunc(open, byClaim)
+	}
 	i := slices.IndexFunc(ranking, func(c *candidate) bool { return c.Name == f.name })
 	switch {
 	case slices.ContainsFunc(ranking, func(c *candidate) bool { return c.Name == f.pinned }):
