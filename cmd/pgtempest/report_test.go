@@ -45,7 +45,7 @@ func TestAReportQuotesStatementsButNoValues(t *testing.T) {
 	term := pgtest.NewTerminal(t, exec.Command(pgtest.Program(t), "replay", c.StateDir), 80, 24)
 	term.Await("replay")
 	term.Press("e")
-	term.Await("Findings and changes", "Note in database erp")
+	term.Await("Findings and changes", "Info in database erp")
 	term.Press(pgtest.Enter, "o", c.Folder.Path+"/replay.txt", pgtest.Enter)
 	term.Await("The report is written")
 }

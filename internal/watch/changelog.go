@@ -15,7 +15,7 @@ import (
 type changeLog struct {
 	*job.Reporter
 	lost, stalled, recording, notRecording bool
-	findings                               map[string]diagnose.Severity // warnings and worse, by title
+	findings                               map[string]diagnose.Severity // those that are or have been a warning or worse, by title
 }
 
 func (c *changeLog) logServer(s pgstat.Snapshot) {
@@ -56,11 +56,12 @@ func (c *changeLog) logFindings(findings []diagnose.Finding) {
 		maps.Copy(now, c.findings)
 	}
 	for _, f := range findings {
-		if f.Severity < diagnose.Warning {
+		before, logged := c.findings[f.Title()]
+		if f.Severity < diagnose.Warning && !logged {
 			continue
 		}
 		now[f.Title()] = f.Severity
-		if c.findings[f.Title()] != f.Severity {
+		if before != f.Severity {
 			c.Logf("Finding %s (%s): %s", f.Title(), f.Severity, f.Summary)
 		}
 	}

@@ -32,6 +32,19 @@ func TestSnapshotsThatEndByThemselvesAreAFailure(t *testing.T) {
 	}
 }
 
+func TestAWarningThatStaysAsInfoIsNotCalledGone(t *testing.T) {
+	var lines []string
+	c := changeLog{Reporter: job.NewReporter(state.Dir(t.TempDir()), func(line string) { lines = append(lines, line) })}
+	for _, severity := range []diagnose.Severity{diagnose.Info, diagnose.Warning, diagnose.Info, diagnose.Info} {
+		c.logFindings([]diagnose.Finding{{ID: diagnose.Spilling, Severity: severity}})
+	}
+	c.logFindings(nil)
+	c.Close()
+	if len(lines) != 3 || !strings.Contains(lines[1], "spilling (info)") || !strings.HasSuffix(lines[2], "is gone") {
+		t.Errorf("it logged %q", lines)
+	}
+}
+
 func TestAFindingIsNotCalledGoneWhileTheServerCannotBeRead(t *testing.T) {
 	var lines []string
 	c := changeLog{Reporter: job.NewReporter(state.Dir(t.TempDir()), func(line string) { lines = append(lines, line) })}

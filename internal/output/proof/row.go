@@ -86,11 +86,12 @@ func (r Row) Sentence() string {
 	if !r.Undone.IsZero() {
 		subject += ", since undone,"
 	}
+	off := func(ratio float64) string { return fmt.Sprintf("%.0f%%", 100*math.Abs(ratio-1)) }
 	switch r.Verdict {
 	case Gain:
-		return fmt.Sprintf("%s paid: the CPU for the same work changed by %s.", subject, r.Cost())
+		return fmt.Sprintf("%s paid: the same work needs %s less CPU (%s to %s).", subject, off(r.Ratio), off(r.High), off(r.Low))
 	case Worse:
-		return fmt.Sprintf("%s made things worse: the CPU for the same work changed by %s.", subject, r.Cost())
+		return fmt.Sprintf("%s made things worse: the same work needs %s more CPU (%s to %s).", subject, off(r.Ratio), off(r.Low), off(r.High))
 	case NoChange:
 		return fmt.Sprintf("%s made no difference: the CPU for the same work changed by %s.", subject, r.Cost())
 	}

@@ -116,7 +116,13 @@ func (p *Period) changes(all []proof.Row) (changes []proof.Row) {
 		if !p.covers(r.Database) || r.At.After(p.to) || !p.live && !r.Undone.IsZero() && r.Undone.Before(p.from) {
 			continue
 		}
-		if changes = append(changes, r); r.Change != proof.RAMDisk {
+		changes = append(changes, r)
+		journaled := slices.IndexFunc(p.events, func(e Event) bool { return e.ours && e.At.Sub(r.At).Abs() < longestGap })
+		switch {
+		case r.Change == proof.RAMDisk:
+		case journaled >= 0:
+			p.events[journaled].mark = r.Change.Words()
+		default:
 			p.AddChange(r.At, r.Change.Words(), "Change of "+r.Change.Words()+inDatabase(r.Database)+".")
 		}
 	}

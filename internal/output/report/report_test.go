@@ -80,8 +80,29 @@ func TestAChangeThatHarmedIsToBeTakenBackFirst(t *testing.T) {
 		{Database: "erp", Change: proof.RAMDisk, At: at, Verdict: proof.Gain, Ratio: 0.8, Low: 0.75, High: 0.85},
 		{Database: "hr", Change: proof.WorkMem, At: at, Verdict: proof.Worse, Ratio: 1.3, Low: 1.1, High: 1.5},
 	}), nil)
-	wantWords(t, d.Data.Verdict, "in hr made things worse", "erp paid",
+	wantWords(t, d.Data.Verdict, "in hr made things worse: the same work needs 30% more CPU (10% to 50%)",
+		"erp paid: the same work needs 20% less CPU (15% to 25%)",
 		"To do next in database hr: To take the change back, run pgtempest fix spilling -d hr --revert")
+}
+
+func TestTheTimelineHasEachChangeOnceAndEndsAWarningThatBecomesInfo(t *testing.T) {
+	p, at := NewPeriod(noon, noon.Add(10*time.Minute), ""), noon.Add(4*time.Minute)
+	for second := range 601 {
+		s := pgstat.Snapshot{TakenAt: noon.Add(time.Duration(second) * time.Second)}
+		s.ServerTime.At, s.ServerTime.Value = s.TakenAt, pgstat.ServerTime{{Wait: pgstat.Wait{Sessions: 1}}}
+		f := diagnose.Finding{ID: diagnose.Spilling, Summary: "Light"}
+		if s.TakenAt.Before(at) {
+			f.Severity, f.Summary = diagnose.Warning, "Heavy"
+		}
+		p.Add(&s, []diagnose.Finding{f})
+	}
+	p.AddChange(at, "fix", "Change of work_mem by fix.")
+	text := p.document(p.changes([]proof.Row{{Database: "bi", Change: proof.WorkMem, At: at, Verdict: proof.CannotTell}}), nil).Text()
+	wantWords(t, text, "Warning: Heavy. That lasted for 4m.", "Info: Light. That was still so at the end, 6m later.",
+		"Change of work_mem", "^ work_mem")
+	if strings.Contains(text, "^ fix") {
+		t.Errorf("the change has two marks:\n%s", text)
+	}
 }
 
 func TestAdviceIsSaidOnceWithItsDatabases(t *testing.T) {

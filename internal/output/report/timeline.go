@@ -70,8 +70,12 @@ func (p *Period) Timeline() []Event {
 	for _, t := range p.ranked() {
 		for _, s := range t.spells {
 			text := headline(s.severity, t.Database, s.summary)
-			if length := s.to.Sub(s.from); length >= time.Second {
-				text += ". The finding stood for " + units.Duration(length)
+			switch length := s.to.Sub(s.from); {
+			case length < time.Second:
+			case s.to.Before(p.last.TakenAt):
+				text += ". That lasted for " + units.Duration(length)
+			default:
+				text += ". That was still so at the end, " + units.Duration(length) + " later"
 			}
 			events = append(events, Event{At: s.from, Text: text + ".", minor: s.severity == diagnose.Info})
 		}
@@ -84,7 +88,7 @@ func headline(severity diagnose.Severity, database, summary string) string {
 	return severityWord(severity) + inDatabase(database) + ": " + summary
 }
 
-func severityWord(s diagnose.Severity) string { return [...]string{"Note", "Warning", "Critical"}[s] }
+func severityWord(s diagnose.Severity) string { return [...]string{"Info", "Warning", "Critical"}[s] }
 
 func inDatabase(name string) string {
 	if name == "" {

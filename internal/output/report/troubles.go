@@ -72,7 +72,8 @@ func (p *Period) noteFinding(at time.Time, f diagnose.Finding, serverTime float6
 	}
 	if n := len(t.spells); n > 0 && at.Sub(t.last()) <= longestGap {
 		t.spells[n-1].to = at
-		if f.Severity <= t.spells[n-1].severity {
+		// The live look is too short to tell that a warning has become less.
+		if before := t.spells[n-1].severity; f.Severity == before || p.live && f.Severity < before {
 			return
 		}
 	}

@@ -62,7 +62,7 @@ func TestAReportFindsAShortStormAndKeepsNamesAsText(t *testing.T) {
 		t.Error("the report of one database names another")
 	}
 	for form, text := range map[string]string{"text": document.Text(), "HTML": document.HTML()} {
-		for _, want := range []string{"Склад", "stood for 29s", "4,096", ": Reuse tables.", "fix: Vacuum pg_class"} {
+		for _, want := range []string{"Склад", "lasted for 29s", "4,096", ": Reuse tables.", "fix: Vacuum pg_class"} {
 			if !strings.Contains(text, want) {
 				t.Errorf("the %s lacks %q:\n%s", form, want, text)
 			}
