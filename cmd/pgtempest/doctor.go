@@ -37,7 +37,8 @@ With no database named, it checks every database of the server.`,
 			if asJSON {
 				return writeJSON(cmd.OutOrStdout(), doctor.Document(snapshot, findings))
 			}
-			_, err = fmt.Fprint(cmd.OutOrStdout(), doctor.Text(snapshot, findings))
+			ledger := o.historyPlace(cmd.Context(), choices).Proof()
+			_, err = fmt.Fprint(cmd.OutOrStdout(), doctor.Text(snapshot, findings, ledger.Rows()))
 			return err
 		},
 	}

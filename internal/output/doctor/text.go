@@ -5,16 +5,19 @@ import (
 	"strings"
 
 	"github.com/pgtempest/pgtempest/internal/diagnose"
+	"github.com/pgtempest/pgtempest/internal/output/proof"
 	"github.com/pgtempest/pgtempest/internal/text/advice"
+	"github.com/pgtempest/pgtempest/internal/text/lists"
 	"github.com/pgtempest/pgtempest/internal/text/plain"
 	"github.com/pgtempest/pgtempest/internal/text/units"
 	"github.com/pgtempest/pgtempest/pgstat"
 )
 
-// Text returns the findings, and then what could not be checked, safe to print.
-func Text(s pgstat.Snapshot, findings []diagnose.Finding) string {
+// Text returns the findings, the changes that did harm and still stand, and then what could not be checked, safe to print.
+func Text(s pgstat.Snapshot, findings []diagnose.Finding, changes []proof.Row) string {
 	var out strings.Builder
 	unchecked := diagnose.Unchecked(s)
+	harmful := lists.Filter(changes, func(r proof.Row) bool { return r.WayBack() != "" && s.Watches(r.Database) })
 	verdict := "nothing is wrong"
 	switch locks := diagnose.CatalogLocks(&s); {
 	case len(locks) > 0:
@@ -23,6 +26,8 @@ func Text(s pgstat.Snapshot, findings []diagnose.Finding) string {
 		verdict = s.Server.Missing.Text
 	case len(findings) > 0:
 		verdict = units.Plural(int64(len(findings)), "finding")
+	case len(harmful) > 0:
+		verdict = "no finding, but a change did harm"
 	case len(unchecked) > 0:
 		verdict = "nothing is wrong in what could be checked"
 	}
@@ -41,9 +46,14 @@ func Text(s pgstat.Snapshot, findings []diagnose.Finding) string {
 		writeLabelled(&out, "Evidence", f.Evidence...)
 		writeLabelled(&out, "SQL", f.Statements...)
 		writeLabelled(&out, "Cost", f.Cost)
-		writeRemedy(&out, f)
+		writeRemedy(&out, f.Remedy)
 		writeLabelled(&out, "Gain", f.GainText())
 		writeLabelled(&out, "Risk", f.Risk)
+	}
+	for _, change := range harmful {
+		out.WriteString("\nWORSE AFTER A CHANGE\n")
+		writeLabelled(&out, "Proof", change.Sentence())
+		writeRemedy(&out, advice.Remedy{advice.Part{Words: "To take the change back, run:", Paste: change.WayBack()}})
 	}
 	for _, group := range diagnose.GroupByReason(unchecked) {
 		out.WriteString("\nNOT CHECKED\n")
@@ -64,9 +74,9 @@ func subject(s pgstat.Snapshot) string {
 }
 
 // writeRemedy does not wrap the lines that are to be pasted.
-func writeRemedy(out *strings.Builder, f diagnose.Finding) {
+func writeRemedy(out *strings.Builder, remedy advice.Remedy) {
 	label := "Remedy"
-	for _, paragraph := range f.Remedy.Paragraphs() {
+	for _, paragraph := range remedy.Paragraphs() {
 		writeLabelled(out, label, paragraph.Words)
 		if paragraph.Paste != "" {
 			fmt.Fprintf(out, "%14s%s\n", "", plain.Line(paragraph.Paste))
