@@ -141,8 +141,9 @@ func adviseOnRoot(f *Finding, root *Block) {
 		f.advise("Pid %d waits for a lock too, and its blocker is not known yet. Look again in a few seconds.", root.PID)
 	case strings.HasPrefix(session.State, "idle in"):
 		f.propose(fix(BlockedSessions).Within("Have its application commit, or end it with ", whichRuns))
-		f.propose(advice.Setting{
-			Before: "To prevent it: ", For: "ROLE " + quote.Identifier(session.User), Name: "idle_in_transaction_session_timeout", Value: "'5min'",
+		f.propose(advice.SQL{
+			Before:     "To prevent it:",
+			Statements: "ALTER ROLE " + quote.Identifier(session.User) + " SET idle_in_transaction_session_timeout = '5min';",
 		})
 	default:
 		f.propose(fix(BlockedSessions).Within("Let it finish, or end it with ", whichRuns))

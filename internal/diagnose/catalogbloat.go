@@ -155,7 +155,7 @@ func noteAutovacuum(f *Finding, s Subject, st storm) (getsWorse bool) {
 	case s.Settings.Known() && !s.Settings.OrZero().Autovacuum:
 		getsWorse = hasDeadRows(catalogs) || st.lasts
 		f.note("autovacuum is off")
-		f.propose(advice.Setting{Before: "Turn autovacuum on: ", For: "SYSTEM", Name: "autovacuum", Value: "on", After: " " + reload})
+		f.propose(advice.SQL{Before: "Turn autovacuum on:", Statements: "ALTER SYSTEM SET autovacuum = on; " + reload})
 	case growth > 0:
 		getsWorse = st.lasts || st.bursts == 0 // a job that runs once makes them grow too
 		f.note("autovacuum does not keep up: the catalogs grow by %s a minute", units.Bytes(int64(60*growth)))

@@ -81,8 +81,9 @@ func churnPattern(s Subject) (Finding, bool) {
 	}
 	// With a RAM disk, the operator has done what can be done without the application.
 	const manySessions = 2
-	if _, inRAM := ramDiskOf(s, s.DB.Name); inRAM {
-		large = large && part.Sessions() >= manySessions
+	if _, inRAM := ramDiskOf(s, s.DB.Name); inRAM && large && part.Sessions() < manySessions {
+		large = false
+		f.note("it is no warning, because %s has a RAM disk and the rest takes less than %d whole sessions", s.DB.Name, manySessions)
 	}
 	f.warnIf(large && (st.lasts || !st.found() && hasLasted(s)))
 	st.note(&f, s)

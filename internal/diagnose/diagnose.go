@@ -145,7 +145,8 @@ func (t *Steady) Findings(s pgstat.Snapshot) []Finding {
 	}
 	if limitsSum != t.limitsSum { // a finding about the old limits no longer holds
 		t.limitsSum = limitsSum
-		maps.DeleteFunc(t.held, func(about ruleOn, _ heldFinding) bool { return about.id == RAMDiskFilling })
+		aboutRAMDisks := []string{RAMDiskFilling, MemoryRisk, RoleOnDisk}
+		maps.DeleteFunc(t.held, func(about ruleOn, _ heldFinding) bool { return slices.Contains(aboutRAMDisks, about.id) })
 	}
 	var findings []Finding
 	held := map[ruleOn]heldFinding{}

@@ -141,6 +141,31 @@ func TestAFindingEndsWithItsRemedy(t *testing.T) {
 	}
 }
 
+func TestNoFindingOutlivesTheRAMDiskThatItIsAbout(t *testing.T) {
+	s := withDisk(6*1024, 1, 0)
+	s.Host = read(pgstat.Host{MemoryBytes: 8 * units.GiB, AvailableBytes: 7 * units.GiB})
+	s.Databases = read([]pgstat.Database{{Name: "erp"}})
+	s.Routes = read([]pgstat.Route{{Database: "erp", Role: "app"}})
+	s.Sessions = read([]pgstat.Session{{
+		Database: "erp", User: "app", TempFiles: pgstat.Split{OnDisk: 40}, TempBytes: pgstat.Split{OnDisk: 40 * units.MiB},
+	}})
+	var steady Steady
+	before := steady.Findings(s)
+	s.RAMDisks.Value = nil
+	if after := steady.Findings(s); len(before) != 2 || len(after) != 0 {
+		t.Errorf("%d findings with the RAM disk, and %q without it", len(before), headline(after))
+	}
+}
+
+func TestAGainAboveTheImpactIsExplained(t *testing.T) {
+	for high, want := range map[float64]bool{0.3: false, 0.41: false, 0.59: true} {
+		text := Finding{Impact: new(0.41), Gain: &pgstat.Gain{Low: 0.27, High: high}}.GainText()
+		if strings.Contains(text, "can be more") != want {
+			t.Errorf("for an impact of 41%%: %s", text)
+		}
+	}
+}
+
 func TestAProtectedDiskIsJudgedByWhatItCanGrowTo(t *testing.T) {
 	const mib, reserve = units.MiB, 300
 	for name, c := range map[string]struct {

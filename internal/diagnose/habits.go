@@ -27,7 +27,7 @@ var (
 		"Each cycle leaves dozens of dead catalog rows and takes many locks in the server's lock table. " +
 			"A RAM disk saves only the work on their files.",
 		"Create each table once for the connection and reuse it, emptied with DELETE if it is small. For a few rows, use an array or a CTE.",
-		"A table that is reused must be emptied before the connection goes back to its pool.", platform.FewerCreates,
+		"If the vendor reuses a table, it must be emptied before the connection goes back to its pool.", platform.FewerCreates,
 	}
 	createOnly = habit{
 		"CREATE with no DROP", []pgstat.Act{pgstat.Create}, []string{"CREATE TEMP", "CREATE INDEX"},
@@ -39,25 +39,25 @@ var (
 		"TRUNCATE", []pgstat.Act{pgstat.Replace}, []string{"TRUNCATE"},
 		"Each one replaces the files of the table, its indexes and its TOAST table, and leaves a dead pg_class row for each.",
 		"Put several cycles in one transaction, and avoid columns that need TOAST.",
-		"Autovacuum never visits temp tables, so with DELETE alone they grow.", platform.FewerTruncates,
+		"If the vendor uses only DELETE, the tables grow: autovacuum never visits temp tables.", platform.FewerTruncates,
 	}
 	analyze = habit{
 		"ANALYZE", nil, []string{"ANALYZE"},
 		"Each one samples the table and leaves a dead pg_statistic row for every column.",
 		"Analyze only tables whose size has changed a lot, and only the columns that joins and filters use.",
-		"Without statistics the planner guesses, and a large table can get a poor plan.", platform.FewerAnalyzes,
+		"If the vendor analyzes too little, the planner guesses, and a large table can get a poor plan.", platform.FewerAnalyzes,
 	}
 	onCommitDelete = habit{
 		"ON COMMIT DELETE ROWS", []pgstat.Act{pgstat.Empty}, []string{"INSERT", "COMMIT"},
 		"Every commit that touches a temp table truncates all such tables of the session, and rebuilds their indexes.",
 		"Commit less often, or empty the tables with DELETE when needed.",
-		"Rows then outlive their transaction, unless the application deletes them.", platform.FewerEmptyings,
+		"If the vendor gives up ON COMMIT DELETE ROWS, rows stay until the application deletes them.", platform.FewerEmptyings,
 	}
 	emptyInPlace = habit{
 		"emptying in place", []pgstat.Act{pgstat.Empty}, nil,
 		"Each time, the table's files are truncated and its indexes are rebuilt.",
 		"Empty only the tables that have rows, and give them fewer indexes.",
-		"A large table that has no index can get a poor plan.", platform.FewerEmptyings,
+		"If the vendor takes an index away, a large table can get a poor plan.", platform.FewerEmptyings,
 	}
 )
 

@@ -75,5 +75,8 @@ func (f Finding) GainText() string {
 	if last := len(f.Remedy) - 1; last >= 0 && f.Remedy[last].Part().Vendor && !f.Fixable {
 		text += ", if the SQL changes"
 	}
+	if f.Impact != nil && f.Gain.High > *f.Impact+0.005 {
+		text += ". The impact leaves out waits inside the kernel, so the gain can be more"
+	}
 	return text
 }

@@ -40,9 +40,11 @@ func Misses(s Subject) []Miss {
 		if !s.covers(route.Database) {
 			continue
 		}
+		_, hasDisk := ramDiskOf(s, route.Database)
 		switch miss := missOf(s, route); {
 		case route.Obstacle == pgstat.NotSet: // setup-drift reports that
 		case route.Obstacle == pgstat.NoObstacle && len(miss.PIDs) == 0:
+		case route.Obstacle != pgstat.NoRAMDisk && s.RAMDisks.Known() && !hasDisk: // the route was read before the disk went
 		case miss.Seen:
 			seen = append(seen, miss)
 		case route.Obstacle != pgstat.NoRAMDisk:

@@ -167,7 +167,7 @@ func (st storm) note(f *Finding, s Subject) {
 	f.note("relations each second: %s created, %s truncated and %s dropped, in %s",
 		perSecond(st.Created), perSecond(st.Truncated), perSecond(st.Dropped), s.DB.Name)
 	if st.Emptied >= 1 {
-		f.note("%s relations a second are emptied in place: at commit, in the transaction that made them, or by 1C's fasttruncate()",
+		f.note("of those truncated, %s are emptied in place: at commit, in the transaction that made them, or by 1C's fasttruncate()",
 			perSecond(st.Emptied))
 	}
 	switch {

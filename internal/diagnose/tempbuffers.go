@@ -151,13 +151,10 @@ func lowerBuffers(s Subject, buffers int64) int64 {
 	return max(size, min(standard, buffers/2), units.MiB) / units.MiB * units.MiB
 }
 
-func adviceToLower(s Subject, value int64) advice.Setting {
-	return advice.Setting{
-		Before: "Lower temp_buffers: ",
-		For:    "DATABASE " + quote.Identifier(s.DB.Name),
-		Name:   "temp_buffers",
-		Value:  fmt.Sprintf("'%dMB'", value/units.MiB),
-		After:  " a role's own setting wins over that.",
+func adviceToLower(s Subject, value int64) advice.SQL {
+	return advice.SQL{
+		Before:     "Lower temp_buffers of the database, and of each role that has its own:",
+		Statements: fmt.Sprintf("ALTER DATABASE %s SET temp_buffers = '%dMB';", quote.Identifier(s.DB.Name), value/units.MiB),
 	}
 }
 

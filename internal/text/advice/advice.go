@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// An Action is one step of a remedy: a [Text], a [ForVendor], a [Command], an [SQL] or a [Setting].
+// An Action is one step of a remedy: a [Text], a [ForVendor], a [Command] or an [SQL].
 type Action interface{ Part() Part }
 
 // A Part is an action as it is printed. A recording gives these back.
@@ -43,19 +43,6 @@ type SQL struct{ Before, Statements string }
 
 // Part implements [Action].
 func (s SQL) Part() Part { return Part{Words: s.Before, Paste: s.Statements} }
-
-// A Setting is a new value for one of the server's settings, within a sentence.
-type Setting struct {
-	Before      string
-	For         string // "SYSTEM", or "DATABASE" or "ROLE" with a quoted name
-	Name, Value string // as SQL writes them
-	After       string
-}
-
-// Part implements [Action].
-func (s Setting) Part() Part {
-	return Part{Words: fmt.Sprintf("%sALTER %s SET %s = %s;%s", s.Before, s.For, s.Name, s.Value, s.After)}
-}
 
 // A Remedy is actions in the order in which they are read.
 type Remedy []Action

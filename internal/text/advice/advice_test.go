@@ -19,9 +19,9 @@ func TestOnlyStatementsToPasteGetALineOfTheirOwn(t *testing.T) {
 		Text("Table a\nb is large."),
 		Command{Job: Bench}.Run("", " first."),
 		SQL{"Then:", "VACUUM;"},
-		Setting{Before: "Or: ", For: "SYSTEM", Name: "autovacuum", Value: "on"},
+		Text("Or wait."),
 	}
-	want := "Table a\nb is large. Run pgtempest bench first. Then:\nVACUUM;\nOr: ALTER SYSTEM SET autovacuum = on;"
+	want := "Table a\nb is large. Run pgtempest bench first. Then:\nVACUUM;\nOr wait."
 	if got := remedy.String(); got != want {
 		t.Errorf("got %q", got)
 	}
