@@ -94,7 +94,7 @@ func TestTheWizardShowsTheFileSystemBeforeAndAfter(t *testing.T) {
 	s := openSampling(withoutRAMDisk())
 	expect(t, press(s.Console, "6"), "Ready.", "You need not wait")
 	s.asked[0](profiled("f", 0.135), nil)
-	expect(t, press(s.Console, "1", "6"), "takes 13.5% of the server's CPU: this is the most")
+	expect(t, press(s.Console, "1", "6"), "takes 13.5% of the server's CPU. A RAM disk saves at most")
 	s.wantAsked(t, 1)
 
 	s.Show(stormy(noon.Add(time.Second), "erp"))

@@ -48,3 +48,13 @@ func TestTheReviewShowsEveryWarning(t *testing.T) {
 	expect(t, press(c, "6", "e", "enter"), "Warning 0.", "more to read below", "no:Warning 29.")
 	expect(t, press(c, "pgdown", "pgdown"), "Warning 29.", "no:more to read below", "Type yes")
 }
+
+func TestDecliningTheBenchmarkGoesBackToWhereItWasAskedFor(t *testing.T) {
+	actions := (&fakeUI{text: "erp"}).actions()
+	actions.Bench = func(func(float64, string), func(func(int) []string, error)) func() { return func() {} }
+	c := NewConsole(Options{Actions: actions})
+	c.Show(stormy(noon, "erp"))
+	expect(t, press(c, "6", "e", "esc", "b"), "Press y to run it")
+	expect(t, press(c, "esc"), "● Check")
+	expect(t, press(c, "v", "b", "esc"), "● Proof", "no:Press y")
+}

@@ -29,7 +29,7 @@ func (w *Wizard) mostToSave(width int) draw.Block {
 		block = draw.Faint.Wrap("The file system's share of the CPU is unknown: "+p.Latest.Problem()+".", width)
 	case p.OnDisk != nil:
 		block = draw.Strong.Wrap("The file system takes "+profile.Percent(p.OnDisk.Shares[cpuprofile.FileSystem])+
-			" of the server's CPU: this is the most that a RAM disk can save you. Waits for the disk are not in this figure.", width)
+			" of the server's CPU. A RAM disk saves at most that much CPU. It can also save time that is spent waiting for the disk.", width)
 	}
 	return append(block, nil)
 }

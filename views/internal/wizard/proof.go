@@ -21,8 +21,8 @@ import (
 // The proofStage shows whether each change paid, and offers the benchmark.
 type proofStage struct {
 	*Wizard
-	asking bool
-	stop   func() // set while the benchmark runs
+	asker  scene.Pane // the stage on which the benchmark was asked for, until that is answered
+	stop   func()     // set while the benchmark runs
 	share  float64
 	doing  string
 	report func(width int) []string
@@ -34,7 +34,7 @@ func (*proofStage) Title() string       { return "Proof" }
 func (*proofStage) Field() *input.Field { return nil }
 
 func (w *Wizard) benchBinding(does string) input.Binding {
-	return input.Bind("b", does, func() { w.stage = &proofStage{Wizard: w, asking: true} }).OnlyIf(w.Do.Bench != nil)
+	return input.Bind("b", does, func() { w.stage = &proofStage{Wizard: w, asker: w.stage} }).OnlyIf(w.Do.Bench != nil)
 }
 
 func (w *Wizard) proofBinding(key string) input.Binding {
@@ -48,8 +48,8 @@ func (p *proofStage) Bindings() []input.Binding {
 	switch {
 	case p.stop != nil:
 		return []input.Binding{input.Bind("esc", "stop", p.stop)}
-	case p.asking:
-		return []input.Binding{input.Bind("y", "yes, run it", p.run), input.Bind("esc", "back", func() { p.asking = false })}
+	case p.asker != nil:
+		return []input.Binding{input.Bind("y", "yes, run it", p.run), input.Bind("esc", "back", func() { p.stage = p.asker })}
 	}
 	leave := input.Bind("esc", "back", func() {
 		p.stage = nil
@@ -85,7 +85,7 @@ func wayBack(row proof.Row) scene.Planner {
 }
 
 func (p *proofStage) run() {
-	p.asking = false
+	p.asker = nil
 	p.stop = p.Do.Bench(
 		func(share float64, doing string) { p.share, p.doing = share, doing },
 		func(report func(int) []string, err error) { p.report, p.err, p.stop = report, err, nil })
@@ -95,7 +95,7 @@ func (p *proofStage) Render(width, height int) draw.Block {
 	innerWidth := draw.InnerWidth(width)
 	var content draw.Block
 	switch {
-	case p.asking:
+	case p.asker != nil:
 		content = append(draw.Plain.Wrap(bench.Notice, innerWidth), nil, draw.Line{draw.Warn.Text("Press y to run it.")})
 	case p.stop != nil:
 		content = draw.Block{
@@ -110,7 +110,7 @@ func (p *proofStage) Render(width, height int) draw.Block {
 	case p.Do.Bench != nil:
 		content = draw.Faint.Wrap("Press b to run the same work on disk and in RAM, in a throwaway cluster.", innerWidth)
 	}
-	if p.asking || p.stop != nil || p.err != nil || p.report != nil {
+	if p.asker != nil || p.stop != nil || p.err != nil || p.report != nil {
 		return p.text.Box("What does a RAM disk gain?", slices.Concat(content, draw.Block{nil}, p.verdicts(innerWidth)), width, height)
 	}
 	return p.text.Box("Did the changes pay?", slices.Concat(p.verdicts(innerWidth), content), width, height)
