@@ -12,7 +12,9 @@ import (
 // Parts of queries on pg_stat_activity. Anybody can take pgtempest's name, so it counts only for a role that may monitor.
 const (
 	DescribeSessionSQL = `format('pid %s (%s) in database %s', pid, concat_ws(', ', usename, nullif(application_name, ''), state), datname)`
-	IsPgtempestSQL     = `coalesce(starts_with(application_name, '` + connect.ApplicationName + ` ')
+	// NameSessionSQL leaves out the state, so that it stays the same while a session works.
+	NameSessionSQL = `format('pid %s (%s) in database %s', pid, concat_ws(', ', usename, nullif(application_name, '')), datname)`
+	IsPgtempestSQL = `coalesce(starts_with(application_name, '` + connect.ApplicationName + ` ')
 		and pg_has_role(usesysid, 'pg_monitor', 'member'), false)`
 )
 

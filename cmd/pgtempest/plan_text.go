@@ -28,6 +28,14 @@ func printReview(w io.Writer, plan *provision.Plan) {
 		}
 		fmt.Fprintln(w)
 	}
+	const fewSteps = 3
+	if len(plan.Steps) > fewSteps { // the first have scrolled away
+		fmt.Fprintln(w, "In short:")
+		for i, step := range plan.Steps {
+			fmt.Fprintf(w, "    (%d) %s\n", i+1, plain.Line(step.Title))
+		}
+		fmt.Fprintln(w)
+	}
 	for _, warning := range plan.Warnings {
 		fmt.Fprintf(w, "Note: %s\n", plain.Line(warning))
 	}

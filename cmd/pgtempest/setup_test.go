@@ -91,7 +91,7 @@ func TestSetupAndUndoUnattended(t *testing.T) {
 
 	pooled := c.App()
 	pooled.Exec(`SET application_name = E'pool'`, "CREATE TEMP TABLE kept (id int)")
-	planRun(t, c, exitFailed, fmt.Sprintf("pid %d (erp_app, pool, idle)", pooled.PID), "undo", "--yes", "--wait", "0.2")
+	planRun(t, c, exitFailed, fmt.Sprintf("pid %d (erp_app, pool)", pooled.PID), "undo", "--yes", "--wait", "0.2")
 	pooled.Exec("INSERT INTO kept VALUES (1)")
 	pooled.Close()
 	planRun(t, c, 0, "Done.", "undo", "--yes")

@@ -163,36 +163,29 @@ func (r request) setSpillMemory(ctx context.Context) (*provision.Plan, error) {
 	if c.memory(value) > room && value > c.Bytes {
 		next := "change the statement, or set temp_file_limit to protect the disk"
 		if safe := room / c.memory(units.MiB) * units.MiB; safe > c.Bytes {
-			next += fmt.Sprintf(". The most that is safe is --value %dMB, which removes %s", safe/units.MiB, c.outlook(safe))
+			next += fmt.Sprintf(". The most that is safe is --value %dMB, which %s", safe/units.MiB, c.outlook(safe))
 		}
 		return nil, tooMuchMemory(c.Name, value, c.memory(value), room, next)
 	}
 	return r.planSetting(ctx, []string{c.Role}, c.Name, value, c.review(value, room)...)
 }
 
+// outlook ends a sentence that begins with a value.
 func (c spillCure) outlook(value int64) string {
 	low := c.removed(value, func(need diagnose.Need) int64 { return need.Most })
 	high := c.removed(value, func(need diagnose.Need) int64 { return need.Least })
 	likely := c.removed(value, func(need diagnose.Need) int64 { return need.Likely })
-	switch {
-	case high-low < 0.01:
-		return partInWords(likely) + " of the spills"
-	case likely-low < 0.01:
-		return fmt.Sprintf("probably %s of the spills (at best %s)", partInWords(likely), partInWords(high))
-	case high-likely < 0.01:
-		return fmt.Sprintf("probably %s of the spills (at worst %s)", partInWords(likely), partInWords(low))
+	is, bounds := "is probably", fmt.Sprintf(" (%.0f%% to %.0f%%)", 100*low, 100*high)
+	if high-low < 0.01 {
+		is, bounds = "is", ""
 	}
-	return fmt.Sprintf("about %.0f%% of the spills (%.0f%% to %.0f%%)", 100*likely, 100*low, 100*high)
-}
-
-func partInWords(share float64) string {
 	switch {
-	case share < 0.005:
-		return "none"
-	case share > 0.995:
-		return "all"
+	case likely < 0.005:
+		return is + " too little to stop any spill"
+	case likely > 0.995:
+		return is + " enough to stop all the spills"
 	}
-	return units.Percent(share)
+	return "stops about " + units.Percent(likely) + " of the spills" + bounds
 }
 
 func (c spillCure) review(value, room int64) (lines []string) {
@@ -200,13 +193,13 @@ func (c spillCure) review(value, room int64) (lines []string) {
 	lines = []string{fmt.Sprintf("The worst statement needs %s to %s, most likely %s.",
 		units.Bytes(need.Least), units.Bytes(need.Most), units.Bytes(need.Likely))}
 	for _, other := range []int64{roundUp(value / 2), value, 2 * value} {
-		line := fmt.Sprintf("%dMB removes %s, and all sessions together may then take %s",
+		line := fmt.Sprintf("%dMB %s. All sessions together may then take %s",
 			other/units.MiB, c.outlook(other), units.Bytes(c.memory(other)))
 		switch {
 		case other == value:
-			lines = append(lines, line+": this plan.")
+			lines = append(lines, "This plan: "+line+".")
 		case c.memory(other) > room:
-			lines = append(lines, line+": too much.")
+			lines = append(lines, line+", which is too much.")
 		case other > c.Bytes:
 			lines = append(lines, line+".")
 		}
@@ -260,8 +253,8 @@ func (r request) compareSpills(ctx context.Context, after diagnose.Subject) (lin
 		next = fmt.Sprintf("new sessions still spill. Run this again for a larger value, or take it back with --revert. "+
 			"No value helps if the application sets %s itself", top.Setting())
 	case oldRate > 0:
-		lines = append(lines, fmt.Sprintf("%s a second of that is from connections that are older than the change. "+
-			"Run pgtempest doctor when they have reconnected.", units.Bytes(int64(oldRate))))
+		lines = append(lines, fmt.Sprintf("The change has not reached the connections that are older than it, and they make %s of those spills. "+
+			"Run pgtempest doctor when they have reconnected.", units.Percent(min(1, oldRate/rate))))
 	case unnamed > before.BytesPerSecond()/10:
 		lines = append(lines, "Nothing shows whose spills those are, so this proves nothing yet. Run pgtempest doctor in a minute.")
 	case !ran && rate == 0:

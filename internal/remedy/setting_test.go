@@ -137,7 +137,7 @@ func TestAPoolMustReconnectForWorkMem(t *testing.T) {
 	r := start(t)
 	plan := r.plan(r.spills(storm.Client{Habit: storm.Spill}), diagnose.Spilling, remedy.Options{})
 	pgtest.Must(t, plan.Apply(t.Context(), nil))
-	if said := strings.Join(plan.Afterwards, "\n"); !strings.Contains(said, "older than the change") {
+	if said := strings.Join(plan.Afterwards, "\n"); !strings.Contains(said, "has not reached the connections") {
 		t.Error(said)
 	}
 	_, err := remedy.Plan(t.Context(), r.target, r.finds(diagnose.Spilling, "fix spilling"), diagnose.Spilling, remedy.Options{})

@@ -1,6 +1,7 @@
 package fix
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -226,6 +227,7 @@ func (s settingsScene) planRevert(plan *provision.Plan, db *provision.DB, settin
 	case setting.stored == nil || !slices.Contains(record.Applied, *setting.stored):
 		step.Title = "Forget " + what + ": somebody has changed it since, so it stays as it is"
 	default:
+		step.Title += " to " + *cmp.Or(record.Former, new("the default"))
 		step.Commands = []string{setting.alter(record.Former)}
 		step.Change = &state.Change{Name: setting.Name, Database: setting.Database, Undone: true}
 	}

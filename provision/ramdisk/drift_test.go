@@ -158,7 +158,7 @@ func TestUndoNamesPooledSessionsAndCanBeRunAgain(t *testing.T) {
 	r.inRAM(pooled, "kept")
 	pooled.Exec("ANALYZE kept", "TRUNCATE kept")
 	err := r.impatient().planUndo().Apply(t.Context(), nil)
-	wantFailure(t, err, fmt.Sprintf("pid %d (erp_app, idle)", pooled.PID))
+	wantFailure(t, err, fmt.Sprintf("pid %d (erp_app)", pooled.PID))
 	pooled.Exec("INSERT INTO kept VALUES (1)")
 	r.mount()
 	if r.inRAM(innocent, "later") {

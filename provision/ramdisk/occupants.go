@@ -104,7 +104,7 @@ func (o *occupants) describeSessions(ctx context.Context, w drain) (string, erro
 	}
 	certain := slices.DeleteFunc(slices.Clone(pids), func(pid int32) bool { return !o.sessions[pid] })
 	sessions, err := connect.Values[string](ctx, w.db, `
-		select `+provision.DescribeSessionSQL+` || case when subname is null then '' else
+		select `+provision.NameSessionSQL+` || case when subname is null then '' else
 		       format(' is a replication worker, so run ALTER SUBSCRIPTION %I DISABLE there, and ENABLE once it has ended', subname) end
 		from pg_stat_activity left join pg_stat_subscription using (pid)
 		where pid = any($1) and (pid = any($2) or not `+provision.IsPgtempestSQL+`) order by pid`, pids, certain)

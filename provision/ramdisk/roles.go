@@ -19,7 +19,7 @@ import (
 // as. The server picks a transaction's temp tablespace once, so with any
 // narrower grant a change of role within a transaction can fail.
 func proposeRoles(ctx context.Context, db *provision.DB, database string) (roles []string, reason string, err error) {
-	const whyPublic = "; public, so that no change of role within a transaction can fail"
+	const whyPublic = "; public is added so that SET ROLE keeps working"
 	for _, evidence := range []struct{ reason, roles string }{
 		{"these roles have temp tables now", `select relowner from pg_class where relpersistence = 't'`},
 		{"there are no temp tables now, but these roles are connected",

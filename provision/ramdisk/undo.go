@@ -165,8 +165,18 @@ func (u *undoPlanner) planLeaving(ctx context.Context) error {
 }
 
 func (u *undoPlanner) planHost(ramDisks []string, otherLines ...string) error {
-	return cmp.Or(u.addUnmount("Unmount the RAM disk", ramDisks),
-		u.addFstabEdit("Take the RAM disk out of fstab", nil, slices.Concat(ramDisks, otherLines)))
+	var owners []string
+	for _, d := range u.record.Databases {
+		if slices.Contains(ramDisks, d.MountPath) {
+			owners = append(owners, d.Name)
+		}
+	}
+	what := "the RAM disk"
+	if len(owners) > 0 {
+		what += " of " + lists.Brief(owners)
+	}
+	return cmp.Or(u.addUnmount("Unmount "+what, ramDisks),
+		u.addFstabEdit("Take "+what+" out of fstab", nil, slices.Concat(ramDisks, otherLines)))
 }
 
 func (u *undoPlanner) planServer(ctx context.Context) error {
