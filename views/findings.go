@@ -59,7 +59,7 @@ func (p *findingsPane) Bindings() []input.Binding {
 // revertBinding belongs to no finding, since a remedy that worked has left none.
 func (p *findingsPane) revertBinding() input.Binding {
 	database := p.Opened
-	return p.ChangeBinding("U", "revert fixed settings", func() {
+	return p.ChangeBinding("U", "undo the settings of fix", func() {
 		p.Propose(func(ctx context.Context, target provision.Target) (*provision.Plan, error) {
 			return remedy.PlanRevertAll(ctx, target, database)
 		})

@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -69,8 +70,11 @@ func (m *Memory) Findings(s pgstat.Snapshot) []Finding {
 		}
 		f := r.Finding
 		f.Evidence = slices.Clone(f.Evidence)
-		f.note("these figures are from %s ago; it happened %s in the last %s",
-			units.Duration(gone), units.Plural(int64(r.spells), "time"), units.Duration(s.TakenAt.Sub(r.first)))
+		when := "it was first seen " + units.Duration(s.TakenAt.Sub(r.first)) + " ago"
+		if r.spells > 1 {
+			when = fmt.Sprintf("it happened %d times in the last %s", r.spells, units.Duration(s.TakenAt.Sub(r.first)))
+		}
+		f.note("these figures are from %s ago; %s", units.Duration(gone), when)
 		if i >= 0 {
 			findings[i] = f
 		} else {
