@@ -46,7 +46,7 @@ func spilling(s Subject) (Finding, bool) {
 	f := Finding{
 		Summary: fmt.Sprintf("Statements spill %s a second to disk", units.Bytes(int64(bytes))),
 		Cost:    "What does not fit in memory is written to temp files and read back. The time shown is all that these statements take.",
-		Risk:    "Each sort and hash of each session may take the whole of a larger work_mem. A few statements get slower in memory.",
+		Risk:    "Each sort and hash of each session may take all the memory that the new value allows. A few statements get slower in memory.",
 	}
 	var stakes []stake
 	for _, one := range all.Spillers {

@@ -112,16 +112,16 @@ func (p *Period) document(changes []proof.Row, unchecked map[string]diagnose.Gap
 
 // changes are those that were in force in the period, and in a report of now all. They join the timeline, where a RAM disk is already.
 func (p *Period) changes(all []proof.Row) (changes []proof.Row) {
+	commands := slices.Clone(p.events)
 	for _, r := range all {
 		if !p.covers(r.Database) || r.At.After(p.to) || !p.live && !r.Undone.IsZero() && r.Undone.Before(p.from) {
 			continue
 		}
 		changes = append(changes, r)
-		journaled := slices.IndexFunc(p.events, func(e Event) bool { return e.ours && e.At.Sub(r.At).Abs() < longestGap })
-		switch {
+		switch made := commandAt(commands, r.At); {
 		case r.Change == proof.RAMDisk:
-		case journaled >= 0:
-			p.events[journaled].mark = r.Change.Words()
+		case made >= 0:
+			p.events[made].mark = r.Change.Words()
 		default:
 			p.AddChange(r.At, r.Change.Words(), "Change of "+r.Change.Words()+inDatabase(r.Database)+".")
 		}

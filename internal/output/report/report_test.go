@@ -96,10 +96,15 @@ func TestTheTimelineHasEachChangeOnceAndEndsAWarningThatBecomesInfo(t *testing.T
 		}
 		p.Add(&s, []diagnose.Finding{f})
 	}
+	p.AddChange(at.Add(-time.Second), "setup", "Change by setup.")
 	p.AddChange(at, "fix", "Change of work_mem by fix.")
-	text := p.document(p.changes([]proof.Row{{Database: "bi", Change: proof.WorkMem, At: at, Verdict: proof.CannotTell}}), nil).Text()
+	text := p.document(p.changes([]proof.Row{
+		{Database: "bi", Change: proof.WorkMem, At: at},
+		{Database: "erp", Change: proof.Vacuuming, At: at.Add(3 * time.Minute)},
+		{Database: "crm", Change: proof.Vacuuming, At: at.Add(3 * time.Minute)},
+	}), nil).Text()
 	wantWords(t, text, "Warning: Heavy. That lasted for 4m.", "Info: Light. That was still so at the end, 6m later.",
-		"Change of work_mem", "^ work_mem")
+		"Change of work_mem", "^ work_mem", "^ setup", "Change of vacuuming in database erp", "Change of vacuuming in database crm")
 	if strings.Contains(text, "^ fix") {
 		t.Errorf("the change has two marks:\n%s", text)
 	}

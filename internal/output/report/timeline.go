@@ -30,6 +30,16 @@ func (p *Period) AddChange(at time.Time, command, text string) {
 	}
 }
 
+// commandAt is the index of the operator's last command that began shortly before a time, or -1.
+func commandAt(events []Event, at time.Time) int {
+	for i, e := range slices.Backward(events) {
+		if e.ours && !e.At.After(at) && at.Sub(e.At) < longestGap {
+			return i
+		}
+	}
+	return -1
+}
+
 func (p *Period) noteChanges(s *pgstat.Snapshot) {
 	say := func(mark, text string) { p.events = append(p.events, Event{At: s.TakenAt, Text: text, mark: mark}) }
 	before, now := p.last.Server.Value, s.Server.Value
