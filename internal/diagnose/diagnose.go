@@ -82,6 +82,8 @@ type rule struct {
 	needsToSee []platform.Place
 	// sampled marks a rule on rates or samples. They wobble around a threshold, so [Steady] holds its finding.
 	sampled bool
+	// aboutRAMDisks marks a rule whose finding [Steady] stops holding when the RAM disks' limits change.
+	aboutRAMDisks bool
 	// inDoubt reports whether a longer look could change the verdict. It may be nil.
 	inDoubt func(Subject) bool
 	// causes are the ids of which it is a symptom, the likeliest first.
@@ -145,8 +147,7 @@ func (t *Steady) Findings(s pgstat.Snapshot) []Finding {
 	}
 	if limitsSum != t.limitsSum { // a finding about the old limits no longer holds
 		t.limitsSum = limitsSum
-		aboutRAMDisks := []string{RAMDiskFilling, MemoryRisk, RoleOnDisk}
-		maps.DeleteFunc(t.held, func(about ruleOn, _ heldFinding) bool { return slices.Contains(aboutRAMDisks, about.id) })
+		maps.DeleteFunc(t.held, func(about ruleOn, _ heldFinding) bool { return ruleOf(about.id).aboutRAMDisks })
 	}
 	var findings []Finding
 	held := map[ruleOn]heldFinding{}

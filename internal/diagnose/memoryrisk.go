@@ -17,7 +17,7 @@ const MemoryRisk = "memory-risk"
 
 func init() {
 	register(rule{
-		id: MemoryRisk, priority: outage, check: memoryRisk, sampled: true,
+		id: MemoryRisk, priority: outage, check: memoryRisk, sampled: true, aboutRAMDisks: true,
 		about:        "The RAM disks may take more memory than the server can spare",
 		whyUnchecked: func(s Subject) *pgstat.Reason { return cmp.Or(s.RAMDisks.Missing, s.Host.Missing) },
 	})

@@ -16,7 +16,7 @@ const RAMDiskFilling = "ram-disk-filling"
 
 func init() {
 	register(rule{
-		id: RAMDiskFilling, priority: outage, check: ramDiskFilling, sampled: true,
+		id: RAMDiskFilling, priority: outage, check: ramDiskFilling, sampled: true, aboutRAMDisks: true,
 		about:        "A RAM disk is 80% full, will soon be full, or has lately run out of room",
 		whyUnchecked: func(s Subject) *pgstat.Reason { return s.RAMDisks.Missing },
 		inDoubt: func(s Subject) bool {

@@ -16,8 +16,9 @@ const RoleOnDisk = "role-on-disk"
 
 func init() {
 	register(rule{
-		id: RoleOnDisk, priority: slowness, scope: anyDatabase, check: roleOnDisk, sampled: true, causes: []string{ChurnPattern},
-		about: "There is a RAM disk, but the temp tables of some sessions are still on disk",
+		id: RoleOnDisk, priority: slowness, scope: anyDatabase, check: roleOnDisk, sampled: true, aboutRAMDisks: true,
+		about:  "There is a RAM disk, but the temp tables of some sessions are still on disk",
+		causes: []string{ChurnPattern},
 		whyUnchecked: func(s Subject) *pgstat.Reason {
 			return cmp.Or(s.Routes.Missing, s.Sessions.Missing, s.SmallTables.Missing)
 		},
