@@ -112,7 +112,7 @@ func (p *Period) document(changes []proof.Row, unchecked map[string]diagnose.Gap
 
 // changes are those that were in force in the period, and in a report of now all. They join the timeline, where a RAM disk is already.
 func (p *Period) changes(all []proof.Row) (changes []proof.Row) {
-	commands := slices.Clone(p.events)
+	commands := p.events // without those that are added here
 	for _, r := range all {
 		if !p.covers(r.Database) || r.At.After(p.to) || !p.live && !r.Undone.IsZero() && r.Undone.Before(p.from) {
 			continue
